@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "core/declaration.h"
+
+namespace ebbkeep {
+
+/// Every error in a configuration, each starting with its file and line.
+class ConfigError : public std::runtime_error {
+ public:
+  explicit ConfigError(std::vector<std::string> errors);
+  [[nodiscard]] const std::vector<std::string>& errors() const { return errors_; }
+
+ private:
+  std::vector<std::string> errors_;
+};
+
+/// What the command line says about where the configuration is.
+struct ConfigSource {
+  std::optional<std::filesystem::path> file;  ///< Else $EBBKEEP_CONFIG; else the default file, unless there is a URL.
+  std::optional<std::string> url;             ///< Replaces `database.url`.
+};
+
+struct LoadedConfig {
+  Config config;
+  std::vector<std::string> warnings;
+};
+
+/// Reads, merges and validates all layers, and reads the password file. Throws ConfigError.
+LoadedConfig load_config(const ConfigSource& source);
+
+}  // namespace ebbkeep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <stop_token>
+#include <string>
+
+#include "config/load.h"
+#include "daemon/arguments.h"
+#include "drivers/session.h"
+
+namespace ebbkeep {
+
+/// A mistake on the command line that only a command can see. Exits 64.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// One run of one command. An exception that escapes the command is printed, as JSON too when asked for.
+class Invocation {
+ public:
+  Invocation(Arguments given, LoadedConfig configuration, std::stop_token stop);
+
+  const Arguments arguments;
+  const LoadedConfig loaded;
+
+  /// A session for a command that changes nothing. SIGINT and SIGTERM stop it.
+  Session& read();
+  /// A session with ebbkeep's own tables in place.
+  Session& write();
+  /// Throws UsageError when `arguments.table` names no declared table.
+  void require_declared_table() const;
+
+ private:
+  std::stop_token stop_;
+  WorkerSlots spare_;
+  std::unique_ptr<Connection> connection_;
+  std::unique_ptr<Session> session_;
+};
+
+Exit check_command(Invocation& invocation);
+Exit ensure_command(Invocation& invocation);
+Exit purge_command(Invocation& invocation);
+Exit write_command(Invocation& invocation);
+Exit drain_command(Invocation& invocation);
+Exit refresh_command(Invocation& invocation);
+Exit status_command(Invocation& invocation);
+Exit doctor_command(Invocation& invocation);
+Exit import_command(Invocation& invocation);
+Exit advise_command(Invocation& invocation);
+Exit recompress_command(Invocation& invocation);
+Exit cleanup_command(Invocation& invocation);
+
+}  // namespace ebbkeep

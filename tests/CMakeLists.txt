@@ -1,0 +1,22 @@
+find_package(doctest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# Test code spends its time waiting for servers, so optimising it would only slow the build.
+add_compile_options(-O0)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(ebbkeep_test_support STATIC ${support})
+target_link_libraries(ebbkeep_test_support PUBLIC ebbkeep_daemon)
+
+file(GLOB_RECURSE cases CONFIGURE_DEPENDS unit/*.cpp integration/*.cpp cli/*.cpp)
+add_executable(ebbkeep_tests main.cpp ${cases})
+target_link_libraries(ebbkeep_tests PRIVATE ebbkeep_test_support doctest::doctest rapidcheck)
+
+file(GLOB workloads CONFIGURE_DEPENDS bench/*.cpp)
+add_executable(ebbkeep_bench ${workloads})
+target_link_libraries(ebbkeep_bench PRIVATE ebbkeep_test_support)
+
+foreach(program ebbkeep_tests ebbkeep_bench)
+  add_dependencies(${program} ebbkeep)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()

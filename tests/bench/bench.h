@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "tests/support/site.h"
+
+// `ebbkeep_bench [--scale F] [NAME-PREFIX]...` runs the workloads whose names match, and prints a table of ratios.
+namespace ebbkeep::bench {
+
+/// Registers a workload: `const Workload purge{"retention/postgres/index", [] { ... }};`
+struct Workload {
+  Workload(const char* name, void (*run)()) noexcept;
+};
+
+/// A server with durable settings, started on first use and shared by the workloads.
+test::DatabaseServer& server(test::Backend backend);
+
+/// A row count times `--scale`.
+std::int64_t scaled(std::int64_t rows);
+
+/// Wall-clock seconds.
+double timed(const std::function<void()>& work);
+
+/// Prints ebbkeep's time beside a baseline's, with baseline / ebbkeep and the least that ratio should be.
+void compare(const std::string& what, double seconds, const std::string& baseline, double baseline_seconds,
+             std::optional<double> target = std::nullopt);
+
+/// Prints any other figure.
+void note(const std::string& what, const std::string& figure);
+
+/// Fails the workload, and the program, when ebbkeep and a baseline disagree.
+void require(bool condition, const std::string& what);
+
+}  // namespace ebbkeep::bench

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+// Real database servers on loopback, in temporary folders. They die with the test program, however it ends.
+// $EBBKEEP_PG_BIN and $EBBKEEP_MYSQL_BIN name the folders of other builds than the system's.
+namespace ebbkeep::test {
+
+enum class Backend {
+  postgres,  ///< The extension is not created, though it can be where it is installed.
+  timescale,
+  apache,  ///< TimescaleDB with `timescaledb.license = apache`.
+  mysql,   ///< MariaDB, or Oracle MySQL.
+};
+
+std::string to_string(Backend backend);
+
+/// False, and counted as a skip in the closing report, when the backend needs TimescaleDB and that is not installed.
+bool available(Backend backend);
+
+/// Those of `wanted` that are available: `for (const Backend backend : backends({...}))`.
+std::vector<Backend> backends(const std::vector<Backend>& wanted = {Backend::postgres, Backend::timescale,
+                                                                    Backend::apache, Backend::mysql});
+
+struct ServerOptions {
+  std::vector<std::string> settings;  ///< `name=value`, on top of the defaults.
+  bool durable = false;               ///< Benchmark settings: fsync on and 2 GB of buffers.
+};
+
+class DatabaseServer {
+ public:
+  explicit DatabaseServer(Backend backend, const ServerOptions& options = {});
+  ~DatabaseServer();
+
+  /// The server that tests share, started on first use. Do not stop or reconfigure it. TimescaleDB's scheduler runs.
+  static DatabaseServer& shared(Backend backend);
+
+  /// A streaming replica, already following. On MySQL the primary needs `log-bin` among its settings.
+  [[nodiscard]] std::unique_ptr<DatabaseServer> replica(const std::string& name);
+
+  void stop();
+  void crash();
+  void start();
+  void promote();
+
+  [[nodiscard]] Backend backend() const;
+  [[nodiscard]] int port() const;
+  [[nodiscard]] std::filesystem::path folder() const;
+  /// An empty user is the superuser.
+  [[nodiscard]] std::string url(const std::string& database, const std::string& user = "") const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// The path of one of the PostgreSQL build's programs, such as `pgbench`.
+std::filesystem::path postgres_program(const std::string& name);
+
+int free_port();
+
+}  // namespace ebbkeep::test
