@@ -7,6 +7,7 @@ add_compile_options(-O0)
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(ebbkeep_test_support STATIC ${support})
 target_link_libraries(ebbkeep_test_support PUBLIC ebbkeep_daemon)
+set_property(SOURCE support/checkout.cpp PROPERTY COMPILE_DEFINITIONS EBBKEEP_SOURCE="${PROJECT_SOURCE_DIR}")
 
 file(GLOB_RECURSE cases CONFIGURE_DEPENDS unit/*.cpp integration/*.cpp cli/*.cpp)
 add_executable(ebbkeep_tests main.cpp ${cases})

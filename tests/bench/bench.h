@@ -8,6 +8,7 @@
 #include "tests/support/site.h"
 
 // `ebbkeep_bench [--scale F] [NAME-PREFIX]...` runs the workloads whose names match, and prints a table of ratios.
+// Without a prefix it runs all but `soak`.
 namespace ebbkeep::bench {
 
 /// Registers a workload: `const Workload purge{"retention/postgres/index", [] { ... }};`

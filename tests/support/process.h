@@ -33,7 +33,7 @@ struct Launch {
   std::vector<std::string> environment;  ///< `NAME=value`, added to ours.
 };
 
-/// A running program, killed on destruction.
+/// A running program, killed on destruction, or when this one ends in any other way.
 class Process {
  public:
   explicit Process(const Launch& launch);
@@ -64,6 +64,13 @@ std::filesystem::path source_folder();
 
 /// Polls until the condition holds. False when it never did.
 bool eventually(const std::function<bool()>& condition, std::chrono::seconds patience = std::chrono::seconds{60});
+
+/// A command that runs as `nobody` when we are root, which servers refuse to be; and a way to give it a file or folder.
+std::vector<std::string> unprivileged(std::vector<std::string> command);
+void hand_over(const std::filesystem::path& path);
+
+/// A name for a temporary folder, on disk or in memory. Whatever is left there goes when this program ends.
+std::filesystem::path scratch_path(bool in_memory);
 
 /// A temporary folder, removed on destruction.
 class Folder {

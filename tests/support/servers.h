@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "drivers/connection.h"
+
 // Real database servers on loopback, in temporary folders. They die with the test program, however it ends.
 // $EBBKEEP_PG_BIN and $EBBKEEP_MYSQL_BIN name the folders of other builds than the system's.
 namespace ebbkeep::test {
@@ -20,6 +22,9 @@ std::string to_string(Backend backend);
 
 /// False, and counted as a skip in the closing report, when the backend needs TimescaleDB and that is not installed.
 bool available(Backend backend);
+
+/// How often `available` has said no.
+int skips();
 
 /// Those of `wanted` that are available: `for (const Backend backend : backends({...}))`.
 std::vector<Backend> backends(const std::vector<Backend>& wanted = {Backend::postgres, Backend::timescale,
@@ -48,18 +53,29 @@ class DatabaseServer {
 
   [[nodiscard]] Backend backend() const;
   [[nodiscard]] int port() const;
+  /// The data directory, which also holds the server's socket.
   [[nodiscard]] std::filesystem::path folder() const;
+  /// What the server has logged since it last started.
+  [[nodiscard]] std::string log() const;
+  /// A new connection with a long lock timeout. By default: the superuser, in the server's own database.
+  [[nodiscard]] std::unique_ptr<Connection> connect(const std::string& database = "",
+                                                    const std::string& user = "") const;
   /// An empty user is the superuser.
   [[nodiscard]] std::string url(const std::string& database, const std::string& user = "") const;
 
  private:
   struct State;
+  explicit DatabaseServer(std::unique_ptr<State> state);
   std::unique_ptr<State> state_;
 };
 
 /// The path of one of the PostgreSQL build's programs, such as `pgbench`.
 std::filesystem::path postgres_program(const std::string& name);
 
+/// A loopback port that nothing listens on, and that no other test program is given while this one runs.
 int free_port();
+
+/// The body of a loopback HTTP server's answer; empty when there is none.
+std::string http_get(int port, const std::string& target);
 
 }  // namespace ebbkeep::test

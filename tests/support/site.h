@@ -34,6 +34,8 @@ class Site {
   /// Statements as the owner, and as the superuser, in this database.
   Result sql(const std::string& statements, const Parameters& parameters = {});
   Result admin(const std::string& statements);
+  /// Makes `sql` use a new connection, as is needed after a restart of the server.
+  void reconnect() { connection_.reset(); }
   /// Rows as text: fields joined by `|`, rows by newlines, NULL as `NULL`.
   std::string text(const std::string& query);
   std::int64_t number(const std::string& query);
@@ -58,7 +60,8 @@ class Site {
 };
 
 /// `ebbkeep run` on a site's configuration, which must have no [daemon] section of its own: this adds
-/// `ebbkeep.d/00-daemon.toml` with a free port, 200 ms timers and `extra` (more keys of that section).
+/// `ebbkeep.d/00-daemon.toml` with a free port and 200 ms timers, and `01-daemon.toml` with `extra` (keys of that
+/// section).
 class Daemon {
  public:
   explicit Daemon(const Site& site, const std::string& extra = "", const std::vector<std::string>& environment = {});
@@ -70,6 +73,7 @@ class Daemon {
   [[nodiscard]] std::optional<double> metric(const std::string& series) const;
   /// Waits until the series has the value.
   [[nodiscard]] bool reaches(const std::string& series, double value) const;
+  /// Waits until the log holds the text.
   [[nodiscard]] bool logs(const std::string& text) const;
   Process& process() { return process_; }
 
