@@ -129,6 +129,7 @@ Outcome Site::must(const std::vector<std::string>& arguments, const std::string&
 Daemon::Daemon(const Site& site, const std::string& extra, const std::vector<std::string>& environment)
     : port_(free_port()), process_(prepare_daemon(site, port_, extra, environment)) {
   // Until it answers, it may not have read its files or be handling signals.
+  if (extra.find("listen") != std::string::npos) return;
   eventually([&] { return !process_.running() || !scrape().empty(); }, std::chrono::seconds{20});
 }
 
