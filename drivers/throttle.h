@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,11 +26,16 @@ class Throttle {
   std::optional<Hold> hold();
   /// Sleeps until nothing holds work back, reporting the reason as the stage.
   void wait(const OnProgress& progress);
-  /// Counts rows just done, and sleeps as long as `max_rows_per_second` asks.
+  /// Counts rows just done, and sleeps as long as `max_rows_per_second` asks. All of a process's work shares that rate.
   void pace(std::int64_t rows);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   Session& session_;
+  std::vector<std::unique_ptr<Connection>> replicas_;  ///< MySQL: one for each of `limits.replicas`, once reached.
+  Clock::time_point clear_until_;
+  Clock::time_point working_since_ = Clock::now();
 };
 
 /// A hold while the host's clock is outside `limits.window`.
