@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "config/settings.h"
 #include "core/declaration.h"
 
 namespace ebbkeep {
@@ -29,6 +30,7 @@ struct ConfigSource {
 struct LoadedConfig {
   Config config;
   std::vector<std::string> warnings;
+  std::vector<conf::Section> sections;  ///< The merged result with its defaults, fit to show: it holds no password.
 };
 
 /// Reads, merges and validates all layers, and reads the password file. Throws ConfigError.
