@@ -17,7 +17,15 @@ file(GLOB workloads CONFIGURE_DEPENDS bench/*.cpp)
 add_executable(ebbkeep_bench ${workloads})
 target_link_libraries(ebbkeep_bench PRIVATE ebbkeep_test_support)
 
-foreach(program ebbkeep_tests ebbkeep_bench)
+add_executable(ebbkeep_demo demo/main.cpp)
+target_link_libraries(ebbkeep_demo PRIVATE ebbkeep_test_support)
+
+# `./dev fuzz` builds these with Clang. They are named here so that the linter knows their flags.
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(ebbkeep_fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzers})
+target_link_libraries(ebbkeep_fuzzers PRIVATE ebbkeep_core)
+
+foreach(program ebbkeep_tests ebbkeep_bench ebbkeep_demo)
   add_dependencies(${program} ebbkeep)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endforeach()

@@ -1,11 +1,15 @@
 #include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <array>
 #include <atomic>
+#include <list>
 
 #include "tests/support/descriptor.h"
+#include "tests/support/relay.h"
 #include "tests/support/servers.h"
 
 namespace ebbkeep::test {
@@ -21,6 +25,35 @@ template <class Address>
 bool binds(int socket, const Address& address) {
   return bind(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }
+
+int tcp_socket() {
+  const int made = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const int on = 1;
+  setsockopt(made, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  setsockopt(made, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  return made;
+}
+
+bool connects(int socket, int port) {
+  const sockaddr_in address = loopback(port);
+  return ::connect(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+}
+
+/// Passes on what has arrived. False once either side has closed.
+bool forward(int from, int to) {
+  std::array<char, 65536> block;
+  const ssize_t got = recv(from, block.data(), block.size(), MSG_DONTWAIT);
+  if (got < 0) return errno == EAGAIN;
+  return got > 0 && send(to, block.data(), static_cast<std::size_t>(got), MSG_NOSIGNAL) == got;
+}
+
+struct Link {
+  Link(int accepted, int freezes) : client(accepted), made_after(freezes) {}
+
+  Descriptor client;
+  Descriptor server{tcp_socket()};
+  int made_after;  ///< How many freezes.
+};
 
 /// Claims a block of ports among the test programs on this host, with an abstract socket that is never closed.
 bool claim(int first_port) {
@@ -43,20 +76,16 @@ int free_port() {
   static std::atomic<int> count;
   for (int attempt = 0; attempt < block; ++attempt) {
     const int port = first + count++ % block;
-    const Descriptor probe{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-    const int on = 1;
-    setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    if (binds(probe, loopback(port))) return port;
+    if (binds(Descriptor{tcp_socket()}, loopback(port))) return port;
   }
   throw std::runtime_error("no free port from " + std::to_string(first));
 }
 
 std::string http_get(int port, const std::string& target) {
-  const Descriptor peer{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  const Descriptor peer{tcp_socket()};
   const timeval patience{.tv_sec = 10};
   setsockopt(peer, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-  const sockaddr_in address = loopback(port);
-  if (::connect(peer, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) return "";
+  if (!connects(peer, port)) return "";
   const std::string request = "GET " + target + " HTTP/1.0\r\n\r\n";
   send(peer, request.data(), request.size(), MSG_NOSIGNAL);
 
@@ -67,6 +96,32 @@ std::string http_get(int port, const std::string& target) {
   }
   const auto body = answer.find("\r\n\r\n");
   return body == std::string::npos ? "" : answer.substr(body + 4);
+}
+
+Relay::Relay(int target_port) : port_(free_port()), listener_(tcp_socket()) {
+  checked(binds(listener_, loopback(port_)) ? listen(listener_, 64) : -1, "listen");
+  thread_ = std::jthread{[this, target_port](const std::stop_token& stop) { carry(stop, target_port); }};
+}
+
+void Relay::carry(const std::stop_token& stop, int target_port) {
+  std::list<Link> links;
+  const auto live = [&](const Link& link) { return !dark_ && link.made_after == freezes_; };
+  while (!stop.stop_requested()) {
+    std::vector<pollfd> watched{{.fd = listener_, .events = POLLIN}};
+    for (const Link& link : links) {
+      if (!live(link)) continue;
+      watched.push_back({.fd = link.client, .events = POLLIN});
+      watched.push_back({.fd = link.server, .events = POLLIN});
+    }
+    poll(watched.data(), watched.size(), 20);
+    if (watched[0].revents != 0) {
+      links.emplace_back(accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC), freezes_);
+      if (!connects(links.back().server, target_port)) links.pop_back();
+    }
+    links.remove_if([&](const Link& link) {
+      return live(link) && !(forward(link.client, link.server) && forward(link.server, link.client));
+    });
+  }
 }
 
 }  // namespace ebbkeep::test

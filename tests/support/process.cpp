@@ -15,6 +15,7 @@
 #include <optional>
 #include <thread>
 
+#include "core/text.h"
 #include "tests/support/descriptor.h"
 
 namespace ebbkeep::test {
@@ -200,6 +201,19 @@ Outcome Process::end(int signal_number) {
 
 Outcome run_program(const Launch& launch) {
   return Process{launch}.wait();
+}
+
+Outcome must_run(const Launch& launch) {
+  Outcome outcome = run_program(launch);
+  if (outcome.status != 0) {
+    throw std::runtime_error(join(launch.command, " ") + " exited " + std::to_string(outcome.status) + ":\n" +
+                             outcome.out + outcome.err);
+  }
+  return outcome;
+}
+
+std::string read_file(const fs::path& path) {
+  return read_all(Descriptor{open(path.c_str(), O_RDONLY | O_CLOEXEC)});
 }
 
 bool eventually(const std::function<bool()>& condition, std::chrono::seconds patience) {

@@ -56,11 +56,15 @@ class Process {
 };
 
 Outcome run_program(const Launch& launch);
+/// Runs a program, and throws with its output unless it exits 0.
+Outcome must_run(const Launch& launch);
 
 /// The ebbkeep binary under test: $EBBKEEP_BINARY, else the one beside this program.
 std::filesystem::path binary();
 /// The checkout.
 std::filesystem::path source_folder();
+
+std::string read_file(const std::filesystem::path& path);
 
 /// Polls until the condition holds. False when it never did.
 bool eventually(const std::function<bool()>& condition, std::chrono::seconds patience = std::chrono::seconds{60});

@@ -26,9 +26,8 @@ void append(Words& words, const Words& more) {
 
 /// The first line that a program prints. Throws when it fails.
 std::string run_tool(const Words& command) {
-  const Outcome outcome = run_program({.command = command});
-  if (outcome.status != 0) throw std::runtime_error(join(command, " ") + " failed:\n" + outcome.out + outcome.err);
-  return outcome.out.substr(0, outcome.out.find('\n'));
+  const std::string out = must_run({.command = command}).out;
+  return out.substr(0, out.find('\n'));
 }
 
 fs::path make_data_folder(bool in_memory) {
@@ -73,7 +72,7 @@ Words postgres_settings(Backend backend, const ServerOptions& options) {
 
 fs::path mysqld() {
   const char* chosen = std::getenv("EBBKEEP_MYSQL_BIN");
-  return fs::path{chosen != nullptr ? chosen : "/usr/sbin"} / "mysqld";
+  return chosen != nullptr ? fs::path{chosen} / "mysqld" : "/usr/sbin/mariadbd";
 }
 
 bool mariadb() {

@@ -1,6 +1,7 @@
 #include "tests/support/site.h"
 
 #include <atomic>
+#include <csignal>
 
 #include "core/text.h"
 
@@ -105,6 +106,14 @@ void Site::configure(const std::string& toml) {
   std::filesystem::rename(folder_.write("next", "[database]\nurl = \"" + url() + "\"\n" + toml + "\n"), config_file());
 }
 
+std::string Site::url_at(int port) const {
+  return replace_all(url(), ":" + std::to_string(server_.port()), ":" + std::to_string(port));
+}
+
+void Site::redirect(const std::string& url, const std::string& extra) const {
+  folder_.write("ebbkeep.d/02-database.toml", "[database]\nurl = \"" + url + "\"\n" + extra + "\n");
+}
+
 std::filesystem::path Site::config_file() const {
   return folder_.path() / "ebbkeep.toml";
 }
@@ -118,12 +127,7 @@ Outcome Site::ebbkeep(const std::vector<std::string>& arguments, const std::stri
 }
 
 Outcome Site::must(const std::vector<std::string>& arguments, const std::string& input) const {
-  Outcome outcome = ebbkeep(arguments, input);
-  if (outcome.status != 0) {
-    throw std::runtime_error("ebbkeep " + join(arguments, " ") + " on " + to_string(backend_) + " exited " +
-                             std::to_string(outcome.status) + ":\n" + outcome.out + outcome.err);
-  }
-  return outcome;
+  return must_run(command_for(*this, arguments, input));
 }
 
 Daemon::Daemon(const Site& site, const std::string& extra, const std::vector<std::string>& environment)
@@ -147,6 +151,11 @@ std::optional<double> Daemon::metric(const std::string& series) const {
 
 bool Daemon::reaches(const std::string& series, double value) const {
   return eventually([&] { return metric(series) == value; });
+}
+
+int Daemon::stop() {
+  process_.signal(SIGTERM);
+  return eventually([&] { return !process_.running(); }, std::chrono::seconds{10}) ? process_.wait().status : -1;
 }
 
 bool Daemon::logs(const std::string& text) const {

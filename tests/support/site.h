@@ -44,6 +44,10 @@ class Site {
 
   /// Writes ebbkeep.toml: `[database]` with this site's URL, then `toml`.
   void configure(const std::string& toml);
+  /// The site's URL with another port, for a replica, a pooler or a relay.
+  [[nodiscard]] std::string url_at(int port) const;
+  /// Overrides the file's URL, and adds more keys of `[database]`.
+  void redirect(const std::string& url, const std::string& extra = "") const;
   [[nodiscard]] std::filesystem::path config_file() const;
   /// Runs, or starts, the real binary with that file.
   Outcome ebbkeep(const std::vector<std::string>& arguments, const std::string& input = "") const;
@@ -75,6 +79,9 @@ class Daemon {
   [[nodiscard]] bool reaches(const std::string& series, double value) const;
   /// Waits until the log holds the text.
   [[nodiscard]] bool logs(const std::string& text) const;
+  /// Sends SIGTERM and returns the exit status, or -1 if it does not end soon.
+  int stop();
+  [[nodiscard]] int pid() const { return process_.pid(); }
   Process& process() { return process_; }
 
  private:

@@ -1,0 +1,108 @@
+# Prometheus alerting rules for ebbkeep; see monitoring.md. A daemon on a standby raises no alert about tables.
+groups:
+  - name: ebbkeep
+    rules:
+      - alert: EbbkeepDown
+        expr: up == 0 and on (job, instance) last_over_time(ebbkeep_build_info[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "ebbkeep on {{ $labels.instance }} does not answer"
+          description: "Run `systemctl status ebbkeep` there."
+
+      - alert: EbbkeepDatabaseDown
+        expr: ebbkeep_database_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "ebbkeep on {{ $labels.instance }} cannot reach its database"
+          description: "The reason is in `journalctl -u ebbkeep`."
+
+      - alert: EbbkeepReloadFailed
+        expr: ebbkeep_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "ebbkeep on {{ $labels.instance }} refused its new configuration"
+          description: "It would not start with it either. Run `ebbkeep check`."
+
+      - alert: EbbkeepRetentionBehind
+        expr: >-
+          ebbkeep_retention_overdue_seconds > 2 * 86400
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Retention of {{ $labels.table }} is more than two days behind"
+          description: "Run `ebbkeep purge --dry-run` and `ebbkeep doctor`."
+
+      - alert: EbbkeepQueueOld
+        expr: >-
+          ebbkeep_deferred_oldest_timestamp_seconds > 0
+          and time() - ebbkeep_deferred_oldest_timestamp_seconds > 3600
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A late row for {{ $labels.table }} has waited more than an hour"
+          description: "Run `ebbkeep drain` to see why."
+
+      - alert: EbbkeepQueueFailing
+        expr: >-
+          ebbkeep_deferred_rows{state="failed"} > 0
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Late rows for {{ $labels.table }} have failed"
+          description: "Run `ebbkeep drain --show-failed`, then retry or discard them."
+
+      - alert: EbbkeepDriftWaiting
+        expr: >-
+          ebbkeep_drift_steps > 0
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.risk }} step for {{ $labels.table }} is waiting"
+          description: "Read `ebbkeep ensure --dry-run`, then apply it or undo the edit."
+
+      - alert: EbbkeepTableBlocked
+        expr: >-
+          ebbkeep_table_state{state="blocked"} == 1
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} is blocked"
+          description: "`ebbkeep status` gives the fact and the remedy."
+
+      - alert: EbbkeepNativeJobUnhealthy
+        expr: >-
+          ebbkeep_native_job_healthy == 0
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.policy }} job of {{ $labels.table }} is paused, failing or overdue"
+          description: "Run `ebbkeep doctor`."
+
+      - alert: EbbkeepAggregateStale
+        expr: >-
+          time() - ebbkeep_aggregate_last_refresh_timestamp_seconds > 26 * 3600
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.view }} has not been refreshed for more than a day"
+          description: "Run `ebbkeep refresh` to see why."
+
+      - alert: EbbkeepTaskFailing
+        expr: >-
+          increase(ebbkeep_task_runs_total{result="failure"}[1h]) > 0
+          unless ignoring (result) increase(ebbkeep_task_runs_total{result="success"}[1h]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Every {{ $labels.task }} run for {{ $labels.table }} in the last hour failed"
+          description: "The reason is in `journalctl -u ebbkeep`."

@@ -1,0 +1,138 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <iterator>
+#include <thread>
+
+#include "tests/bench/bench.h"
+#include "tests/support/backlog.h"
+#include "tests/support/relay.h"
+
+// Ten minutes (times --scale) of a daemon with 100 tables, under a trickle of work and a fault every ten seconds.
+namespace ebbkeep::bench {
+namespace {
+
+using namespace test;
+
+constexpr int tables = 100;
+constexpr int fault_every = 10;
+
+struct Footprint {
+  std::int64_t kilobytes = 0;
+  std::int64_t descriptors = 0;
+};
+
+Footprint footprint(int pid) {
+  const std::string status = read_file(fmt::format("/proc/{}/status", pid));
+  return {std::stoll(status.substr(status.find("VmRSS:") + 6)),
+          std::distance(std::filesystem::directory_iterator{fmt::format("/proc/{}/fd", pid)}, {})};
+}
+
+/// The most of each in a quarter of the run.
+Footprint peak(const std::vector<Footprint>& samples, std::size_t quarter) {
+  Footprint most;
+  for (std::size_t index = samples.size() * quarter / 4; index < samples.size() * (quarter + 1) / 4; ++index) {
+    most = {std::max(most.kilobytes, samples[index].kilobytes), std::max(most.descriptors, samples[index].descriptors)};
+  }
+  return most;
+}
+
+void declare(Site& site) {
+  const char* time = site.mysql() ? "datetime" : "timestamptz";
+  site.sql(fmt::format(
+      "CREATE TABLE archive (id integer, ts {0} NOT NULL); CREATE TABLE late (id integer, ts {0} NOT NULL)", time));
+  std::string toml = R"(
+[tables.late]
+time_column = "ts"
+deferred_writes = true
+[aggregates.late_hourly]
+source = "late"
+bucket = "1 hour"
+schedule_interval = "5 seconds"
+columns = { n = 'count(*)' }
+)";
+  for (int table = 1; table < tables; ++table) {
+    site.sql(fmt::format(
+        "CREATE TABLE t{0} (id integer PRIMARY KEY, ts {1} NOT NULL); CREATE INDEX t{0}_ts ON t{0} (ts)", table, time));
+    toml +=
+        fmt::format("[tables.t{}]\ntime_column = \"ts\"\nretention = \"30 days\"\narchive_to = \"archive\"\n", table);
+  }
+  site.configure(toml);
+  site.must({"ensure"});
+}
+
+/// One row to expire, one to keep and one to drain.
+void feed(Site& site, int id) {
+  site.sql(fmt::format(R"(INSERT INTO t{1} VALUES ({0}, now() - INTERVAL '100' DAY), (-{0}, now());
+                          INSERT INTO {2} (tablename, targetdate, data)
+                          VALUES ('late', now(), concat('{{"id": {0}, "ts": "', now(), '"}}'){3}))",
+                       id, 1 + id % (tables - 1), queue_table(site.mysql() ? Dialect::mysql : Dialect::postgres),
+                       site.mysql() ? "" : "::json"));
+}
+
+void cause_fault(int number, DatabaseServer& server, Site& site, Relay& relay, Daemon& daemon) {
+  if (number % 6 == 0) {
+    server.crash();
+    server.start();
+    site.reconnect();
+  } else if (number % 6 == 3) {
+    relay.freeze();
+  } else {
+    site.folder().write("ebbkeep.d/edit.toml",
+                        fmt::format("[tables.t1]\n{} = {}", number % 2 == 0 ? "batch" : "bacth", number));
+    daemon.process().signal(SIGHUP);
+  }
+}
+
+void check_rows(Site& site, std::int64_t rows) {
+  for (const std::string table : {"archive", "late"}) {
+    eventually([&] { return site.count(table) >= rows; }, std::chrono::minutes{3});
+    const std::string counts = site.text("SELECT count(*), count(DISTINCT id) FROM " + table);
+    require(counts == fmt::format("{0}|{0}", rows),
+            fmt::format("{} should hold {} rows once each, not {}", table, rows, counts));
+  }
+  std::int64_t kept = 0;
+  for (int table = 1; table < tables; ++table) kept += site.count(fmt::format("t{} WHERE id < 0", table));
+  require(kept == rows, "every current row is kept");
+}
+
+void soak(Backend backend) {
+  DatabaseServer server{backend};
+  Site site{server, backend};
+  declare(site);
+  Relay relay{server.port()};
+  site.redirect(site.url_at(relay.port()));
+  Daemon daemon{site,
+                "retention_every = \"5 s\"\ndrain_every = \"2 s\"\ndrift_every = \"5 s\"\nsample_every = \"2 s\""};
+
+  const auto seconds = static_cast<int>(std::max<std::int64_t>(scaled(600), 4));
+  std::vector<Footprint> samples;
+  for (int second = 1; second <= seconds; ++second) {
+    feed(site, second);
+    if (second % fault_every == 0) cause_fault(second / fault_every, server, site, relay, daemon);
+    std::this_thread::sleep_for(std::chrono::seconds{1});
+    require(!daemon.scrape().empty(), "/metrics answers:\n" + daemon.process().output());
+    samples.push_back(footprint(daemon.pid()));
+  }
+  check_rows(site, seconds);
+  require(daemon.stop() == 0, "the daemon stops cleanly");
+
+  note("faults", fmt::format("{} in {} s; no row lost or repeated", seconds / fault_every, seconds));
+  for (std::size_t quarter = 0; quarter < 4; ++quarter) {
+    const Footprint most = peak(samples, quarter);
+    note(fmt::format("most in quarter {}", quarter + 1),
+         fmt::format("{} kB resident, {} descriptors", most.kilobytes, most.descriptors));
+  }
+  const Footprint warm = peak(samples, 1);
+  const Footprint last = peak(samples, 3);
+  require(last.kilobytes < 30'000, "memory stays under 30 MB");
+  require(last.kilobytes <= warm.kilobytes + 1'000 && last.descriptors <= warm.descriptors + 4,
+          "memory and descriptors are flat");
+}
+
+const Workload postgres{"soak/postgres", [] { soak(Backend::postgres); }};
+const Workload mysql{"soak/mysql", [] { soak(Backend::mysql); }};
+
+}  // namespace
+}  // namespace ebbkeep::bench
