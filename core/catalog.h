@@ -40,12 +40,15 @@ struct Server {
   bool mariadb = false;
   int version = 0;  ///< 150020 for PostgreSQL 15.20; 101119 for MariaDB 10.11.19.
   Timescale timescale = Timescale::absent;
-  int timescale_version = 0;  ///< 22803 for 2.28.3.
+  int timescale_version = 0;                 ///< 22803 for 2.28.3.
+  std::optional<std::string> hidden_schema;  ///< The extension's schema, when the search path lacks it.
   bool scheduler_running = false;
   bool restoring = false;
   bool read_only = false;  ///< A standby, or a server that refuses writes.
   int format = 0;          ///< Version of ebbkeep's own tables; 0 before they exist.
-  std::string user;
+  std::string user;        ///< As GRANT names it.
+  std::string database;
+  bool may_create_schema = true;
   std::string zone;
   bool zone_ahead_of_utc = false;  ///< At some time of the year.
   Instant now;
@@ -104,7 +107,7 @@ struct Hypertable {
   std::optional<Duration> chunk_length;
   std::optional<std::int64_t> chunk_ticks;  ///< On integer time.
   bool has_integer_now = false;
-  bool has_epoch_zero_chunk = false;
+  std::optional<std::int64_t> oldest_chunk_ticks;  ///< Where the first chunk starts, on integer time.
   int dimensions = 1;
   std::optional<Layout> layout;  ///< Set when compression is enabled.
   std::optional<NativeJob> compression_job;
@@ -125,8 +128,18 @@ enum class RelationKind {
 
 std::string_view to_string(RelationKind kind);
 
+/// What ebbkeep's role may do with a relation.
+struct Rights {
+  bool schema = true;
+  bool select = true;
+  bool insert = true;
+  bool update = true;
+  bool remove = true;
+  bool owner = true;
+};
+
 struct Relation {
-  QualifiedName name;  ///< With its schema, unless absent.
+  QualifiedName name;  ///< With its schema on PostgreSQL, unless absent.
   RelationKind kind = RelationKind::absent;
   std::uint32_t oid = 0;  ///< PostgreSQL only.
   std::vector<Column> columns;
@@ -136,8 +149,10 @@ struct Relation {
   bool row_security = false;
   bool transactional = true;        ///< False for MySQL engines that cannot roll back.
   std::int64_t estimated_rows = 0;  ///< From statistics, without children or chunks.
-  std::vector<Problem> denials;     ///< Missing privileges.
-  std::vector<Problem> obstacles;   ///< What the catalog holds against conversion, apart from keys.
+  std::string owner;
+  Rights rights;
+  std::vector<Problem> obstacles;      ///< What the catalog holds against conversion, apart from keys.
+  std::vector<Problem> incoming_keys;  ///< Obstacles too, unless the table is empty.
 
   [[nodiscard]] bool exists() const { return kind != RelationKind::absent; }
   [[nodiscard]] const Column* column(std::string_view column_name) const;

@@ -25,6 +25,9 @@ enum class StepKind {
   refresh_policy,
 };
 
+/// What a step does to a native job.
+enum class JobChange { none, add, alter, remove };
+
 struct Step {
   StepKind kind = StepKind::record;
   Risk risk = Risk::safe;
@@ -34,6 +37,7 @@ struct Step {
   bool estimated = false;             ///< `rows` comes from statistics.
   std::vector<std::string> sql;       ///< Exactly what applying it runs; filled in by the driver.
   bool applied = false;
+  JobChange job = JobChange::none;
 };
 
 /// Who expires a table's rows.

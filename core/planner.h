@@ -12,8 +12,12 @@ namespace ebbkeep {
 /// Plain `ensure` converts tables up to this size in place.
 inline constexpr std::int64_t in_place_limit = std::int64_t{100} << 20;
 
+/// For a hypertable that declares none; also TimescaleDB's own default.
+inline constexpr Interval default_chunk_interval{.days = 7};
+
 /// What only a table's rows can tell. They are read for tables that have steps, and for no others.
 struct Facts {
+  bool may_convert = true;  ///< False plans for the table as it is.
   bool has_rows = true;
   std::optional<std::int64_t> rows;
   std::optional<std::int64_t> bytes;
@@ -30,6 +34,18 @@ std::vector<Problem> defects(const Table& table, const Server& server);
 
 /// What stops a plain table from becoming a hypertable.
 std::vector<Problem> conversion_obstacles(const Table& table, const Facts& facts);
+
+/// What stops compression, and what stops `write` and the drain. Neither holds up retention.
+std::vector<Problem> compression_obstacles(const Table& table);
+std::vector<Problem> write_obstacles(const Table& table, const Server& server);
+
+/// A duration in an epoch column's unit, rounded up.
+std::int64_t ticks_in(Duration duration, TimeUnit unit);
+/// A duration as days and a remainder.
+Interval in_days(Duration duration);
+
+/// Whether a declared aggregate reads this integer-time hypertable, which has no `integer_now` function yet.
+bool needs_clock(const Table& table, const Config& config);
 
 /// Who expires the table's rows as it stands.
 Mechanism mechanism(const Table& table, const Server& server);

@@ -103,6 +103,7 @@ class Connection {
   virtual ~Connection() = default;
 
   [[nodiscard]] virtual Dialect dialect() const = 0;
+  [[nodiscard]] virtual bool in_transaction() const = 0;
 
   /// Runs SQL with `$1`-style parameters, on both dialects. Without parameters it may hold several statements, and
   /// returns the last one's result. Throws DatabaseError.
@@ -145,6 +146,17 @@ class Transaction {
  private:
   Connection& db_;
   bool open_ = true;
+};
+
+/// A transaction for reading, unless one is open already.
+class ReadScope {
+ public:
+  explicit ReadScope(Connection& db) {
+    if (!db.in_transaction()) own_.emplace(db);
+  }
+
+ private:
+  std::optional<Transaction> own_;
 };
 
 /// The one place that picks the wire protocol.

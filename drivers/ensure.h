@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "core/plan.h"
+#include "drivers/facts.h"
 #include "drivers/session.h"
+#include "drivers/timescale/ddl.h"
 
 namespace ebbkeep {
 
@@ -23,11 +25,6 @@ struct Authority {
   [[nodiscard]] bool allows(const Plan& plan, const Step& step) const;
 };
 
-enum class Counting {
-  exact,
-  cheap,  ///< Never scans a large table: counts come from statistics.
-};
-
 struct EnsureReport {
   Server server;
   std::vector<Plan> plans;         ///< Tables, then aggregates.
@@ -38,15 +35,15 @@ struct EnsureReport {
 EnsureReport plan_database(Session& session, const Catalog& catalog, Counting counting,
                            const std::optional<std::string>& only = std::nullopt);
 
+/// Blocks the planned conversions that cannot be made online.
+void check_online(Session& session, const Catalog& catalog, EnsureReport& report);
+
+/// Where `authority` may not convert a table, replaces the later steps with those for the table as it is.
+void withhold_conversions(Session& session, const Catalog& catalog, const Authority& authority, EnsureReport& report);
+
 /// Plans, then applies what `authority` allows, marking those steps `applied`. One table's failure is recorded in its
 /// plan and stops no other. Needs prepare_schema.
 EnsureReport ensure(Session& session, const Authority& authority, Counting counting,
                     const std::optional<std::string>& only = std::nullopt, const OnProgress& progress = {});
-
-/// The statement that enables compression with a layout, or changes the layout.
-std::string layout_sql(const QualifiedName& table, const Layout& layout);
-
-/// The statements that make an empty table a hypertable as `table` declares.
-std::vector<std::string> hypertable_sql(const Table& table, const QualifiedName& target, bool migrate_data);
 
 }  // namespace ebbkeep

@@ -49,7 +49,11 @@ class Gate {
   const Table& table_;
   Instant now_;
   std::optional<Permit> last_;
+  Expiry granted_;  ///< What `last_` was made from.
 };
+
+/// A probe that fails unless `keep_where` is one whole predicate on the relation.
+std::string keep_where_query(const Session& session, const Relation& relation, std::string_view keep_where);
 
 /// A probe for the median of a sample of an epoch column, and the verdict on its answer.
 std::string median_query(const Session& session, const Relation& relation, const TimeColumn& time);

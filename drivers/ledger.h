@@ -23,6 +23,9 @@ std::map<QualifiedName, LedgerEntry> read_ledger(Session& session, const std::op
 /// Reads a table's entry and keeps it from changing until the transaction ends.
 std::optional<LedgerEntry> lock_entry(Session& session, const QualifiedName& table);
 
+/// Waits for the transactions that hold the entry, and keeps new ones out until this one ends.
+void claim_entry(Session& session, const QualifiedName& table);
+
 /// Statements that store a record (all but `converting`) and a policy in force.
 std::string record_sql(const Session& session, const QualifiedName& table, const Record& record);
 std::string in_force_sql(const Session& session, const QualifiedName& table, const Expiry& expiry);

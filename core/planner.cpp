@@ -1,0 +1,347 @@
+#include "core/planner.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/authorship.h"
+#include "core/expiry.h"
+#include "core/layout.h"
+#include "core/text.h"
+
+namespace ebbkeep {
+namespace {
+
+/// Below this many rows a compressed batch costs more than it saves.
+constexpr double sparse_segment_rows = 10;
+
+bool is_utc(std::string_view zone) {
+  return zone == "UTC" || zone == "Etc/UTC" || zone == "GMT" || zone == "Etc/GMT";
+}
+
+/// Why a native job would drop rows that the declaration keeps, if it would.
+std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const Server& server) {
+  if (table.feeds_rollup) return "a rollup table must be refreshed before rows go";
+  if (time.kind != TimeKind::local && time.kind != TimeKind::date) return std::nullopt;
+  // The job reads zoneless times in the server's zone.
+  const bool agrees = time.zone && !is_utc(*time.zone) ? time.zone == server.zone : !server.zone_ahead_of_utc;
+  if (agrees) return std::nullopt;
+  return fmt::format("a native job would read {} in the server's zone, {}", time.name, server.zone);
+}
+
+/// Who would expire the rows under the declaration alone, given whether the table is a hypertable by then.
+Mechanism declared_mechanism(const Table& table, const Server& server, bool hypertable) {
+  const Expiry& expiry = table.declared.expiry;
+  const std::optional<TimeColumn> time = table.time();
+  if (!expiry.retention || !time) return Mechanism::none;
+  if (!hypertable || expiry.keep_where || expiry.archive_to) return Mechanism::engine;
+  if (const std::optional<Hypertable>& live = table.relation.hypertable) {
+    // A chunk from the 1970s holds epoch 0, which means no time, or betrays a wrong unit. Only the engine checks both.
+    constexpr auto seventies = std::chrono::years{10};
+    const bool suspect =
+        time->unit && live->oldest_chunk_ticks && *live->oldest_chunk_ticks < ticks_in(seventies, *time->unit);
+    if (live->time_column != time->name || suspect) return Mechanism::engine;
+  }
+  return server.timescale == Timescale::full && !native_misfit(table, *time, server) ? Mechanism::native
+                                                                                     : Mechanism::chunks;
+}
+
+class Planner {
+ public:
+  Planner(const Table& table, const Server& server, const Facts& facts, Plan& plan)
+      : table_(table),
+        declared_(table.declared),
+        server_(server),
+        facts_(facts),
+        plan_(plan),
+        time_(table.time().value()),
+        live_(table.relation.hypertable.value_or(Hypertable{.time_column = time_.name})),
+        hypertable_(table.relation.hypertable.has_value()) {}
+
+  void record(const Config& config) {
+    const std::optional<Record>& record = table_.record;
+    const bool current = record && record->name == declared_.name && record->time == declared_.expiry.time &&
+                         record->writes == declared_.writes && (table_.in_force || declared_.expiry.retention);
+    if (!current || needs_clock(table_, config)) add({.kind = StepKind::record, .summary = "record the declaration"});
+    block(write_obstacles(table_, server_));
+  }
+
+  void partitioning() {
+    if (!declared_.wants_hypertable() || !server_.has_hypertables()) return;
+    if (time_.kind == TimeKind::date && declared_.chunk_interval &&
+        nominal(*declared_.chunk_interval) % std::chrono::days{1} != Duration{}) {
+      return block({{time_.name + " is a date, so chunks must span whole days", "correct chunk_interval"}});
+    }
+    if (!hypertable_) return convert();
+    if (live_.time_column != time_.name) {
+      return block({{fmt::format("it is partitioned by {}, not by {}", live_.time_column, time_.name),
+                     "set time_column to " + live_.time_column}});
+    }
+    if (!declared_.chunk_interval) return;
+    const Duration wanted = nominal(*declared_.chunk_interval);
+    if (time_.unit ? live_.chunk_ticks == ticks_in(wanted, *time_.unit) : live_.chunk_length == wanted) return;
+    const Duration length =
+        time_.unit ? length_of(live_.chunk_ticks.value_or(0)) : live_.chunk_length.value_or(Duration{});
+    add({.kind = StepKind::chunk_interval,
+         .summary =
+             fmt::format("chunk interval {} -> {}", to_string(in_days(length)), to_string(*declared_.chunk_interval))});
+  }
+
+  void compression() {
+    if (!hypertable_ || live_.time_column != time_.name) return;
+    const std::optional<NativeJob>& job = live_.compression_job;
+    if (server_.timescale != Timescale::full) return;
+    note_pause(job, "compression");
+    if (!declared_.compress_after) {
+      if (job && (declared_.says_never || (table_.record && table_.record->owns_compression_job))) {
+        add({.kind = StepKind::compression_policy,
+             .summary = "remove the compression policy",
+             .job = JobChange::remove});
+      } else if (job && !declared_.of_aggregate) {
+        plan_.notes.push_back(fmt::format("compression job {} is not declared, and is left alone", job->id));
+      }
+      return;
+    }
+    if (!layout()) return;
+    const std::string wanted = to_string(*declared_.compress_after);
+    if (!job) {
+      add({.kind = StepKind::compression_policy,
+           .risk = inherited_,
+           .summary = "compress after " + wanted,
+           .job = JobChange::add});
+    } else if (const std::optional<Interval> after = comparable(*job, "compression");
+               after && !matches(*job, *declared_.compress_after, nominal(*declared_.compress_after))) {
+      add({.kind = StepKind::compression_policy,
+           .summary = fmt::format("compress after {} -> {}", to_string(*after), wanted),
+           .job = JobChange::alter});
+    }
+  }
+
+  void retention() {
+    const Expiry& expiry = declared_.expiry;
+    const std::optional<NativeJob> job = server_.timescale == Timescale::full ? live_.retention_job : std::nullopt;
+    const Mechanism wanted = declared_mechanism(table_, server_, hypertable_);
+    if (wanted == Mechanism::chunks && server_.timescale == Timescale::full) {
+      plan_.notes.push_back("ebbkeep drops its chunks itself: " + native_misfit(table_, time_, server_).value());
+    }
+    note_pause(job, "retention");
+    const std::optional<Interval> after = job && expiry.retention ? comparable(*job, "retention") : std::nullopt;
+    Step step{.kind = StepKind::retention, .job = retention_job_change(job, wanted, after.has_value())};
+    const bool records = table_.in_force ? *table_.in_force != expiry : expiry.retention.has_value();
+    if (!records && step.job == JobChange::none) return;
+
+    step.risk = std::max(retention_risk(job, after, step.job), records ? Risk::safe : inherited_);
+    std::optional<Expiry> before = table_.in_force;
+    if (step.job == JobChange::alter) {
+      before = before.value_or(expiry);
+      before->retention = after;
+    }
+    step.summary = describe_change(before, expiry);
+    if (step.job == JobChange::add) step.summary += ", by a native job";
+    if (step.job == JobChange::remove) step.summary += ", removing the native job";
+    if (expiry.retention) {
+      step.rows = facts_.expired_rows;
+      step.estimated = facts_.estimated;
+    }
+    add(std::move(step));
+  }
+
+ private:
+  void add(Step step) { plan_.steps.push_back(std::move(step)); }
+
+  void block(const std::vector<Problem>& problems) {
+    plan_.problems.insert(plan_.problems.end(), problems.begin(), problems.end());
+  }
+
+  void convert() {
+    const std::vector<Problem> obstacles = conversion_obstacles(table_, facts_);
+    block(obstacles);
+    if (!obstacles.empty() || !facts_.may_convert) return;
+    const bool unfinished = table_.record && table_.record->converting;
+    if (unfinished) {
+      plan_.notes.push_back(
+          "an online conversion is unfinished, so purge and drain pause; resume it with "
+          "ebbkeep ensure --online, or abandon it with ebbkeep cleanup " +
+          shell_word(declared_.name));
+    }
+    hypertable_ = true;
+    inherited_ = facts_.has_rows || unfinished ? Risk::attended : Risk::safe;
+    add({.kind = StepKind::convert,
+         .risk = inherited_,
+         .summary = fmt::format("convert to a hypertable with chunks of {}",
+                                to_string(declared_.chunk_interval.value_or(default_chunk_interval))),
+         .rows = facts_.rows,
+         .bytes = facts_.bytes,
+         .estimated = facts_.estimated});
+  }
+
+  /// False when compression cannot be enabled.
+  bool layout() {
+    const Layout& wanted = declared_.layout;
+    if (live_.layout) {
+      if (!satisfies(*live_.layout, wanted, time_.name)) {
+        plan_.notes.push_back(
+            fmt::format("it keeps its compression layout ({}); adopt the declared one with: ebbkeep recompress {}",
+                        describe(*live_.layout), shell_word(declared_.name)));
+      }
+      return true;
+    }
+    const std::vector<Problem> obstacles = compression_obstacles(table_);
+    block(obstacles);
+    if (!obstacles.empty()) return false;
+    add({.kind = StepKind::enable_compression,
+         .risk = inherited_,
+         .summary = fmt::format("enable compression ({})", describe(wanted))});
+    if (facts_.rows_per_segment && *facts_.rows_per_segment < sparse_segment_rows) {
+      plan_.notes.push_back(
+          fmt::format("warning: segmentby {} leaves segments nearly empty (about {:.0f} of 1,000 rows), so "
+                      "compression may grow the table; measure it with: ebbkeep advise {}",
+                      format_columns(wanted.segmentby.value()), *facts_.rows_per_segment, shell_word(declared_.name)));
+    }
+    return true;
+  }
+
+  static std::string describe(const Layout& layout) {
+    std::vector<std::string> parts;
+    if (layout.segmentby)
+      parts.push_back("segmentby " + (layout.segmentby->empty() ? "nothing" : format_columns(*layout.segmentby)));
+    if (layout.orderby) parts.push_back("orderby " + format_order(*layout.orderby));
+    return parts.empty() ? "layout chosen by the server" : join(parts, "; ");
+  }
+
+  JobChange retention_job_change(const std::optional<NativeJob>& job, Mechanism wanted, bool job_comparable) {
+    if (!job) return wanted == Mechanism::native ? JobChange::add : JobChange::none;
+    if (wanted == Mechanism::native) {
+      const Interval& retention = declared_.expiry.retention.value();
+      return job_comparable && !matches(*job, retention, longest(retention)) ? JobChange::alter : JobChange::none;
+    }
+    if (wanted != Mechanism::none || declared_.says_forever || owns_retention_job()) return JobChange::remove;
+    plan_.notes.push_back(fmt::format(
+        "retention job {} is not declared, and goes on dropping chunks; retention = \"forever\" removes it", job->id));
+    return JobChange::none;
+  }
+
+  [[nodiscard]] Risk retention_risk(const std::optional<NativeJob>& job, const std::optional<Interval>& after,
+                                    JobChange change) const {
+    const Expiry& expiry = declared_.expiry;
+    if (!expiry.retention) return Risk::safe;
+    if (table_.in_force && expires_sooner(expiry, *table_.in_force)) return Risk::destructive;
+    if (job && live_.time_column != time_.name) return Risk::destructive;
+    if (after) {
+      const bool keeps_as_much =
+          job->ticks ? longest(*expiry.retention) >= nominal(*after) : never_shorter(*expiry.retention, *after);
+      if (!keeps_as_much) return Risk::destructive;
+    }
+    // Deleting starts where none went on: no policy so far, or a job that someone paused or removed.
+    const bool first = !table_.in_force && (!after || job->paused);
+    const bool resumes = (change == JobChange::add && owns_retention_job() && table_.relation.hypertable) ||
+                         (change == JobChange::remove && job->paused);
+    return (first || resumes) && facts_.expires_rows ? Risk::attended : Risk::safe;
+  }
+
+  [[nodiscard]] bool owns_retention_job() const { return table_.record && table_.record->owns_retention_job; }
+
+  void note_pause(const std::optional<NativeJob>& job, std::string_view policy) {
+    if (job && job->paused) {
+      plan_.notes.push_back(fmt::format("{} job {} is paused; resume it with: SELECT alter_job({}, scheduled => true)",
+                                        policy, job->id, job->id));
+    }
+  }
+
+  /// The job's age limit; nothing, and a note, when it cannot be compared with a declared one.
+  std::optional<Interval> comparable(const NativeJob& job, std::string_view policy) {
+    if (job.ticks && time_.unit) return in_days(length_of(*job.ticks));
+    if (job.after && !job.by_creation) return job.after;
+    plan_.notes.push_back(
+        fmt::format("{} job {} {}, so it cannot be compared and is left alone", policy, job.id,
+                    job.by_creation ? "counts from when chunks were created" : "has an unfamiliar setting"));
+    return std::nullopt;
+  }
+
+  /// On integer time an interval has to become a fixed `length`.
+  [[nodiscard]] bool matches(const NativeJob& job, const Interval& interval, Duration length) const {
+    return job.ticks ? job.ticks == ticks_in(length, time_.unit.value()) : job.after == interval;
+  }
+
+  [[nodiscard]] Duration length_of(std::int64_t ticks) const {
+    const std::int64_t rate = ticks_per_second(time_.unit.value());
+    constexpr std::int64_t reach = INT64_MAX / 2'000'000;
+    return std::chrono::seconds{std::clamp(ticks / rate, -reach, reach)} + Duration{ticks % rate * 1'000'000 / rate};
+  }
+
+  const Table& table_;
+  const TableDeclaration& declared_;
+  const Server& server_;
+  const Facts& facts_;
+  Plan& plan_;
+  TimeColumn time_;
+  Hypertable live_;
+  bool hypertable_;              ///< Once the steps so far are applied.
+  Risk inherited_ = Risk::safe;  ///< A step that needs the conversion waits as long as that does.
+};
+
+}  // namespace
+
+std::int64_t ticks_in(Duration duration, TimeUnit unit) {
+  const std::int64_t rate = ticks_per_second(unit);
+  if (rate > 1'000'000) return std::min<std::int64_t>(duration.count(), INT64_MAX / 1000) * 1000;
+  const std::int64_t micros_per_tick = 1'000'000 / rate;
+  return (duration.count() + micros_per_tick - 1) / micros_per_tick;
+}
+
+Interval in_days(Duration duration) {
+  const auto days = std::chrono::floor<std::chrono::days>(duration);
+  return {.days = static_cast<std::int32_t>(days.count()), .micros = (duration - days).count()};
+}
+
+bool needs_clock(const Table& table, const Config& config) {
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  return table.relation.kind == RelationKind::hypertable && live->chunk_ticks && !live->has_integer_now &&
+         live->time_column == table.declared.expiry.time.column &&
+         std::any_of(config.aggregates.begin(), config.aggregates.end(), [&](const AggregateDeclaration& each) {
+           return each.definition && each.definition->source == table.declared.name;
+         });
+}
+
+Mechanism mechanism(const Table& table, const Server& server) {
+  const Mechanism declared = declared_mechanism(table, server, table.relation.hypertable.has_value());
+  if (declared == Mechanism::none || declared == Mechanism::engine) return declared;
+  // While a step waits, the policy in force may still need the engine, or not have been handed to a job.
+  if (table.in_force && (table.in_force->keep_where || table.in_force->archive_to)) return Mechanism::engine;
+  const bool handed_over =
+      table.relation.hypertable->retention_job || (table.record && table.record->owns_retention_job);
+  return handed_over ? declared : Mechanism::chunks;
+}
+
+Plan plan_table(const Table& table, const Server& server, const Facts& facts, const Config& config) {
+  Plan plan{.name = table.declared.name,
+            .form = std::string(to_string(table.relation.kind)),
+            .problems = defects(table, server)};
+  if (!plan.problems.empty()) return plan;
+  plan.absent = !table.relation.exists();
+  if (plan.absent) return plan;
+
+  plan.mechanism = mechanism(table, server);
+  Planner planner(table, server, facts, plan);
+  planner.record(config);
+  planner.partitioning();
+  planner.compression();
+  planner.retention();
+  if (!facts.problems.empty()) {
+    plan.problems.insert(plan.problems.begin(), facts.problems.begin(), facts.problems.end());
+    // Taking a native job off a table that is in doubt is the one thing left that is safe.
+    std::erase_if(plan.steps, [&](const Step& step) {
+      return step.kind != StepKind::retention || step.job != JobChange::remove ||
+             table.in_force != table.declared.expiry;
+    });
+  }
+  plan.superseded =
+      !plan.steps.empty() && table.record && superseded(*table.record, fingerprint(table.declared), config, server.now);
+  if (plan.superseded) {
+    plan.notes.push_back(fmt::format("this declaration was superseded by one from {}; only ebbkeep ensure puts it back",
+                                     table.record->origin));
+  }
+  return plan;
+}
+
+}  // namespace ebbkeep

@@ -1,0 +1,42 @@
+#include "daemon/commands/command.h"
+
+#include <algorithm>
+
+#include "drivers/inspect.h"
+#include "drivers/schema.h"
+
+namespace ebbkeep {
+
+Invocation::Invocation(Arguments given, LoadedConfig configuration, std::stop_token stop)
+    : arguments(std::move(given)),
+      loaded(std::move(configuration)),
+      stop_(std::move(stop)),
+      spare_(loaded.config.daemon.workers - 1) {}
+
+Session& Invocation::read() {
+  if (!session_) {
+    const Config& config = loaded.config;
+    connection_ = connect(config.database, config.limits.lock_timeout, stop_);
+    session_ = std::make_unique<Session>(Session{*connection_, config, stop_, &spare_});
+  }
+  return *session_;
+}
+
+Session& Invocation::write() {
+  Session& session = read();
+  if (inspect_server(session).read_only) {
+    throw std::runtime_error("the database is a standby or read-only; run this command on the primary");
+  }
+  prepare_schema(session);
+  return session;
+}
+
+void Invocation::require_declared_table() const {
+  const Config& config = loaded.config;
+  if (!arguments.table || config.table(*arguments.table) != nullptr) return;
+  const bool disabled = std::count(config.disabled_tables.begin(), config.disabled_tables.end(), *arguments.table) > 0;
+  throw UsageError(*arguments.table +
+                   (disabled ? " has enabled = false" : " is not a declared table; see ebbkeep check --print"));
+}
+
+}  // namespace ebbkeep

@@ -1,0 +1,215 @@
+#include "drivers/ensure.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/text.h"
+#include "daemon/commands/command.h"
+#include "daemon/json.h"
+#include "daemon/output.h"
+#include "daemon/plan_text.h"
+#include "drivers/inspect.h"
+
+namespace ebbkeep {
+namespace {
+
+struct Totals {
+  std::int64_t applied = 0;
+  std::int64_t pending = 0;
+  std::int64_t destructive = 0;
+  std::int64_t blocked = 0;
+  std::int64_t conversions = 0;
+  std::int64_t rows_to_convert = 0;
+  std::int64_t bytes_to_convert = 0;
+  std::int64_t rows_to_expire = 0;
+  bool large_conversion = false;
+};
+
+Totals add_up(const EnsureReport& report) {
+  Totals totals;
+  for (const Plan& plan : report.plans) {
+    if (plan.state() == State::blocked) ++totals.blocked;
+    for (const Step& step : plan.steps) {
+      ++(step.applied ? totals.applied : totals.pending);
+      if (step.applied) continue;
+      if (step.risk == Risk::destructive) ++totals.destructive;
+      if (step.kind == StepKind::retention) totals.rows_to_expire += step.rows.value_or(0);
+      if (step.kind != StepKind::convert) continue;
+      ++totals.conversions;
+      totals.rows_to_convert += step.rows.value_or(0);
+      totals.bytes_to_convert += step.bytes.value_or(0);
+      totals.large_conversion |= step.bytes > in_place_limit;
+    }
+  }
+  return totals;
+}
+
+Authority authority_of(const Arguments& arguments) {
+  return {.risk = arguments.fix ? Risk::destructive : Risk::attended,
+          .conversion = arguments.online     ? Conversion::online
+                        : arguments.in_place ? Conversion::in_place
+                                             : Conversion::small,
+          .overrules = true};
+}
+
+/// A large table is a question in a dry run, and something left undone in a real one.
+void flag_large_tables(EnsureReport& report, const Authority& authority, bool dry_run) {
+  for (Plan& plan : report.plans) {
+    const Step* step = plan.step(StepKind::convert);
+    if (step == nullptr || step->applied || authority.allows(plan, *step)) continue;
+    dry_run ? plan.notes.push_back(to_string(too_large(plan, *step))) : plan.problems.push_back(too_large(plan, *step));
+  }
+}
+
+std::optional<std::string> next_command(const Arguments& arguments, const Totals& totals) {
+  if (totals.pending == 0 || (!arguments.dry_run && totals.destructive == 0)) return std::nullopt;
+  std::string command = "ebbkeep ensure";
+  if (arguments.source.file) command += " -c " + shell_word(arguments.source.file->string());
+  if (totals.destructive > 0) command += " --fix";
+  if (totals.conversions > 0 && arguments.in_place) command += " --in-place";
+  if (totals.conversions > 0 && !arguments.in_place && (arguments.online || totals.large_conversion))
+    command += " --online";
+  return arguments.table ? command + " --table " + shell_word(*arguments.table) : command;
+}
+
+void print_plan(const Plan& plan, std::size_t name_width, bool dry_run) {
+  const State state = plan.state();
+  std::string heading = fmt::format("{:<{}}  {:<7}", plan.name, name_width, to_string(state));
+  if (!plan.absent) heading += "  " + plan.form;
+  if (plan.mechanism != Mechanism::none) heading += fmt::format(", retention: {}", to_string(plan.mechanism));
+  print_line(heading.substr(0, heading.find_last_not_of(' ') + 1), state == State::blocked  ? Colour::red
+                                                                   : state == State::absent ? Colour::dim
+                                                                                            : Colour::bold);
+
+  std::vector<TableLine> lines;
+  for (const Step& step : plan.steps) {
+    const bool destructive = step.risk == Risk::destructive;
+    const std::string mark = destructive                                    ? "!"
+                             : step.job == JobChange::remove                ? "-"
+                             : step.summary.find("->") != std::string::npos ? "~"
+                                                                            : "+";
+    const std::string_view fate = dry_run ? "" : step.applied ? "done     " : "waiting  ";
+    lines.push_back({{fmt::format("  {} {}{:<11}", mark, fate, to_string(step.risk)), step.summary, stakes(step)},
+                     step.applied || step.risk == Risk::safe ? Colour::green
+                     : destructive                           ? Colour::red
+                                                             : Colour::yellow});
+  }
+  print_table(lines, "lll");
+  for (const Problem& problem : plan.problems) {
+    print_line("  x " + problem.fact, Colour::red);
+    if (!problem.remedy.empty()) print_line("    " + problem.remedy);
+  }
+  if (plan.error) print_line("  x failed: " + *plan.error, Colour::red);
+  for (const std::string& note : plan.notes) print_line("  # " + note, Colour::dim);
+}
+
+void print_text(const EnsureReport& report, const Arguments& arguments, const Totals& totals) {
+  std::size_t name_width = 0;
+  for (const Plan& plan : report.plans) name_width = std::max(name_width, plan.name.size());
+  for (const Plan& plan : report.plans) print_plan(plan, name_width, arguments.dry_run);
+  if (!report.plans.empty()) print_line();
+  for (const std::string& note : report.notes) print_line("Note: " + note + ".", Colour::dim);
+
+  std::vector<std::string> parts;
+  if (totals.applied > 0) parts.push_back(counted(totals.applied, "step") + " applied");
+  if (totals.pending > 0)
+    parts.push_back(counted(totals.pending, "step") + (arguments.dry_run ? " to apply" : " waiting"));
+  if (totals.conversions > 0) {
+    parts.push_back(fmt::format("{} to convert ({}, {})", counted(totals.conversions, "table"),
+                                counted(totals.rows_to_convert, "row"), format_bytes(totals.bytes_to_convert)));
+  }
+  if (totals.rows_to_expire > 0) parts.push_back(counted(totals.rows_to_expire, "row") + " would expire");
+  if (totals.blocked > 0) parts.push_back(format_count(totals.blocked) + " blocked");
+  print_line(parts.empty() ? "No changes: the database matches the configuration."
+                           : (arguments.dry_run ? "Plan: " : "Result: ") + join(parts) + ".",
+             Colour::bold);
+  if (const std::optional<std::string> command = next_command(arguments, totals)) print_line("Next: " + *command);
+}
+
+void print_sql(const EnsureReport& report, const Authority& authority) {
+  const auto comment = [](const std::string& text) { print_line("-- " + text); };
+  if (report.server.format == 0) comment("ensure first creates ebbkeep's own tables, which these statements use.");
+  // The order in which ensure works: tables, then aggregates, then retention.
+  const auto turn = [](const Plan& plan, const Step& step) {
+    return plan.aggregate ? 1 : step.kind == StepKind::retention ? 2 : 0;
+  };
+  for (int now = 0; now < 3; ++now) {
+    for (const Plan& plan : report.plans) {
+      if (now == 0) {
+        for (const Problem& problem : plan.problems) comment(plan.name + " is blocked: " + to_string(problem));
+      }
+      for (const Step& step : plan.steps) {
+        if (turn(plan, step) != now) continue;
+        const bool online =
+            step.kind == StepKind::convert && step.risk != Risk::safe && authority.conversion == Conversion::online;
+        if (!authority.allows(plan, step)) {
+          comment(plan.name + ": not run: " + describe_waiting(plan, step));
+        } else if (online) {
+          comment(plan.name + ": " + step.summary +
+                  ", by copying it online; those statements depend on the writes meanwhile");
+        } else {
+          comment(plan.name + ": " + step.summary);
+          for (const std::string& sql : step.sql) print_raw(sql + ";\n");
+        }
+      }
+    }
+  }
+}
+
+void print_document(const EnsureReport& report, const Arguments& arguments, const Totals& totals) {
+  Json tables = Json::array();
+  Json aggregates = Json::array();
+  for (const Plan& plan : report.plans) (plan.aggregate ? aggregates : tables).push_back(plan);
+  print_json({{"ok", totals.blocked == 0},
+              {"dry_run", arguments.dry_run},
+              {"tables", tables},
+              {"aggregates", aggregates},
+              {"notes", report.notes},
+              {"totals",
+               {{"applied_steps", totals.applied},
+                {"pending_steps", totals.pending},
+                {"blocked", totals.blocked},
+                {"rows_to_convert", totals.rows_to_convert},
+                {"bytes_to_convert", totals.bytes_to_convert},
+                {"rows_to_expire", totals.rows_to_expire}}},
+              {"next_command", or_null(next_command(arguments, totals))}});
+}
+
+EnsureReport make_report(Invocation& invocation, const Authority& authority) {
+  const Arguments& arguments = invocation.arguments;
+  if (!arguments.dry_run) {
+    ProgressBar progress;
+    return ensure(invocation.write(), authority, Counting::exact, arguments.table, progress.callback());
+  }
+  Session& session = invocation.read();
+  const Catalog catalog = inspect(session);
+  EnsureReport report = plan_database(session, catalog, Counting::exact, arguments.table);
+  if (arguments.online) check_online(session, catalog, report);
+  if (arguments.sql) withhold_conversions(session, catalog, authority, report);
+  return report;
+}
+
+}  // namespace
+
+Exit ensure_command(Invocation& invocation) {
+  const Arguments& arguments = invocation.arguments;
+  if (!arguments.table || invocation.loaded.config.aggregate(*arguments.table) == nullptr)
+    invocation.require_declared_table();
+  const Authority authority = authority_of(arguments);
+  EnsureReport report = make_report(invocation, authority);
+  flag_large_tables(report, authority, arguments.dry_run);
+
+  const Totals totals = add_up(report);
+  if (arguments.json) {
+    print_document(report, arguments, totals);
+  } else if (arguments.sql) {
+    print_sql(report, authority);
+  } else {
+    print_text(report, arguments, totals);
+  }
+  if (totals.blocked > 0) return Exit::failure;
+  return arguments.detailed_exitcode && totals.pending > 0 ? Exit::pending : Exit::success;
+}
+
+}  // namespace ebbkeep

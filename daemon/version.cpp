@@ -1,0 +1,9 @@
+#include "daemon/version.h"
+
+namespace ebbkeep {
+
+const char* version() {
+  return EBBKEEP_VERSION;
+}
+
+}  // namespace ebbkeep

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace ebbkeep {
+
+const char* version();
+
+}  // namespace ebbkeep

@@ -1,0 +1,15 @@
+-- $1: relation oids.
+SELECT i.indrelid, c.relname,
+       (SELECT json_agg(coalesce(a.attname, '') ORDER BY k.place)
+        FROM unnest(i.indkey) WITH ORDINALITY AS k (attnum, place)
+        LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
+        WHERE k.place <= i.indnkeyatts),
+       i.indisprimary, i.indisunique, i.indisexclusion,
+       EXISTS (SELECT FROM pg_constraint
+               WHERE conrelid = i.indrelid AND conindid = i.indexrelid AND contype IN ('p', 'u', 'x')),
+       m.amname = 'btree' AND i.indisvalid AND i.indpred IS NULL
+FROM pg_index i
+JOIN pg_class c ON c.oid = i.indexrelid
+JOIN pg_am m ON m.oid = c.relam
+WHERE i.indrelid = ANY ($1::oid[])
+ORDER BY i.indrelid, i.indnkeyatts, c.relname

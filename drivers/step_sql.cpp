@@ -1,0 +1,99 @@
+#include "drivers/step_sql.h"
+
+#include <map>
+
+#include "core/authorship.h"
+#include "core/planner.h"
+#include "drivers/ledger.h"
+#include "drivers/queue/queue.h"
+#include "drivers/timescale/ddl.h"
+
+namespace ebbkeep {
+namespace {
+
+using Statements = std::vector<std::string>;
+
+void append(Statements& sql, const Statements& more) {
+  sql.insert(sql.end(), more.begin(), more.end());
+}
+
+/// Migrated rows fire triggers, even disabled ones, so a conversion drops them and puts them back.
+struct Triggers {
+  Statements drop;
+  Statements restore;
+};
+
+std::map<std::int64_t, Triggers> read_triggers(Session& session, const Catalog& catalog,
+                                               const std::vector<Plan>& plans) {
+  std::vector<std::string> oids;
+  for (const Plan& plan : plans) {
+    if (plan.step(StepKind::convert) != nullptr) oids.push_back(std::to_string(catalog.table(plan.name)->relation.oid));
+  }
+  std::map<std::int64_t, Triggers> triggers;
+  if (oids.empty()) return triggers;
+  const ReadScope scope(session.db);
+  for (const Row& row : session.db.rows(sql_file("timescale/triggers.sql"), {json_list(oids)})) {
+    Triggers& own = triggers[row[0].integer()];
+    own.drop.push_back(row[1].text());
+    append(own.restore, row[2].list());
+  }
+  return triggers;
+}
+
+Statements conversion_sql(const Table& table, const Step& step, const Triggers& triggers) {
+  if (step.risk == Risk::safe) return hypertable_sql(table, table.relation.name, false);
+  Statements sql{"SET LOCAL statement_timeout = 0"};
+  append(sql, triggers.drop);
+  append(sql, hypertable_sql(table, table.relation.name, true));
+  append(sql, triggers.restore);
+  return sql;
+}
+
+void write_table_sql(const Session& session, const Table& table, const Triggers& triggers, Plan& plan) {
+  const TableDeclaration& declared = table.declared;
+  const QualifiedName& name = table.relation.name;
+  Record record = table.record.value_or(Record{});
+  std::string stored = table.record ? record_sql(session, name, record) : "";
+  record.name = declared.name;
+  record.time = declared.expiry.time;
+  record.writes = declared.writes;
+  sign(record, fingerprint(declared), session.config);
+
+  for (Step& step : plan.steps) {
+    Statements& sql = step.sql;
+    const bool retention = step.kind == StepKind::retention;
+    if (step.job == JobChange::add || step.job == JobChange::remove) {
+      (retention ? record.owns_retention_job : record.owns_compression_job) = step.job == JobChange::add;
+    }
+    // Whichever step is first to change the record stores it.
+    if (std::string current = record_sql(session, name, record); current != stored) sql.push_back(stored = current);
+
+    if (step.kind == StepKind::record) {
+      if (!table.in_force && !declared.expiry.retention) sql.push_back(in_force_sql(session, name, declared.expiry));
+      if (needs_clock(table, session.config)) append(sql, clock_sql(table));
+      append(sql, write_path_sql(session, table));
+    }
+    if (step.kind == StepKind::convert) append(sql, conversion_sql(table, step, triggers));
+    if (step.kind == StepKind::chunk_interval) sql.push_back(chunk_interval_sql(table));
+    if (step.kind == StepKind::enable_compression) sql.push_back(layout_sql(name, declared.layout));
+    if (retention && table.in_force != declared.expiry) sql.push_back(in_force_sql(session, name, declared.expiry));
+    if (retention && (step.job == JobChange::alter || step.job == JobChange::remove)) {
+      sql.push_back(
+          advance_horizon_sql(session, name, job_reach_sql(table, table.relation.hypertable->retention_job.value())));
+    }
+    if (step.job == JobChange::add) append(sql, clock_sql(table));
+    if (step.job != JobChange::none) sql.push_back(job_sql(table, step));
+  }
+}
+
+}  // namespace
+
+void write_sql(Session& session, const Catalog& catalog, std::vector<Plan>& plans) {
+  std::map<std::int64_t, Triggers> triggers = read_triggers(session, catalog, plans);
+  for (Plan& plan : plans) {
+    const Table& table = *catalog.table(plan.name);
+    if (!plan.steps.empty()) write_table_sql(session, table, triggers[table.relation.oid], plan);
+  }
+}
+
+}  // namespace ebbkeep

@@ -1,0 +1,95 @@
+#include "drivers/timescale/ddl.h"
+
+#include <fmt/core.h>
+
+#include "core/layout.h"
+#include "core/planner.h"
+#include "core/quote.h"
+
+namespace ebbkeep {
+namespace {
+
+std::string text(std::string_view value) {
+  return quote_text(Dialect::postgres, value);
+}
+
+std::string regclass(const QualifiedName& name) {
+  return text(quote_name(Dialect::postgres, name));
+}
+
+/// An interval as the table's policies take it: itself, or on integer time `length` in ticks.
+std::string span(const TimeColumn& time, const Interval& interval, Duration length) {
+  if (time.unit) return fmt::format("{}::bigint", ticks_in(length, *time.unit));
+  return "INTERVAL " + text(to_string(interval));
+}
+
+std::string chunk_span(const Table& table) {
+  const Duration length = nominal(table.declared.chunk_interval.value_or(default_chunk_interval));
+  return span(table.time().value(), in_days(length), length);
+}
+
+std::string set_clock(const TimeColumn& time, const QualifiedName& target) {
+  return fmt::format("SELECT set_integer_now_func({}, 'ebbkeep.now_{}_{}', replace_if_exists => true)",
+                     regclass(target), to_string(time.unit.value()), time.type);
+}
+
+}  // namespace
+
+std::vector<std::string> hypertable_sql(const Table& table, const QualifiedName& target, bool migrate_data) {
+  const TimeColumn time = table.time().value();
+  std::vector<std::string> sql{fmt::format("SELECT create_hypertable({}, {}::name, chunk_time_interval => {}{})",
+                                           regclass(target), text(time.name), chunk_span(table),
+                                           migrate_data ? ", migrate_data => true" : "")};
+  if (time.unit) sql.push_back(set_clock(time, target));
+  return sql;
+}
+
+std::string layout_sql(const QualifiedName& table, const Layout& layout) {
+  std::string options = "timescaledb.compress";
+  if (layout.segmentby) options += ", timescaledb.compress_segmentby = " + text(format_columns(*layout.segmentby));
+  if (layout.orderby) options += ", timescaledb.compress_orderby = " + text(format_order(*layout.orderby));
+  return fmt::format("ALTER TABLE {} SET ({})", quote_name(Dialect::postgres, table), options);
+}
+
+std::string chunk_interval_sql(const Table& table) {
+  return fmt::format("SELECT set_chunk_time_interval({}, {}, {})", regclass(table.relation.name), chunk_span(table),
+                     text(table.declared.expiry.time.column));
+}
+
+std::vector<std::string> clock_sql(const Table& table) {
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  const TimeColumn time = table.time().value();
+  if (table.relation.kind != RelationKind::hypertable || !time.unit || live->time_column != time.name ||
+      live->has_integer_now)
+    return {};
+  return {set_clock(time, table.relation.name)};
+}
+
+std::string job_sql(const Table& table, const Step& step) {
+  const bool retention = step.kind == StepKind::retention;
+  const std::string_view policy = retention ? "retention" : "compression";
+  const std::string name = regclass(table.relation.name);
+  if (step.job == JobChange::remove) return fmt::format("SELECT remove_{}_policy({})", policy, name);
+
+  const TimeColumn time = table.time().value();
+  const Interval after = (retention ? table.declared.expiry.retention : table.declared.compress_after).value();
+  // A month has no fixed length, and retention must never come early.
+  const Duration length = retention ? longest(after) : nominal(after);
+  const std::string_view key = retention ? "drop_after" : "compress_after";
+  if (step.job == JobChange::add)
+    return fmt::format("SELECT add_{}_policy({}, {} => {})", policy, name, key, span(time, after, length));
+  const Hypertable& live = table.relation.hypertable.value();
+  return fmt::format(
+      "SELECT alter_job(job_id, config => config || jsonb_build_object('{}', {}))\n"
+      "  FROM timescaledb_information.jobs WHERE job_id = {}",
+      key, time.unit ? span(time, after, length) : text(to_string(after)),
+      (retention ? live.retention_job : live.compression_job).value().id);
+}
+
+std::string job_reach_sql(const Table& table, const NativeJob& job) {
+  const std::optional<TimeUnit>& unit = table.declared.expiry.time.unit;
+  if (job.ticks && unit) return fmt::format("now() - make_interval(secs => {})", *job.ticks / ticks_per_second(*unit));
+  return job.after ? "now() - INTERVAL " + text(to_string(*job.after)) : "now()";
+}
+
+}  // namespace ebbkeep
