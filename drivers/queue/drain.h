@@ -3,18 +3,39 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/catalog.h"
+#include "core/chunk_way.h"
 #include "drivers/session.h"
+#include "drivers/throttle.h"
 
 namespace ebbkeep {
+
+/// What a drain did in one chunk, or in the chunks that share a stretch of time.
+struct ChunkVisit {
+  std::string chunk;
+  Way way = Way::plain;
+  bool fell_back = false;    ///< Opening was cheaper, but could not get its lock.
+  double touched_share = 0;  ///< Of the compressed batches, as estimated.
+  std::int64_t written_rows = 0;
+  std::int64_t failed_rows = 0;
+};
 
 struct DrainReport {
   std::int64_t written_rows = 0;
   std::int64_t failed_rows = 0;
+  std::vector<ChunkVisit> visits;
+  std::int64_t tidied_chunks = 0;    ///< Recompressed, or freed of dead space.
+  std::int64_t untidy_chunks = 0;    ///< Left for the next drain to do so, because of a lock or an old snapshot.
+  std::optional<Hold> hold;          ///< Why it paused with rows left.
+  bool converting = false;           ///< It paused for an online conversion.
   bool more = false;                 ///< Calling again at once would do more.
   bool idle = false;                 ///< Nothing happened that is worth a log line.
   std::optional<std::string> error;  ///< Why it stopped, after writing `written_rows`.
+
+  /// Adds the report of a later or a parallel share.
+  void add(const DrainReport& other);
 };
 
 /// A bounded share of one table's backlog, noted with record_run. Throws only errors that end the session.

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/catalog.h"
@@ -16,6 +18,18 @@ void prepare_queue(Session& session);
 /// Statements to run in the transaction that stores a table's record, after storing it.
 std::vector<std::string> write_path_sql(const Session& session, const Table& table);
 
+/// The declared tables, or the one named, once their write rules are recorded for the SQL functions to follow.
+Catalog recorded_catalog(Session& session, const std::optional<std::string>& only);
+
+/// Where rows are queued.
+struct Queue {
+  /// Quoted. ebbkeep's own queue stands in for a configured one that cannot be used. Empty when neither exists.
+  std::string table;
+  std::optional<Problem> problem;  ///< Why the configured queue cannot be used.
+};
+
+Queue find_queue(Session& session);
+
 struct QueueCounts {
   std::string table;  ///< As the queue names it, declared or not.
   std::int64_t pending = 0;
@@ -25,5 +39,35 @@ struct QueueCounts {
 
 /// One entry for each table with rows in the queue; none when there is no queue. Changes nothing.
 std::vector<QueueCounts> count_queue(Session& session);
+
+/// Put before a failed row's error once a later write of its key has landed. The SQL functions know its first word.
+inline constexpr std::string_view superseded_note = "superseded by a later write of its key; it had failed with: ";
+
+/// SQL that is true for the failed rows without that note.
+inline constexpr std::string_view retriable_sql = "status = 2 AND coalesce(errormessage, '') NOT LIKE 'superseded %'";
+
+/// The first ids that meet a condition: as many as make a few megabytes of rows.
+std::vector<std::int64_t> page_of_queue(Session& session, const std::string& queue, const std::string& condition);
+
+struct FailedRow {
+  std::int64_t id = 0;
+  std::string table;
+  std::string data;  ///< As stored, which on MySQL need not be JSON.
+  std::string error;
+  bool superseded = false;
+};
+
+enum class Listing {
+  all,
+  superseded,
+  discard,  ///< All, and each page is removed once `show` has returned.
+};
+
+/// Shows the failed rows of one table or of all, in id order, a bounded page at a time.
+void list_failed(Session& session, const std::optional<std::string>& table, Listing listing,
+                 const std::function<void(const std::vector<FailedRow>&)>& show);
+
+/// Makes a table's failed rows pending again, except the superseded ones. Returns how many.
+std::int64_t retry_failed(Session& session, const std::string& table);
 
 }  // namespace ebbkeep

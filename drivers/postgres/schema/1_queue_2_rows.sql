@@ -1,0 +1,209 @@
+-- How a JSON row becomes a table row. `write`, `write_many` and the drain all build their statements here, which is
+-- why a row ends the same whichever way it goes. A `source` is a FROM item named q, with the columns id and data.
+
+CREATE FUNCTION ebbkeep.as_instant(value jsonb) RETURNS timestamptz LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN jsonb_typeof(value) = 'number' THEN to_timestamp(value::float8)
+              ELSE (value #>> '{}')::timestamptz END
+$$;
+
+-- A time with an offset is moved to the column's declared zone. Without one it is read as INSERT would read it.
+CREATE FUNCTION ebbkeep.as_wall_time(value jsonb, zone text) RETURNS timestamp LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN jsonb_typeof(value) = 'number'
+                OR zone IS NOT NULL AND value #>> '{}' ~* ':[0-9.]+ ?(Z|UTC|[+-][0-9:]+)$'
+              THEN ebbkeep.as_instant(value) AT TIME ZONE coalesce(zone, 'UTC')
+              ELSE (value #>> '{}')::timestamp END
+$$;
+
+CREATE FUNCTION ebbkeep.ticks_per_second(unit text) RETURNS float8 LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE unit WHEN 's' THEN 1 WHEN 'ms' THEN 1e3 WHEN 'us' THEN 1e6 WHEN 'ns' THEN 1e9 END::float8
+$$;
+
+-- When a value of the time column is.
+CREATE FUNCTION ebbkeep.moment(value jsonb, time_type oid, unit text, zone text) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN time_type = 'timestamptz'::regtype THEN ebbkeep.as_instant(value)
+              WHEN time_type = 'timestamp'::regtype
+              THEN ebbkeep.as_wall_time(value, zone) AT TIME ZONE coalesce(zone, 'UTC')
+              WHEN time_type = 'date'::regtype
+              THEN date_trunc('day', ebbkeep.as_wall_time(value, zone)) AT TIME ZONE coalesce(zone, 'UTC')
+              ELSE to_timestamp((value #>> '{}')::float8 / ebbkeep.ticks_per_second(unit)) END
+$$;
+
+CREATE FUNCTION ebbkeep.try_moment(value jsonb, time_type oid, unit text, zone text) RETURNS timestamptz
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN ebbkeep.moment(value, time_type, unit, zone);
+EXCEPTION WHEN data_exception OR feature_not_supported THEN
+  RETURN NULL;
+END $$;
+
+CREATE FUNCTION ebbkeep.try_cast(value text, INOUT result anyelement) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  result := value;
+EXCEPTION WHEN data_exception OR syntax_error OR program_limit_exceeded OR statement_too_complex THEN
+  result := NULL;
+END $$;
+
+-- Why a value is not an acceptable row; NULL when it is.
+CREATE FUNCTION ebbkeep.flaw(data jsonb) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN jsonb_typeof(data) IS DISTINCT FROM 'object' THEN 'a row must be a JSON object'
+              WHEN data @? 'strict $.**{64} ? (@.type() == "object" || @.type() == "array")'
+              THEN 'a row may be nested 64 levels deep at most'
+              WHEN pg_column_size(data) > 16777216 AND octet_length(data::text) > 16777216
+              THEN 'a row may hold 16 MiB at most' END
+$$;
+
+-- SQL for the time column's value in q.data; NULL for an epoch, which is read like any other column.
+CREATE FUNCTION ebbkeep.time_sql(time_column text, time_type oid, zone text) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN time_type = 'timestamptz'::regtype THEN format('ebbkeep.as_instant(q.data -> %L)', time_column)
+              WHEN time_type IN ('timestamp'::regtype, 'date'::regtype)
+              THEN format('ebbkeep.as_wall_time(q.data -> %L, %L)', time_column, zone) END
+$$;
+
+-- SQL for a key column's value in q.data. When `careful`, a value that cannot be read is NULL rather than an error.
+CREATE FUNCTION ebbkeep.key_sql(target ebbkeep.targets, key text, careful boolean) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  c ebbkeep.columns;
+  value text := CASE WHEN key = target.time_column THEN ebbkeep.time_sql(key, target.time_type, target.time_zone) END;
+BEGIN
+  SELECT * INTO c FROM ebbkeep.columns WHERE relation = target.relation AND name = key;
+  IF NOT FOUND THEN
+    RAISE invalid_column_reference USING MESSAGE =
+      format('%s: it has no column "%s"; correct its declaration', target.name, key);
+  ELSIF NOT careful THEN
+    RETURN format('(%s)::%s', coalesce(value, format('q.data ->> %L', key)), c.type);
+  ELSIF value IS NOT NULL THEN
+    RETURN format('CASE WHEN ebbkeep.try_moment(q.data -> %L, %s, NULL, %L) IS NOT NULL THEN (%s)::%s END',
+                  key, target.time_type, target.time_zone, value, c.type);
+  END IF;
+  -- Of the type modifiers, only a numeric's can make a cast fail.
+  RETURN format('ebbkeep.try_cast(q.data ->> %L, NULL::%s)::%s', key, c.type,
+                CASE WHEN c.type_id = 'numeric'::regtype THEN 'numeric' ELSE c.type END);
+END $$;
+
+-- A query for the steps (columns, ids) that, taken in order, end as taking the rows one by one would. The rows of a
+-- step name the same columns and share no key. Rows that are not objects have NULL columns.
+CREATE FUNCTION ebbkeep.steps_sql(target ebbkeep.targets, source text, careful boolean) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  keys text;
+  -- Through these, a row's fate can depend on rows with other keys, so no row may overtake another.
+  entangled boolean :=
+    (SELECT count(*) FROM pg_index WHERE indrelid = target.relation AND (indisunique OR indisexclusion))
+      > least(jsonb_array_length(target.conflict), 1)
+    OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = target.relation AND confrelid = conrelid)
+    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target.relation AND NOT tgisinternal
+               AND tgname NOT IN ('ts_insert_blocker', 'ts_cagg_invalidation_trigger'));
+BEGIN
+  -- A default may equal another row's value, so a key column that some row leaves to it tells no rows apart.
+  SELECT string_agg(CASE WHEN atthasdef OR attidentity <> ''
+                         THEN format('CASE WHEN (SELECT bool_and(q.data ? %L) FROM %s) THEN %s END', key, source, typed)
+                         ELSE typed END, ', ')
+  INTO keys
+  FROM jsonb_array_elements_text(target.conflict) key
+  CROSS JOIN ebbkeep.key_sql(target, key, careful) typed
+  LEFT JOIN pg_attribute ON attrelid = target.relation AND attname = key;
+
+  RETURN format($sql$
+    WITH shaped AS (
+      SELECT q.id, %s AS wave,
+             CASE WHEN jsonb_typeof(q.data) = 'object' THEN ARRAY(SELECT jsonb_object_keys(q.data)) END COLLATE "C" AS shape
+      FROM %s)
+    SELECT shape AS columns, array_agg(id ORDER BY id) AS ids FROM %s GROUP BY wave, shape ORDER BY wave, min(id)$sql$,
+    coalesce('row_number() OVER (PARTITION BY ' || keys || ' ORDER BY q.id)', '1'), source,
+    CASE WHEN NOT entangled THEN 'shaped' ELSE $sql$(
+      SELECT id, shape, count(*) FILTER (WHERE breaks) OVER (ORDER BY id) AS wave
+      FROM (SELECT id, shape, wave > 1 OR shape IS DISTINCT FROM lag(shape) OVER (ORDER BY id) AS breaks FROM shaped) s
+    ) runs$sql$ END);
+END $$;
+
+-- PostgreSQL checks the proposed row of an upsert even when it goes on to update. These are the omitted columns that
+-- could fail that check, each with its default, so that an existing row's values can stand in for them.
+CREATE FUNCTION ebbkeep.needed_columns(target ebbkeep.targets, given text[]) RETURNS TABLE (name text, fallback text)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN QUERY
+  SELECT attname::text,
+         coalesce((SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum),
+                  (SELECT pg_get_expr(typdefaultbin, 0) FROM pg_type WHERE oid = atttypid), 'NULL')
+  FROM pg_attribute
+  WHERE attrelid = target.relation AND attnum > 0 AND NOT attisdropped AND attname::text <> ALL (given)
+    AND attgenerated = '' AND attidentity = ''
+    AND (NOT atthasdef AND (attnotnull OR atttypid >= 16384 AND ebbkeep.base_type(atttypid) <> atttypid)
+         OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'c' AND attnum = ANY (conkey)
+                    AND (cardinality(conkey) > 1 OR pg_get_expr(conbin, conrelid) ~* 'null|coalesce')))
+    AND has_column_privilege(attrelid, attnum, 'SELECT');
+END $$;
+
+-- The statement that writes a source's rows, which all name the `given` columns and share no key. `within` is a
+-- predicate that holds for their times, and keeps other chunks from being read.
+CREATE FUNCTION ebbkeep.upsert_sql(target ebbkeep.targets, given text[], source text, within text DEFAULT 'true')
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  relation text := format('%I.%I', target.schema_name, target.table_name);
+  time_value text := ebbkeep.time_sql(target.time_column, target.time_type, target.time_zone);
+  unknown text[] := given;
+  partial boolean := false;
+  c record;
+  value text;
+  names text[];
+  selected text[];
+  definitions text[];
+  keys text[];
+  matches text[];
+  assignments text[];
+  borrowed text[];
+BEGIN
+  FOR c IN SELECT a.name, a.type, a.writable FROM ebbkeep.columns a WHERE a.relation = target.relation LOOP
+    IF target.conflict ? c.name THEN
+      keys := keys || quote_ident(c.name);
+    END IF;
+    IF c.name <> ALL (given) THEN
+      partial := true;
+      CONTINUE;
+    ELSIF NOT c.writable THEN
+      RAISE generated_always USING MESSAGE = format('column "%s" is generated; leave it out of the row', c.name);
+    END IF;
+    unknown := array_remove(unknown, c.name);
+    IF c.name = target.time_column AND time_value IS NOT NULL THEN
+      value := format('%s::%s', time_value, c.type);
+    ELSE
+      value := format('r.%I', c.name);
+      definitions := definitions || format('%I %s', c.name, c.type);
+    END IF;
+    names := names || quote_ident(c.name);
+    selected := selected || value;
+    IF target.conflict ? c.name THEN
+      matches := matches || format('t.%I = %s', c.name, value);
+    ELSIF coalesce(target.conflict_update ? c.name, true) THEN
+      assignments := assignments || format('%1$I = excluded.%1$I', c.name);
+    END IF;
+  END LOOP;
+  IF unknown <> '{}' THEN
+    RAISE undefined_column USING MESSAGE = format('column "%s" does not exist in %s', unknown[1], target.name);
+  ELSIF coalesce(cardinality(keys), 0) <> jsonb_array_length(target.conflict) THEN
+    RAISE invalid_column_reference USING MESSAGE =
+      format('%s: it lacks a column of conflict = %s; correct its declaration', target.name, target.conflict);
+  END IF;
+
+  IF partial AND cardinality(matches) = cardinality(keys) THEN
+    FOR c IN SELECT * FROM ebbkeep.needed_columns(target, given) LOOP
+      names := names || quote_ident(c.name);
+      selected := selected || format('CASE WHEN stored."ebbkeep found" THEN stored.%I ELSE %s END', c.name, c.fallback);
+      borrowed := borrowed || format('t.%I', c.name);
+    END LOOP;
+  END IF;
+
+  -- The sort makes every stored row be read before any is written.
+  RETURN concat(
+    'INSERT INTO ', relation, ' AS t (' || array_to_string(names, ', ') || ')',
+    ' SELECT ', array_to_string(selected, ', '), ' FROM ', source,
+    ' CROSS JOIN jsonb_to_record(q.data) r (' || array_to_string(definitions, ', ') || ')',
+    CASE WHEN borrowed IS NOT NULL THEN format(
+      ' LEFT JOIN LATERAL (SELECT true AS "ebbkeep found", %s FROM %s t WHERE %s AND %s LIMIT 1) stored ON true'
+      ' ORDER BY q.id + 0',
+      array_to_string(borrowed, ', '), relation, array_to_string(matches, ' AND '), within) END,
+    ' ON CONFLICT (' || array_to_string(keys, ', ') || ') DO '
+      || coalesce('UPDATE SET ' || array_to_string(assignments, ', '), 'NOTHING'));
+END $$;

@@ -1,0 +1,125 @@
+#include "drivers/queue/postgres/load.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "core/layout.h"
+
+namespace ebbkeep::postgres {
+namespace {
+
+/// Before this version any row whose key has to be checked decompresses its batch, whether or not the key is there.
+constexpr int checks_keys_in_memory = 21600;
+constexpr std::size_t sampled_rows = 24;
+
+/// What is not declared, the server chooses for each chunk.
+Layout layout_of(Connection& db, const QueuedTable& backlog, const Chunk& chunk) {
+  Layout layout = backlog.table.relation.hypertable.value().layout.value_or(Layout{});
+  if ((!layout.segmentby || layout.segmentby->empty()) && backlog.server.timescale_version >= 21401) {
+    const Value chosen =
+        db.value("SELECT segmentby FROM timescaledb_information.chunk_compression_settings WHERE chunk = $1::regclass",
+                 {db.quote(chunk.name)});
+    if (!chosen.null()) layout.segmentby = parse_columns(chosen.text());
+  }
+  return layout;
+}
+
+std::string touches_sql(Connection& db, const QueuedTable& backlog, const Stretch& stretch, const Layout& layout,
+                        bool careful) {
+  std::vector<std::string> columns = layout.segmentby.value_or(std::vector<std::string>{});
+  std::string segment = "\"ebbkeep all\"";
+  std::string match = "true";
+  for (const std::string& column : columns) {
+    segment += ", " + db.quote(column);
+    match += fmt::format(" AND c.{0} = s.{0}", db.quote(column));
+  }
+  columns.push_back(backlog.time.name);
+  std::vector<std::string> values = values_sql(db, backlog, columns, careful);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] += " AS " + (i + 1 < values.size() ? db.quote(columns[i]) : "\"ebbkeep time\"");
+  }
+
+  // Where a row falls among its segment's batches, from 0 to 1. Unless they are in time order it could be anywhere.
+  const bool in_time_order =
+      !layout.orderby || layout.orderby->empty() || layout.orderby->front().name == backlog.time.name;
+  const Chunk& first = stretch.chunks.front();
+  const std::string place =
+      in_time_order ? fmt::format("({}::float8 - {}) / {}", tick_sql(backlog.time, "\"ebbkeep time\""), first.start,
+                                  static_cast<double>(first.end) - static_cast<double>(first.start))
+                    : "random()";
+  std::vector<std::string> chunks;
+  for (const Chunk& chunk : stretch.chunks) {
+    if (chunk.compressed) chunks.push_back("TABLE " + db.quote(chunk.name));
+  }
+  return fmt::format(fmt::runtime(sql_file("queue/postgres/touches.sql")), fmt::arg("values", fmt::join(values, ", ")),
+                     fmt::arg("source", source_sql(backlog, ids_sql(stretch.ids), careful)),
+                     fmt::arg("stored", fmt::join(chunks, " UNION ALL ")), fmt::arg("segment", segment),
+                     fmt::arg("match", match), fmt::arg("place", place), fmt::arg("batch", full_batch));
+}
+
+/// The share of a sample of the rows whose key is in the table already.
+double sample_corrections(Connection& db, const QueuedTable& backlog, const Stretch& stretch) {
+  std::vector<std::int64_t> sample;
+  // Multiples of a prime wrap round the list, and fall into step with no pattern in it.
+  for (std::size_t i = 0; i < sampled_rows; ++i) sample.push_back(stretch.ids[i * 1'000'003 % stretch.ids.size()]);
+  const std::vector<std::string>& key = backlog.rule().conflict;
+  const std::vector<std::string> values = values_sql(db, backlog, key, true);
+  std::string match = within_sql(db, backlog, stretch);
+  std::string selected = "q.id";
+  for (std::size_t i = 0; i < key.size(); ++i) {
+    selected += fmt::format(", {} AS k{}", values[i], i);
+    match += fmt::format(" AND t.{} = s.k{}", db.quote(key[i]), i);
+  }
+  return db
+      .value(fmt::format("SELECT coalesce(avg((SELECT count(*) FROM (SELECT FROM {} t WHERE {} LIMIT 1) found)), 1) "
+                         "FROM (SELECT {} FROM {} OFFSET 0) s",
+                         db.quote(backlog.table.relation.name), match, selected,
+                         source_sql(backlog, ids_sql(sample), true)))
+      .real();
+}
+
+/// A key check goes straight to one batch only if the key holds every segmentby column and the first orderby column.
+double lookups(const Index& key, const Layout& layout, double segments, double batches_per_segment) {
+  const auto in_key = [&](const std::string& column) { return std::ranges::count(key.columns, column) > 0; };
+  const bool finds_segment = !layout.segmentby || std::ranges::all_of(*layout.segmentby, in_key);
+  const bool finds_batch = !layout.orderby || layout.orderby->empty() || in_key(layout.orderby->front().name);
+  // Passing over a batch by its least and greatest values costs a small part of searching it.
+  constexpr double passing = 0.02;
+  return (finds_segment ? 1 : segments) * (finds_batch ? 1 + passing * batches_per_segment : batches_per_segment);
+}
+
+}  // namespace
+
+ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stretch& stretch) {
+  Connection& db = session.db;
+  const Layout layout = layout_of(db, backlog, *std::ranges::find(stretch.chunks, true, &Chunk::compressed));
+  ChunkLoad load;
+  double segment_rows = 1;
+  for (const Row& row :
+       read_queued(db, [&](bool careful) { return touches_sql(db, backlog, stretch, layout, careful); })) {
+    load.touches.push_back({row[0].integer(), row[1].integer()});
+    load.stored_rows = row[2].integer();
+    segment_rows = row[3].real();
+  }
+  const double batches_per_segment = std::ceil(segment_rows / full_batch);
+  load.batch_rows = segment_rows / batches_per_segment;
+
+  const auto& indexes = backlog.table.relation.indexes;
+  const auto key = std::ranges::find(indexes, true, &Index::unique);
+  if (key == indexes.end()) {
+    load.corrections = load.lookups = 0;
+    return load;
+  }
+  load.lookups = lookups(*key, layout, static_cast<double>(load.stored_rows) / segment_rows, batches_per_segment);
+  if (backlog.server.timescale_version < checks_keys_in_memory) return load;
+
+  ChunkLoad all_new = load;
+  all_new.corrections = 0;
+  if (backlog.rule().conflict.empty()) return all_new;
+  if (choose_way(load) != choose_way(all_new)) load.corrections = sample_corrections(db, backlog, stretch);
+  return load;
+}
+
+}  // namespace ebbkeep::postgres

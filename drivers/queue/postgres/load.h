@@ -1,0 +1,10 @@
+#pragma once
+
+#include "drivers/queue/postgres/survey.h"
+
+namespace ebbkeep::postgres {
+
+/// Inside a transaction: estimates what a stretch's pending rows ask of its compressed chunks.
+ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stretch& stretch);
+
+}  // namespace ebbkeep::postgres

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <mutex>
+
+#include <fmt/format.h>
+
+#include "drivers/queue/postgres/landing.h"
+#include "drivers/queue/postgres/load.h"
+
+namespace ebbkeep::postgres {
+namespace {
+
+constexpr std::size_t plain_batch = 20'000;
+
+/// Takes one stretch's rows in, by the cheapest way that it can get the locks for.
+class Visit {
+ public:
+  Visit(Session& session, const QueuedTable& backlog, const Survey& survey, const Stretch& stretch)
+      : session_(session), db_(session.db), backlog_(backlog), survey_(survey), stretch_(stretch), left_(stretch.ids) {
+    std::vector<std::string> names;
+    for (const Chunk& chunk : stretch.chunks) {
+      names.push_back(chunk.name.name);
+      if (chunk.compressed) compressed_.push_back(db_.quote(chunk.name));
+    }
+    visit_.chunk = fmt::format("{}", fmt::join(names, "+"));
+  }
+
+  DrainReport run(Throttle& throttle) {
+    reporting_errors(report_, [&] {
+      while (!left_.empty() && !report_.more && !report_.converting && !(report_.hold = throttle.hold())) {
+        const std::int64_t before = visit_.written_rows;
+        with_retry(
+            session_, [&] { transact(); }, 6);
+        throttle.pace(visit_.written_rows - before);
+      }
+    });
+    report_.written_rows = visit_.written_rows;
+    report_.failed_rows = visit_.failed_rows;
+    if (!visit_.chunk.empty() && visit_.written_rows + visit_.failed_rows > 0) report_.visits.push_back(visit_);
+    return report_;
+  }
+
+ private:
+  void transact() {
+    Transaction transaction(db_);
+    if (!admit(transaction)) return;
+    use_drain_settings(session_);
+    if (!compressed_.empty() && !load_) {
+      load_ = measure_load(session_, backlog_, stretch_);
+      visit_.way = choose_way(*load_);
+      visit_.touched_share = load_->touched_share();
+      batch_ = static_cast<std::size_t>(direct_batch(*load_));
+    }
+    const Ids ids = visit_.way == Way::open ? left_ : left_.first(std::min(left_.size(), batch_));
+    const Landed landed = visit_.way == Way::open ? land_in_open_chunks(ids) : land_directly(ids);
+    transaction.commit();
+    visit_.written_rows += landed.written;
+    visit_.failed_rows += landed.failed;
+    report_.more = !landed.complete;
+    left_ = left_.subspan(ids.size());
+  }
+
+  /// Takes the locks that keep the survey true. False when there is nothing to do with it now.
+  bool admit(Transaction& transaction) {
+    report_.converting = !hold_off_conversion(session_, backlog_.table);
+    report_.more = !transaction.try_lock(stretch_lock(backlog_, stretch_.start));
+    if (report_.converting || report_.more) return false;
+    // The survey is out of date if failed rows were put back, a chunk was dropped, or another drain got here first.
+    const Row state = db_.rows(fmt::format("SELECT retries = $2 AND NOT EXISTS (SELECT FROM "
+                                           "jsonb_array_elements_text($3) c WHERE to_regclass(c) IS NULL) "
+                                           "AND EXISTS (SELECT FROM {} WHERE id = $4 AND status + 0 = 0) FROM "
+                                           "ebbkeep.retry_counts WHERE name = $1 FOR SHARE",
+                                           backlog_.queue),
+                               {backlog_.name(), survey_.retries, json_list(compressed_), left_.front()})
+                          .at(0);
+    report_.more = !state[0].flag();
+    return !report_.more;
+  }
+
+  void call_on_chunks(std::string_view function) {
+    db_.run(fmt::format("SELECT {}(c::regclass, true) FROM jsonb_array_elements_text($1) c", function),
+            {json_list(compressed_)});
+  }
+
+  // Here and below, an error that a change of plan may cure is thrown as a conflict, to be retried.
+  Landed land_in_open_chunks(Ids ids) {
+    try {
+      call_on_chunks("decompress_chunk");
+      const Landed landed = land(session_, backlog_, stretch_, ids);
+      call_on_chunks("compress_chunk");
+      return landed;
+    } catch (const DatabaseError& error) {
+      const Fault fault = error.fault();
+      if (fault != Fault::lock_timeout && fault != Fault::conflict && fault != Fault::statement_timeout) throw;
+      visit_.way = Way::direct;
+      visit_.fell_back = true;
+      throw DatabaseError(Fault::conflict, error.code(), error.what());
+    }
+  }
+
+  Landed land_directly(Ids ids) {
+    if (load_) {
+      // A key check can miss a row that the compression job is moving. This keeps the job out, and nobody else.
+      db_.run(fmt::format("LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE", fmt::join(compressed_, ", ")));
+      const double part = static_cast<double>(ids.size()) / static_cast<double>(stretch_.ids.size());
+      db_.run("INSERT INTO ebbkeep.unsettled (name, first_tick, last_tick, rewritten) VALUES ($1, $2, $3, $4)",
+              {backlog_.name(), stretch_.first_tick, stretch_.last_tick,
+               fmt::format("{:f}", load_->touched_share() * part)});
+    }
+    try {
+      return land(session_, backlog_, stretch_, ids);
+    } catch (const DatabaseError& error) {
+      if (error.fault() != Fault::statement_timeout || ids.size() == 1) throw;
+      batch_ = (ids.size() + 7) / 8;
+      throw DatabaseError(Fault::conflict, error.code(), error.what());
+    }
+  }
+
+  Session& session_;
+  Connection& db_;
+  const QueuedTable& backlog_;
+  const Survey& survey_;
+  const Stretch& stretch_;
+  std::vector<std::string> compressed_;  ///< Quoted.
+  Ids left_;
+  std::size_t batch_ = plain_batch;  ///< Rows in a transaction that opens nothing.
+  std::optional<ChunkLoad> load_;
+  ChunkVisit visit_;
+  DrainReport report_;
+};
+
+}  // namespace
+
+void drain_round(Session& session, const QueuedTable& backlog, DrainReport& report) {
+  Survey found;
+  with_retry(session, [&] { found = survey(session, backlog); });
+  report.more = found.partial;
+
+  // Creating a chunk locks the hypertable against creating another, so rows without one are taken in turn.
+  std::vector<const Stretch*> independent;
+  Throttle throttle(session);
+  for (const Stretch& stretch : found.stretches) {
+    if (stretch.chunks.empty()) {
+      report.add(Visit(session, backlog, found, stretch).run(throttle));
+    } else {
+      independent.push_back(&stretch);
+    }
+  }
+  std::mutex mutex;
+  in_parallel(session, independent.size(), [&](Session& own, std::size_t index) {
+    Throttle own_throttle(own);
+    const DrainReport share = Visit(own, backlog, found, *independent[index]).run(own_throttle);
+    const std::lock_guard guard(mutex);
+    report.add(share);
+  });
+}
+
+}  // namespace ebbkeep::postgres

@@ -1,0 +1,12 @@
+-- An odd slot is a stretch that has chunks. Elsewhere rows are grouped by the chunk that they will create.
+SELECT array_agg(id ORDER BY id), expired, slot, start, min(tick), max(tick),
+       to_jsonb(min(t)) #>> '{{}}', to_jsonb(max(t)) #>> '{{}}'
+FROM (SELECT id, t, expired, tick, slot,
+             CASE WHEN slot % 2 = 0 THEN (floor(tick::numeric / {length}) * {length})::bigint END AS start
+      FROM (SELECT id, t, expired, tick, width_bucket(tick, '{{{bounds}}}'::bigint[]) AS slot
+            FROM (SELECT id, t, ({expired}) IS TRUE AS expired, CASE WHEN ({expired}) IS NOT TRUE THEN {tick} END AS tick
+                  FROM (SELECT q.id, {time} AS t FROM {source} OFFSET 0) timed
+                  OFFSET 0) ticked
+            OFFSET 0) slotted) placed
+GROUP BY expired, slot, start
+ORDER BY expired DESC, count(*) DESC, min(tick)

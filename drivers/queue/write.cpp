@@ -1,0 +1,84 @@
+#include "drivers/queue/write.h"
+
+#include "core/sift.h"
+#include "drivers/aggregates/aggregates.h"
+#include "drivers/queue/backlog.h"
+#include "drivers/queue/row_writer.h"
+#include "drivers/throttle.h"
+
+namespace ebbkeep {
+namespace {
+
+/// Commits the rows before the first bad one, and returns the report as it then stands.
+WriteReport commit_rows(Session& session, RowWriter& writer, JsonRows rows, WriteReport& report) {
+  WriteReport after = report;
+  Transaction transaction(session.db);
+  if (session.postgres()) session.db.run("SET CONSTRAINTS ALL IMMEDIATE");
+  const auto attempt = [&](std::size_t first, std::size_t last) {
+    const JsonRows tried = rows.subspan(first, last - first);
+    std::int64_t queued = 0;
+    const auto error = try_rows(
+        session.db, [&] { queued = writer.write(tried); }, unknown_column);
+    if (!error) {
+      after.queued_rows += queued;
+      after.written_rows += std::ssize(tried) - queued;
+      after.committed_line = tried.back().place;
+    } else if (tried.size() == 1) {
+      after.error = error;
+      after.bad_line = tried.front().place;
+      after.committed_line = tried.front().place - 1;
+    }
+    return !error;
+  };
+  sift(rows.size(), rows.size(), attempt, [&] { return !after.error; });
+  try {
+    transaction.commit();
+  } catch (const DatabaseError& error) {
+    if (error.fault() == Fault::commit_unknown) report.unsure_line = after.committed_line;
+    throw;
+  }
+  return after;
+}
+
+void write_batches(Session& session, const Table& table, JsonLines& lines, const OnProgress& progress,
+                   WriteReport& report) {
+  const auto writer = session.postgres() ? postgres::row_writer(session, table) : mysql::row_writer(session, table);
+  Throttle throttle(session);
+  for (bool ended = false; !ended && !report.error;) {
+    const LineBatch batch = lines.next();
+    ended = batch.ended;
+    throttle.wait(progress);
+    // A table that cannot roll back keeps what a failed statement had written, so there each row goes alone.
+    const std::size_t step = table.relation.transactional ? batch.rows.size() : 1;
+    for (JsonRows left = batch.rows; !left.empty() && !report.error; left = left.subspan(step)) {
+      with_retry(
+          session, [&] { report = commit_rows(session, *writer, left.first(step), report); }, 10);
+    }
+    if (report.error) return;
+    report.committed_line = batch.last_line;
+    report.error = batch.error;
+    if (batch.error) report.bad_line = batch.last_line + 1;
+    throttle.pace(std::ssize(batch.rows));
+    if (progress) progress("bytes", lines.bytes_read(), lines.bytes_in_all());
+  }
+}
+
+}  // namespace
+
+WriteReport write_lines(Session& session, const Catalog& catalog, const Table& table, JsonLines& lines,
+                        const OnProgress& progress) {
+  WriteReport report;
+  if (const std::optional<Problem> obstacle = write_obstacle(table, catalog.server)) {
+    report.error = to_string(*obstacle);
+    return report;
+  }
+  try {
+    write_batches(session, table, lines, progress, report);
+    if (report.written_rows > 0) refresh_late_buckets(session, catalog, table);
+  } catch (const std::runtime_error& error) {
+    if (!report.error) report.error = error.what();
+  }
+  return report;
+}
+
+}  // namespace ebbkeep

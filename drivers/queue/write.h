@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/catalog.h"
+#include "drivers/queue/json_lines.h"
+#include "drivers/session.h"
+
+namespace ebbkeep {
+
+struct WriteReport {
+  std::int64_t written_rows = 0;
+  std::int64_t queued_rows = 0;
+  std::int64_t committed_line = 0;  ///< Every row up to this line is written or queued, and none after it.
+  std::optional<std::int64_t>
+      unsure_line;                       ///< Except that the rows up to this one may all be: a commit went unanswered.
+  std::optional<std::int64_t> bad_line;  ///< The line that `error` is about.
+  std::optional<std::string> error;
+};
+
+/// Writes the rows in order, as `ebbkeep.write` would, and stops at the first that cannot be written. Never throws.
+WriteReport write_lines(Session& session, const Catalog& catalog, const Table& table, JsonLines& lines,
+                        const OnProgress& progress);
+
+}  // namespace ebbkeep

@@ -1,0 +1,173 @@
+#include <csignal>
+#include <thread>
+
+#include <doctest/doctest.h>
+#include <fmt/format.h>
+
+#include "tests/support/late_rows.h"
+
+namespace ebbkeep::test {
+namespace {
+
+/// A correction to the value 1 for one row of each device.
+std::vector<std::string> corrections(int devices, int day) {
+  std::vector<std::string> rows;
+  for (int device = 1; device <= devices; ++device) rows.push_back(reading(device, day * 86400 + 1, R"("value":1)"));
+  return rows;
+}
+
+/// Makes a write of device 1 wait for as long as the returned connection lives.
+std::unique_ptr<Connection> stall_writes(Site& site) {
+  site.sql(
+      "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$BEGIN "
+      "WHILE NEW.device = 1 AND NOT pg_try_advisory_xact_lock_shared(7) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN "
+      "NEW; END$$;"
+      "CREATE TRIGGER stall BEFORE INSERT ON readings FOR EACH ROW EXECUTE FUNCTION stall()");
+  auto holder = site.connect();
+  holder->run("SELECT pg_advisory_lock(7)");
+  return holder;
+}
+
+bool stalled(Site& site, int drains) {
+  return eventually([&] {
+    return site.count("pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") == drains;
+  });
+}
+
+}  // namespace
+
+TEST_CASE("drain: each chunk is entered by its own cheapest way, and only those with rows waiting") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  fill_readings(site, 3, 20, 1000);
+  const std::int64_t fresh = site.number("SELECT hypertable_size('readings')");
+  enqueue(site, corrections(20, 0));
+  enqueue(site, corrections(3, 1));
+  enqueue(site, {reading(1, 86401, R"("value":2)"), reading(1, 86401, R"("value":3)")});
+
+  const auto reader = site.connect();
+  reader->run(fmt::format("BEGIN; LOCK TABLE {} IN EXCLUSIVE MODE",
+                          site.text("SELECT c FROM show_chunks('readings') c ORDER BY 1 OFFSET 2")));
+  const Outcome drained = site.must({"drain", "--json"});
+  reader->run("COMMIT");
+  REQUIRE(drained.size("/tables/0/chunks") == 2);
+  const bool open_first = drained.at("/tables/0/chunks/0/way") == "open";
+  CHECK(drained.number(fmt::format("/tables/0/chunks/{}/written", open_first ? 0 : 1)) == 20);
+  CHECK(drained.at(fmt::format("/tables/0/chunks/{}/way", open_first ? 0 : 1)) == "open");
+  CHECK(drained.at(fmt::format("/tables/0/chunks/{}/way", open_first ? 1 : 0)) == "direct");
+  CHECK(site.text("SELECT count(*), sum(value) FROM readings") == "60000|25");
+  CHECK(eventually([&] { return site.must({"drain"}).status == 0 && untidy_chunks(site) == 0; }));
+  CHECK(site.number("SELECT hypertable_size('readings')") < fresh * 13 / 10);
+}
+
+TEST_CASE("drain: corrections in 200 batches pass the decompression cap, even while a reader keeps the chunk shut") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site, "[limits]\nlock_timeout = \"100 ms\"");
+  fill_readings(site, 1, 200, 600);
+  enqueue(site, corrections(200, 0));
+
+  const auto reader = site.connect();
+  reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM readings");
+  const Outcome drained = site.must({"drain", "--json"});
+  CHECK(drained.at("/tables/0/chunks/0/way") == "direct");
+  CHECK(drained.at("/tables/0/chunks/0/fell_back") == "true");
+  CHECK(drained.number("/tables/0/written") == 200);
+  CHECK(drained.number("/tables/0/untidy_chunks") == 1);
+  CHECK(reader->value("SELECT count(*) || '|' || sum(value) FROM readings").text() == "120000|0");
+  reader->run("COMMIT");
+
+  CHECK(eventually([&] { return site.must({"drain"}).status == 0 && untidy_chunks(site) == 0; }));
+  CHECK(site.text("SELECT count(*), sum(value) FROM readings") == "120000|200");
+  CHECK(site.count("ebbkeep.unsettled") + site.count("ebbkeep.deferredwrites") == 0);
+}
+
+TEST_CASE("drain: a chunk ends compressed even when every row failed") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  fill_readings(site, 2, 4, 500);
+  for (int device = 1; device <= 4; ++device) enqueue(site, {reading(device, 1, R"("value":-1)")});
+  enqueue(site, {reading(1, 86401, R"("value":-1)")});
+  CHECK(site.ebbkeep({"drain"}).says("wrote 0 rows, 5 failed"));
+  CHECK(untidy_chunks(site) == 0);
+}
+
+TEST_CASE("drain: two drains work on two chunks each at once, and one is killed") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  fill_readings(site, 4, 10, 300);
+  for (int day = 0; day < 4; ++day) enqueue(site, corrections(day % 2 == 0 ? 10 : 1, day));
+  auto holder = stall_writes(site);
+
+  Process doomed = site.start({"drain"});
+  REQUIRE(stalled(site, 2));
+  Process survivor = site.start({"drain", "--json"});
+  REQUIRE(stalled(site, 4));
+  doomed.end(SIGKILL);
+  holder.reset();
+  const Outcome outcome = survivor.wait();
+  CHECK(outcome.status == 0);
+  CHECK(outcome.number("/tables/0/written") == 22);
+  CHECK(site.text("SELECT count(*), sum(value) FROM readings") == "12000|22");
+  CHECK(eventually([&] { return site.must({"drain"}).status == 0 && untidy_chunks(site) == 0; }));
+}
+
+TEST_CASE("drain: a failed row put back in mid-drain still lands before a newer write of its key") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site, "[daemon]\nworkers = 1");
+  fill_readings(site, 2, 2, 10);
+  enqueue(site, {reading(2, 86400, R"("value":1)")});
+  site.sql("UPDATE ebbkeep.deferredwrites SET status = 2");
+  enqueue(site, {reading(1, 0, R"("value":5)"), reading(1, 1, R"("value":5)"), reading(2, 86400, R"("value":2)")});
+  auto holder = stall_writes(site);
+
+  Process drain = site.start({"drain"});
+  REQUIRE(stalled(site, 1));
+  std::jthread retry([&] { site.connect()->run("SELECT ebbkeep.retry_failed()"); });
+  CHECK(eventually([&] {
+    return site.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") == 1;
+  }));
+  holder.reset();
+  retry.join();
+  CHECK(drain.wait().status == 0);
+  site.must({"drain"});
+  CHECK(site.number("SELECT sum(value) FROM readings WHERE device = 2") == 2);
+}
+
+TEST_CASE("drain: integer time, a space dimension, no segmentby and no key") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  site.sql(
+      "CREATE TABLE ticks (device integer NOT NULL, at bigint NOT NULL, value integer, UNIQUE (device, at));"
+      "CREATE TABLE spread (device integer NOT NULL, at timestamp NOT NULL, value integer, UNIQUE (device, at));"
+      "SELECT create_hypertable('spread', 'at', 'device', 3, chunk_time_interval => interval '1 day');"
+      "CREATE TABLE bare (device integer, at date NOT NULL, value integer)");
+  const std::string common =
+      "time_column = \"at\"\nchunk_interval = \"1 day\"\ncompress_after = \"7 days\"\ndeferred_writes = true\n";
+  const std::string keyed = common + "conflict = [\"device\", \"at\"]\n";
+  site.configure(fmt::format(
+      "[tables.ticks]\n{0}time_unit = \"ms\"\n[tables.spread]\n{0}segmentby = \"device\"\n[tables.bare]\n{1}", keyed,
+      common));
+  site.must({"ensure"});
+
+  // First the chunks are made, then a few rows are corrected, then all of them.
+  for (const int step : {1, 200, 1}) {
+    for (const auto& [table, scale] : {std::pair{"ticks", 1000}, {"spread", 1}, {"bare", 1}}) {
+      CHECK(site.number(fmt::format("SELECT written FROM ebbkeep.write_many('{}', (SELECT jsonb_agg(jsonb_build_object("
+                                    "'device', n % 10, 'at', (1704067200::bigint + n * 400) * {}, 'value', {})) FROM "
+                                    "generate_series(0, 399, {}) n))",
+                                    table, scale, step, step)) == 0);
+    }
+    site.must({"drain"});
+    for (const char* table : {"ticks", "spread", "bare"}) CHECK(untidy_chunks(site, table) == 0);
+    CHECK(site.text("SELECT count(*), max(value) FROM ticks") == fmt::format("400|{}", step));
+    CHECK(site.text("SELECT count(*), max(value) FROM spread") == fmt::format("400|{}", step));
+  }
+  CHECK(site.text("SELECT count(*), min(at), max(at) FROM bare") == "802|2024-01-01|2024-01-02");
+}
+
+}  // namespace ebbkeep::test

@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <random>
+#include <stdexcept>
+
+#include <doctest/doctest.h>
+
+#include "core/chunk_way.h"
+#include "core/sift.h"
+#include "core/text.h"
+#include "core/written_time.h"
+#include "drivers/queue/json_row.h"
+
+namespace ebbkeep {
+namespace {
+
+struct Sifted {
+  std::vector<std::size_t> passed;
+  std::vector<std::size_t> rejected;
+  std::size_t attempts = 0;
+  std::size_t work = 0;  ///< Items looked at, by an attempt that stops at the first bad one.
+};
+
+Sifted sift_all(const std::vector<bool>& bad, std::size_t largest) {
+  Sifted sifted;
+  const auto attempt = [&](std::size_t first, std::size_t last) {
+    ++sifted.attempts;
+    REQUIRE(last - first <= largest);
+    for (std::size_t item = first; item < last; ++item) {
+      ++sifted.work;
+      if (!bad[item]) continue;
+      if (last - first == 1) sifted.rejected.push_back(item);
+      return false;
+    }
+    for (std::size_t item = first; item < last; ++item) sifted.passed.push_back(item);
+    return true;
+  };
+  REQUIRE(sift(bad.size(), largest, attempt, [] { return true; }) == bad.size());
+  return sifted;
+}
+
+std::string refusal(const std::string& text) {
+  try {
+    return "accepted " + parse_row(1, text).json();
+  } catch (const std::invalid_argument& error) {
+    return error.what();
+  }
+}
+
+ChunkLoad load_of(std::int64_t batches, std::int64_t rows_each, double corrections) {
+  return {.stored_rows = 600'000, .touches = {{batches, rows_each}}, .corrections = corrections};
+}
+
+}  // namespace
+
+TEST_CASE("sifting passes every good item once and in order, and rejects exactly the bad ones") {
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<bool> bad(random() % 200);
+    const auto one_in = 1 + random() % 40;
+    Sifted expected;
+    for (std::size_t item = 0; item < bad.size(); ++item) {
+      bad[item] = random() % one_in == 0;
+      (bad[item] ? expected.rejected : expected.passed).push_back(item);
+    }
+    const Sifted sifted = sift_all(bad, 1 + random() % 300);
+    CHECK(sifted.passed == expected.passed);
+    CHECK(sifted.rejected == expected.rejected);
+  }
+}
+
+TEST_CASE("sifting costs one attempt when all is well, and little with one bad item in a hundred") {
+  std::vector<bool> bad(20'000);
+  CHECK(sift_all(bad, bad.size()).attempts == 1);
+  std::mt19937 random(4);
+  for (auto&& item : bad) item = random() % 100 == 0;
+  const Sifted sifted = sift_all(bad, bad.size());
+  CHECK(sifted.attempts < 11 * sifted.rejected.size());
+  CHECK(sifted.work < 2 * bad.size());
+  CHECK(sift_all(std::vector<bool>(1000, true), 1000).attempts < 1020);
+}
+
+TEST_CASE("a chunk is opened only when writing into it would decompress most of it") {
+  CHECK(choose_way(load_of(100, 1, 0.5)) == Way::direct);
+  CHECK(choose_way(load_of(6, 400, 0.5)) == Way::direct);
+  CHECK(choose_way(load_of(600, 8, 0.5)) == Way::open);
+  CHECK(choose_way(load_of(600, 8, 0)) == Way::direct);
+  ChunkLoad unindexed = load_of(600, 8, 0);
+  unindexed.lookups = 200;
+  CHECK(choose_way(unindexed) == Way::open);
+  CHECK(direct_batch(load_of(600, 8, 1)) == 250);
+  CHECK(direct_batch(load_of(6, 400, 1)) > 2400);
+}
+
+TEST_CASE("times are read as ISO 8601 writes them") {
+  const auto utc = [](const char* text) {
+    const auto time = read_iso_time(text);
+    return time ? format_instant(time->wall - time->offset.value_or(Duration{})) : "none";
+  };
+  CHECK(utc("2024-02-29") == "2024-02-29T00:00:00Z");
+  CHECK(utc("2024-02-29 10:11") == "2024-02-29T10:11:00Z");
+  CHECK(utc("2024-02-29T10:11:12+05:30") == "2024-02-29T04:41:12Z");
+  CHECK(utc("2024-02-29 10:11:12 -0330") == "2024-02-29T13:41:12Z");
+  CHECK(utc("2024-02-29T10:11:12.9999999Z") == "2024-02-29T10:11:13Z");
+  for (const char* text : {"", "2023-02-29", "01/02/2024", "2024-01-01T", "2024-01-01 25:00", "2024-01-01 10:00+1",
+                           "2024-01-01 10:00 CET", "0000-01-01", "2024-x"}) {
+    CHECK(utc(text) == "none");
+  }
+  CHECK(read_unix_time("1700000000.000001").value().time_since_epoch().count() == 1'700'000'000'000'001);
+  CHECK(read_unix_time("1700000000500", 1000).value().time_since_epoch().count() == 1'700'000'000'500'000);
+  CHECK_FALSE(read_unix_time("1700000000500"));
+  CHECK_FALSE(read_unix_time("nan"));
+}
+
+TEST_CASE("a JSON row keeps its numbers exact, and a bad one is refused with the cause") {
+  const std::string exact = R"({"a":123456789012345678901234567890.10,"b":[1,{"c":"\":[","d":[]},null,1e2],"e":"é\n"})";
+  CHECK(refusal(exact) == "accepted " + exact);
+  const auto nested = [](std::size_t levels) {
+    return "{\"a\":" + std::string(levels - 1, '[') + std::string(levels - 1, ']') + "}";
+  };
+  CHECK(refusal(nested(64)) == "accepted " + nested(64));
+  CHECK(refusal(nested(65)) == "it is nested more than 64 levels deep");
+  CHECK(refusal("[{}]") == "it is not a JSON object");
+  CHECK(refusal("7") == "it is not a JSON object");
+  CHECK(refusal(R"({"a":1,"a":2})") == "it names the column \"a\" twice");
+  CHECK(refusal(R"({"a":1} {"a":2})").starts_with("not valid JSON at byte 9"));
+  CHECK(refusal("{\"a\":\"\xE9\"}").find("UTF-8") != std::string::npos);
+  CHECK(refusal(std::string("{}\0{}", 5)).find("NUL") != std::string::npos);
+}
+
+}  // namespace ebbkeep
