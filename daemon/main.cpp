@@ -36,7 +36,7 @@ Exit run_command(const Arguments& arguments) {
       {"write", write_command},   {"drain", drain_command},           {"refresh", refresh_command},
       {"status", status_command}, {"doctor", doctor_command},         {"import", import_command},
       {"advise", advise_command}, {"recompress", recompress_command}, {"cleanup", cleanup_command}};
-  if (arguments.command == "run") return run_service(arguments);
+  if (arguments.command == "run") run_service(arguments);
   LoadedConfig loaded = load_config(arguments.source);
   for (const std::string& warning : loaded.warnings) print_diagnostic("warning: " + warning);
   Invocation invocation(arguments, std::move(loaded), stop_on_signals());

@@ -25,17 +25,13 @@ class Observer {
 
   /// A server that refuses the observer is alive, and gets the benefit of the doubt. One that stays silent does not.
   Activity look_at(const Wire& wire) {
-    used_ = Clock::now();
-    try {
-      if (!wire_) wire_ = dial_(endpoint_, lock_timeout_);
-      const int socket = wire_->socket();
-      auto answer = std::async(std::launch::async, [&] { return wire.activity(*wire_); });
-      if (answer.wait_for(connect_timeout) == std::future_status::timeout) ::shutdown(socket, SHUT_RDWR);
-      return answer.get();
-    } catch (const DatabaseError&) {
-      wire_.reset();
-      return Clock::now() - used_ < connect_timeout - 1s ? Activity::working : Activity::gone;
-    }
+    Activity activity = Activity::gone;
+    const bool answered = ask([&](Wire& observer) { activity = wire.activity(observer); });
+    return answered || Clock::now() - used_ >= connect_timeout - 1s ? activity : Activity::working;
+  }
+
+  void evict(const Wire& wire) {
+    if (wire_) ask([&](Wire& observer) { wire.evict(observer); });
   }
 
   void close_if_unused() {
@@ -43,6 +39,21 @@ class Observer {
   }
 
  private:
+  bool ask(const std::function<void(Wire&)>& question) {
+    used_ = Clock::now();
+    try {
+      if (!wire_) wire_ = dial_(endpoint_, lock_timeout_);
+      const int socket = wire_->socket();
+      auto answer = std::async(std::launch::async, [&] { question(*wire_); });
+      if (answer.wait_for(connect_timeout) == std::future_status::timeout) ::shutdown(socket, SHUT_RDWR);
+      answer.get();
+      return true;
+    } catch (const DatabaseError&) {
+      wire_.reset();
+      return false;
+    }
+  }
+
   Dial dial_;
   Endpoint endpoint_;
   Duration lock_timeout_;
@@ -156,7 +167,10 @@ class WatchedConnection final : public Connection {
     if (activity == Activity::gone) {
       // `checked` stays, so that a statement not yet seen by the server is not given up within moments.
       if (now - statement_.checked < life_check_period) return;
-      if (++statement_.misses >= 2) ::shutdown(wire_->socket(), SHUT_RDWR);
+      if (++statement_.misses >= 2) {
+        ::shutdown(wire_->socket(), SHUT_RDWR);
+        observer_.evict(*wire_);
+      }
     } else {
       statement_.misses = 0;
     }

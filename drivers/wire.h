@@ -31,6 +31,8 @@ class Wire {
   // Another thread calls these while a statement runs.
   virtual void cancel() = 0;
   [[nodiscard]] virtual Activity activity(Wire& observer) const = 0;
+  /// Ends the server's side of a connection that has been given up, so that its locks go.
+  virtual void evict(Wire& observer) const = 0;
   [[nodiscard]] virtual int socket() const = 0;
 };
 

@@ -39,4 +39,8 @@ void Invocation::require_declared_table() const {
                    (disabled ? " has enabled = false" : " is not a declared table; see ebbkeep check --print"));
 }
 
+void Invocation::require_declared_name() const {
+  if (arguments.table && loaded.config.aggregate(*arguments.table) == nullptr) require_declared_table();
+}
+
 }  // namespace ebbkeep

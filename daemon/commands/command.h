@@ -30,6 +30,8 @@ class Invocation {
   Session& write();
   /// Throws UsageError when `arguments.table` names no declared table.
   void require_declared_table() const;
+  /// The same, but an aggregate's name will do.
+  void require_declared_name() const;
 
  private:
   std::stop_token stop_;

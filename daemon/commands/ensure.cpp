@@ -194,8 +194,7 @@ EnsureReport make_report(Invocation& invocation, const Authority& authority) {
 
 Exit ensure_command(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments;
-  if (!arguments.table || invocation.loaded.config.aggregate(*arguments.table) == nullptr)
-    invocation.require_declared_table();
+  invocation.require_declared_name();
   const Authority authority = authority_of(arguments);
   EnsureReport report = make_report(invocation, authority);
   flag_large_tables(report, authority, arguments.dry_run);

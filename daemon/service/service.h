@@ -4,7 +4,7 @@
 
 namespace ebbkeep {
 
-/// The daemon. Returns after SIGTERM or SIGINT. Throws ConfigError when it cannot start.
-Exit run_service(const Arguments& arguments);
+/// The daemon. It ends the process after SIGTERM or SIGINT. Throws ConfigError when it cannot start.
+[[noreturn]] void run_service(const Arguments& arguments);
 
 }  // namespace ebbkeep

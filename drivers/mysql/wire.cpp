@@ -136,6 +136,13 @@ class MysqlWire final : public Wire {
     return seen.rows[0][0].flag() ? Activity::waiting_for_lock : Activity::working;
   }
 
+  // The id alone could be someone else's on a server that has restarted since.
+  void evict(Wire& observer) const override {
+    const Result seen = observer.execute(
+        fmt::format("SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {} AND HOST = $1", thread_), {peer_});
+    if (!seen.rows.empty()) observer.execute(fmt::format("KILL {}", thread_), {});
+  }
+
   [[nodiscard]] int socket() const override { return socket_; }
 
  private:
@@ -191,7 +198,12 @@ class MysqlWire final : public Wire {
   }
 
   void configure_session() {
-    const Row server = execute("SELECT @@sql_mode, @@log_bin AND @@binlog_format = 'STATEMENT'", {}).rows.at(0);
+    const Row server = execute(
+                           "SELECT @@sql_mode, @@log_bin AND @@binlog_format = 'STATEMENT', "
+                           "(SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID())",
+                           {})
+                           .rows.at(0);
+    peer_ = server[2];
     // Modes that change how SQL reads stay, because users write `keep_where` for their own server.
     std::string modes = "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION";
     for (const char* mode : {"ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE"}) {
@@ -210,6 +222,7 @@ class MysqlWire final : public Wire {
   std::unique_ptr<MYSQL, decltype(&mysql_close)> handle_{new_handle(), mysql_close};
   int socket_ = -1;
   unsigned long thread_ = 0;
+  Value peer_;  ///< Our address and port, as the server sees them.
   bool holds_locks_ = false;
 };
 

@@ -179,16 +179,23 @@ class PostgresWire final : public Wire {
     }
   }
 
-  // Behind a pooler the process id is made up, and only the tag finds the statement. An observer that cannot see
-  // its own activity cannot judge ours.
+  // Behind a pooler the process id is made up, and only the tag finds the statement; run_job replaces even that. An
+  // observer that cannot see its own activity cannot judge ours.
   [[nodiscard]] Activity activity(Wire& observer) const override {
     const Result seen = observer.execute(
         "SELECT bool_or(pid = pg_backend_pid()), bool_or(pid <> pg_backend_pid()), bool_or(wait_event_type = 'Lock') "
-        "FROM pg_stat_activity WHERE state = 'active' AND (pid IN (pg_backend_pid(), $1) OR starts_with(query, $2))",
+        "FROM pg_stat_activity WHERE state = 'active' AND (pid IN (pg_backend_pid(), $1) OR starts_with(query, $2) "
+        "OR (usename = session_user AND backend_type = 'client backend' AND starts_with(query, 'CALL _timescaledb')))",
         {backend_, tag_});
     const Row& row = seen.rows.at(0);
     if (row[2].flag()) return Activity::waiting_for_lock;
     return row[0].flag() && !row[1].flag() ? Activity::gone : Activity::working;
+  }
+
+  void evict(Wire& observer) const override {
+    observer.execute(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE state LIKE 'idle in%' AND starts_with(query, $1)",
+        {tag_});
   }
 
   [[nodiscard]] int socket() const override { return socket_; }

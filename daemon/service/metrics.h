@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/plan.h"
+
+namespace ebbkeep {
+
+enum class Metric {
+  build_info,
+  database_up,
+  database_standby,
+  config_last_reload_successful,
+  task_runs_total,
+  task_last_success_timestamp_seconds,
+  retention_deleted_rows_total,
+  retention_backlog_rows,
+  retention_overdue_seconds,
+  deferred_rows,
+  deferred_written_rows_total,
+  deferred_oldest_timestamp_seconds,
+  drift_steps,
+  table_state,
+  table_size_bytes,
+  compression_ratio,
+  chunks_awaiting_compression,
+  native_job_healthy,
+  aggregate_last_refresh_timestamp_seconds,
+  throttled,
+};
+
+inline constexpr std::array all_risks{Risk::safe, Risk::attended, Risk::destructive};
+inline constexpr std::array all_states{State::ok, State::absent, State::blocked, State::pending};
+
+using Labels = std::map<std::string, std::string>;
+
+/// The metrics, in memory, and the server for /metrics. One thread changes them.
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  /// Starts a configuration's series at zero, and removes those of tables and aggregates that it lacks.
+  void declare(const Config& config);
+  /// Serves on the address, or stops serving. Throws when it cannot be bound; calling again retries.
+  void listen(const std::optional<std::string>& address);
+
+  // A series for a table or an aggregate that is not declared is ignored.
+  void set(Metric gauge, const Labels& labels, double value);
+  void add(Metric counter, const Labels& labels, double amount);
+  void remove(Metric gauge, const Labels& labels);
+  void observe_duration(const std::string& task, double seconds);
+
+ private:
+  struct Families;
+  std::unique_ptr<Families> state_;
+};
+
+}  // namespace ebbkeep
