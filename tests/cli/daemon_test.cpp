@@ -1,0 +1,168 @@
+#include <csignal>
+
+#include "tests/cli/ensure_scene.h"
+#include "tests/support/backlog.h"
+
+namespace ebbkeep::test {
+namespace {
+
+/// Waits for a task to run on a table several more times.
+bool runs_again(const Daemon& daemon, const std::string& task, const std::string& table) {
+  const std::string series = fmt::format(R"(task_runs_total{{result="success",table="{}",task="{}"}})", table, task);
+  const double so_far = daemon.metric(series).value_or(0);
+  return eventually([&] { return daemon.metric(series) >= so_far + 3; });
+}
+
+void queue_late_rows(Site& site) {
+  const std::string queue = queue_table(site.connect()->dialect());
+  for (int id = 1; id <= 3; ++id) {
+    site.sql(fmt::format("INSERT INTO {} (tablename, targetdate, data) VALUES ('late', '2024-01-02 00:00:00', $1)", queue),
+             {fmt::format(R"({{"id": {}, "at": "2024-01-02 00:00:00", "v": {}}})", id, id == 3 ? "\"bad\"" : "7")});
+  }
+}
+
+TEST_CASE("daemon: it drains, refreshes, purges and holds back what would destroy") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    const bool timescale = backend == Backend::timescale;
+    create_days(site, "late", 0);
+    site.sql("INSERT INTO late VALUES (1, '2024-01-02 00:00:00', 1)");
+    const std::string late = declare("late", "chunk_interval = \"30 days\"\ncompress_after = \"7 days\"\nsegmentby = \"id\"\n"
+                                             "deferred_writes = true\nconflict = [\"id\", \"at\"]");
+    site.configure(late);
+    site.must({"ensure"});
+    const std::string compressed = "timescaledb_information.chunks WHERE hypertable_name = 'late' AND "
+                                   "_timescaledb_functions.chunk_status(format('%I.%I', chunk_schema, chunk_name)::regclass) = 1";
+    if (timescale) REQUIRE(eventually([&] { return site.count(compressed) == 1; }));
+    queue_late_rows(site);
+    if (!site.mysql()) site.sql("CREATE MATERIALIZED VIEW stale AS SELECT count(*) AS n FROM pg_am WITH NO DATA");
+    create_days(site, "events", 40);
+    create_days(site, "chunked", 40);
+    site.configure(late + declare("events", "retention = \"30 days\"") +
+                   declare("chunked", "chunk_interval = \"1 day\"\nretention = \"30 days\"") + "[aggregates.stale]\n");
+
+    Daemon daemon(site);
+    CHECK(daemon.reaches(R"(deferred_written_rows_total{table="late"})", 2));
+    CHECK(daemon.reaches(R"(deferred_rows{state="failed",table="late"})", 1));
+    CHECK(daemon.reaches(R"(deferred_rows{state="pending",table="late"})", 0));
+    CHECK(site.text("SELECT id, v FROM late ORDER BY id") == "1|7\n2|7");
+    if (timescale) CHECK(eventually([&] { return site.count(compressed) == 1; }));
+    if (!site.mysql()) {
+      CHECK(eventually([&] { return daemon.metric(R"(aggregate_last_refresh_timestamp_seconds{view="stale"})") > 0; }));
+      CHECK(site.count("stale") == 1);
+    }
+
+    CHECK(daemon.reaches(R"(drift_steps{risk="attended",table="events"})", 1));
+    CHECK(daemon.logs("expires 10 rows); apply it with: ebbkeep ensure --table events"));
+    CHECK(runs_again(daemon, "drift", "events"));
+    CHECK(site.count("events") + site.count("chunked") == 80);
+    site.must({"ensure"});
+    CHECK(daemon.reaches(R"(retention_deleted_rows_total{table="events"})", 10));
+    CHECK(daemon.reaches(R"(retention_overdue_seconds{table="events"})", 0));
+    CHECK(site.count("events") == 30);
+    // A chunk goes only when all of it has expired.
+    CHECK(eventually([&] { return site.count("chunked") <= (timescale ? 31 : 30); }));
+    CHECK(site.count("chunked WHERE id <= 30") == 30);
+    if (timescale) CHECK(daemon.reaches(R"(native_job_healthy{policy="retention",table="chunked"})", 1));
+    const Outcome lint = run_program({{"promtool", "check", "metrics"}, daemon.scrape()});
+    CHECK_MESSAGE(lint.status == 0, (lint.out + lint.err));
+
+    site.folder().write("ebbkeep.d/10-local.toml", "[tables.events]\nretension = \"9 days\"\n");
+    daemon.process().signal(SIGHUP);
+    CHECK(daemon.reaches("config_last_reload_successful", 0));
+    CHECK(daemon.logs("10-local.toml:2"));
+
+    site.folder().write("ebbkeep.d/10-local.toml", "[tables.events]\nretention = \"9 days\"\n[tables.chunked]\nretention = \"9 days\"\n");
+    daemon.process().signal(SIGHUP);
+    CHECK(daemon.reaches("config_last_reload_successful", 1));
+    CHECK(daemon.reaches(R"(drift_steps{risk="destructive",table="events"})", 1));
+    CHECK(daemon.reaches(R"(drift_steps{risk="destructive",table="chunked"})", 1));
+    CHECK(runs_again(daemon, "retention", "events"));
+    site.must({"ensure"});
+    site.must({"purge"});
+    CHECK(site.count("events") + site.count("chunked WHERE id <= 30") == 60);
+    site.must({"ensure", "--fix"});
+    CHECK(eventually([&] { return site.count("events") == 9; }));
+    CHECK(daemon.reaches(R"(drift_steps{risk="destructive",table="chunked"})", 0));
+    site.must({"purge"});
+    CHECK(site.count("chunked") <= 10);
+    CHECK(daemon.process().end(SIGTERM).status == 0);
+  }
+}
+
+TEST_CASE("daemon: it says nothing while idle, and a table's series leave with it") {
+  Site site{Backend::postgres};
+  create_days(site, "t", 3);
+  site.configure(declare("t", "retention = \"30 days\"\ndeferred_writes = true") + declare(R"(gone \"q\"\n)", "retention = \"1 day\""));
+  Daemon daemon(site);
+  REQUIRE(runs_again(daemon, "retention", "t"));
+  const std::string said = daemon.process().output();
+  CHECK(said.find("t: applied: retention 30 days") != std::string::npos);
+  for (const char* task : {"retention", "drain", "drift"}) CHECK(runs_again(daemon, task, "t"));
+  CHECK(daemon.process().output() == said);
+  CHECK(daemon.metric(R"(table_state{state="absent",table="gone \"q\"\n"})") == 1);
+
+  site.configure(declare("t", "retention = \"60 days\""));
+  daemon.process().signal(SIGHUP);
+  CHECK(daemon.logs("applied: retention 30 days -> 60 days"));
+  CHECK(daemon.scrape().find("gone") == std::string::npos);
+}
+
+TEST_CASE("daemon: repair decides what it applies unasked") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  create_days(site, "empty", 0);
+  create_days(site, "filled", 40);
+  const std::string keys = "chunk_interval = \"1 day\"\nretention = \"30 days\"";
+  site.configure(declare("empty", keys) + declare("filled", keys));
+  const std::string hypertables = "SELECT hypertable_name FROM timescaledb_information.hypertables";
+  {
+    const Daemon off(site, "repair = \"off\"");
+    CHECK(off.reaches(R"(drift_steps{risk="safe",table="empty"})", 3));
+    CHECK(site.count("ebbkeep.tables") == 0);
+  }
+  const Daemon all(site, "repair = \"all\"");
+  CHECK(all.reaches(R"(retention_deleted_rows_total{table="filled"})", 10));
+  CHECK(all.reaches(R"(table_state{state="ok",table="empty"})", 1));
+  CHECK(all.metric(R"(table_state{state="pending",table="filled"})") == 1);
+  CHECK(site.text(hypertables) == "empty");
+}
+
+TEST_CASE("daemon: a command's edit is not undone by a daemon that has not reloaded") {
+  Site site{Backend::postgres};
+  create_days(site, "t", 3);
+  site.configure(declare("t", "retention = \"90 days\""));
+  Daemon daemon(site);
+  REQUIRE(daemon.logs("applied: retention 90 days"));
+  site.configure(declare("t", "retention = \"2 days\""));
+  site.must({"ensure", "--fix"});
+  CHECK(daemon.logs("superseded"));
+  CHECK(runs_again(daemon, "retention", "t"));
+  CHECK(site.text("SELECT retention FROM ebbkeep.retention") == "2 days");
+  CHECK(site.count("t") == 3);
+  daemon.process().signal(SIGHUP);
+  CHECK(daemon.reaches(R"(retention_deleted_rows_total{table="t"})", 1));
+}
+
+TEST_CASE("daemon: it purges only inside the window, and goes on after a rest") {
+  Site site{Backend::postgres};
+  create_days(site, "t", 40);
+  const std::string table = declare("t", "retention = \"10 days\"\nbatch = 2\nmax_batches = 2");
+  const std::int64_t hour = site.number("SELECT extract(hour FROM now() AT TIME ZONE 'UTC')");
+  site.configure(table + fmt::format("[limits]\nwindow = \"{:02}:00-{:02}:00\"\n", (hour + 5) % 24, (hour + 6) % 24));
+  site.must({"ensure"});
+  Daemon daemon(site, "", {"TZ=UTC"});
+  CHECK(daemon.reaches(R"(throttled{reason="window"})", 1));
+  CHECK(runs_again(daemon, "drift", "t"));
+  CHECK(site.count("t") == 40);
+
+  site.configure(table);
+  site.folder().write("ebbkeep.d/10-slow.toml", "[daemon]\nretention_every = \"1 hour\"\n");
+  daemon.process().signal(SIGHUP);
+  CHECK(daemon.reaches(R"(retention_deleted_rows_total{table="t"})", 30));
+  CHECK(daemon.metric(R"(throttled{reason="window"})") == 0);
+}
+
+}  // namespace
+}  // namespace ebbkeep::test
