@@ -145,7 +145,8 @@ void Reporter::purged(const std::string& table, const PurgeReport& report) {
 
 void Reporter::drained(const std::string& table, const DrainReport& report) {
   metrics_.add(Metric::deferred_written_rows_total, {{"table", table}}, static_cast<double>(report.written_rows));
-  if (report.written_rows + report.failed_rows > 0 || (!report.idle && !report.error)) {
+  held("drain", table, report.hold);
+  if (report.written_rows + report.failed_rows > 0 || (!report.idle && !report.error && !report.hold)) {
     log(report.failed_rows > 0 ? Severity::warning : Severity::info, table + ": " + to_string(report));
   }
   finished("drain", table, report.error);

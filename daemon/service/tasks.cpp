@@ -197,6 +197,7 @@ void Tasks::drain_table(const CatalogPtr& catalog, const Table& table) {
   start_heavy(unit, [this, unit, catalog, &table](Session& session) -> std::function<void()> {
     return [this, unit, report = drain(session, *catalog, table)] {
       reporter_.drained(unit.name, report);
+      if (report.hold) return again(unit, std::min(config_->daemon.drain_every, retry_pause));
       if (report.more && !report.error) again(unit, {});
     };
   });

@@ -1,3 +1,4 @@
+#include <array>
 #include <csignal>
 
 #include "tests/cli/ensure_scene.h"

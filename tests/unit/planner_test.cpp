@@ -1,5 +1,6 @@
 #include "core/planner.h"
 
+#include <array>
 #include <random>
 
 #include <doctest/doctest.h>
