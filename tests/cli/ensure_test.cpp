@@ -3,7 +3,8 @@
 namespace ebbkeep::test {
 namespace {
 
-const char* const ageing = "chunk_interval = \"10 days\"\ncompress_after = \"20 days\"\nretention = \"30 days\"\nsegmentby = \"v\"";
+const char* const ageing =
+    "chunk_interval = \"10 days\"\ncompress_after = \"20 days\"\nretention = \"30 days\"\nsegmentby = \"v\"";
 
 TEST_CASE("ensure: the dry run changes nothing, and a second run has nothing to do") {
   for (const Backend backend : backends()) {
@@ -15,11 +16,12 @@ TEST_CASE("ensure: the dry run changes nothing, and a second run has nothing to 
     CHECK(plan.status == 2);
     CHECK(steps_of(plan) == (backend == Backend::timescale ? "record:safe convert:attended enable_compression:attended "
                                                              "compression_policy:attended retention:attended"
-                             : backend == Backend::apache ? "record:safe convert:attended retention:attended"
-                                                          : "record:safe retention:attended"));
+                             : backend == Backend::apache  ? "record:safe convert:attended retention:attended"
+                                                           : "record:safe retention:attended"));
     CHECK(plan.at("/tables/1/state") == "absent");
     CHECK(plan.number("/totals/rows_to_expire") == 10);
-    CHECK(plan.number("/totals/rows_to_convert") == (backend == Backend::timescale || backend == Backend::apache ? 40 : 0));
+    CHECK(plan.number("/totals/rows_to_convert") ==
+          (backend == Backend::timescale || backend == Backend::apache ? 40 : 0));
     CHECK(site.must({"ensure", "--dry-run"}).says("Next: ebbkeep ensure"));
     CHECK(site.must({"status"}).says("expires 10 rows"));
     CHECK(site.count(site.mysql() ? "information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME <> 't'"
@@ -29,7 +31,9 @@ TEST_CASE("ensure: the dry run changes nothing, and a second run has nothing to 
     CHECK(steps_of(applied).size() > 0);
     CHECK(applied.number("/totals/applied_steps") == plan.number("/totals/pending_steps"));
     CHECK(applied.at("/tables/0/state") == "ok");
-    CHECK(applied.at("/tables/0/mechanism") == (backend == Backend::timescale ? "native" : backend == Backend::apache ? "chunks" : "engine"));
+    CHECK(applied.at("/tables/0/mechanism") == (backend == Backend::timescale ? "native"
+                                                : backend == Backend::apache  ? "chunks"
+                                                                              : "engine"));
     CHECK(site.must({"ensure"}).says("No changes"));
     if (backend == Backend::postgres) CHECK(applied.says("engine"));
 
@@ -61,21 +65,25 @@ TEST_CASE("ensure: a defective table is blocked with a remedy, and the others go
     create_days(site, "good", 3);
     create_days(site, "kept", 3);
     create_days(site, "moved", 3);
-    site.sql("CREATE TABLE misnamed (made date); CREATE TABLE words (at text); CREATE TABLE unitless (at bigint); "
-             "CREATE TABLE seconds (at bigint); INSERT INTO seconds VALUES (1700000000), (1700000001), (1700000000000); "
-             "CREATE VIEW seen AS SELECT * FROM good; CREATE TABLE cold (id int)");
+    site.sql(
+        "CREATE TABLE misnamed (made date); CREATE TABLE words (at text); CREATE TABLE unitless (at bigint); "
+        "CREATE TABLE seconds (at bigint); INSERT INTO seconds VALUES (1700000000), (1700000001), (1700000000000); "
+        "CREATE VIEW seen AS SELECT * FROM good; CREATE TABLE cold (id int)");
     std::string toml;
-    for (const char* table : {"good", "misnamed", "words", "unitless", "seen"}) toml += declare(table, "retention = \"9 days\"");
+    for (const char* table : {"good", "misnamed", "words", "unitless", "seen"})
+      toml += declare(table, "retention = \"9 days\"");
     site.configure(toml + declare("seconds", "retention = \"9 days\"\ntime_unit = \"ms\"") +
                    declare("kept", "retention = \"9 days\"\nkeep_where = \"v = 1) OR (v = 1\"") +
                    declare("moved", "retention = \"9 days\"\narchive_to = \"cold\""));
     const Outcome outcome = site.ebbkeep({"ensure"});
     CHECK(outcome.status == 1);
-    for (const char* message : {"set time_column to made", "which holds no time", "set time_unit to", "it is a view",
-                                "look like time_unit = \"s\"", "keep_where does not run", "archive cold lacks the column at"}) {
+    for (const char* message :
+         {"set time_column to made", "which holds no time", "set time_unit to", "it is a view",
+          "look like time_unit = \"s\"", "keep_where does not run", "archive cold lacks the column at"}) {
       CHECK_MESSAGE(outcome.says(message), message);
     }
-    CHECK(site.text(site.mysql() ? "SELECT table_name FROM ebbkeep_retention" : "SELECT table_name FROM ebbkeep.retention") == "good");
+    CHECK(site.text(site.mysql() ? "SELECT table_name FROM ebbkeep_retention"
+                                 : "SELECT table_name FROM ebbkeep.retention") == "good");
   }
 }
 
@@ -85,13 +93,16 @@ TEST_CASE("ensure: a missing privilege is reported with the GRANT that fixes it"
     Site site{backend};
     create_days(site, "t", 3);
     const std::string role = site.user() + "_weak";
-    site.admin(site.mysql() ? fmt::format("CREATE USER {0}; GRANT SELECT ON t TO {0}", role) : "CREATE ROLE " + role + " LOGIN");
+    site.admin(site.mysql() ? fmt::format("CREATE USER {0}; GRANT SELECT ON t TO {0}", role)
+                            : "CREATE ROLE " + role + " LOGIN");
     site.configure(declare("t", ageing));
-    const std::vector<std::string> command{"ensure", "--dry-run", "--json", "--url", DatabaseServer::shared(backend).url(site.database(), role)};
+    const std::vector<std::string> command{"ensure", "--dry-run", "--json", "--url",
+                                           DatabaseServer::shared(backend).url(site.database(), role)};
     const Outcome refused = site.ebbkeep(command);
     CHECK(refused.status == 1);
     REQUIRE(refused.size("/tables/0/problems") > 0);
-    for (std::size_t i = 0; i < refused.size("/tables/0/problems"); ++i) site.admin(refused.at(fmt::format("/tables/0/problems/{}/remedy", i)));
+    for (std::size_t i = 0; i < refused.size("/tables/0/problems"); ++i)
+      site.admin(refused.at(fmt::format("/tables/0/problems/{}/remedy", i)));
     CHECK(site.ebbkeep(command).status == 0);
 
     const std::vector<std::string> apply{"ensure", "--json", "--url", command.back()};
@@ -116,8 +127,10 @@ TEST_CASE("ensure: each obstacle to conversion has SQL that removes it, and the 
       {"it inherits from", "CREATE TABLE base (v int); ALTER TABLE t INHERIT base"},
       {"has the rule", "CREATE RULE r AS ON UPDATE TO t DO ALSO NOTHING"},
       {"NO INHERIT", "ALTER TABLE t ADD CHECK (v > 0) NO INHERIT"},
-      {"transition table", "CREATE TRIGGER g AFTER INSERT ON t REFERENCING NEW TABLE AS n FOR EACH ROW EXECUTE FUNCTION nothing()"},
-      {"security is forced", "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (true)"},
+      {"transition table",
+       "CREATE TRIGGER g AFTER INSERT ON t REFERENCING NEW TABLE AS n FOR EACH ROW EXECUTE FUNCTION nothing()"},
+      {"security is forced",
+       "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (true)"},
       {"NULL or infinite", "UPDATE t SET at = 'infinity' WHERE id = 1"}};
   Site site{Backend::timescale};
   site.sql("CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'");
@@ -127,7 +140,9 @@ TEST_CASE("ensure: each obstacle to conversion has SQL that removes it, and the 
     CAPTURE(obstacle.first);
     site.sql("DROP SCHEMA IF EXISTS ebbkeep CASCADE; DROP TABLE IF EXISTS t CASCADE");
     create_days(site, "t", 3);
-    site.admin(setup + fmt::format("; ALTER TABLE IF EXISTS child OWNER TO {0}; ALTER TABLE IF EXISTS base OWNER TO {0}", site.user()));
+    site.admin(setup +
+               fmt::format("; ALTER TABLE IF EXISTS child OWNER TO {0}; ALTER TABLE IF EXISTS base OWNER TO {0}",
+                           site.user()));
     const Outcome blocked = site.ebbkeep({"ensure", "--json"});
     CHECK(blocked.status == 1);
     CHECK(blocked.at("/tables/0/problems/0/fact").find(fact) != std::string::npos);
@@ -159,12 +174,16 @@ TEST_CASE("ensure: conversion changes no row and fires no trigger, and the trigg
       CREATE TRIGGER truncated AFTER TRUNCATE ON t EXECUTE FUNCTION meddle();
       CREATE CONSTRAINT TRIGGER later AFTER INSERT ON t DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION meddle();
       COMMENT ON TRIGGER truncated ON t IS 'it''s kept')");
-    if (site.number("SELECT (string_to_array(extversion, '.')::int[] >= '{2,28,3}')::int FROM pg_extension WHERE extname = 'timescaledb'") == 1) {
-      site.sql("CREATE TRIGGER sleeping BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION meddle(); ALTER TABLE t DISABLE TRIGGER sleeping");
+    if (site.number("SELECT (string_to_array(extversion, '.')::int[] >= '{2,28,3}')::int FROM pg_extension WHERE "
+                    "extname = 'timescaledb'") == 1) {
+      site.sql(
+          "CREATE TRIGGER sleeping BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION meddle(); ALTER TABLE t DISABLE "
+          "TRIGGER sleeping");
     }
     const std::string rows = "SELECT * FROM t ORDER BY id";
-    const std::string triggers = "SELECT pg_get_triggerdef(oid), tgenabled, obj_description(oid) FROM pg_trigger "
-                                 "WHERE tgrelid = 't'::regclass AND tgname <> 'ts_insert_blocker' ORDER BY tgname";
+    const std::string triggers =
+        "SELECT pg_get_triggerdef(oid), tgenabled, obj_description(oid) FROM pg_trigger "
+        "WHERE tgrelid = 't'::regclass AND tgname <> 'ts_insert_blocker' ORDER BY tgname";
     const std::string before = site.text(rows) + site.text(triggers);
     site.configure(declare("t", "chunk_interval = \"7 days\""));
     CHECK(site.must({"ensure", "--json"}).at("/tables/0/form") == "hypertable");
@@ -178,13 +197,15 @@ TEST_CASE("ensure: conversion changes no row and fires no trigger, and the trigg
 TEST_CASE("ensure: a table over 100 MB is converted only when told how") {
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};
-  site.sql("CREATE TABLE t (at timestamptz NOT NULL, v text); ALTER TABLE t ALTER v SET STORAGE EXTERNAL; "
-           "INSERT INTO t SELECT now(), repeat('x', 1000000) FROM generate_series(1, 105)");
+  site.sql(
+      "CREATE TABLE t (at timestamptz NOT NULL, v text); ALTER TABLE t ALTER v SET STORAGE EXTERNAL; "
+      "INSERT INTO t SELECT now(), repeat('x', 1000000) FROM generate_series(1, 105)");
   site.configure(declare("t", "chunk_interval = \"1 day\"\nretention = \"1 year\""));
   CHECK_FALSE(site.must({"ensure", "--dry-run", "--sql"}).says("_policy("));
   const Outcome asked = site.ebbkeep({"ensure"});
   CHECK(asked.status == 1);
-  for (const char* part : {"MB of free disk", "--in-place", "--online", "retention: engine"}) CHECK_MESSAGE(asked.says(part), part);
+  for (const char* part : {"MB of free disk", "--in-place", "--online", "retention: engine"})
+    CHECK_MESSAGE(asked.says(part), part);
   CHECK(site.must({"ensure", "--in-place", "--json"}).at("/tables/0/mechanism") == "native");
   CHECK(site.count("t") == 105);
 }
@@ -192,8 +213,9 @@ TEST_CASE("ensure: a table over 100 MB is converted only when told how") {
 TEST_CASE("ensure: the plan warns of nearly empty segments") {
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};
-  site.sql("CREATE TABLE t AS SELECT now() - n * interval '1 minute' AS at, n AS request, n % 5 AS kind "
-           "FROM generate_series(1, 20000) n; ANALYZE t");
+  site.sql(
+      "CREATE TABLE t AS SELECT now() - n * interval '1 minute' AS at, n AS request, n % 5 AS kind "
+      "FROM generate_series(1, 20000) n; ANALYZE t");
   site.configure(declare("t", "compress_after = \"1 year\"\nsegmentby = \"request\""));
   CHECK(site.must({"ensure", "--dry-run"}).says("nearly empty"));
   site.configure(declare("t", "compress_after = \"1 year\"\nsegmentby = \"kind\""));
@@ -208,8 +230,9 @@ TEST_CASE("ensure: names are exact, and stay text") {
     const std::string table = R"(It's "odd"; {} `$1` \)";
     if (!site.mysql()) site.sql(R"(CREATE SCHEMA "My Schema")");
     const std::string quoted = db->quote(locate("My Schema." + table, db->dialect(), ""));
-    site.sql(fmt::format("CREATE TABLE {0} ({1} date NOT NULL, {2} int); INSERT INTO {0} VALUES ('2001-01-01', 1), (current_date, 1)",
-                         quoted, db->quote("When?"), db->quote("A b")));
+    site.sql(fmt::format(
+        "CREATE TABLE {0} ({1} date NOT NULL, {2} int); INSERT INTO {0} VALUES ('2001-01-01', 1), (current_date, 1)",
+        quoted, db->quote("When?"), db->quote("A b")));
     site.configure(R"([tables."My Schema.It's \"odd\"; {} `$1` \\"]
                       time_column = "When?"
                       compress_after = "30 years"
@@ -224,8 +247,9 @@ TEST_CASE("ensure: names are exact, and stay text") {
 
 TEST_CASE("ensure: two names for one table block both") {
   Site site{Backend::postgres};
+  site.sql("CREATE SCHEMA " + site.user());
   create_days(site, "t", 20);
-  site.configure(declare("t", "retention = \"9 days\"") + declare("public.t", "retention = \"90 days\""));
+  site.configure(declare("t", "retention = \"9 days\"") + declare(site.user() + ".t", "retention = \"90 days\""));
   CHECK(site.ebbkeep({"ensure"}).says("are one table"));
   CHECK(site.count("ebbkeep.retention") == 0);
 }
@@ -247,8 +271,12 @@ TEST_CASE("ensure: tables from a newer release are refused") {
 TEST_CASE("command line: mistakes have their own exit status") {
   Site site{Backend::postgres};
   site.configure(declare("t", ""));
-  const std::vector<std::vector<std::string>> mistakes{
-      {}, {"ensur"}, {"ensure", "--sql"}, {"ensure", "--online", "--in-place"}, {"status", "--table", "u"}, {"refresh", "--from", "2026-01-01"}};
+  const std::vector<std::vector<std::string>> mistakes{{},
+                                                       {"ensur"},
+                                                       {"ensure", "--sql"},
+                                                       {"ensure", "--online", "--in-place"},
+                                                       {"status", "--table", "u"},
+                                                       {"refresh", "--from", "2026-01-01"}};
   for (const auto& arguments : mistakes) CHECK(site.ebbkeep(arguments).status == 64);
   CHECK_FALSE(site.ebbkeep({"status", "password=hunter2"}).says("hunter2"));
   const std::string file = site.config_file();
