@@ -36,9 +36,7 @@ class Run {
   EnsureReport go() {
     replan(counting_);
     for (const Plan& plan : report_.plans) outcome(plan).foreseen = plan.steps;
-    // An aggregate must exist, and be filled, before its source's retention starts.
-    const bool aggregates_first = std::any_of(report_.plans.begin(), report_.plans.end(),
-                                              [](const Plan& plan) { return plan.aggregate && !plan.steps.empty(); });
+    const bool aggregates_first = has_aggregate_steps(report_);
     for_plans(false, [&](const Plan& plan) { ensure_table(plan, !aggregates_first); });
     if (aggregates_first) {
       if (stale_) replan(Counting::cheap);
@@ -196,6 +194,11 @@ bool Authority::allows(const Plan& plan, const Step& step) const {
   if (step.kind != StepKind::convert || step.risk == Risk::safe) return true;
   return conversion > Conversion::small ||
          (conversion == Conversion::small && step.bytes && *step.bytes <= in_place_limit);
+}
+
+bool has_aggregate_steps(const EnsureReport& report) {
+  return std::any_of(report.plans.begin(), report.plans.end(),
+                     [](const Plan& plan) { return plan.aggregate && !plan.steps.empty(); });
 }
 
 void check_online(Session& session, const Catalog& catalog, EnsureReport& report) {

@@ -35,6 +35,9 @@ struct EnsureReport {
 EnsureReport plan_database(Session& session, const Catalog& catalog, Counting counting,
                            const std::optional<std::string>& only = std::nullopt);
 
+/// When so, retention steps come after them: an aggregate must exist, and be filled, before its source loses rows.
+bool has_aggregate_steps(const EnsureReport& report);
+
 /// Blocks the planned conversions that cannot be made online.
 void check_online(Session& session, const Catalog& catalog, EnsureReport& report);
 

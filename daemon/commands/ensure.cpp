@@ -130,9 +130,9 @@ void print_text(const EnsureReport& report, const Arguments& arguments, const To
 void print_sql(const EnsureReport& report, const Authority& authority) {
   const auto comment = [](const std::string& text) { print_line("-- " + text); };
   if (report.server.format == 0) comment("ensure first creates ebbkeep's own tables, which these statements use.");
-  // The order in which ensure works: tables, then aggregates, then retention.
-  const auto turn = [](const Plan& plan, const Step& step) {
-    return plan.aggregate ? 1 : step.kind == StepKind::retention ? 2 : 0;
+  const bool retention_last = has_aggregate_steps(report);
+  const auto turn = [&](const Plan& plan, const Step& step) {
+    return plan.aggregate ? 1 : retention_last && step.kind == StepKind::retention ? 2 : 0;
   };
   for (int now = 0; now < 3; ++now) {
     for (const Plan& plan : report.plans) {
