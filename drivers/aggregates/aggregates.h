@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/buckets.h"
 #include "core/plan.h"
 #include "drivers/session.h"
 
@@ -49,11 +50,30 @@ struct RefreshReport {
   bool more = false;  ///< Calling again at once would do more.
   bool idle = false;  ///< Nothing happened that is worth a log line.
   std::optional<std::string> error;
+  bool refreshed = false;            ///< A whole scheduled refresh came to its end.
+  std::optional<Span> span;          ///< From the first bucket recomputed to the end of the last.
+  std::int64_t steps = 0;            ///< Transactions that recomputed anything.
+  std::optional<std::int64_t> rows;  ///< Written to a rollup table.
 };
 
 /// A bounded share of the refresh that is due for an aggregate, noted with record_run. Nothing, if another process
 /// has just done it. Throws only errors that end the session.
 RefreshReport refresh_due(Session& session, const Catalog& catalog, const AggregateDeclaration& aggregate);
+
+struct ManualRefresh {
+  std::string name;
+  std::string form;
+  RefreshReport report;
+  std::vector<std::string> notes;
+};
+
+/// Refreshes all declared aggregates, or one and those below it, whether due or not: the buckets that `span` touches,
+/// else the scheduled window and late rows. One's failure stops no other.
+std::vector<ManualRefresh> refresh_now(Session& session, const Server& server, const std::optional<std::string>& only,
+                                       const std::optional<Span>& span, const OnProgress& progress);
+
+/// Reads a date, or a date and time with or without an offset; without one it is UTC.
+std::optional<Instant> parse_time(const std::string& text);
 
 /// One line for a log.
 std::string to_string(const RefreshReport& report);

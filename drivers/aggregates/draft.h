@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/aggregate_planner.h"
+#include "drivers/aggregates/survey.h"
+
+namespace ebbkeep {
+
+/// One aggregate on its way from observation to plan.
+struct Draft {
+  Aggregate& aggregate;
+  Draft* below = nullptr;  ///< Its declared source, when that is an aggregate.
+  bool builds = false;     ///< Its declared definition is to be created, as far as the catalog tells.
+  std::string from;        ///< SQL for its declared source as it will be.
+  AggregateFacts facts;
+  bool lacks_schema = false;
+  std::optional<Instant> first_row;
+  Instant rebuildable_from;
+  std::optional<Instant> unknown_loss;
+  std::vector<const Aggregate*> dependents;  ///< Continuous aggregates that must go before it can, topmost first.
+  AggregatePlan planned;
+
+  [[nodiscard]] bool on_new_source() const { return below != nullptr && below->builds; }
+  [[nodiscard]] const Step* build_step() const {
+    const Step* create = planned.plan.step(StepKind::create_aggregate);
+    return create != nullptr ? create : planned.plan.step(StepKind::rebuild_aggregate);
+  }
+};
+
+/// Asks the server what the planner needs, in two rounds of probes, and plans each declared aggregate, without SQL.
+std::vector<Draft> draft_plans(Session& session, const Server& server, Survey& survey, const std::vector<Plan>& tables);
+
+}  // namespace ebbkeep

@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <set>
+
+#include <cctz/time_zone.h>
+#include <fmt/core.h>
+
+#include "core/text.h"
+#include "drivers/aggregates/aggregates.h"
+#include "drivers/aggregates/book.h"
+#include "drivers/aggregates/upkeep.h"
+#include "drivers/ledger.h"
+
+namespace ebbkeep {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long the daemon keeps a worker on one aggregate, give or take a step.
+constexpr auto share = 2s;
+constexpr Duration longest_back_off = 1min;
+
+void refresh_whole(Session& session, Aggregate& view, RefreshReport& report, bool asked) {
+  bool refreshed = false;
+  with_locks(session, {view.relation.name}, asked, [&] {
+    const Instant now = reload(session, {&view});
+    if (!asked && !schedule_due(view, now)) return;
+    session.db.run(fmt::format("REFRESH MATERIALIZED VIEW {}{}", view.populated && view.has_key ? "CONCURRENTLY " : "",
+                               session.db.quote(view.relation.name)));
+    view.record = {.last_refresh = now};
+    save_progress(session, view, {});
+    refreshed = true;
+  });
+  report.refreshed = refreshed;
+  report.steps = refreshed ? 1 : 0;
+}
+
+void attempt(Session& session, const Aggregate& aggregate, Instant now, RefreshReport& report,
+             const std::function<void()>& work) {
+  const bool lasting = failed(report, work);
+  report.idle = report.steps == 0 && !report.error;
+  if (report.idle && !report.refreshed) return;
+  failed(report, [&] {
+    if (lasting)
+      postpone(session, aggregate, now + std::min(nominal(policy_in_force(aggregate).schedule), longest_back_off));
+    record_run(session, "refresh", aggregate.declared.name, !report.error, to_string(report));
+  });
+}
+
+void refresh_span(Upkeep& upkeep, const Aggregate& aggregate, Span span, ManualRefresh& result) {
+  upkeep.guard_history();
+  upkeep.extend();
+  const Span allowed = upkeep.recompute(span);
+  if (allowed.from > span.from) {
+    const std::string fact = fmt::format("buckets before {} stay as they are, because rows of {} have expired",
+                                         format_instant(allowed.from), aggregate.source.name);
+    if (allowed.from >= span.to) throw std::runtime_error("nothing in that span was refreshed: " + fact);
+    result.notes.push_back(fact);
+  }
+  if (allowed.to < span.to) {
+    result.notes.push_back(fmt::format("buckets from {} on are not over yet", format_instant(allowed.to)));
+  }
+}
+
+void refresh_asked(Session& session, Survey& surveyed, Aggregate& aggregate, const std::optional<Span>& span,
+                   ManualRefresh& result) {
+  if (aggregate.form() == Form::materialized_view) {
+    if (span) result.notes.emplace_back("a materialized view is always recomputed whole");
+    return refresh_whole(session, aggregate, result.report, true);
+  }
+  const Aggregate* const below = surveyed.behind(aggregate.source);
+  if (below != nullptr && !below->is_declared) bring_up_sources(session, surveyed, aggregate, {}, {});
+  Upkeep upkeep(session, aggregate, result.report);
+  if (span) return refresh_span(upkeep, aggregate, *span, result);
+  upkeep.refresh();
+  if (aggregate.record.value().owes) upkeep.pay();
+}
+
+std::set<const Aggregate*> with_those_below(Survey& surveyed, const std::string& name) {
+  std::set<const Aggregate*> chain;
+  const Aggregate* link = &surveyed.declared(name);
+  while (link != nullptr && chain.insert(link).second) link = surveyed.behind(link->source);
+  return chain;
+}
+
+}  // namespace
+
+std::vector<AggregateStatus> aggregate_status(Session& session, const Catalog& catalog) {
+  std::vector<AggregateStatus> statuses;
+  if (session.config.aggregates.empty()) return statuses;
+  const Survey surveyed = survey(session, catalog.server);
+  for (const Aggregate& aggregate : surveyed.aggregates) {
+    if (!aggregate.is_declared) continue;
+    AggregateStatus status{.name = aggregate.declared.name,
+                           .form = std::string(aggregate.form_name()),
+                           .due = refresh_is_due(aggregate, surveyed.now),
+                           .schedule = nominal(policy_in_force(aggregate).schedule),
+                           .job = aggregate.job()};
+    const bool stored = aggregate.incremental() || aggregate.form() == Form::materialized_view;
+    if (aggregate.form() == Form::view) status.last_refresh = surveyed.now;
+    if (stored && aggregate.record) status.last_refresh = aggregate.record->last_refresh;
+    if (status.job) status.last_refresh = std::max(status.last_refresh, status.job->last_success);
+    // One that was only just made has had no turn yet.
+    const Instant since =
+        status.last_refresh.value_or(aggregate.record ? aggregate.record->entry.applied_at : Instant{});
+    status.stale = stored && (!aggregate.populated || surveyed.now - since > 2 * status.schedule + 1min);
+    statuses.push_back(std::move(status));
+  }
+  return statuses;
+}
+
+RefreshReport refresh_due(Session& session, const Catalog& catalog, const AggregateDeclaration& declared) {
+  RefreshReport report;
+  Survey surveyed;
+  failed(report, [&] { surveyed = survey(session, catalog.server, locate(session, declared.name)); });
+  if (report.error) return report;
+  Aggregate& aggregate = surveyed.declared(declared.name);
+  attempt(session, aggregate, surveyed.now, report, [&] {
+    if (!refresh_is_due(aggregate, surveyed.now)) return;
+    if (aggregate.form() == Form::materialized_view) return refresh_whole(session, aggregate, report, false);
+    const Upkeep::Deadline deadline = std::chrono::steady_clock::now() + share;
+    bring_up_sources(session, surveyed, aggregate, {}, deadline);
+    Upkeep upkeep(session, aggregate, report, deadline);
+    upkeep.refresh(true);
+    if (!aggregate.record || !aggregate.record->owes) return;
+    upkeep.extend();
+    upkeep.pay();
+  });
+  return report;
+}
+
+std::vector<ManualRefresh> refresh_now(Session& session, const Server& server, const std::optional<std::string>& only,
+                                       const std::optional<Span>& span, const OnProgress& progress) {
+  Survey surveyed = survey(session, server, only ? std::optional(locate(session, *only)) : std::nullopt);
+  const std::set<const Aggregate*> chosen = only ? with_those_below(surveyed, *only) : std::set<const Aggregate*>{};
+  std::vector<ManualRefresh> results;
+  for (Aggregate& aggregate : surveyed.aggregates) {
+    if (!aggregate.is_declared || (only && !chosen.contains(&aggregate))) continue;
+    ManualRefresh& result =
+        results.emplace_back(ManualRefresh{aggregate.declared.name, std::string(aggregate.form_name())});
+    if (!aggregate.incremental() && aggregate.form() != Form::materialized_view) continue;
+    if (progress) progress(result.name + ": refreshing", 0, 0);
+    attempt(session, aggregate, surveyed.now, result.report,
+            [&] { refresh_asked(session, surveyed, aggregate, span, result); });
+  }
+  return results;
+}
+
+std::optional<Instant> parse_time(const std::string& text) {
+  // A format's space stands for any white space, or none.
+  for (const char* format :
+       {"%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%E*S", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%E*S"}) {
+    for (const char* zone : {"", " %Ez", " UTC"}) {
+      Instant time;
+      if (cctz::parse(std::string(format) + zone, text, cctz::utc_time_zone(), &time)) {
+        return std::clamp(time, all_time.from, all_time.to);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::string to_string(const RefreshReport& report) {
+  std::string done = report.steps == 0 ? "no bucket to refresh" : "refreshed";
+  if (report.span) done += fmt::format(" {} to {}", format_instant(report.span->from), format_instant(report.span->to));
+  if (report.rows) done += ", " + counted(*report.rows, "row");
+  if (report.steps > 1) done += " in " + counted(report.steps, "step");
+  if (report.error) return report.steps == 0 ? "failed: " + *report.error : done + ", then failed: " + *report.error;
+  return report.more ? done + ", with more to do" : done;
+}
+
+}  // namespace ebbkeep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/aggregate_planner.h"
+#include "drivers/aggregates/axis.h"
+
+// The SQL that defines aggregates.
+namespace ebbkeep {
+
+/// The definition's result for the buckets in `span`. `from` is SQL for its source.
+std::string rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+                         const std::string& from, Span span);
+
+/// The same query over no rows: enough for the server to check it and to tell its column types.
+std::string empty_rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+                               const std::string& from);
+
+/// The query of a continuous aggregate.
+std::string continuous_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+                             const QualifiedName& source);
+
+/// `bucket`, the groups and the computed columns, quoted.
+std::string result_columns(const Session& session, const AggregateDefinition& definition);
+
+/// Statements that create the declared aggregate, empty and in the planned form, under a quoted name.
+std::vector<std::string> create_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
+                                    const Axis& axis, const std::string& name);
+
+std::string drop_sql(const Session& session, const Aggregate& aggregate);
+
+/// The statement that adds or changes the native job as planned.
+std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned, const Axis& axis);
+
+}  // namespace ebbkeep

@@ -1,0 +1,388 @@
+#include "drivers/aggregates/upkeep.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "core/text.h"
+#include "drivers/aggregates/book.h"
+#include "drivers/aggregates/statements.h"
+#include "drivers/aggregates/survey.h"
+#include "drivers/ledger.h"
+
+namespace ebbkeep {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::int64_t rows_per_step = 250'000;
+
+TimeColumn usable_time(const Source& source) {
+  if (std::optional<TimeColumn> time = source.time()) return *time;
+  if (!source.relation.exists()) throw std::runtime_error(fmt::format("its source {} does not exist", source.name));
+  throw std::runtime_error(fmt::format(
+      "its source {} has no usable time column {}; declare that table, with a time_unit if it counts in numbers",
+      source.name, source.declared_time.column));
+}
+
+Grid grid_of(Session& session, const Aggregate& aggregate) {
+  if (const AggregateDefinition* made = aggregate.made()) return {made->bucket};
+  const std::optional<Interval> width =
+      read_length(session.db.value(width_query(session, aggregate)), aggregate.source.declared_time.unit);
+  if (!width) throw std::runtime_error("the width of its buckets cannot be read from its definition");
+  return {*width, false};
+}
+
+}  // namespace
+
+bool with_locks(Session& session, const std::vector<QualifiedName>& aggregates, bool patient,
+                const std::function<void()>& work) {
+  // Nobody but ebbkeep waits for these locks, and a step can take longer than the lock timeout.
+  const Clock::time_point give_up = Clock::now() + 10min;
+  for (bool done = false;; session.sleep(20ms)) {
+    with_retry(session, [&] {
+      Transaction transaction(session.db);
+      const auto take = [&](const QualifiedName& name) { return transaction.try_lock(lock_name(name)); };
+      if (!std::ranges::all_of(aggregates, take)) return;
+      work();
+      transaction.commit();
+      done = true;
+    });
+    if (done || !patient) return done;
+    if (Clock::now() > give_up)
+      throw std::runtime_error("another ebbkeep process has been refreshing it for ten minutes");
+  }
+}
+
+bool failed(RefreshReport& report, const std::function<void()>& work) {
+  try {
+    work();
+    return false;
+  } catch (const std::runtime_error& error) {
+    const auto* database = dynamic_cast<const DatabaseError*>(&error);
+    if (database != nullptr && database->ends_session()) throw;
+    if (!report.error) report.error = error.what();
+    report.more = false;
+    return database == nullptr || database->fault() != Fault::lock_timeout;
+  }
+}
+
+std::string unknown_loss_query(const Aggregate& aggregate, const Axis& axis, const Grid& grid) {
+  const auto bucket = [&](bool last) {
+    return axis.seek(aggregate.storage, aggregate.bucket_column(), all_time, 0, last);
+  };
+  const Duration width = nominal(grid.width) - std::chrono::days{2} * grid.width.months;  // The shortest.
+  return fmt::format(
+      "SELECT LEAST(COALESCE(first_row, {0}), last_bucket + {1}) FROM (SELECT ({2}) AS first_bucket, ({3}) AS "
+      "last_bucket, ({4}) AS first_row) ends WHERE first_bucket + {5} <= COALESCE(first_row, {0})",
+      all_time.to.time_since_epoch().count(), width.count(), bucket(false), bucket(true),
+      axis.seek(aggregate.source.relation.name, axis.time().name, all_time), width.count());
+}
+
+Span Upkeep::Moment::clip(Span span) const {
+  return {std::max(span.from, floor.value_or(span.from)), std::min(span.to, ceiling)};
+}
+
+Upkeep::Upkeep(Session& session, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline)
+    : session_(session),
+      aggregate_(aggregate),
+      report_(report),
+      deadline_(deadline),
+      axis_(session, usable_time(aggregate.source)),
+      grid_(grid_of(session, aggregate)) {}
+
+// A continuous aggregate cannot be refreshed inside a transaction, so a second connection holds the lock meanwhile.
+Session& Upkeep::book() {
+  if (aggregate_.form() == Form::rollup) return session_;
+  if (!second_session_) {
+    second_ = session_.connect();
+    second_session_.emplace(Session{*second_, session_.config, session_.stop});
+  }
+  return *second_session_;
+}
+
+void Upkeep::repeat(const Turn& turn) {
+  const std::optional<AggregateRecord> surveyed = aggregate_.record;
+  const std::optional<Hypertable>& chunks = aggregate_.source.relation.hypertable;
+  const bool adopting = aggregate_.made() == nullptr && !(surveyed && surveyed->progress);
+  if (adopting || (chunks && chunks->retention_job && chunks->retention_job->by_creation)) guard_history();
+
+  std::optional<Instant> cursor;
+  for (bool more = true; more && !halted_;) {
+    halted_ = !with_locks(book(), {aggregate_.relation.name}, !deadline_, [&] {
+      if (second_) second_->run("SET LOCAL idle_in_transaction_session_timeout = 0");
+      const Instant now = reload(book(), {&aggregate_});
+      if (!aggregate_.record) aggregate_.record.emplace();
+      const AggregateRecord before = record();
+      if (before.definition != (surveyed ? surveyed->definition : std::nullopt)) {
+        throw std::runtime_error("it was rebuilt meanwhile; refresh it again");
+      }
+      Moment moment = look(now);
+      moment.cursor = cursor;
+      if (std::optional<Progress>& progress = record().progress; progress && moment.floor) {
+        progress = {std::max(progress->open_from, *moment.floor), std::max(progress->refreshed_to, *moment.floor)};
+      }
+      computed_.reset();
+      more = turn(moment);
+      if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at) {
+        save_progress(book(), aggregate_, late_age(policy_in_force(aggregate_)));
+      }
+    });
+    if (halted_) break;
+    if (computed_) cursor = computed_->to;
+    count_step();
+    if (more && deadline_ && Clock::now() > *deadline_) report_.more = halted_ = true;
+  }
+}
+
+void Upkeep::count_step() {
+  if (!computed_) return;
+  const Span all = report_.span.value_or(*computed_);
+  report_.span = {std::min(all.from, computed_->from), std::max(all.to, computed_->to)};
+  if (written_) report_.rows = report_.rows.value_or(0) + *written_;
+  ++report_.steps;
+}
+
+Upkeep::Moment Upkeep::look(Instant now) {
+  const Source& source = aggregate_.source;
+  const Instant present = axis_.earliest(now);
+  Moment moment{.now = now,
+                .floor = std::max(axis_.intact_from(grid_, source.relation, source.horizon, now),
+                                  axis_.intact_from(grid_, aggregate_.relation, aggregate_.horizon, now)),
+                .ceiling = grid_.floor(present)};
+  if (const std::optional<AggregateRecord>& below = source.record) {
+    if (below->whole_from) moment.floor = std::max(moment.floor, std::optional(grid_.ceil(*below->whole_from)));
+    moment.ceiling =
+        std::min(moment.ceiling, below->progress ? grid_.floor(below->progress->refreshed_to) : earliest_bucket);
+  }
+  const Span window = refresh_window(grid_, policy_in_force(aggregate_), present);
+  moment.window = {std::min(window.from, moment.ceiling), std::min(window.to, moment.ceiling)};
+  moment.due_to = window.to;
+  return moment;
+}
+
+std::optional<Instant> Upkeep::first_row(Span span) {
+  // The least TIMESTAMP of MySQL is a second after 1970 began, so no earlier bucket can be stored.
+  if (!session_.postgres() && axis_.time().kind == TimeKind::instant) {
+    span.from = std::max(span.from, grid_.ceil(Instant{1s}));
+  }
+  return session_.db.value(axis_.seek(aggregate_.source.relation.name, axis_.time().name, span)).maybe_instant();
+}
+
+/// Places the cursors of an aggregate that has none. False while there is nothing to aggregate.
+bool Upkeep::start(const Moment& moment) {
+  if (record().progress) return true;
+  std::optional<Instant> from;
+  if (aggregate_.made() == nullptr) {
+    // Someone else's aggregate goes on from its last bucket: what it holds is not second-guessed.
+    from = session_.db.value(axis_.seek(aggregate_.storage, aggregate_.bucket_column(), all_time, 0, true))
+               .maybe_instant();
+    record().filled = from.has_value();
+    if (from) from = std::min(*from, moment.window.from);
+  }
+  if (!from) {
+    const bool below_ready = !aggregate_.source.record || aggregate_.source.record->progress;
+    from = below_ready ? first_row({moment.floor.value_or(all_time.from), all_time.to}) : std::nullopt;
+    if (!from) return false;
+    from = std::min(grid_.floor(*from), moment.window.from);
+    record().whole_from = moment.floor;
+  }
+  from = moment.clip({*from, *from}).from;
+  record().progress = {*from, *from};
+  return true;
+}
+
+void Upkeep::mark_refreshed(const Moment& moment) {
+  record().filled = record().progress.has_value();
+  record().last_refresh = moment.now;
+  report_.refreshed = true;
+}
+
+Instant Upkeep::stride_end(Span span) {
+  const Relation& source = aggregate_.source.relation;
+  if (source.hypertable && source.hypertable->time_column == axis_.time().name) {
+    const Hypertable& chunks = *source.hypertable;
+    const Duration length = chunks.chunk_ticks ? nominal(from_ticks(*chunks.chunk_ticks, axis_.time().unit.value()))
+                                               : chunks.chunk_length.value();
+    if (span.to - span.from <= length) return span.to;
+    const std::optional<Instant> first = first_row(span);
+    return first ? *first + length : span.to;
+  }
+  if (source.index_on(axis_.time().name) == nullptr) {
+    // Each step reads the whole table, so they are few.
+    constexpr int buckets_per_step = 1000;
+    const Duration length = span.to - span.from;
+    return length / nominal(grid_.width) <= buckets_per_step ? span.to : span.from + length / 2;
+  }
+  const Value last = session_.db.value(axis_.seek(source.name, axis_.time().name, span, rows_per_step));
+  return last.maybe_instant().value_or(span.to);
+}
+
+/// The start of the span that one step should take.
+Span Upkeep::bounded(Span span) {
+  constexpr int few_buckets = 4;
+  if (span.empty() || (span.to - span.from) / few_buckets <= nominal(grid_.width)) return span;
+  // Month buckets are spelt out one by one in the query.
+  constexpr int most_months = 100;
+  if (grid_.width.months != 0 && (span.to - span.from) / most_months > nominal(grid_.width)) {
+    span.to = grid_.floor(span.from + most_months * nominal(grid_.width));
+  }
+  const Instant end = std::min(span.to, stride_end(span));
+  return {span.from, std::min(span.to, std::max(grid_.floor(end), grid_.around(span.from).to))};
+}
+
+void Upkeep::compute(const Moment& moment, Span span) {
+  if (span.empty()) return;
+  if (record().owes) settle(book(), aggregate_.relation.name, span);
+  const Span whole = moment.clip({grid_.around(span.from).from, span.to});
+  if (aggregate_.form() == Form::rollup) {
+    compute_rollup(whole);
+  } else {
+    compute_continuous(whole);
+  }
+  owe(book(), aggregate_.relation.name, {whole.from, whole.to - 1us});
+  if (std::optional<Progress>& progress = record().progress) progress = advanced(*progress, span, moment.window);
+  computed_ = span;
+}
+
+void Upkeep::compute_rollup(Span span) {
+  Connection& db = session_.db;
+  const AggregateDefinition& definition = *aggregate_.made();
+  const std::string table = db.quote(aggregate_.relation.name);
+  db.run(fmt::format("DELETE FROM {} WHERE {}", table, axis_.within("bucket", span)));
+  const std::string query = rollup_query(session_, definition, axis_, db.quote(aggregate_.source.relation.name), span);
+  written_ =
+      db.run(fmt::format("INSERT INTO {} ({})\n  {}", table, result_columns(session_, definition), query)).affected;
+}
+
+void Upkeep::compute_continuous(Span span) {
+  Connection& db = session_.db;
+  try {
+    db.run(fmt::format("CALL refresh_continuous_aggregate({0}, CAST({1} AS {3}), CAST({2} AS {3}))",
+                       db.literal(db.quote(aggregate_.relation.name)), axis_.literal(span.from), axis_.literal(span.to),
+                       axis_.bucket_type(grid_)));
+  } catch (const DatabaseError& error) {
+    // Only the server knows where the buckets of someone else's aggregate start, and so whether the span holds one.
+    if (grid_.aligned || std::string_view(error.what()).find("refresh window too small") == std::string_view::npos)
+      throw;
+  }
+}
+
+void Upkeep::guard_history() {
+  if (std::exchange(guarded_, true)) return;
+  const Value lost = session_.db.value(unknown_loss_query(aggregate_, axis_, grid_));
+  if (lost.null()) return;
+  session_.db.run(advance_horizon_sql(session_, aggregate_.source.relation.name,
+                                      session_.db.time_literal(axis_.instant(lost.instant()))));
+}
+
+void Upkeep::refresh(bool only_if_due) {
+  repeat([&](const Moment& moment) {
+    if (only_if_due && !schedule_due(aggregate_, moment.now)) return false;
+    if (!start(moment)) {
+      mark_refreshed(moment);
+      return false;
+    }
+    const Progress progress = record().progress.value();
+    const Span window = moment.clip(moment.window);
+    Span step{std::min(progress.open_from, window.from), window.to};
+    if (!record().filled) {
+      step = bounded({progress.refreshed_to, window.to});
+    } else if (const Span behind = bounded(moment.clip({step.from, window.from}));
+               behind.to < window.from && !behind.empty()) {
+      step = behind;
+    }
+    compute(moment, step);
+    if (step.to < window.to) return true;
+    mark_refreshed(moment);
+    return false;
+  });
+}
+
+void Upkeep::extend(std::optional<Instant> until) {
+  repeat([&](const Moment& moment) {
+    if (!start(moment)) return false;
+    const Span rest = moment.clip({record().progress->refreshed_to, until.value_or(moment.window.to)});
+    const Span step = bounded(rest);
+    compute(moment, step);
+    return step.to < rest.to;
+  });
+}
+
+void Upkeep::pay() {
+  const QualifiedName& name = aggregate_.relation.name;
+  // One pass, oldest first, so that a steady stream of late rows cannot keep it going.
+  repeat([&](const Moment& moment) {
+    if (!record().owes) return false;
+    if (!record().progress) {
+      settle(book(), name, ever);
+      return false;
+    }
+    // Buckets before the floor are final, and those after the window will have their turn.
+    const Instant computed_to = record().progress->refreshed_to;
+    if (moment.floor) settle(book(), name, {ever.from, *moment.floor});
+    settle(book(), name, {std::max(computed_to, moment.due_to), ever.to});
+    const std::optional<Span> run = first_late_run(grid_, read_debts(book(), name, moment.cursor.value_or(ever.from)));
+    if (!run) return false;
+    const Span step = bounded(moment.clip({run->from, std::min(run->to, std::max(computed_to, moment.due_to))}));
+    compute(moment, step);
+    return !step.empty();
+  });
+}
+
+Span Upkeep::recompute(Span span) {
+  if (span.empty()) return span;
+  const Span wanted{grid_.floor(span.from), grid_.around(span.to - 1us).to};
+  Span allowed = wanted;
+  repeat([&](const Moment& moment) {
+    allowed = moment.clip(wanted);
+    Span rest{std::max(allowed.from, moment.cursor.value_or(allowed.from)), allowed.to};
+    if (!moment.floor && !moment.cursor) {
+      const std::optional<Instant> first = first_row({all_time.from, rest.to});
+      rest.from = first ? std::max(rest.from, grid_.floor(*first)) : rest.to;
+    }
+    const Span step = bounded(rest);
+    compute(moment, step);
+    return step.to < rest.to;
+  });
+  return allowed;
+}
+
+std::optional<Instant> Upkeep::spoilt_until(Instant cutoff, Instant now) {
+  const Instant edge = axis_.latest(cutoff, aggregate_.source.relation);
+  if (look(now).floor >= edge) return std::nullopt;
+  return grid_.around(edge - 1us).to;
+}
+
+void Upkeep::finalise(Instant end) {
+  const std::optional<AggregateRecord> before = aggregate_.record;
+  if (!before || !before->filled) refresh();
+  if (before && before->progress) {
+    // Rows that were inserted directly leave no note, so ebbkeep's own aggregates read all of each bucket again.
+    const Instant from = aggregate_.made() != nullptr ? all_time.from : before->progress->open_from;
+    recompute({from, std::min(end, before->progress->refreshed_to)});
+  }
+  const std::optional<AggregateRecord>& below = aggregate_.source.record;
+  if (!record().progress || (below && !below->progress)) return;
+  if (record().progress->refreshed_to < end) extend(end);
+  if (record().owes) pay();
+  const Instant reached = record().progress.value().refreshed_to;
+  if (grid_.aligned && reached < end) {
+    throw std::runtime_error(fmt::format("its bucket of {} is not over yet", format_instant(reached)));
+  }
+}
+
+void bring_up_sources(Session& session, Survey& survey, const Aggregate& aggregate, std::optional<Instant> until,
+                      std::optional<Upkeep::Deadline> deadline) {
+  Aggregate* const below = survey.behind(aggregate.source);
+  if (below == nullptr || !below->maintained() || (deadline && below->job() && below->job()->paused)) return;
+  bring_up_sources(session, survey, *below, until, deadline);
+  RefreshReport unreported;
+  Upkeep upkeep(session, *below, unreported, deadline);
+  upkeep.extend(until);
+  if (below->record && below->record->owes) upkeep.pay();
+}
+
+}  // namespace ebbkeep
