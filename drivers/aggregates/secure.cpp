@@ -26,7 +26,9 @@ std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& sour
   }
   const std::optional<Interval>& retention = source.declared.expiry.retention;
   if (aggregate.source.relation.name != name || !retention) return std::nullopt;
-  for (const NativeWindow& window : aggregate.windows) {
+  std::vector<NativeWindow> windows = aggregate.windows;
+  if (aggregate.declared.start_offset) windows.push_back({.start_offset = aggregate.declared.start_offset});
+  for (const NativeWindow& window : windows) {
     // A longer retention than the declared one may still be in force.
     if (window.start_offset && now - longest(*window.start_offset) >= cutoff) continue;
     if (auto problem = reaches_expired(aggregate.declared.name, aggregate.source, window, *retention)) return problem;

@@ -103,8 +103,7 @@ TEST_CASE("a refresh policy is added, then changed in place; a pause and what is
     Events events(site);
     make_continuous(site, events);
     events.declare(existing(), "retention = \"60 days\"");
-    site.must({"ensure"});
-    CHECK(policy(site) == "1 mon|01:00:00|01:00:00|t");
+    site.must({"ensure", "--fix"}); CHECK(policy(site) == "1 mon|01:00:00|01:00:00|t");
 
     const std::int64_t job = site.number(fmt::format("SELECT job_id FROM {}", refresh_jobs));
     site.sql(fmt::format(R"(SELECT alter_job(job_id, scheduled => false, schedule_interval => '3 hours', )"
