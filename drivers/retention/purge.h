@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,22 +12,64 @@
 #include "drivers/throttle.h"
 
 namespace ebbkeep {
+namespace retention {
+struct Progress;
+}
 
 /// Where a table's purge has got to. The caller keeps it between runs.
-struct PurgeCursor {};
+struct PurgeCursor {
+  std::shared_ptr<retention::Progress> progress;
+  /// Deleted by a run that ended in an exception. The next report includes them.
+  std::int64_t unreported_rows = 0;
+};
+
+/// Rows that a pass over the table has met and left.
+struct Skipped {
+  std::int64_t pinned = 0;
+  std::int64_t locked = 0;
+  std::int64_t undated = 0;
+
+  bool operator==(const Skipped&) const = default;
+};
 
 struct PurgeReport {
-  std::int64_t deleted_rows = 0;
+  std::int64_t deleted_rows = 0;  ///< With those of dropped chunks and partitions.
+  bool estimated = false;         ///< A large one's rows were taken from statistics.
+  std::int64_t dropped = 0;       ///< Chunks or partitions.
+  std::int64_t batches = 0;       ///< Those that deleted or dropped anything.
+  Skipped skipped;                ///< Since the pass began, which may be several runs ago.
+  std::optional<Instant> cutoff;
+  std::optional<std::string> archive;
+  bool chunks = false;  ///< What it drops are chunks.
+  Duration took{};
+
   bool more = false;                 ///< The run ended with backlog left.
+  bool unsettled = false;            ///< The pass is over, but another might delete more at the same cutoff.
   bool idle = false;                 ///< Nothing happened that is worth a log line.
+  std::optional<std::string> note;   ///< Why the table was left alone, where that is as it should be.
   std::optional<Hold> hold;          ///< Why it paused.
   std::optional<Problem> blocked;    ///< Why it may not delete.
   std::optional<std::string> error;  ///< Why it failed, after deleting `deleted_rows`.
+
+  /// Adds the report of the next run.
+  void extend(const PurgeReport& next);
+};
+
+struct PurgeOptions {
+  /// A run in the background shares its worker, so it is also bounded in time, and does not soon repeat a finished
+  /// pass over a table without a time index.
+  bool background = true;
+  std::optional<std::int64_t> max_batches;       ///< In place of the declared number.
+  std::function<void(std::int64_t)> on_deleted;  ///< Called with each batch's rows.
 };
 
 /// One bounded retention run on one table, noted with record_run. It never sleeps on a hold, but returns. Throws only
 /// errors that end the session.
-PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, PurgeCursor& cursor);
+PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, PurgeCursor& cursor,
+                  const PurgeOptions& options = {});
+
+/// Why a table has nothing to purge whatever its rows: it is absent, keeps everything, or has a paused job.
+std::optional<std::string> left_alone(const Table& table, const Server& server);
 
 /// One line for a log.
 std::string to_string(const PurgeReport& report);

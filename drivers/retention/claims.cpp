@@ -1,0 +1,24 @@
+#include "drivers/retention/claims.h"
+
+#include "drivers/ledger.h"
+
+namespace ebbkeep::retention {
+
+Claims::Claims(Session& session, const Server& server) {
+  const Config& config = session.config;
+  const auto add = [&](const std::string& name) {
+    names_.emplace(locate(name, server.dialect, config.table_prefix), name);
+  };
+  for (const TableDeclaration& table : config.tables) add(table.name);
+  for (const std::string& name : config.disabled_tables) add(name);
+  if (server.format == 0) return;
+  for (const auto& [table, entry] : read_ledger(session)) names_.emplace(table, entry.record.name);
+}
+
+std::optional<std::string> Claims::on(const QualifiedName& table, bool visible) const {
+  auto found = visible ? names_.find({"", table.name}) : names_.end();
+  if (found == names_.end()) found = names_.find(table);
+  return found == names_.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace ebbkeep::retention

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "drivers/connection.h"
+
+namespace ebbkeep::retention {
+
+/// One value of a key, as SQL literals.
+using Tuple = std::vector<std::string>;
+
+/// Columns whose values travel to the client and come back as literals that compare, and sort, exactly as stored.
+class Key {
+ public:
+  Key(Dialect dialect, const Relation& relation, const std::vector<std::string>& columns);
+
+  /// PostgreSQL's physical address.
+  static Key address();
+  /// The primary key, or a unique one without NULLs. Failing that the time and a hash of the row, which only rows
+  /// that are alike share.
+  static Key of_rows(Dialect dialect, const Relation& relation, const std::string& time_column);
+
+  /// `a, b`, each followed by `suffix`.
+  [[nodiscard]] std::string columns(std::string_view suffix = "") const;
+  /// The select list that `read` decodes from the start of a row.
+  [[nodiscard]] std::string select() const;
+  [[nodiscard]] Tuple read(const Row& row) const;
+  /// The values of the rows in `from_where`, leaving out those with a NULL.
+  [[nodiscard]] std::vector<Tuple> fetch(Connection& db, std::string_view from_where) const;
+
+  [[nodiscard]] std::string after(const Tuple& value) const { return beyond(value, ">", ">"); }
+  [[nodiscard]] std::string through(const Tuple& value) const { return beyond(value, "<", "<="); }
+  [[nodiscard]] std::string among(const std::vector<Tuple>& values) const { return among(values, columns()); }
+  /// The same test on other columns, such as those of a foreign key.
+  [[nodiscard]] std::string among(const std::vector<Tuple>& values, std::string_view columns) const;
+
+ private:
+  enum class Form { text, number, hex };
+  struct Part {
+    std::string sql;
+    std::string select;
+    Form form = Form::text;
+    std::string cast;
+  };
+
+  explicit Key(Dialect dialect) : dialect_(dialect) {}
+  void add(const Column& column);
+  [[nodiscard]] std::string beyond(const Tuple& value, std::string_view strict, std::string_view last) const;
+
+  Dialect dialect_;
+  std::vector<Part> parts_;
+};
+
+/// The index behind Key::of_rows, if any.
+const Index* identifying_index(const Relation& relation);
+
+}  // namespace ebbkeep::retention

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "core/batch_size.h"
+#include "drivers/retention/purge.h"
+#include "drivers/retention/walk.h"
+
+namespace ebbkeep::retention {
+
+using Clock = std::chrono::steady_clock;
+
+/// One way through one part.
+struct Visit {
+  Part part;
+  std::unique_ptr<Walk> walk;
+  bool walked = false;
+  /// Windows to try once more, last first: their locks may be gone, or the rows that referred to theirs.
+  std::vector<std::pair<Window, Skipped>> second_chances;
+  bool careful = false;  ///< The last window had rows that were locked or could not go.
+  std::int64_t deleted = 0;
+};
+
+/// One way through a whole table, which may take many runs.
+struct Pass {
+  std::set<std::uint32_t> finished;  ///< Parts.
+  std::optional<Visit> visit;
+  Skipped skipped;
+  std::int64_t deleted = 0;
+  bool rows_moved = false;  ///< Updates may have moved expired rows behind a cursor.
+  bool failed = false;
+  Duration unindexed_work{};
+};
+
+/// What a PurgeCursor holds.
+struct Progress {
+  /// All else is forgotten when this changes.
+  struct Basis {
+    std::uint32_t oid = 0;
+    Expiry declared;
+    std::optional<Expiry> in_force;
+    std::int64_t batch = 0;
+    std::vector<std::string> indexes;
+
+    bool operator==(const Basis&) const = default;
+  };
+
+  Basis basis;
+  BatchSize size;
+  Pass pass;
+  Skipped last_skipped;  ///< By the last whole pass, as is the next.
+  std::optional<std::int64_t> last_deleted;
+  Clock::time_point rest_until;
+};
+
+}  // namespace ebbkeep::retention

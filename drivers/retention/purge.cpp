@@ -1,0 +1,108 @@
+#include "drivers/retention/purge.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/planner.h"
+#include "drivers/ledger.h"
+#include "drivers/retention/run.h"
+
+namespace ebbkeep {
+namespace {
+
+using retention::Clock;
+using retention::Progress;
+
+constexpr int rest_factor = 100;
+constexpr Duration longest_rest = std::chrono::hours{24};
+
+Progress& progress_for(const Table& table, PurgeCursor& cursor) {
+  Progress::Basis basis{table.relation.oid, table.declared.expiry, table.in_force, table.declared.batch};
+  for (const Index& index : table.relation.indexes) basis.indexes.push_back(index.name);
+  if (!cursor.progress || cursor.progress->basis != basis) {
+    cursor.progress =
+        std::make_shared<Progress>(Progress{.basis = std::move(basis), .size = BatchSize(table.declared.batch)});
+  }
+  return *cursor.progress;
+}
+
+void end_pass(const Table& table, Progress& progress, bool self_referring, PurgeReport& report) {
+  const retention::Pass& pass = progress.pass;
+  // A writer that never stops could feed passes for ever, so they go on only while each is far smaller than the last.
+  const bool converging = !progress.last_deleted || pass.deleted * 2 <= *progress.last_deleted;
+  report.unsettled =
+      pass.deleted > 0 && ((pass.rows_moved && converging) || (self_referring && pass.skipped.pinned > 0));
+  progress.last_deleted = pass.deleted;
+  if (!pass.failed && table.relation.index_on(table.declared.expiry.time.column) == nullptr) {
+    progress.rest_until = Clock::now() + std::min(pass.unindexed_work * rest_factor, longest_rest);
+  }
+  // Locks come and go, but rows that stay pinned or undated are news only once.
+  const Skipped before = std::exchange(progress.last_skipped, pass.skipped);
+  if (pass.skipped != before && pass.skipped != Skipped{}) report.idle = false;
+}
+
+void run_once(Session& session, const Catalog& catalog, const Table& table, Progress& progress,
+              const PurgeOptions& options, PurgeReport& report) {
+  try {
+    const std::vector<Problem> problems = defects(table, catalog.server);
+    if (!problems.empty()) throw retention::Blocked(problems.front());
+    retention::Run run(session, catalog, table, progress, options, report);
+    report.more = !run.go();
+    if (!report.more) end_pass(table, progress, run.met_self_reference(), report);
+  } catch (const retention::Blocked& blocked) {
+    report.blocked = blocked.problem();
+  } catch (const DatabaseError& error) {
+    if (error.ends_session()) throw;
+    report.error = error.what();
+  } catch (const std::exception& error) {
+    report.error = error.what();
+  }
+  report.skipped = progress.pass.skipped;
+  if (!report.more) progress.pass = {};
+}
+
+}  // namespace
+
+std::optional<std::string> left_alone(const Table& table, const Server& server) {
+  if (!defects(table, server).empty()) return std::nullopt;
+  if (!table.relation.exists()) return "absent";
+  const Mechanism by = mechanism(table, server);
+  if (by == Mechanism::none) return "no retention";
+  const auto& hypertable = table.relation.hypertable;
+  if (hypertable && hypertable->retention_job && hypertable->retention_job->paused && by != Mechanism::engine) {
+    return "left alone, because its retention job is paused";
+  }
+  return std::nullopt;
+}
+
+PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, PurgeCursor& cursor,
+                  const PurgeOptions& options) {
+  const Clock::time_point started = Clock::now();
+  PurgeReport report{.chunks = retention::has_chunks(table), .idle = true, .note = left_alone(table, catalog.server)};
+  if (report.note) return report;
+  Progress& progress = progress_for(table, cursor);
+  if (options.background && started < progress.rest_until) {
+    report.skipped = progress.last_skipped;
+    return report;
+  }
+  report.deleted_rows = std::exchange(cursor.unreported_rows, 0);
+  try {
+    run_once(session, catalog, table, progress, options, report);
+    report.took = std::chrono::duration_cast<Duration>(Clock::now() - started);
+    if (report.deleted_rows > 0 || report.dropped > 0 || report.hold || report.blocked || report.error)
+      report.idle = false;
+    if (catalog.server.format > 0) {
+      record_run(session, "retention", table.declared.name, !report.blocked && !report.error, to_string(report));
+    }
+  } catch (const DatabaseError& error) {
+    if (error.ends_session()) {
+      cursor.unreported_rows = report.deleted_rows;
+      throw;
+    }
+    if (!report.error) report.error = error.what();
+    report.idle = false;
+  }
+  return report;
+}
+
+}  // namespace ebbkeep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "drivers/retention/progress.h"
+#include "drivers/retention/sift.h"
+
+namespace ebbkeep::retention {
+
+/// One run on one table: it drops what it may, and takes the pass on batch by batch until that ends or a limit is met.
+class Run {
+ public:
+  Run(Session& session, const Catalog& catalog, const Table& table, Progress& progress, const PurgeOptions& options,
+      PurgeReport& report);
+
+  /// True when the pass is over. Throws Blocked.
+  bool go();
+  [[nodiscard]] bool met_self_reference() const { return self_referring_; }
+
+ private:
+  enum class Step { taken, finished, stopped };
+
+  bool drop_expired();
+  std::vector<Part> parts_to_purge();
+  bool purge_part(Part part);
+  Step step(Visit& visit);
+  Step try_batch(Visit& visit, Clock::time_point started);
+  bool delete_whole(const Scope& scope, const Permit& permit, Transaction& transaction, Visit& visit,
+                    const Window& window);
+  std::int64_t sift(Visit& visit, const Window& window, bool first_chance);
+  void end_visit(const Visit& visit);
+
+  bool may_remove();
+  void trace(const Part& part);
+  [[nodiscard]] bool out_of_time() const;
+  [[nodiscard]] bool needs_sieve(const Part& part) const;
+  [[nodiscard]] std::int64_t limit(const Visit& visit) const;
+  void count(std::int64_t rows);
+
+  Session& session_;
+  const Catalog& catalog_;
+  const Table& table_;
+  Progress& progress_;
+  Pass& pass_;
+  const PurgeOptions& options_;
+  PurgeReport& report_;
+  Gate gate_;
+  Sieve sieve_;
+  Throttle throttle_;
+  Clock::time_point started_ = Clock::now();
+  bool secured_ = false;
+  bool has_work_ = false;  ///< Until then the run only looks, which costs less.
+  bool pins_ = false;
+  bool self_referring_ = false;
+  int lock_failures_ = 0;  ///< Of drops.
+  int overshoots_ = 0;     ///< Of the current window.
+  std::int64_t unpaced_ = 0;
+};
+
+}  // namespace ebbkeep::retention

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "drivers/retention/references.h"
+
+namespace ebbkeep::retention {
+
+/// What became of a window's expired rows.
+struct Sifted {
+  std::int64_t deleted = 0;
+  std::int64_t pinned = 0;
+  std::int64_t locked = 0;
+  std::int64_t refused = 0;  ///< By a trigger, a constraint or the archive.
+  std::string refusal;       ///< The first such error.
+};
+
+/// The careful way through a window, for when one DELETE of it will not do: it picks out the rows that can go, and
+/// halves a set that fails until the rows at fault stand alone.
+class Sieve {
+ public:
+  /// A window for it holds no more rows than this, since their keys pass through the client.
+  static constexpr std::int64_t most_rows = 10'000;
+
+  Sieve(Session& session, const Server& server, const Table& table, Gate& gate);
+
+  /// Read again from time to time, so that a foreign key added in mid-run is noticed.
+  const References& references();
+
+  /// Adds to `result` as it commits, so that is right after an exception too. Call it outside a transaction.
+  void sift(const Part& part, const Window& window, std::int64_t limit, Sifted& result);
+
+ private:
+  struct Attempt;
+
+  void settle(const Part& part, const Window& window, std::int64_t limit, Sifted& result);
+  bool attempt(const Part& part, const Window& window, std::int64_t limit, Attempt& found);
+  void choose(const Scope& scope, Transaction& transaction, const Window& window, Attempt& found);
+
+  Session& session_;
+  const Server& server_;
+  const Table& table_;
+  Gate& gate_;
+  References references_;
+  std::chrono::steady_clock::time_point stale_at_;
+  std::map<const Table*, Gate> gates_;  ///< Of the keepers in `references_`.
+  int waits_left_ = 0;
+};
+
+/// Keeps a chunk as it was listed, compressed or not, until the transaction ends. False when it has changed.
+bool hold_form(Session& session, const Table& table, const Part& part);
+
+}  // namespace ebbkeep::retention

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "drivers/retention/key.h"
+#include "drivers/retention/parts.h"
+
+// Ways through a part of a table. Each only reads, and cuts the part into windows that together cover it once.
+namespace ebbkeep::retention {
+
+/// What one transaction works on.
+struct Scope {
+  Session& session;
+  const Table& table;
+  const Part& part;
+  const Terms& terms;
+
+  /// The part's rows for which `condition` holds, as `table WHERE ...`; on MySQL read through `index`, when named.
+  [[nodiscard]] std::string rows(std::string_view condition, std::string_view index = "") const;
+  /// What tells the part's rows apart.
+  [[nodiscard]] Key row_key() const;
+};
+
+struct Window {
+  std::string where;
+  std::string index;       ///< On MySQL, the one that serves `where`.
+  bool by_time = false;    ///< `where` is a range of times, so the cutoff belongs in the same index scan.
+  bool empty = false;      ///< It holds no expired row.
+  std::int64_t first = 0;  ///< When set, `where` holds more than a batch: only this many rows may go.
+  std::int64_t undated = 0;
+
+  /// `where`, and that the row has expired.
+  [[nodiscard]] std::string with(std::string_view expired) const;
+};
+
+class Walk {
+ public:
+  Walk() = default;
+  Walk(const Walk&) = delete;
+  Walk& operator=(const Walk&) = delete;
+  virtual ~Walk() = default;
+
+  /// A window from the cursor with no more than about `limit` expired rows; none at the end. Does bounded work.
+  virtual std::optional<Window> next(const Scope& scope, std::int64_t limit) = 0;
+  /// Moves the cursor past the window last returned, from which `deleted` rows went.
+  virtual void advance(std::int64_t deleted) = 0;
+  /// Whether a row that is updated can move behind the cursor.
+  [[nodiscard]] virtual bool by_address() const { return false; }
+};
+
+/// The cheapest right way through a part.
+std::unique_ptr<Walk> choose_walk(const Scope& scope);
+
+/// By time, through an index if there is one.
+std::unique_ptr<Walk> walk_times(const Scope& scope);
+/// Through PostgreSQL's heap, over the rows for which `filter` holds. With a filter, the time index bounds the walk.
+std::unique_ptr<Walk> walk_heap(const Scope& scope, std::string filter = "");
+/// In the order of the row key, over the rows for which `filter` holds.
+std::unique_ptr<Walk> walk_keys(const Scope& scope, std::string index, std::string filter = "");
+
+}  // namespace ebbkeep::retention

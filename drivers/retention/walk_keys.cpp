@@ -1,0 +1,91 @@
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "drivers/retention/walk.h"
+
+namespace ebbkeep::retention {
+namespace {
+
+constexpr std::int64_t most_rows_passed = 200'000;
+
+class KeyWalk final : public Walk {
+ public:
+  KeyWalk(const Scope& scope, std::string index, std::string filter)
+      : key_(scope.row_key()), index_(std::move(index)), filter_(std::move(filter)) {}
+
+  std::optional<Window> next(const Scope& scope, std::int64_t limit) override {
+    if (!uncounted_.empty()) return Window{.empty = true, .undated = census(scope, uncounted_).undated};
+    if (done_) return std::nullopt;
+    while (true) {
+      span_ = solid_ ? limit : std::max(reach_, limit);
+      reach_ = span_ / 4;  // Should this step time out, the next one tries less.
+      find_end(scope);
+      // After a window that had expired throughout, the next is taken to be the same.
+      presumed_ = solid_ && end_;
+      if (presumed_) return Window{.where = range(), .index = index_};
+      const Census found = census(scope, range());
+      reach_ = std::min({most_rows_passed, span_ * 8, span_ * limit * 9 / (found.expired * 10 + 1)});
+      if (found.expired <= limit || span_ == limit) {
+        return Window{.where = range(), .index = index_, .empty = found.expired == 0, .undated = found.undated};
+      }
+    }
+  }
+
+  void advance(std::int64_t deleted) override {
+    if (!std::exchange(uncounted_, {}).empty()) return;
+    solid_ = deleted >= span_;
+    if (presumed_ && !solid_) uncounted_ = range();
+    done_ = !end_;
+    at_ = end_;
+  }
+
+ private:
+  struct Census {
+    std::int64_t expired = 0;
+    std::int64_t undated = 0;
+  };
+
+  void find_end(const Scope& scope) {
+    const std::vector<Tuple> found =
+        key_.fetch(scope.session.db, fmt::format("{} ORDER BY {} LIMIT 1 OFFSET {}",
+                                                 scope.rows(all_of({filter_, at_ ? key_.after(*at_) : ""}), index_),
+                                                 key_.columns(), span_ - 1));
+    end_ = found.empty() ? std::nullopt : std::optional(found.front());
+  }
+
+  [[nodiscard]] Census census(const Scope& scope, const std::string& where) const {
+    const Terms& terms = scope.terms;
+    const Row row = scope.session.db
+                        .rows(fmt::format(
+                            "SELECT count(CASE WHEN {} THEN 1 END), count(CASE WHEN {} THEN 1 END) FROM {}",
+                            terms.expired, terms.undated.empty() ? "false" : terms.undated, scope.rows(where, index_)))
+                        .at(0);
+    return {row[0].integer(), row[1].integer()};
+  }
+
+  [[nodiscard]] std::string range() const {
+    return all_of({filter_, at_ ? key_.after(*at_) : "", end_ ? key_.through(*end_) : ""});
+  }
+
+  Key key_;
+  std::string index_;
+  std::string filter_;
+  std::optional<Tuple> at_;   ///< The cursor; empty at the start.
+  std::optional<Tuple> end_;  ///< Of the window last returned; empty when that is the last.
+  std::int64_t span_ = 0;     ///< The rows in that window, expired or not.
+  std::int64_t reach_ = 0;
+  bool solid_ = false;
+  bool presumed_ = false;
+  std::string uncounted_;  ///< A window that was wrongly presumed to have expired, and may hold undated rows.
+  bool done_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Walk> walk_keys(const Scope& scope, std::string index, std::string filter) {
+  return std::make_unique<KeyWalk>(scope, std::move(index), std::move(filter));
+}
+
+}  // namespace ebbkeep::retention

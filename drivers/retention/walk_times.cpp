@@ -1,0 +1,106 @@
+#include <fmt/core.h>
+
+#include "drivers/retention/walk.h"
+#include "drivers/time_sql.h"
+
+namespace ebbkeep::retention {
+namespace {
+
+/// A run with nothing to do stays cheap however many rows have no time.
+constexpr std::int64_t most_undated_counted = 100'000;
+
+class TimeWalk final : public Walk {
+ public:
+  explicit TimeWalk(const Scope& scope)
+      : key_(scope.session.db.dialect(), scope.table.relation, {scope.terms.time.name}) {
+    if (const Index* index = scope.table.relation.index_on(scope.terms.time.name)) index_ = index->name;
+  }
+
+  std::optional<Window> next(const Scope& scope, std::int64_t limit) override {
+    if (tie_) {
+      if (std::optional<Window> window = tie_->next(scope, limit)) return window;
+      leave_tie();
+    }
+    if (done_) return closing_window(scope);
+    const Terms& terms = scope.terms;
+    const std::string start = at_.empty() ? "" : terms.column + (past_ ? " > " : " >= ") + at_;
+    const std::vector<Row> beyond = scope.session.db.rows(
+        fmt::format("SELECT {}, {} FROM (SELECT {} FROM {} ORDER BY {} LIMIT 1 OFFSET {}) s", key_.select(),
+                    at_.empty() ? "false" : terms.column + " <= " + at_, terms.column,
+                    scope.rows(all_of({start, candidates(scope)}), index_), terms.column, limit));
+    if (!beyond.empty() && beyond[0][1].flag()) {
+      enter_tie(scope);
+      return next(scope, limit);
+    }
+    end_ = beyond.empty() ? "" : key_.read(beyond[0]).front();
+    Window window{
+        .where = all_of({start, end_.empty() ? "" : terms.column + " < " + end_}), .index = index_, .by_time = true};
+    if (end_.empty() || at_.empty() || past_ || terms.expiry.keep_where) {
+      // The order keeps the planner on the index when its statistics still count rows that are gone.
+      window.empty = scope.session.db
+                         .rows(fmt::format("SELECT 1 FROM {}{} LIMIT 1", scope.rows(window.with(terms.expired), index_),
+                                           scope.part.time_index ? " ORDER BY " + terms.column : ""))
+                         .empty();
+    }
+    return window;
+  }
+
+  void advance(std::int64_t deleted) override {
+    if (tie_) return tie_->advance(deleted);
+    closed_ = done_;
+    done_ = done_ || end_.empty();
+    at_ = end_;
+    past_ = false;
+  }
+
+  [[nodiscard]] bool by_address() const override { return by_address_; }
+
+ private:
+  /// With an index, windows are measured in it alone, so that no number of kept rows makes a step long.
+  static std::string candidates(const Scope& scope) {
+    const Terms& terms = scope.terms;
+    if (!scope.part.time_index) return terms.expired;
+    return all_of({terms.column + " < " + terms.bound,
+                   terms.undated.empty() ? "" : dated_sql(scope.session.db.dialect(), terms.time, terms.column)});
+  }
+
+  /// More than a batch of rows share one time, so something else has to divide them. PostgreSQL's heap does, and
+  /// then takes all later times too, since a pass over it for each time could cost far more.
+  void enter_tie(const Scope& scope) {
+    by_address_ = scope.part.heap;
+    tie_ = by_address_ ? walk_heap(scope, scope.terms.column + " >= " + at_)
+                       : walk_keys(scope, index_, scope.terms.column + " = " + at_);
+  }
+
+  void leave_tie() {
+    tie_.reset();
+    past_ = true;
+    done_ = by_address_;
+  }
+
+  [[nodiscard]] std::optional<Window> closing_window(const Scope& scope) const {
+    const Terms& terms = scope.terms;
+    if (closed_ || terms.undated.empty()) return std::nullopt;
+    const Value undated = scope.session.db.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s",
+                                                             scope.rows(terms.undated, index_), most_undated_counted));
+    return Window{.empty = true, .undated = undated.integer()};
+  }
+
+  Key key_;
+  std::string index_;
+  std::string at_;     ///< The cursor; empty at the start.
+  bool past_ = false;  ///< Rows at the cursor's own time are done.
+  std::string end_;    ///< Of the window last returned; empty when that is the last.
+  std::unique_ptr<Walk> tie_;
+  bool by_address_ = false;
+  bool done_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Walk> walk_times(const Scope& scope) {
+  return std::make_unique<TimeWalk>(scope);
+}
+
+}  // namespace ebbkeep::retention
