@@ -1,16 +1,30 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "core/catalog.h"
 #include "drivers/session.h"
 
-#include <vector>
-
+// Converting a table while the application uses it. Call each of these outside a transaction.
 namespace ebbkeep {
 
 /// Why a plain table cannot be carried over exactly. Changes nothing.
 std::vector<Problem> online_obstacles(Session& session, const Server& server, const Table& table);
 
-/// Converts a plain, recorded table while the application uses it, or resumes doing so. Throws when it fails.
-void convert_online(Session& session, const Server& server, const Table& table, const OnProgress& progress);
+/// Converts a plain, recorded table while the application uses it, or resumes doing so, and returns the name under
+/// which the old table is kept. Throws when it fails.
+QualifiedName convert_online(Session& session, const Server& server, const Table& table, const OnProgress& progress);
+
+/// For a hypertable whose record says `converting`: does what a kill after the swap left undone.
+void finish_conversion(Session& session, const Table& table);
+
+struct Cleanup {
+  bool abandoned = false;                ///< An unfinished conversion was removed.
+  std::optional<QualifiedName> dropped;  ///< The old table that a finished one kept.
+};
+
+/// Removes whatever an online conversion of the table has left, stopping one that is running.
+Cleanup clean_up(Session& session, const QualifiedName& table);
 
 }  // namespace ebbkeep

@@ -1,0 +1,156 @@
+-- (phase, name, text): the statements that build table $1 again in workspace $2 and put the result in its place,
+-- in the order in which they run. definition.h says what each phase is. Run with search_path = pg_catalog.
+WITH t AS (
+  SELECT c.*, c.oid::regclass::text AS name, format('%I.%I', $2::text, c.relname) AS twin,
+         format('%I.ebbkeep_copy', $2::text) AS copy,
+         CASE WHEN octet_length(c.relname) <= 51
+                   AND to_regtype(format('%s.%I', c.relnamespace::regnamespace, c.relname || '_ebbkeep_old')) IS NULL
+              THEN c.relname || '_ebbkeep_old' ELSE 'ebbkeep_old_' || c.oid END AS old_name
+  FROM pg_class c WHERE c.oid = $1
+), columns AS (
+  SELECT a.* FROM pg_attribute a WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
+), constraints AS (
+  SELECT k.*, pg_get_constraintdef(k.oid) AS body FROM pg_constraint k WHERE k.conrelid = $1 AND k.conparentid = 0
+), indexes AS (
+  SELECT i.*, c.relname, c.reloptions, c.reltablespace, k.contype, k.body
+  FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+  LEFT JOIN constraints k ON k.conindid = i.indexrelid AND k.contype IN ('p', 'u', 'x')
+  WHERE i.indrelid = $1
+), sequences AS (
+  SELECT s.*, c.relname, c.relacl, c.oid::regclass::text AS name, format('%I.%I', $2::text, c.relname) AS twin,
+         a.attname, a.attidentity, d.deptype = 'i' AS is_identity
+  FROM pg_depend d JOIN pg_sequence s ON s.seqrelid = d.objid JOIN pg_class c ON c.oid = d.objid
+  JOIN columns a ON a.attnum = d.refobjsubid
+  WHERE d.classid = 'pg_class'::regclass AND d.refclassid = d.classid AND d.refobjid = $1
+), triggers AS (
+  SELECT g.oid, g.xmin AS version, g.tgname, g.tgenabled FROM pg_trigger g WHERE g.tgrelid = $1 AND NOT g.tgisinternal
+), views AS (
+  SELECT v.* FROM pg_class v WHERE v.relkind = 'v' AND v.oid IN (
+    SELECT r.ev_class FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
+    WHERE d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = $1)
+), statistics AS (
+  SELECT x.*, format('%s.%I', x.stxnamespace::regnamespace, x.stxname) AS name FROM pg_statistic_ext x WHERE x.stxrelid = $1
+), acls AS (
+  SELECT 'TABLE ' || t.copy AS target, NULL::name AS attname, t.relacl AS acl FROM t
+  UNION ALL SELECT 'TABLE ' || t.copy, attname, attacl FROM t, columns
+  UNION ALL SELECT 'SEQUENCE ' || twin, NULL, relacl FROM sequences WHERE is_identity
+), grants AS (
+  SELECT target, attname, a.*, CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS role
+  FROM acls, aclexplode(acl) WITH ORDINALITY a
+), parts AS (
+  SELECT 'pg_class'::regclass AS class, $1::oid AS id
+  UNION SELECT 'pg_class'::regclass, indexrelid FROM indexes
+  UNION SELECT 'pg_class'::regclass, seqrelid FROM sequences WHERE is_identity
+  UNION SELECT classid, objid FROM pg_depend
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = $1 AND deptype = 'a' AND classid <> refclassid
+), options AS (
+  SELECT id, attnum, string_agg(format('%s%I = %L', prefix, option_name, option_value), ', ') AS list
+  FROM (SELECT oid, 0, '', reloptions FROM t
+        UNION ALL SELECT t.oid, 0, 'toast.', c.reloptions FROM t JOIN pg_class c ON c.oid = t.reltoastrelid
+        UNION ALL SELECT attrelid, attnum, '', attoptions FROM columns
+        UNION ALL SELECT indexrelid, 0, '', reloptions FROM indexes
+        UNION ALL SELECT oid, 0, '', reloptions FROM views) owners (id, attnum, prefix, settings),
+       pg_options_to_table(settings)
+  GROUP BY id, attnum
+), statements (step, place, phase, name, text) AS (
+  -- The number of columns ever added and the trigger's version reveal a change that was made and undone.
+  SELECT 1, 0::bigint, 'shape', '', concat_ws(' ', name, relnatts) FROM t
+  UNION ALL SELECT 2, attnum, 'shape', '', concat_ws(' ', quote_ident(attname), atttypid, atttypmod, attnotnull,
+    attcollation, attstorage, attcompression, attgenerated, pg_get_expr(adbin, adrelid))
+  FROM columns LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+  UNION ALL SELECT 3, 0, 'shape', '', version::text FROM triggers WHERE tgname = 'ebbkeep_capture'
+
+  UNION ALL SELECT 10, 0, 'create', '', format(
+    'CREATE %s TABLE %s (LIKE %s INCLUDING DEFAULTS INCLUDING GENERATED INCLUDING STORAGE INCLUDING COMPRESSION) %s %s',
+    CASE relpersistence WHEN 'u' THEN 'UNLOGGED' END, twin, name,
+    (SELECT 'WITH (' || list || ')' FROM options WHERE id = t.oid AND attnum = 0),
+    (SELECT 'TABLESPACE ' || quote_ident(spcname) FROM pg_tablespace WHERE oid = t.reltablespace)) FROM t
+  UNION ALL SELECT 11, attnum, 'create', '', format('ALTER TABLE %s ALTER %I SET STATISTICS %s', twin, attname, attstattarget)
+  FROM t, columns WHERE attstattarget >= 0
+  UNION ALL SELECT 12, attnum, 'create', '', format('ALTER TABLE %s ALTER %I SET (%s)', twin, attname, list)
+  FROM t, columns JOIN options USING (attnum) WHERE id = t.oid
+  UNION ALL SELECT 13, 0, 'create', '', format('ALTER TABLE %s ADD CONSTRAINT %I %s', twin, conname, body)
+  FROM t, constraints WHERE contype = 'c' AND convalidated
+  UNION ALL SELECT 14, 0, 'create', '', format(
+    'ALTER TABLE %s ALTER %I ADD GENERATED %s AS IDENTITY (SEQUENCE NAME %s START %s INCREMENT %s MINVALUE %s MAXVALUE %s CACHE %s %s CYCLE)',
+    t.twin, attname, CASE attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END, s.twin,
+    seqstart, seqincrement, seqmin, seqmax, seqcache, CASE WHEN NOT seqcycle THEN 'NO' END)
+  FROM t, sequences s WHERE is_identity
+  UNION ALL SELECT 15, 0, 'create', '', format(
+    'GRANT USAGE, CREATE ON SCHEMA %I TO %2$s; ALTER TABLE %3$s OWNER TO %2$s', $2::text, relowner::regrole, twin) FROM t
+
+  UNION ALL SELECT 20, 0, 'index', i.relname::text, concat_ws('; ',
+    format('SET LOCAL default_tablespace = %L', coalesce((SELECT spcname FROM pg_tablespace WHERE oid = i.reltablespace), '')),
+    CASE WHEN contype IS NOT NULL THEN format('ALTER TABLE %s ADD CONSTRAINT %I %s', copy, i.relname, body)
+         ELSE head || copy || substr(pg_get_indexdef(indexrelid), length(head || t.name) + 1) END,
+    (SELECT format('ALTER INDEX %I.%I SET (%s)', $2::text, i.relname, list) FROM options
+     WHERE id = indexrelid AND contype IN ('p', 'u')))
+  FROM t, indexes i, format('CREATE %sINDEX %I ON ', CASE WHEN indisunique THEN 'UNIQUE ' END, i.relname) AS head
+
+  UNION ALL SELECT 30, 0, 'dress', '', format('REVOKE ALL ON %s FROM %s', target, relowner::regrole)
+  FROM t, acls WHERE attname IS NULL AND acl IS NOT NULL
+  UNION ALL SELECT 31, ordinality, 'dress', '', format('GRANT %s %s ON %s TO %s %s', privilege_type,
+    '(' || quote_ident(attname) || ')', target, role, CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END) FROM grants
+  UNION ALL SELECT 32, 0, 'dress', '', format('ALTER TABLE %s ADD CONSTRAINT %I %s', copy, conname, body)
+  FROM t, constraints WHERE contype = 'c' AND NOT convalidated
+  UNION ALL SELECT 33, 0, 'dress', '', format('ALTER TABLE %s CLUSTER ON %I', copy, i.relname) FROM t, indexes i WHERE indisclustered
+  UNION ALL SELECT 34, 0, 'dress', '', format('ALTER TABLE %s REPLICA IDENTITY %s', copy, CASE relreplident WHEN 'f' THEN 'FULL'
+    ELSE coalesce((SELECT 'USING INDEX ' || quote_ident(relname) FROM indexes WHERE indisreplident), 'NOTHING') END)
+  FROM t WHERE relreplident <> 'd'
+  UNION ALL SELECT 35, 0, 'dress', '', format('ALTER INDEX %I.%I ALTER %s SET STATISTICS %s', $2::text, relname, attnum, attstattarget)
+  FROM indexes JOIN pg_attribute ON attrelid = indexrelid WHERE attstattarget >= 0
+
+  -- Views and sequences are locked by changes that change nothing: LOCK TABLE would take every table under a view.
+  UNION ALL SELECT 40, 0, 'lock', '', format('ALTER VIEW %s OWNER TO %s', oid::regclass, relowner::regrole) FROM views
+  UNION ALL SELECT DISTINCT 41, 0, 'parent', '', confrelid::regclass::text
+  FROM constraints WHERE contype = 'f' AND has_table_privilege(confrelid, 'UPDATE, DELETE, TRUNCATE')
+  UNION ALL SELECT DISTINCT 41, 1, 'lock', '', format('LOCK TABLE %s', confrelid::regclass)
+  FROM constraints WHERE contype = 'f' AND has_table_privilege(confrelid, 'UPDATE, DELETE, TRUNCATE')
+  UNION ALL SELECT 42, 0, 'lock', '', format('LOCK TABLE %s', name) FROM t
+  UNION ALL SELECT 43, 0, 'lock', '', format('ALTER SEQUENCE %s %s', s.name,
+    CASE WHEN is_identity THEN 'CACHE ' || seqcache ELSE format('OWNED BY %s.%I', t.name, attname) END) FROM t, sequences s
+
+  UNION ALL SELECT 50, 0, 'swap', '', format('DROP TRIGGER %I ON %s', tgname, name) FROM t, triggers
+  UNION ALL SELECT 51, 0, 'swap', '', format('ALTER TABLE %s DROP CONSTRAINT %I', name, conname) FROM t, constraints WHERE contype = 'f'
+  UNION ALL SELECT 52, 0, 'swap', '', format('DROP STATISTICS %s', name) FROM statistics
+  UNION ALL SELECT 53, 0, 'swap', '', format('ALTER TABLE %s ALTER %I DROP DEFAULT', name, attname)
+  FROM t, columns WHERE atthasdef AND attgenerated = ''
+  UNION ALL SELECT 54, 0, 'swap', '', format(
+    'SELECT pg_catalog.setval(%L, last_value, is_called) FROM %s; ALTER TABLE %s ALTER %I DROP IDENTITY', s.twin, s.name, t.name, attname)
+  FROM t, sequences s WHERE is_identity
+  UNION ALL SELECT DISTINCT 55, 0, 'swap', '', format('REVOKE INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER ON %s FROM %s', name, role)
+  FROM t, grants WHERE grantee <> relowner
+  UNION ALL SELECT 56, 0, 'swap', '', format('ALTER INDEX %s RENAME TO ebbkeep_old_%s', indexrelid::regclass, indexrelid) FROM indexes
+  UNION ALL SELECT 57, 0, 'swap', '', format(
+    'COMMENT ON TABLE %s IS %L; ALTER TABLE %1$s RENAME TO %3$I; ALTER TABLE %4$s RENAME TO %5$I; ALTER TABLE %6$s SET SCHEMA %7$s',
+    name, format('%s before it became a hypertable. ebbkeep cleanup drops it.', name), old_name, copy, relname, twin,
+    relnamespace::regnamespace) FROM t
+  UNION ALL SELECT 58, 0, 'swap', '', format('ALTER SEQUENCE %s OWNED BY %s.%I', s.name, t.name, attname)
+  FROM t, sequences s WHERE NOT is_identity
+  UNION ALL SELECT 59, 0, 'swap', '', pg_get_triggerdef(oid) FROM triggers WHERE tgname <> 'ebbkeep_capture'
+  UNION ALL SELECT 59, 1, 'swap', '', format('ALTER TABLE %s %s TRIGGER %I', name,
+    CASE tgenabled WHEN 'D' THEN 'DISABLE' WHEN 'R' THEN 'ENABLE REPLICA' ELSE 'ENABLE ALWAYS' END, tgname)
+  FROM t, triggers WHERE tgname <> 'ebbkeep_capture' AND tgenabled <> 'O'
+  -- Foreign keys that act on one row act in the order in which they were made.
+  UNION ALL SELECT 60, k.oid::bigint, 'swap', '', format('ALTER TABLE %s ADD CONSTRAINT %I %s %s', name, conname, body,
+    CASE WHEN convalidated THEN 'NOT VALID' END) FROM t, constraints k WHERE contype = 'f'
+  UNION ALL SELECT 61, 0, 'swap', '', format('CREATE POLICY %I ON %s AS %s FOR %s TO %s %s %s', polname, name,
+    CASE WHEN polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,
+    CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
+    (SELECT string_agg(CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END, ', ') FROM unnest(polroles) AS role),
+    'USING (' || pg_get_expr(polqual, polrelid) || ')', 'WITH CHECK (' || pg_get_expr(polwithcheck, polrelid) || ')')
+  FROM t JOIN pg_policy ON polrelid = t.oid
+  UNION ALL SELECT 62, 0, 'swap', '', format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', name) FROM t WHERE relrowsecurity
+  UNION ALL SELECT 62, 1, 'swap', '', format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', name) FROM t WHERE relforcerowsecurity
+  UNION ALL SELECT 63, 0, 'swap', '', format('%s; ALTER STATISTICS %s SET STATISTICS %s; ALTER STATISTICS %2$s OWNER TO %4$s',
+    pg_get_statisticsobjdef(oid), name, coalesce(stxstattarget, -1), stxowner::regrole) FROM statistics
+  UNION ALL SELECT 64, 0, 'swap', '', format('CREATE OR REPLACE VIEW %s %s AS %s', oid::regclass,
+    (SELECT 'WITH (' || list || ')' FROM options WHERE id = views.oid), rtrim(pg_get_viewdef(oid), ';')) FROM views
+  UNION ALL SELECT 65, 0, 'swap', '', format('COMMENT ON %s %s IS %L',
+    regexp_replace(object.type, '^(table|index) | object$', ''), object.identity, description)
+  FROM parts JOIN pg_description ON classoid = class AND objoid = id, pg_identify_object(classoid, objoid, objsubid) object
+
+  UNION ALL SELECT 70, 0, 'validate', '', conname::text FROM constraints WHERE contype = 'f' AND convalidated
+  UNION ALL SELECT 71, 0, 'old_name', '', old_name FROM t
+)
+SELECT phase, name, text FROM statements ORDER BY step, place, text COLLATE "C"

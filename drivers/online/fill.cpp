@@ -1,0 +1,83 @@
+// Copying the heap, range by range, and building the copy's indexes.
+#include <fmt/format.h>
+
+#include "drivers/online/job.h"
+#include "drivers/throttle.h"
+
+namespace ebbkeep::online {
+namespace {
+
+struct Copied {
+  std::int64_t pages = 0;
+  std::int64_t rows = 0;
+};
+
+Copied copy_piece(Connection& db, const Job& job) {
+  const std::vector<Row> claimed = db.rows(fmt::format(
+      "DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} ORDER BY 1 LIMIT 1 FOR UPDATE SKIP LOCKED) "
+      "RETURNING first_page, end_page",
+      job.part("ebbkeep_pieces")));
+  if (claimed.empty()) return {};
+  const std::int64_t first = claimed[0][0].integer();
+  const std::int64_t end = claimed[0][1].integer();
+  db.run("SET LOCAL enable_seqscan = off");
+  const Result result = db.run(fmt::format(fmt::runtime(sql_file("online/copy_piece.sql")), fmt::arg("log", job.log()),
+                                           fmt::arg("source", job.source()), fmt::arg("copy", job.copy()),
+                                           fmt::arg("time", job.time()), fmt::arg("columns", job.columns()),
+                                           fmt::arg("first", page_start(first)), fmt::arg("end", page_start(end))));
+  return {.pages = end - first, .rows = result.affected};
+}
+
+void copy_rows(Session& session, const Job& job) {
+  std::atomic<std::int64_t> left = 0;
+  step_on_copy(session, job, [&] {
+    left = session.db.value("SELECT coalesce(sum(end_page - first_page), 0) FROM " + job.part("ebbkeep_pieces"))
+               .integer();
+  });
+  std::atomic<bool> failed = false;
+  in_parallel(session, static_cast<std::size_t>(session.config.daemon.workers), [&](Session& worker, std::size_t) {
+    Throttle throttle(worker);
+    try {
+      while (!failed) {
+        throttle.wait(job.progress);
+        job.report("copying pages", job.heap.pages - left, job.heap.pages);
+        Copied copied;
+        step(worker, job, [&] { copied = copy_piece(worker.db, job); });
+        if (copied.pages == 0) return;
+        left -= copied.pages;
+        throttle.pace(copied.rows);
+      }
+    } catch (...) {
+      failed = true;
+      throw;
+    }
+  });
+}
+
+void build_indexes(Session& session, const Job& job) {
+  std::vector<IndexStatement> indexes = job.definition.indexes;
+  if (job.key() == nullptr) {
+    // Until the swap, this stands in for a key when a deleted row is looked for.
+    indexes.push_back({"ebbkeep_finder", fmt::format("CREATE INDEX ebbkeep_finder ON {} ({}, {})", job.copy(),
+                                                     job.time(), job.hash("", true))});
+  }
+  Throttle throttle(session);
+  std::int64_t done = 0;
+  for (const IndexStatement& index : indexes) {
+    throttle.wait(job.progress);
+    job.report("building indexes", done++, std::ssize(indexes));
+    step_on_copy(session, job, [&] {
+      if (session.db.value("SELECT to_regclass($1)", {job.part(index.name)}).null()) session.db.run(index.sql);
+    });
+  }
+}
+
+}  // namespace
+
+void fill(Session& session, const Job& job) {
+  if (!builds_indexes_last(job.heap, session.config.limits)) build_indexes(session, job);
+  copy_rows(session, job);
+  build_indexes(session, job);
+}
+
+}  // namespace ebbkeep::online
