@@ -23,6 +23,8 @@ std::optional<QualifiedName> kept_table(Connection& db, const QualifiedName& tab
 }
 
 QualifiedName copy_and_swap(Session& session, const Job& job, const std::string& cleanup) {
+  // A changed table is the likeliest cause of a statement or a copy that no longer fits.
+  const auto blame_table = [&] { step_on_copy(session, job, [&] { check_source(session.db, job, true); }); };
   try {
     fill(session, job);
     catch_up(session, job);
@@ -30,10 +32,12 @@ QualifiedName copy_and_swap(Session& session, const Job& job, const std::string&
     catch_up(session, job);
     outlast_snapshots(session, job);
     return online::swap(session, job);
+  } catch (const Spoiled&) {
+    blame_table();
+    throw;
   } catch (const DatabaseError& error) {
     if (error.ends_session()) throw;
-    // A changed table is the likeliest cause of a statement that no longer fits.
-    step_on_copy(session, job, [&] { check_source(session.db, job, true); });
+    blame_table();
     throw DatabaseError(error.fault(), error.code(),
                         fmt::format("{}; the table is unchanged: resume with ensure --online, or abandon with {}",
                                     error.what(), cleanup));

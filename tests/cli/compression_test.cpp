@@ -107,7 +107,7 @@ TEST_CASE("advise: it only reads the source, and a kill leaves nothing") {
   holder->run("COMMIT");
 
   site.sql("CREATE FUNCTION hold() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END'");
-  site.admin("CREATE EVENT TRIGGER hold ON ddl_command_end WHEN TAG IN ('CREATE INDEX') EXECUTE FUNCTION hold()");
+  site.admin("CREATE EVENT TRIGGER hold ON ddl_command_end WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION hold()");
   const std::string held = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
   Process advice = site.start(advise_log);
   REQUIRE(eventually([&] { return site.count(held) > 0; }));

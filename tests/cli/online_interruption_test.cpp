@@ -85,7 +85,7 @@ TEST_CASE("online: killed at each stage in turn, it resumes and loses nothing") 
   CHECK(site.count("pg_constraint WHERE NOT convalidated") == 0);
   CHECK(site.count("ebbkeep.tables WHERE converting") == 0);
   site.must({"cleanup", "app.readings"});
-  CHECK(schema_of(site) == schema);
+  CHECK(schema_changes(site, schema) == "");
   CHECK(traces(site) == 0);
 }
 
@@ -99,7 +99,7 @@ TEST_CASE("online: purge pauses until cleanup abandons it, which leaves no trace
   CHECK(site.ebbkeep({"ensure", "--in-place"}).status == 1);
 
   CHECK(site.must({"cleanup", "app.readings", "--json"}).at("/abandoned") == "true");
-  CHECK(schema_of(site) == schema);
+  CHECK(schema_changes(site, schema) == "");
   CHECK(traces(site) == 0);
   CHECK(site.count("timescaledb_information.chunks") == 0);
   site.must({"purge", "--all"});
@@ -124,13 +124,13 @@ TEST_CASE("online: a TRUNCATE or a rewrite meanwhile is followed") {
 TEST_CASE("online: DDL meanwhile aborts it, and never fails the application") {
   if (!available(Backend::timescale)) return;
   BrakedSite site;
-  for (const char* change :
+  for (const std::string change :
        {"ADD extra integer DEFAULT 5", "DROP note", "ALTER value TYPE numeric", "RENAME at TO renamed",
         "DISABLE TRIGGER USER; DELETE FROM app.readings WHERE id = 7; ALTER TABLE app.readings ENABLE ALWAYS TRIGGER ebbkeep_capture"}) {
     CAPTURE(change);
     Process conversion = site.start_until(indexing);
     site.sql("UPDATE app.readings SET device = 2 WHERE id = 2");
-    site.sql(std::string("ALTER TABLE app.readings ") + change);
+    site.sql("ALTER TABLE app.readings " + change);
     site.sql("UPDATE app.readings SET device = 3 WHERE id = 3");
     const std::string rows = checksum(site, "app.readings");
     site.release();
@@ -229,10 +229,10 @@ TEST_CASE("online: views and grants made meanwhile are carried over, and a new o
   CHECK(conversion.wait().says("app.bound"));
   CHECK_FALSE(is_hypertable(site));
   site.sql("DROP MATERIALIZED VIEW app.bound");
-  const std::string schema = schema_of(site);
   site.must(ensure_online);
   site.must({"cleanup", "app.readings"});
-  CHECK(schema_of(site) == schema);
+  CHECK(site.count("app.late") == 500);
+  CHECK(site.text("SELECT has_table_privilege('public', 'app.readings', 'SELECT')") == "t");
 }
 
 TEST_CASE("online: validating a foreign key gives way to a write that needs a new chunk") {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <set>
 #include <sstream>
 #include <string>
 
+#include "core/text.h"
 #include "tests/support/site.h"
 #include "tests/support/twin_writers.h"
 
@@ -15,15 +17,21 @@ inline bool is_hypertable(Site& site, const std::string& name = "readings") {
   return !site.sql("SELECT FROM timescaledb_information.hypertables WHERE hypertable_name = $1", {name}).rows.empty();
 }
 
-/// pg_dump's account of schema `app`, without what TimescaleDB adds to every hypertable.
+/// The lines of pg_dump's account of schema `app`, without what TimescaleDB adds to every hypertable. They are sorted,
+/// as their order depends on the objects' age.
 inline std::string schema_of(Site& site) {
   std::istringstream lines(must_run({{postgres_program("pg_dump"), "--schema-only", "--schema=app", site.url()}}).out);
-  std::string kept;
+  std::multiset<std::string> kept;
   for (std::string line; std::getline(lines, line);) {
     const bool noise = line.empty() || line.starts_with("--") || line.starts_with("\\");
-    if (!noise && line.find("ts_insert_blocker") == std::string::npos) kept += line + "\n";
+    if (!noise && line.find("ts_insert_blocker") == std::string::npos) kept.insert(line);
   }
-  return kept;
+  return join({kept.begin(), kept.end()}, "\n");
+}
+
+/// How the schema differs from an earlier account; empty when it does not.
+inline std::string schema_changes(Site& site, const std::string& before) {
+  return run_program({{"diff", site.folder().write("before.sql", before), "-"}, schema_of(site)}).out;
 }
 
 /// Everything that a conversion can leave behind, counted.

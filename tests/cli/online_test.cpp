@@ -95,7 +95,7 @@ TEST_CASE("online: under writes and one kill, rows and schema come through uncha
                                 "FROM (VALUES ('app.readings_ebbkeep_old')) old (t)",
                                 site.user())) == "f|f");
     CHECK(site.must({"cleanup", "app.readings", "--json"}).at("/dropped") == "app.readings_ebbkeep_old");
-    CHECK(schema_of(site) == schema);
+    CHECK(schema_changes(site, schema) == "");
     CHECK(traces(site) == 0);
     CHECK(site.must({"cleanup", "app.readings"}).says("nothing to clean up"));
     CHECK(site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
@@ -115,7 +115,7 @@ TEST_CASE("online: run by a superuser, the table keeps its owner") {
   site.redirect(DatabaseServer::shared(Backend::timescale).url(site.database()));
   site.must(ensure_online);
   site.must({"cleanup", "app.readings"});
-  CHECK(schema_of(site) == schema);
+  CHECK(schema_changes(site, schema) == "");
   CHECK(site.count("app.readings") == 100);
 }
 

@@ -14,7 +14,9 @@ using namespace std::chrono_literals;
 
 namespace {
 
-Layout layout(std::string_view segmentby, std::string_view orderby) { return {parse_columns(segmentby), parse_order(orderby)}; }
+Layout layout(std::string_view segmentby, std::string_view orderby) {
+  return {parse_columns(segmentby), parse_order(orderby)};
+}
 
 bool offers(const std::vector<Layout>& layouts, const Layout& wanted) {
   return std::ranges::any_of(layouts, [&](const Layout& each) { return same_layout(each, wanted); });
@@ -24,13 +26,15 @@ bool offers(const std::vector<Layout>& layouts, const Layout& wanted) {
 
 TEST_CASE("advice: candidates segment by few values and order by many") {
   const auto layouts = candidate_layouts(
-      {{"id", true, 4e5}, {"entity", true, 12}, {"itemid", true, 2e5}, {"op", false, 2}, {"constant", true, 1}}, 4e5, "t");
+      {{"id", true, 4e5}, {"entity", true, 12}, {"itemid", true, 2e5}, {"op", false, 2}, {"constant", true, 1}}, 4e5,
+      "t");
   CHECK(layouts.size() == 3);
   CHECK(offers(layouts, layout("entity", "t DESC")));
   CHECK(offers(layouts, layout("entity", "itemid, t DESC")));
   CHECK(offers(layouts, layout("itemid, entity", "t DESC")));
 
-  CHECK(offers(candidate_layouts({{"itemid", true, 2e5}, {"entity", false, 12}}, 4e5, "t"), layout("entity", "itemid, t DESC")));
+  CHECK(offers(candidate_layouts({{"itemid", true, 2e5}, {"entity", false, 12}}, 4e5, "t"),
+               layout("entity", "itemid, t DESC")));
   CHECK(candidate_layouts({}, 10, "t") == std::vector{layout("", "t DESC")});
 }
 
@@ -56,7 +60,8 @@ TEST_CASE("advice: a column moves out of the part that is not declared") {
 }
 
 TEST_CASE("advice: the time column is told by type, then by key, then by index") {
-  Relation relation{.columns = {{.name = "id", .time_kind = TimeKind::integer}, {.name = "a", .time_kind = TimeKind::local}}};
+  Relation relation{
+      .columns = {{.name = "id", .time_kind = TimeKind::integer}, {.name = "a", .time_kind = TimeKind::local}}};
   CHECK(evident_time_column(relation) == "a");
   relation.columns.push_back({.name = "b", .time_kind = TimeKind::instant});
   CHECK_FALSE(evident_time_column(relation));
