@@ -61,10 +61,10 @@ EnsureReport plan_database(Session& session, const Catalog& catalog, Counting co
   const Config& config = session.config;
   const Server& server = catalog.server;
   // An aggregate's plan depends on the plans of the tables below it.
-  const bool with_aggregates = !config.aggregates.empty() && (!only || config.aggregate(*only) != nullptr);
+  const bool with_aggregates = !only || config.aggregate(*only) != nullptr;
   std::vector<const Table*> tables;
   for (const Table& table : catalog.tables) {
-    if (!only || with_aggregates || table.declared.name == *only) tables.push_back(&table);
+    if (with_aggregates || table.declared.name == *only) tables.push_back(&table);
   }
   const std::vector<Facts> facts = gather_facts(session, server, tables, counting);
 

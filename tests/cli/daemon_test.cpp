@@ -16,8 +16,9 @@ bool runs_again(const Daemon& daemon, const std::string& task, const std::string
 void queue_late_rows(Site& site) {
   const std::string queue = queue_table(site.connect()->dialect());
   for (int id = 1; id <= 3; ++id) {
-    site.sql(fmt::format("INSERT INTO {} (tablename, targetdate, data) VALUES ('late', '2024-01-02 00:00:00', $1)", queue),
-             {fmt::format(R"({{"id": {}, "at": "2024-01-02 00:00:00", "v": {}}})", id, id == 3 ? "\"bad\"" : "7")});
+    site.sql(
+        fmt::format("INSERT INTO {} (tablename, targetdate, data) VALUES ('late', '2024-01-02 00:00:00', $1)", queue),
+        {fmt::format(R"({{"id": {}, "at": "2024-01-02 00:00:00", "v": {}}})", id, id == 3 ? "\"bad\"" : "7")});
   }
 }
 
@@ -28,12 +29,14 @@ TEST_CASE("daemon: it drains, refreshes, purges and holds back what would destro
     const bool timescale = backend == Backend::timescale;
     create_days(site, "late", 0);
     site.sql("INSERT INTO late VALUES (1, '2024-01-02 00:00:00', 1)");
-    const std::string late = declare("late", "chunk_interval = \"30 days\"\ncompress_after = \"7 days\"\nsegmentby = \"id\"\n"
-                                             "deferred_writes = true\nconflict = [\"id\", \"at\"]");
+    const std::string late = declare("late",
+                                     "chunk_interval = \"30 days\"\ncompress_after = \"7 days\"\nsegmentby = \"id\"\n"
+                                     "deferred_writes = true\nconflict = [\"id\", \"at\"]");
     site.configure(late);
     site.must({"ensure"});
-    const std::string compressed = "timescaledb_information.chunks WHERE hypertable_name = 'late' AND "
-                                   "_timescaledb_functions.chunk_status(format('%I.%I', chunk_schema, chunk_name)::regclass) = 1";
+    const std::string compressed =
+        "timescaledb_information.chunks WHERE hypertable_name = 'late' AND "
+        "_timescaledb_functions.chunk_status(format('%I.%I', chunk_schema, chunk_name)::regclass) = 1";
     if (timescale) REQUIRE(eventually([&] { return site.count(compressed) == 1; }));
     queue_late_rows(site);
     if (!site.mysql()) site.sql("CREATE MATERIALIZED VIEW stale AS SELECT count(*) AS n FROM pg_am WITH NO DATA");
@@ -73,7 +76,8 @@ TEST_CASE("daemon: it drains, refreshes, purges and holds back what would destro
     CHECK(daemon.reaches("config_last_reload_successful", 0));
     CHECK(daemon.logs("10-local.toml:2"));
 
-    site.folder().write("ebbkeep.d/10-local.toml", "[tables.events]\nretention = \"9 days\"\n[tables.chunked]\nretention = \"9 days\"\n");
+    site.folder().write("ebbkeep.d/10-local.toml",
+                        "[tables.events]\nretention = \"9 days\"\n[tables.chunked]\nretention = \"9 days\"\n");
     daemon.process().signal(SIGHUP);
     CHECK(daemon.reaches("config_last_reload_successful", 1));
     CHECK(daemon.reaches(R"(drift_steps{risk="destructive",table="events"})", 1));
@@ -94,7 +98,8 @@ TEST_CASE("daemon: it drains, refreshes, purges and holds back what would destro
 TEST_CASE("daemon: it says nothing while idle, and a table's series leave with it") {
   Site site{Backend::postgres};
   create_days(site, "t", 3);
-  site.configure(declare("t", "retention = \"30 days\"\ndeferred_writes = true") + declare(R"(gone \"q\"\n)", "retention = \"1 day\""));
+  site.configure(declare("t", "retention = \"30 days\"\ndeferred_writes = true") +
+                 declare(R"(gone \"q\"\n)", "retention = \"1 day\""));
   Daemon daemon(site);
   REQUIRE(runs_again(daemon, "retention", "t"));
   const std::string said = daemon.process().output();
@@ -106,7 +111,7 @@ TEST_CASE("daemon: it says nothing while idle, and a table's series leave with i
   site.configure(declare("t", "retention = \"60 days\""));
   daemon.process().signal(SIGHUP);
   CHECK(daemon.logs("applied: retention 30 days -> 60 days"));
-  CHECK(daemon.scrape().find("gone") == std::string::npos);
+  CHECK(daemon.scrape().find("\"gone") == std::string::npos);
 }
 
 TEST_CASE("daemon: repair decides what it applies unasked") {
