@@ -1,0 +1,118 @@
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "core/text.h"
+#include "tests/support/backlog.h"
+
+namespace ebbkeep::test {
+namespace {
+
+/// Part of every password here, right or wrong, and the same when percent-encoded.
+constexpr const char* telltale = "Xyzzy";
+
+/// Makes NAME.key and a self-signed NAME.crt for the loopback address.
+void make_certificate(const Folder& folder, const std::string& name) {
+  const std::string stem = folder.path() / name;
+  must_run({.command = {"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1",
+                        "-nodes", "-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout",
+                        stem + ".key", "-out", stem + ".crt"}});
+  for (const std::string& path : {folder.path().string(), stem + ".key", stem + ".crt"}) hand_over(path);
+}
+
+ServerOptions with_tls(Backend backend, const Folder& folder) {
+  make_certificate(folder, "server");
+  make_certificate(folder, "stranger");
+  const std::string stem = folder.path() / "server";
+  if (backend == Backend::mysql) return {.settings = {"ssl-cert=" + stem + ".crt", "ssl-key=" + stem + ".key"}};
+  return {.settings = {"ssl=on", "ssl_cert_file=" + stem + ".crt", "ssl_key_file=" + stem + ".key"}};
+}
+
+void demand_password_and_tls(const DatabaseServer& server, Site& site, const std::string& password) {
+  if (site.mysql()) {
+    site.admin(fmt::format("ALTER USER {} IDENTIFIED BY '{}' REQUIRE SSL", site.user(), password));
+    return;
+  }
+  std::ofstream{server.folder() / "pg_hba.conf"}
+      << "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n";
+  site.admin(fmt::format("ALTER ROLE {} PASSWORD '{}'; SELECT pg_reload_conf()", site.user(), password));
+  REQUIRE(eventually([&] { return site.ebbkeep({"status"}).status == 1; }));
+}
+
+void check_command(const Site& site, const std::vector<std::string>& command, int status) {
+  const Outcome outcome = site.ebbkeep(command);
+  INFO(join(command, " "), "\n", outcome.out, outcome.err);
+  CHECK(outcome.status == status);
+  CHECK_FALSE(outcome.says(telltale));
+}
+
+void check_daemon_is_discreet(Daemon& daemon) {
+  const std::string arguments = read_file(fmt::format("/proc/{}/cmdline", daemon.pid()));
+  CHECK((daemon.scrape() + daemon.process().output() + arguments).find(telltale) == std::string::npos);
+}
+
+TEST_CASE("passwords and TLS work on both engines, and no output holds a secret") {
+  for (const Backend backend : {Backend::postgres, Backend::mysql}) {
+    CAPTURE(to_string(backend));
+    const Folder keys;
+    DatabaseServer server{backend, with_tls(backend, keys)};
+    Site site{server, backend};
+    Backlog backlog{site};
+    const auto db = site.connect();
+    backlog.brake();
+    demand_password_and_tls(server, site, "Xyzzy p@ss/#1");
+
+    const auto url = [&](const std::string& password, const std::string& query) {
+      return replace_all(site.url(), "@", (password.empty() ? "" : ":" + password) + "@") + "?" + query;
+    };
+    const auto trusting = [&](const std::string& name) {
+      return "sslmode=verify-full&sslrootcert=" + (keys.path() / name).string();
+    };
+    const std::string encoded = "Xyzzy%20p%40ss%2F%231";
+
+    for (const std::string& refused : {url("XyzzyWrong", trusting("server.crt")),
+                                       url(encoded, trusting("stranger.crt")), url(encoded, "sslmode=disable")}) {
+      CAPTURE(refused);
+      site.redirect(refused);
+      check_command(site, {"status"}, 1);
+      check_command(site, {"purge", "--json"}, 1);
+    }
+    site.redirect(url(encoded, "sslmode=sometimes"));
+    CHECK_FALSE(site.ebbkeep({"status"}).says(telltale));
+
+    site.redirect(url(encoded, trusting("server.crt")));
+    for (const std::vector<std::string>& command :
+         std::vector<std::vector<std::string>>{{"check", "--print"},
+                                               {"check", "--print", "--json"},
+                                               {"ensure", "--dry-run", "--sql"},
+                                               {"status", "--json"},
+                                               {"import"},
+                                               {"import", "--json"}}) {
+      check_command(site, command, 0);
+    }
+    CHECK_FALSE(site.ebbkeep({"doctor"}).says(telltale));
+
+    // A rotated password is picked up by a reload, and cancelling a statement needs it too.
+    site.redirect(url("", trusting("server.crt")),
+                  fmt::format("password_file = \"{}\"", keys.write("password", "XyzzyStale\n").string()));
+    Daemon daemon{site};
+    INFO(daemon.process().output());
+    CHECK(daemon.logs(site.mysql() ? "Access denied" : "password authentication failed"));
+    keys.write("password", "Xyzzy p@ss/#1\n");
+    daemon.process().signal(SIGHUP);
+    REQUIRE(backlog.in_mid_batch());
+    check_daemon_is_discreet(daemon);
+    CHECK(daemon.stop() == 0);
+    CHECK(eventually([&] { return backlog.held() == 0; }));
+
+    backlog.release();
+    Daemon next{site};
+    CHECK(Backlog::settled(*db) == Backlog::finished());
+    check_daemon_is_discreet(next);
+  }
+}
+
+}  // namespace
+}  // namespace ebbkeep::test
