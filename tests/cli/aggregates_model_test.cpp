@@ -83,7 +83,7 @@ class Story {
     }
     pass(day);
     expire(site_);
-    site_.must({"refresh", "--from", "2000-01-01", "--to", wall_time(present() - 10 * day)});
+    site_.ebbkeep({"refresh", "--from", "2000-01-01", "--to", wall_time(week_of(month_of(present())))});
     refresh_and_compare();
     CHECK(site_.count("events") < accepted_);
   }
