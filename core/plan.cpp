@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "core/planner.h"
 #include "core/text.h"
@@ -37,6 +38,28 @@ std::string_view to_string(Mechanism mechanism) {
 
 std::string_view to_string(State state) {
   return std::array{"ok", "absent", "blocked", "pending"}.at(static_cast<std::size_t>(state));
+}
+
+std::vector<Plan> one_per_name(std::vector<Plan> plans) {
+  std::map<std::string, Plan*> aggregates;
+  for (Plan& plan : plans) {
+    if (plan.aggregate) aggregates[plan.name] = &plan;
+  }
+  const auto folded = [&](const Plan& plan) { return !plan.aggregate && aggregates.contains(plan.name); };
+  const auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
+  for (const Plan& plan : plans) {
+    if (!folded(plan)) continue;
+    Plan& whole = *aggregates.at(plan.name);
+    whole.mechanism = plan.mechanism;
+    whole.superseded |= plan.superseded;
+    if (plan.error) whole.error = plan.error;
+    append(whole.steps, plan.steps);
+    append(whole.problems, plan.problems);
+    append(whole.notes, plan.notes);
+    if (plan.absent && !whole.steps.empty()) whole.notes.emplace_back("its own retention is applied once it exists");
+  }
+  std::erase_if(plans, folded);
+  return plans;
 }
 
 std::string command_for(const Plan& plan, const Step& step) {

@@ -72,6 +72,9 @@ std::string_view to_string(StepKind kind);
 std::string_view to_string(Mechanism mechanism);
 std::string_view to_string(State state);
 
+/// One plan for each name. An aggregate's own retention is planned as a table's; this folds that into the aggregate's.
+std::vector<Plan> one_per_name(std::vector<Plan> plans);
+
 /// The command that applies a waiting step.
 std::string command_for(const Plan& plan, const Step& step);
 

@@ -9,7 +9,10 @@ namespace ebbkeep {
 std::string stakes(const Step& step) {
   std::vector<std::string> parts;
   if (step.rows) {
-    parts.push_back(fmt::format("{}{}{}", step.kind == StepKind::retention ? "expires " : "",
+    parts.push_back(fmt::format("{}{}{}",
+                                step.kind == StepKind::retention           ? "expires "
+                                : step.kind == StepKind::rebuild_aggregate ? "loses "
+                                                                           : "",
                                 step.estimated ? "about " : "", counted(*step.rows, "row")));
   }
   if (step.bytes) parts.push_back(format_bytes(*step.bytes));

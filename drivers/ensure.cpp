@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/inspect.h"
 #include "drivers/ledger.h"
@@ -36,6 +37,7 @@ class Run {
   EnsureReport go() {
     replan(counting_);
     for (const Plan& plan : report_.plans) outcome(plan).foreseen = plan.steps;
+    for_plans(false, [&](const Plan& plan) { finish_online(plan); });
     const bool aggregates_first = has_aggregate_steps(report_);
     for_plans(false, [&](const Plan& plan) { ensure_table(plan, !aggregates_first); });
     if (aggregates_first) {
@@ -48,6 +50,7 @@ class Run {
     for (Plan& plan : report_.plans) {
       const Outcome& done = outcome(plan);
       plan.steps.insert(plan.steps.begin(), done.applied.begin(), done.applied.end());
+      plan.notes.insert(plan.notes.end(), done.notes.begin(), done.notes.end());
       if (done.hold) plan.problems.push_back(*done.hold);
       plan.error = done.error;
     }
@@ -58,6 +61,7 @@ class Run {
   struct Outcome {
     std::vector<Step> foreseen;
     std::vector<Step> applied;
+    std::vector<std::string> notes;
     std::optional<Problem> hold;
     std::optional<std::string> error;
   };
@@ -88,7 +92,9 @@ class Run {
   void note_applied(const Plan& plan, Step step) {
     Outcome& done = outcome(plan);
     for (const Step& foreseen : done.foreseen) {
-      if (foreseen.kind != step.kind || !step.estimated) continue;
+      if (foreseen.kind != step.kind) continue;
+      step.risk = std::max(step.risk, foreseen.risk);
+      if (!step.estimated) continue;
       step.rows = foreseen.rows;
       step.estimated = foreseen.estimated;
     }
@@ -119,15 +125,21 @@ class Run {
     bool secured = false;
     if (retention != nullptr && due(*retention) && extends_native_retention(*retention) &&
         (converts || conversion == nullptr)) {
-      if (converts) catalog_ = inspect(session_);
-      const Table& table = *catalog_.table(plan.name);
+      const Catalog now = inspect(session_, plan.name);
+      const Table& table = now.tables.front();
       outcome(plan).hold =
-          secure_aggregates(session_, catalog_, table, catalog_.server.now - table.declared.expiry.retention.value());
+          secure_aggregates(session_, now, table, now.server.now - table.declared.expiry.retention.value());
       secured = !outcome(plan).hold;
     }
     apply(plan, false, [&](const Step& step) {
       return (with_retention || step.kind != StepKind::retention) && (secured || !extends_native_retention(step));
     });
+  }
+
+  /// A kill just after the swap leaves a hypertable whose purge and drain are still paused.
+  void finish_online(const Plan& plan) {
+    const Table& table = *catalog_.table(plan.name);
+    if (table.record && table.record->converting && table.relation.hypertable) finish_conversion(session_, table);
   }
 
   void convert(const Plan& plan, const Step& step) {
@@ -137,9 +149,11 @@ class Run {
     }
     apply(plan, false, [](const Step& each) { return each.kind == StepKind::record; });
     const Catalog now = inspect(session_, plan.name);
-    convert_online(
-        session_, now.server, now.tables.front(),
-        progress_ ? progress_ : [](std::string_view, std::int64_t, std::int64_t) {});
+    const OnProgress unwatched = [](std::string_view, std::int64_t, std::int64_t) {};
+    const QualifiedName kept =
+        convert_online(session_, now.server, now.tables.front(), progress_ ? progress_ : unwatched);
+    outcome(plan).notes.push_back("the old table is kept as " + to_string(kept) + "; drop it with: ebbkeep cleanup " +
+                                  shell_word(plan.name));
     note_applied(plan, step);
   }
 

@@ -73,29 +73,32 @@ std::optional<std::string> next_command(const Arguments& arguments, const Totals
   return arguments.table ? command + " --table " + shell_word(*arguments.table) : command;
 }
 
-void print_plan(const Plan& plan, std::size_t name_width, bool dry_run) {
-  const State state = plan.state();
-  std::string heading = fmt::format("{:<{}}  {:<7}", plan.name, name_width, to_string(state));
-  if (!plan.absent) heading += "  " + plan.form;
-  if (plan.mechanism != Mechanism::none) heading += fmt::format(", retention: {}", to_string(plan.mechanism));
-  print_line(heading.substr(0, heading.find_last_not_of(' ') + 1), state == State::blocked  ? Colour::red
-                                                                   : state == State::absent ? Colour::dim
-                                                                                            : Colour::bold);
+/// Column widths, shared by the whole report.
+struct Widths {
+  std::size_t name = 0;
+  std::size_t summary = 0;  ///< Of the steps that have stakes to show after it.
+};
 
-  std::vector<TableLine> lines;
-  for (const Step& step : plan.steps) {
-    const bool destructive = step.risk == Risk::destructive;
-    const std::string mark = destructive                                    ? "!"
-                             : step.job == JobChange::remove                ? "-"
-                             : step.summary.find("->") != std::string::npos ? "~"
-                                                                            : "+";
-    const std::string_view fate = dry_run ? "" : step.applied ? "done     " : "waiting  ";
-    lines.push_back({{fmt::format("  {} {}{:<11}", mark, fate, to_string(step.risk)), step.summary, stakes(step)},
-                     step.applied || step.risk == Risk::safe ? Colour::green
-                     : destructive                           ? Colour::red
-                                                             : Colour::yellow});
-  }
-  print_table(lines, "lll");
+void print_step(const Step& step, const Widths& widths, bool dry_run) {
+  const bool destructive = step.risk == Risk::destructive;
+  const bool changes = step.summary.find("->") != std::string::npos;
+  const char mark = destructive ? '!' : step.job == JobChange::remove ? '-' : changes ? '~' : '+';
+  const std::string_view fate = dry_run ? "" : step.applied ? "done     " : "waiting  ";
+  const std::string at_stake = stakes(step);
+  const Colour urgency = destructive ? Colour::red : Colour::yellow;
+  print_line(fmt::format("  {} {}{:<11}  {:<{}}{}", mark, fate, to_string(step.risk), step.summary,
+                         at_stake.empty() ? 0 : widths.summary + 2, at_stake),
+             step.applied || step.risk == Risk::safe ? Colour::green : urgency);
+}
+
+void print_plan(const Plan& plan, const Widths& widths, bool dry_run) {
+  const State state = plan.state();
+  std::string heading = fmt::format("{:<{}}  {:<7}", plan.name, widths.name, to_string(state));
+  if (plan.form != "absent") heading += "  " + plan.form;
+  if (plan.mechanism != Mechanism::none) heading += fmt::format(", retention: {}", to_string(plan.mechanism));
+  const Colour calm = state == State::absent ? Colour::dim : Colour::bold;
+  print_line(heading.substr(0, heading.find_last_not_of(' ') + 1), state == State::blocked ? Colour::red : calm);
+  for (const Step& step : plan.steps) print_step(step, widths, dry_run);
   for (const Problem& problem : plan.problems) {
     print_line("  x " + problem.fact, Colour::red);
     if (!problem.remedy.empty()) print_line("    " + problem.remedy);
@@ -105,9 +108,14 @@ void print_plan(const Plan& plan, std::size_t name_width, bool dry_run) {
 }
 
 void print_text(const EnsureReport& report, const Arguments& arguments, const Totals& totals) {
-  std::size_t name_width = 0;
-  for (const Plan& plan : report.plans) name_width = std::max(name_width, plan.name.size());
-  for (const Plan& plan : report.plans) print_plan(plan, name_width, arguments.dry_run);
+  Widths widths;
+  for (const Plan& plan : report.plans) {
+    widths.name = std::max(widths.name, plan.name.size());
+    for (const Step& step : plan.steps) {
+      if (step.rows || step.bytes) widths.summary = std::max(widths.summary, step.summary.size());
+    }
+  }
+  for (const Plan& plan : report.plans) print_plan(plan, widths, arguments.dry_run);
   if (!report.plans.empty()) print_line();
   for (const std::string& note : report.notes) print_line("Note: " + note + ".", Colour::dim);
 
@@ -199,6 +207,7 @@ Exit ensure_command(Invocation& invocation) {
   EnsureReport report = make_report(invocation, authority);
   flag_large_tables(report, authority, arguments.dry_run);
 
+  if (!arguments.sql || arguments.json) report.plans = one_per_name(std::move(report.plans));
   const Totals totals = add_up(report);
   if (arguments.json) {
     print_document(report, arguments, totals);

@@ -17,7 +17,8 @@
 namespace ebbkeep {
 namespace {
 
-/// All that is known about one table or aggregate. An aggregate has no table, and a table no `refresh`.
+/// All that is known about one table or aggregate. A table has no `refresh`, and an aggregate has a `table` only for
+/// its own retention.
 struct Subject {
   const Server& server;
   const Plan& plan;
@@ -67,7 +68,7 @@ void add_table_lines(const Subject& subject, std::vector<TableLine>& lines) {
   const Hypertable live = subject.table->relation.hypertable.value_or(Hypertable{});
   std::string size = storage.bytes ? format_bytes(*storage.bytes) : "unknown";
   if (storage.chunks) size += " in " + counted(*storage.chunks, "chunk");
-  if (live.chunk_length) size += " of " + to_string(in_days(*live.chunk_length));
+  if (storage.chunks && live.chunk_length) size += " of " + to_string(in_days(*live.chunk_length));
   lines.push_back({{"  size", size}});
   lines.push_back({{"  key", subject.key().empty() ? "none" : "(" + join(subject.key()) + ")"}});
   if (live.layout) {
@@ -99,7 +100,7 @@ void add_table_lines(const Subject& subject, std::vector<TableLine>& lines) {
 
 void print_subject(const Subject& subject) {
   const Plan& plan = subject.plan;
-  print_line(fmt::format("{}  {}{}", plan.name, to_string(plan.state()), plan.absent ? "" : "  " + plan.form),
+  print_line(fmt::format("{}  {}{}", plan.name, to_string(plan.state()), plan.form == "absent" ? "" : "  " + plan.form),
              plan.state() == State::blocked ? Colour::red : Colour::bold);
   std::vector<TableLine> lines;
   if (subject.table != nullptr && subject.table->relation.exists()) add_table_lines(subject, lines);
@@ -111,11 +112,10 @@ void print_subject(const Subject& subject) {
   }
   for (const auto& [policy, job] : subject.jobs()) {
     const std::optional<Problem> trouble = job_trouble(job, policy, subject.server);
-    lines.push_back({{"  job", trouble ? to_string(*trouble)
-                                       : fmt::format("{} job {}{}, last succeeded {}", policy, job.id,
-                                                     job.after ? " after " + to_string(*job.after) : "",
-                                                     subject.ago(job.last_success))},
-                     trouble ? Colour::yellow : Colour::none});
+    const std::string healthy =
+        fmt::format("{} job {}{}, {}", policy, job.id, job.after ? " after " + to_string(*job.after) : "",
+                    job.last_success ? "last succeeded " + subject.ago(job.last_success) : "not yet run");
+    lines.push_back({{"  job", trouble ? to_string(*trouble) : healthy}, trouble ? Colour::yellow : Colour::none});
   }
   for (const LastRun& run : subject.runs) {
     lines.push_back({{"  last " + run.task, subject.ago(run.finished_at) + ": " + run.summary},
@@ -186,18 +186,15 @@ std::vector<Subject> gather_subjects(Session& session, const Catalog& catalog, c
   std::vector<Subject> subjects;
   for (const Plan& plan : report.plans) {
     Subject subject{catalog.server, plan};
-    if (plan.aggregate) {
-      subject.refresh = refreshes[plan.name];
-    } else {
-      subject.table = catalog.table(plan.name);
+    if (plan.aggregate) subject.refresh = refreshes[plan.name];
+    subject.table = catalog.table(plan.name);
+    if (subject.table != nullptr) {
       const auto place = static_cast<std::size_t>(subject.table - catalog.tables.data());
       subject.storage = overview.storage.at(place);
       subject.backlog = overview.backlog.at(place);
       subject.queue = overview.queued(plan.name);
     }
-    for (auto [run, end] = runs.equal_range(plan.name); run != end; ++run) {
-      if (run->second.task.starts_with("refresh") == plan.aggregate) subject.runs.push_back(run->second);
-    }
+    for (auto [run, end] = runs.equal_range(plan.name); run != end; ++run) subject.runs.push_back(run->second);
     subjects.push_back(std::move(subject));
   }
   return subjects;
@@ -210,7 +207,8 @@ Exit status_command(Invocation& invocation) {
   invocation.require_declared_name();
   Session& session = invocation.read();
   const Catalog catalog = inspect(session);
-  const EnsureReport report = plan_database(session, catalog, Counting::cheap, only);
+  EnsureReport report = plan_database(session, catalog, Counting::cheap, only);
+  report.plans = one_per_name(std::move(report.plans));
   const Overview overview = take_overview(session, catalog);
   const std::vector<Subject> subjects = gather_subjects(session, catalog, report, overview);
   const bool blocked = std::any_of(report.plans.begin(), report.plans.end(),

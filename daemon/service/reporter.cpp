@@ -106,20 +106,11 @@ void Reporter::sampled(const Config& config, const Catalog& catalog, const Overv
 void Reporter::ensured(const EnsureReport& report) {
   std::vector<Notices::Notice> notices;
   for (const std::string& note : report.notes) notices.push_back({Severity::info, note});
-  // An aggregate with a retention has two plans under one name.
-  std::map<std::string, Plan> merged;
-  for (const Plan& plan : report.plans) {
-    describe_plan(plan, notices);
-    const auto [entry, first] = merged.emplace(plan.name, plan);
-    if (first) continue;
-    Plan& both = entry->second;
-    both.absent = plan.absent;
-    both.steps.insert(both.steps.end(), plan.steps.begin(), plan.steps.end());
-    both.problems.insert(both.problems.end(), plan.problems.begin(), plan.problems.end());
-    if (plan.error) both.error = plan.error;
-  }
+  const std::vector<Plan> plans = one_per_name(report.plans);
+  for (const Plan& plan : plans) describe_plan(plan, notices);
   notices_.update("drift", notices);
-  for (const auto& [name, plan] : merged) {
+  for (const Plan& plan : plans) {
+    const std::string& name = plan.name;
     for (const Risk risk : all_risks) {
       const auto waiting = std::count_if(plan.steps.begin(), plan.steps.end(),
                                          [&](const Step& step) { return !step.applied && step.risk == risk; });
