@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "config/layers.h"
-#include "core/catalog.h"
+#include "core/adoption.h"
 #include "core/text.h"
 
 namespace ebbkeep::conf {
@@ -27,12 +27,7 @@ class Review {
   }
 
  private:
-  /// Where a name points under the usual search path.
-  [[nodiscard]] QualifiedName place(std::string_view name) const {
-    auto located = locate(name, merged_.config.database.dialect, merged_.config.table_prefix);
-    if (located.schema == "public") located.schema.clear();
-    return located;
-  }
+  [[nodiscard]] QualifiedName place(std::string_view name) const { return usual_place(name, merged_.config); }
 
   /// `; did you mean x?`, for the first few who ask: each search reads every declared name.
   std::string suggestion(std::string_view name) {

@@ -53,6 +53,9 @@ std::string to_toml(const Setting& setting);
 /// What is wrong with a configuration, gathered so that all of it can be shown at once.
 class Remarks {
  public:
+  /// Messages by source and line.
+  using ByPlace = std::multimap<std::pair<std::string, std::uint32_t>, std::string>;
+
   void error(const Origin& origin, std::string_view message);
   /// About a key, at the line that set it; about the section, if the key is not set.
   void error(const Section& section, std::string_view key, std::string_view message);
@@ -62,9 +65,9 @@ class Remarks {
   /// In order of file and line.
   [[nodiscard]] Strings errors() const { return lines(errors_); }
   [[nodiscard]] Strings warnings() const { return lines(warnings_); }
+  [[nodiscard]] const ByPlace& errors_by_place() const { return errors_; }
 
  private:
-  using ByPlace = std::multimap<std::pair<std::string, std::uint32_t>, std::string>;
   static Strings lines(const ByPlace& remarks);
 
   ByPlace errors_;

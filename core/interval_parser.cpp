@@ -190,8 +190,11 @@ void add(Interval& total, const Term& term) {
 }  // namespace
 
 Interval parse_interval(std::string_view text) {
-  const auto lower = lower_case(trimmed(text));
-  std::string_view rest = lower;
+  auto lower = lower_case(text);
+  // Text copied from a page often has a non-breaking space between a number and its unit.
+  for (auto at = lower.find("\u00a0"); at != std::string::npos; at = lower.find("\u00a0", at))
+    lower.replace(at, 2, "  ");
+  auto rest = trimmed(lower);
   const auto terms = consume(rest, "p") ? read_iso(rest) : read_words(rest);
   Interval total;
   for (const auto& term : terms) {

@@ -36,6 +36,7 @@ TEST_CASE("an interval is read as people and PostgreSQL write it") {
   const std::vector<std::pair<std::string, Interval>> spellings{
       {"90 days", {.days = 90}},
       {" 90 Days\t", {.days = 90}},
+      {"90\u00a0days", {.days = 90}},
       {"90d", {.days = 90}},
       {"@ 90 days", {.days = 90}},
       {"90 0:00:00", {.days = 90}},

@@ -1,0 +1,29 @@
+-- Every relation of the user: schema, name, whether the search path finds it, its rows if it is large, whether it is
+-- a materialized view, and whether it is populated.
+-- Partitions and chunks count towards their parent. Only statistics are read, so no table is locked.
+-- $1: the rows, and $2: the bytes, from which a table is large.
+WITH RECURSIVE tree (root, id) AS (
+  SELECT c.oid, c.oid
+  FROM pg_class c
+  JOIN pg_namespace n ON n.oid = c.relnamespace
+  WHERE c.relkind IN ('r', 'p', 'm', 'v')
+    AND n.nspname !~ '^(pg_|_?timescaledb_|information_schema$|ebbkeep$)'
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+  UNION
+  SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = id
+), sizes AS (
+  SELECT root,
+         sum(greatest(c.reltuples, pg_stat_get_live_tuples(c.oid))) FILTER (WHERE c.relkind = 'r')::bigint AS row_count,
+         sum(greatest(c.relpages, 0)::bigint + coalesce(t.relpages, 0)) * current_setting('block_size')::bigint AS bytes
+  FROM tree
+  JOIN pg_class c ON c.oid = id
+  LEFT JOIN pg_class t ON t.oid = c.reltoastrelid
+  GROUP BY root
+)
+SELECT n.nspname, c.relname, pg_table_is_visible(c.oid),
+       CASE WHEN (row_count >= $1 OR bytes >= $2) AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+            THEN row_count END,
+       c.relkind = 'm', c.relispopulated
+FROM sizes
+JOIN pg_class c ON c.oid = root
+JOIN pg_namespace n ON n.oid = c.relnamespace
