@@ -8,23 +8,23 @@
 
 namespace ebbkeep {
 
-std::string_view to_string(Severity severity) {
-  return severity == Severity::serious ? "serious" : severity == Severity::warning ? "warning" : "notice";
+std::string_view to_string(Gravity severity) {
+  return severity == Gravity::serious ? "serious" : severity == Gravity::warning ? "warning" : "notice";
 }
 
 void examine_server(const Server& server, bool jobs, Findings& findings) {
-  const auto add = [&](Severity severity, std::string check, Problem problem) {
+  const auto add = [&](Gravity severity, std::string check, Problem problem) {
     findings.push_back({severity, std::move(check), "database", std::move(problem)});
   };
   if (server.read_only) {
-    add(Severity::notice, "standby",
+    add(Gravity::notice, "standby",
         {"it is a standby or read-only, so ebbkeep does no work here", "run ebbkeep doctor on the primary too"});
   } else if (server.restoring) {
-    add(Severity::serious, "restoring",
+    add(Gravity::serious, "restoring",
         {"timescaledb.restoring is on, so no job runs and hypertables act as plain tables",
          "once the restore is over: SELECT timescaledb_post_restore()"});
   } else if (server.timescale == Timescale::full && !server.scheduler_running) {
-    add(jobs ? Severity::serious : Severity::warning, "scheduler",
+    add(jobs ? Gravity::serious : Gravity::warning, "scheduler",
         {"TimescaleDB's scheduler is not running, so native jobs run only while ebbkeep's daemon stands in for it",
          "raise timescaledb.max_background_workers and max_worker_processes, then restart the server"});
   }
@@ -42,7 +42,7 @@ void examine_jobs(const Table& table, const Server& server, Findings& findings) 
     if (!job) continue;
     if (server.restoring || (!server.scheduler_running && !server.read_only)) job->next_start.reset();
     if (const auto trouble = job_trouble(*job, policy, working)) {
-      findings.push_back({job->paused ? Severity::warning : Severity::serious,
+      findings.push_back({job->paused ? Gravity::warning : Gravity::serious,
                           job->paused    ? "job_paused"
                           : job->failing ? "job_failing"
                                          : "job_overdue",
@@ -62,7 +62,7 @@ void examine_index(const Table& table, const Server& server, Findings& findings)
                        ? fmt::format("ALTER TABLE {} ADD INDEX ({})", name, key)
                        : fmt::format("CREATE INDEX {}ON {} ({})",
                                      relation.kind == RelationKind::table ? "CONCURRENTLY " : "", name, key);
-  findings.push_back({Severity::warning,
+  findings.push_back({Gravity::warning,
                       "time_index",
                       table.declared.name,
                       {fmt::format("no index starts with {}, so each purge reads the whole table", column), sql}});

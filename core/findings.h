@@ -8,17 +8,17 @@
 
 namespace ebbkeep {
 
-enum class Severity {
+enum class Gravity {
   serious,  ///< Declared work is not being done.
   warning,  ///< It is done, but at a cost or at risk.
   notice,
 };
 
-std::string_view to_string(Severity severity);
+std::string_view to_string(Gravity severity);
 
 /// One thing that `doctor` reports.
 struct Finding {
-  Severity severity = Severity::notice;
+  Gravity severity = Gravity::notice;
   std::string check;   ///< A fixed word for scripts, such as `time_index`.
   std::string object;  ///< A declared name, or `database`.
   Problem problem;

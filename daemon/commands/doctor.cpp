@@ -12,7 +12,7 @@
 namespace ebbkeep {
 namespace {
 
-std::int64_t count(const Findings& findings, Severity severity) {
+std::int64_t count(const Findings& findings, Gravity severity) {
   return std::ranges::count(findings, severity, &Finding::severity);
 }
 
@@ -25,22 +25,22 @@ Json findings_json(const Findings& findings) {
                     {"fact", problem.fact},
                     {"remedy", problem.remedy}});
   }
-  return {{"ok", count(findings, Severity::serious) == 0}, {"findings", std::move(list)}};
+  return {{"ok", count(findings, Gravity::serious) == 0}, {"findings", std::move(list)}};
 }
 
 void print_findings(const Findings& findings) {
   if (findings.empty()) return print_line("Nothing is wrong.", Colour::green);
   for (const auto& [severity, check, object, problem] : findings) {
     print_line(fmt::format("{:<8} {}: {}", to_string(severity), object, problem.fact),
-               severity == Severity::serious   ? Colour::red
-               : severity == Severity::warning ? Colour::yellow
-                                               : Colour::none);
+               severity == Gravity::serious   ? Colour::red
+               : severity == Gravity::warning ? Colour::yellow
+                                              : Colour::none);
     if (!problem.remedy.empty()) print_line(fmt::format("{:<8} {}", "", problem.remedy));
   }
   print_line();
-  print_line(fmt::format("{} serious, {}, {}", count(findings, Severity::serious),
-                         counted(count(findings, Severity::warning), "warning"),
-                         counted(count(findings, Severity::notice), "notice")),
+  print_line(fmt::format("{} serious, {}, {}", count(findings, Gravity::serious),
+                         counted(count(findings, Gravity::warning), "warning"),
+                         counted(count(findings, Gravity::notice), "notice")),
              Colour::bold);
 }
 
@@ -53,7 +53,7 @@ Exit doctor_command(Invocation& invocation) {
   } else {
     print_findings(findings);
   }
-  return count(findings, Severity::serious) > 0 ? Exit::failure : Exit::success;
+  return count(findings, Gravity::serious) > 0 ? Exit::failure : Exit::success;
 }
 
 }  // namespace ebbkeep

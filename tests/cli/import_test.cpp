@@ -97,6 +97,7 @@ TEST_CASE("import describes hypertables, their jobs and continuous aggregates") 
   continuous_aggregate(site, "unscheduled", "bare", "'1 hour'");
   site.sql(fmt::format(R"(
     INSERT INTO serials VALUES (1), (2);
+    INSERT INTO paused VALUES ('2020-01-01');
     CREATE MATERIALIZED VIEW totals AS SELECT 1;
     SELECT add_retention_policy('created', drop_created_before => interval '9 days', {0});
     SELECT alter_job(add_retention_policy('paused', interval '90 days', {0}), scheduled => false);
@@ -133,6 +134,8 @@ TEST_CASE("import describes hypertables, their jobs and continuous aggregates") 
   const auto before = site.text(jobs);
   site.must({"ensure"});
   CHECK(site.text(jobs) == before);
+  site.ebbkeep({"purge", "--table", "paused"});
+  CHECK(site.count("paused") == 1);
   CHECK(round_trip(site).config.tables.size() == imported.config.tables.size());
   CHECK(site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
 }

@@ -1,0 +1,109 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/adoption.h"
+#include "core/planner.h"
+#include "drivers/aggregates/aggregates.h"
+#include "drivers/diagnosis/examination.h"
+#include "drivers/ensure.h"
+#include "drivers/schema.h"
+
+namespace ebbkeep::diagnosis {
+
+using enum Gravity;
+
+void Examination::plan() {
+  const Server& server = catalog_.server;
+  const bool homeless = server.format == 0 && !server.may_create_schema;
+  if (homeless) add_blocker(serious, whole_database, schema_denial(server));
+  for (const Plan& plan : plan_database(given_, catalog_, Counting::cheap).plans) {
+    if (plan.absent)
+      add(notice, "absent", plan.name, {"it is declared, but does not exist", "create it, or correct its name"});
+    for (const Problem& problem : plan.problems) {
+      if (!homeless || problem != schema_denial(server)) add_blocker(serious, plan.name, problem);
+    }
+    for (const Step& step : plan.steps) {
+      if (step.kind == StepKind::record && plan.steps.size() > 1) continue;
+      add(step.risk == Risk::safe ? notice : warning, "drift", plan.name,
+          {fmt::format("waiting: {} ({})", step.summary, to_string(step.risk)),
+           "apply it with: " + command_for(plan, step)});
+    }
+    for (const std::string& note : plan.notes) {
+      // A pause has a finding of its own.
+      if (note.find(" is paused") == std::string::npos) add(notice, "note", plan.name, split(note));
+    }
+  }
+  if (server.timescale == Timescale::available &&
+      std::ranges::any_of(config_.tables, &TableDeclaration::wants_hypertable)) {
+    add(notice, "extension", whole_database,
+        {"TimescaleDB is available but not created, so nothing is partitioned or compressed",
+         "CREATE EXTENSION timescaledb"});
+  }
+}
+
+void Examination::report_undeclared(const Sighting& sighting) {
+  const Table& table = sighting.table;
+  const std::string& name = table.declared.name;
+  const auto& live = table.relation.hypertable;
+  if (table.record && configured()) {
+    add(notice, "undeclared_table", name,
+        {"it is recorded, but this configuration does not declare it, and so neither purges nor drains it",
+         "ebbkeep import prints its declaration"});
+  } else if (sighting.aggregate && !sighting.populated && !sighting.managed) {
+    add(warning, "stale_view", name,
+        {"it has never been populated, so reading it fails", "declare it under [aggregates] to have it refreshed"});
+  } else if (sighting.aggregate && live && !live->refresh_job) {
+    add(notice, "stale_view", name, {"it has no refresh policy", "declare it under [aggregates] to give it one"});
+  } else if (sighting.rows && !sighting.aggregate && !table.record && !(live && live->retention_job)) {
+    add(notice, "undeclared_table", name,
+        {fmt::format("it grows by {} ({}), and has no retention", table.declared.expiry.time.column,
+                     describe_size(sighting)),
+         "start from what ebbkeep import prints, or declare it with enabled = false"});
+  }
+  if (!sighting.managed || sighting.aggregate || !table.time()) return;
+  for (const Problem& problem : defects(table, catalog_.server))
+    add_blocker(table.record ? serious : notice, name, problem);
+}
+
+void Examination::undeclared() {
+  std::set<QualifiedName> declared;
+  for (const Table& table : catalog_.tables) {
+    declared.insert(table.relation.name);
+    if (table.archive) declared.insert(table.archive->name);
+  }
+  std::set<QualifiedName> left_alone;
+  for (const auto& name : config_.disabled_tables) left_alone.insert(usual_place(name, config_));
+  std::set<QualifiedName> aggregates;
+  for (const auto& aggregate : config_.aggregates) aggregates.insert(usual_place(aggregate.name, config_));
+
+  for (Sighting& sighting : find_sightings(given_, catalog_.server)) {
+    const auto place = usual_place(sighting.table.declared.name, config_);
+    if (declared.contains(sighting.table.relation.name) || left_alone.contains(place)) continue;
+    if (!aggregates.contains(place)) {
+      report_undeclared(sighting);
+      if (sighting.managed && sighting.aggregate && sighting.nameable)
+        config_.aggregates.push_back(*sighting.aggregate);
+    }
+    if (!sighting.managed) continue;
+    if (!sighting.aggregate) config_.tables.push_back(sighting.table.declared);
+    catalog_.tables.push_back(std::move(sighting.table));
+  }
+  std::ranges::sort(config_.tables, {}, &TableDeclaration::name);
+  std::ranges::sort(catalog_.tables, {}, [](const Table& table) -> const std::string& { return table.declared.name; });
+}
+
+void Examination::undeclared_views() {
+  for (const Plan& plan : plan_aggregates(session_, catalog_, {}, std::nullopt)) {
+    const auto reported = [&](const Finding& finding) {
+      return finding.check == "blocked" && usual_place(finding.object, config_) == usual_place(plan.name, config_);
+    };
+    if (plan.problems.empty() || given_.config.aggregate(plan.name) != nullptr ||
+        std::ranges::any_of(findings_, reported))
+      continue;
+    for (const Problem& problem : plan.problems) add_blocker(serious, plan.name, problem);
+  }
+}
+
+}  // namespace ebbkeep::diagnosis

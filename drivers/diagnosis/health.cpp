@@ -1,0 +1,173 @@
+#include <fmt/core.h>
+
+#include "core/adoption.h"
+#include "core/text.h"
+#include "drivers/aggregates/aggregates.h"
+#include "drivers/diagnosis/examination.h"
+#include "drivers/diagnosis/pramnos.h"
+#include "drivers/ledger.h"
+#include "drivers/retention/purge.h"
+#include "drivers/storage.h"
+
+namespace ebbkeep::diagnosis {
+
+using enum Gravity;
+
+void Examination::jobs_and_indexes() {
+  bool jobs = false;
+  for (const Table& table : catalog_.tables) {
+    const auto& live = table.relation.hypertable;
+    jobs = jobs || (live && (live->retention_job || live->compression_job || live->refresh_job));
+    examine_jobs(table, catalog_.server, findings_);
+    examine_index(table, catalog_.server, findings_);
+  }
+  examine_server(catalog_.server, jobs, findings_);
+}
+
+std::string Examination::catch_up(const Table& table) const {
+  const auto& live = table.relation.hypertable;
+  const auto name = shell_word(table.declared.name);
+  if (live && live->retention_job) return fmt::format("run its job with: CALL run_job({})", live->retention_job->id);
+  if (table.in_force != table.declared.expiry)
+    return "see what is waiting with: ebbkeep ensure --dry-run --table " + name;
+  return "check that the daemon runs, and see what holds them with: ebbkeep purge --dry-run --table " + name;
+}
+
+void Examination::backlog() {
+  const auto backlogs = measure_backlog(session_, catalog_);
+  for (std::size_t i = 0; i < backlogs.size(); ++i) {
+    const Table& table = catalog_.tables[i];
+    const auto& [rows, overdue] = std::tie(backlogs[i].rows, backlogs[i].overdue);
+    if (!table.declared.expiry.retention || !overdue || *overdue <= retention_grace(table, catalog_.server, config_))
+      continue;
+    add(serious, "retention_behind", table.declared.name,
+        {fmt::format("it holds rows older than its retention of {}: {}the oldest expired {} ago",
+                     to_string(*table.declared.expiry.retention),
+                     rows > 0 ? fmt::format("about {}, and ", format_count(rows.value_or(0))) : "",
+                     format_duration(*overdue)),
+         catch_up(table)});
+  }
+}
+
+void Examination::storage() {
+  // The fixed overhead of a compressed chunk outweighs the rows of any smaller table.
+  constexpr std::int64_t telling_bytes = 1 << 20;
+  const auto storages = measure_storage(session_, catalog_);
+  for (std::size_t i = 0; i < storages.size(); ++i) {
+    const Storage& storage = storages[i];
+    const std::string& name = catalog_.tables[i].declared.name;
+    const auto& live = catalog_.tables[i].relation.hypertable;
+    if (storage.chunks_overdue > 0 && live && live->compression_job) {
+      add(warning, "compression_behind", name,
+          {counted(storage.chunks_overdue.value_or(0), "chunk") + " overdue for compression",
+           fmt::format("run its job with: CALL run_job({})", live->compression_job->id)});
+    }
+    if (storage.compression_ratio && *storage.compression_ratio < 1 && storage.bytes >= telling_bytes) {
+      add(warning, "compression_grows", name,
+          {fmt::format("its compressed chunks take {:.1f} times the space that they did before",
+                       1 / *storage.compression_ratio),
+           "find a better layout with: ebbkeep advise " + shell_word(name)});
+    }
+  }
+}
+
+void Examination::queue(const QueueCounts& counts) {
+  const Table* const table = catalog_.table(counts.table);
+  const bool drained = table != nullptr && table->declared.writes.deferred &&
+                       (!configured() || given_.config.table(counts.table) != nullptr);
+  const auto option = "--table " + shell_word(counts.table);
+  if (counts.failed > 0) {
+    add(serious, "queue_failed", counts.table,
+        {counted(counts.failed, "queued row") + " failed",
+         fmt::format("see why with: ebbkeep drain --show-failed {}", option)});
+  }
+  if (counts.pending == 0) return;
+  const auto waited = catalog_.server.now - counts.oldest.value_or(catalog_.server.now);
+  if (!drained) {
+    add(serious, "queue_undeclared", counts.table,
+        {counted(counts.pending, "queued row") + " will not be drained",
+         "declare the table with deferred_writes = true"});
+  } else if (waited > std::chrono::hours{1} + 2 * config_.daemon.drain_every) {
+    add(warning, "queue_behind", counts.table,
+        {fmt::format("{} waiting, the oldest for {}", counted(counts.pending, "queued row"), format_duration(waited)),
+         "check that the daemon runs, or run: ebbkeep drain " + option});
+  }
+}
+
+void Examination::queues() {
+  if (!config_.queue.table.starts_with("ebbkeep.")) {
+    if (const auto problem = find_queue(session_).problem) add_blocker(warning, whole_database, *problem);
+  } else if (!configured()) {
+    config_.queue = queue_in_use(session_, catalog_.server).value_or(config_.queue);
+  }
+  for (const QueueCounts& counts : count_queue(session_)) queue(counts);
+  const auto other = find_pramnos_queue(session_, catalog_.server);
+  if (!other || usual_place(*other, config_) == usual_place(config_.queue.table, config_)) return;
+  config_.queue.table = *other;
+  for (const QueueCounts& counts : count_queue(session_)) {
+    add(counts.failed > 0 ? warning : notice, "queue_other", counts.table,
+        {fmt::format("{} holds {} pending and {} failed rows, but is not ebbkeep's queue", *other,
+                     format_count(counts.pending), format_count(counts.failed)),
+         fmt::format("to take it over, set queue.table = \"{}\"", *other)});
+  }
+}
+
+void Examination::views() {
+  for (const AggregateStatus& view : aggregate_status(session_, catalog_)) {
+    const bool awaits_first_run =
+        !view.last_refresh && view.job && !view.job->paused && view.job->next_start > catalog_.server.now;
+    if (!view.stale || awaits_first_run) continue;
+    // Only its declaration has a materialized view's schedule.
+    const bool schedule_known = view.form != "materialized view" || given_.config.aggregate(view.name) != nullptr;
+    add(schedule_known ? serious : notice, "stale_view", view.name,
+        {view.last_refresh
+             ? fmt::format("it was last refreshed {} ago", format_duration(catalog_.server.now - *view.last_refresh))
+             : "it has never been refreshed",
+         "check that the daemon runs, or run: ebbkeep refresh --view " + shell_word(view.name)});
+  }
+}
+
+void Examination::last_runs() {
+  if (catalog_.server.format == 0) return;
+  for (const LastRun& run : read_runs(session_)) {
+    if (run.succeeded || (catalog_.table(run.name) == nullptr && config_.aggregate(run.name) == nullptr)) continue;
+    add(serious, "last_run", run.name,
+        {fmt::format("its last {} failed: {}", run.task, run.summary),
+         fmt::format("put that right, then run: ebbkeep {} {}",
+                     run.task == "retention" ? "purge --table"
+                     : run.task == "drain"   ? "drain --table"
+                                             : "refresh --view",
+                     shell_word(run.name))});
+  }
+}
+
+void Examination::replicas() {
+  if (const auto problem = unreadable_lag(session_)) add(warning, "replica_lag", whole_database, *problem);
+}
+
+void Examination::snapshots() {
+  constexpr std::int64_t many_transactions = 100'000;
+  constexpr int many_purges = 6;
+  std::vector<Row> holders;
+  try {
+    holders = session_.db.rows(
+        sql_file(session_.postgres() ? "diagnosis/postgres_snapshots.sql" : "diagnosis/mysql_snapshots.sql"));
+  } catch (const DatabaseError& error) {
+    if (error.fault() != Fault::privilege || session_.postgres()) throw;
+    add(notice, "old_snapshot", whole_database,
+        {"old snapshots cannot be seen without the PROCESS privilege",
+         "GRANT PROCESS ON *.* TO " + catalog_.server.user});
+  }
+  for (const Row& row : holders) {
+    const Duration age{row[1].maybe_integer().value_or(0)};
+    if (row[1].null() ? row[2].integer() < many_transactions : age < many_purges * config_.daemon.retention_every)
+      continue;
+    add(warning, "old_snapshot", whole_database,
+        {fmt::format("{} holds a snapshot that is {} old, so deleted rows keep their space",
+                     row[0].maybe_text().value_or(""),
+                     row[1].null() ? counted(row[2].integer(), "transaction") : format_duration(age)),
+         row[3].text()});
+  }
+}
+
+}  // namespace ebbkeep::diagnosis
