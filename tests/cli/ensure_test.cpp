@@ -222,6 +222,29 @@ TEST_CASE("ensure: the plan warns of nearly empty segments") {
   CHECK_FALSE(site.must({"ensure", "--dry-run"}).says("nearly empty"));
 }
 
+TEST_CASE("status: sizes, ratios and waiting chunks, with one table's chunk locked") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  for (const char* table : {"a", "b"}) {
+    site.sql(fmt::format(
+        "CREATE TABLE {0} (at timestamptz NOT NULL, v int); SELECT create_hypertable('{0}', 'at', chunk_time_interval => interval '1 day');"
+        "INSERT INTO {0} SELECT '2024-01-01Z'::timestamptz + n * interval '5 seconds', 1 FROM generate_series(0, 3 * 17280 - 1) n;"
+        "ALTER TABLE {0} SET (timescaledb.compress); SELECT compress_chunk(c) FROM show_chunks('{0}', timestamptz '2024-01-03Z') c",
+        table));
+  }
+  site.sql("INSERT INTO b VALUES ('2024-01-01 12:00:01Z', 2)");
+  site.configure(declare("a", "compress_after = \"1 day\"") + declare("b", "compress_after = \"1 day\""));
+  const auto holder = site.connect();
+  holder->run("BEGIN; LOCK TABLE " + site.text("SELECT show_chunks('a') LIMIT 1"));
+  const Outcome status = site.must({"status", "--json"});
+  CHECK(status.at("/tables/0/size_bytes") == "null");
+  CHECK(status.number("/tables/0/compression/chunks_awaiting") == 1);
+  CHECK(status.number("/tables/1/compression/chunks_awaiting") == 2);
+  CHECK(status.number("/tables/1/chunks") == 3);
+  CHECK(status.number("/tables/1/size_bytes") == site.number("SELECT hypertable_size('b')"));
+  CHECK(std::stod(status.at("/tables/1/compression/ratio")) > 5);
+}
+
 TEST_CASE("ensure: names are exact, and stay text") {
   for (const Backend backend : backends()) {
     CAPTURE(to_string(backend));
