@@ -33,6 +33,16 @@ std::unique_ptr<Connection> Session::connect() const {
   return ebbkeep::connect(config.database, config.limits.lock_timeout, stop);
 }
 
+bool reusable(Connection& db) {
+  try {
+    const bool postgres = db.dialect() == Dialect::postgres;
+    return !db.value(postgres ? "SELECT current_setting('timescaledb.restoring', true) = 'on'" : "SELECT 0").flag();
+  } catch (const DatabaseError& error) {
+    if (error.fault() == Fault::stopped) throw;
+    return false;
+  }
+}
+
 void with_retry(const Session& session, const std::function<void()>& attempt, int attempts) {
   Duration pause = std::chrono::milliseconds{100};
   for (int tried = 1;; ++tried) {

@@ -32,6 +32,10 @@ struct Session {
   [[nodiscard]] std::unique_ptr<Connection> connect() const;
 };
 
+/// Whether a connection that has lain idle is still good: the server may have closed it, and one made during a
+/// TimescaleDB restore has the extension switched off for life.
+bool reusable(Connection& db);
+
 /// Runs `attempt`, which holds a whole transaction, again with back-off after a lock timeout, a deadlock or a
 /// serialization failure. The last such error is thrown.
 void with_retry(const Session& session, const std::function<void()>& attempt, int attempts = 4);

@@ -5,7 +5,6 @@
 #include "core/authorship.h"
 #include "core/planner.h"
 #include "drivers/ledger.h"
-#include "drivers/queue/queue.h"
 #include "drivers/timescale/ddl.h"
 
 namespace ebbkeep {
@@ -71,7 +70,6 @@ void write_table_sql(const Session& session, const Table& table, const Triggers&
     if (step.kind == StepKind::record) {
       if (!table.in_force && !declared.expiry.retention) sql.push_back(in_force_sql(session, name, declared.expiry));
       if (needs_clock(table, session.config)) append(sql, clock_sql(table));
-      append(sql, write_path_sql(session, table));
     }
     if (step.kind == StepKind::convert) append(sql, conversion_sql(table, step, triggers));
     if (step.kind == StepKind::chunk_interval) sql.push_back(chunk_interval_sql(table));

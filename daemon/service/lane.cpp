@@ -27,22 +27,11 @@ class Worker {
 
  private:
   void prepare(const Config& config) {
-    if (db_ && endpoint_ == config.database && lock_timeout_ == config.limits.lock_timeout && answers()) return;
+    if (db_ && endpoint_ == config.database && lock_timeout_ == config.limits.lock_timeout && reusable(*db_)) return;
     db_.reset();
     endpoint_ = config.database;
     lock_timeout_ = config.limits.lock_timeout;
     db_ = connect(endpoint_, lock_timeout_, stop_.get_token());
-  }
-
-  /// The server may have restarted, or closed the connection, while it lay idle.
-  bool answers() {
-    try {
-      db_->run("SELECT 1");
-      return true;
-    } catch (const DatabaseError& error) {
-      if (error.fault() == Fault::stopped) throw;
-      return false;
-    }
   }
 
   std::stop_source stop_;

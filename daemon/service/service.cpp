@@ -148,7 +148,7 @@ class Service {
       std::_Exit(EXIT_SUCCESS);
     }).detach();
     tasks_.reset();
-    std::_Exit(EXIT_SUCCESS);
+    std::exit(EXIT_SUCCESS);
   }
 
   const Arguments& arguments_;

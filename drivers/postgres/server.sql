@@ -11,7 +11,11 @@ SELECT current_setting('server_version_num'),
        -- Listing the available extensions reads a folder, so it is left out where it can be.
        CASE WHEN e.oid IS NULL THEN EXISTS (SELECT FROM pg_available_extensions WHERE name = 'timescaledb') END,
        current_setting('timescaledb.license', true) = 'apache',
-       current_setting('timescaledb.restoring', true) = 'on',
+       -- A restore sets this on the database, which sessions that were already open never see.
+       current_setting('timescaledb.restoring', true) = 'on'
+         OR EXISTS (SELECT FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase
+                    WHERE datname = current_database() AND setrole = 0
+                      AND setconfig && '{timescaledb.restoring=on,timescaledb.restoring=true}'),
        EXISTS (SELECT FROM pg_stat_activity
                WHERE datname = current_database() AND application_name = 'TimescaleDB Background Worker Scheduler'),
        (SELECT nspname FROM pg_namespace WHERE oid = e.extnamespace AND nspname <> ALL (current_schemas(true)))

@@ -98,10 +98,6 @@ void prepare_queue(Session& session) {
       10);
 }
 
-std::vector<std::string> write_path_sql(const Session&, const Table&) {
-  return {};
-}
-
 Catalog recorded_catalog(Session& session, const std::optional<std::string>& only) {
   if (only && session.config.table(*only) == nullptr) return {};
   Catalog catalog = inspect(session, only);

@@ -15,9 +15,6 @@ namespace ebbkeep {
 /// Makes the configured queue usable by the SQL functions. The last thing that prepare_schema does, on every call.
 void prepare_queue(Session& session);
 
-/// Statements to run in the transaction that stores a table's record, after storing it.
-std::vector<std::string> write_path_sql(const Session& session, const Table& table);
-
 /// The declared tables, or the one named, once their write rules are recorded for the SQL functions to follow.
 Catalog recorded_catalog(Session& session, const std::optional<std::string>& only);
 

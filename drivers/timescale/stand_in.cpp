@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "drivers/inspect.h"
 #include "drivers/ledger.h"
 
 namespace ebbkeep {
@@ -33,7 +34,7 @@ bool needs_stand_in(const NativeJob& job, const Server& server) {
 
 bool stand_in(Session& session, const std::string& name, std::string_view policy, const NativeJob& job) {
   const std::string task = fmt::format("{} job", policy);
-  if (!claim(session, name, task, job)) return false;
+  if (!needs_stand_in(job, inspect_server(session)) || !claim(session, name, task, job)) return false;
   try {
     session.db.run(fmt::format("CALL run_job({})", job.id));
   } catch (const DatabaseError& error) {
