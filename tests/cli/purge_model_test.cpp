@@ -1,0 +1,213 @@
+// Random tables, purged under concurrent writes and kills, against a plain predicate. $EBBKEEP_SEEDS sets how many.
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <random>
+#include <thread>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "core/text.h"
+#include "tests/support/aging.h"
+
+using namespace ebbkeep;
+using namespace ebbkeep::test;
+
+namespace {
+
+constexpr int rows = 1500;
+
+struct TimeType {
+  std::string type;
+  std::string declaration;
+  std::string value;  ///< With `{}` for seconds since 1970.
+  std::string none = "NULL";
+};
+
+std::vector<TimeType> time_types(bool mysql) {
+  const std::string wall =
+      mysql ? "('1970-01-01' + INTERVAL ({}) SECOND)" : "('epoch'::timestamp + ({}) * interval '1 second')";
+  return {{mysql ? "TIMESTAMP(3) NULL" : "timestamptz", "", mysql ? "FROM_UNIXTIME({})" : "to_timestamp({})"},
+          {mysql ? "DATETIME" : "timestamp(0)", "", wall, mysql ? "'0000-00-00'" : "NULL"},
+          {mysql ? "DATETIME(6)" : "timestamp", "time_zone = 'Asia/Tokyo'", replace_all(wall, "{}", "{} + 32400")},
+          {"date", "", "CAST(" + wall + " AS date)"},
+          {"bigint", "time_unit = 'ms'", "({}) * 1000", "0"},
+          {"bigint", "time_unit = 'ns'", "({}) * 1000000000"},
+          {"double precision", "time_unit = 's'", "({}) + 0.1", "0"},
+          {"decimal(20, 2)", "time_unit = 'us'", "({}) * 1000000"}};
+}
+
+/// `t (id, at, old, hold, kind, tag)`. `old` says whether `at` has expired, and no time is within days of the cutoff.
+/// `ever` lists each row that was committed.
+class Model {
+ public:
+  Model(Site& site, unsigned seed) : site_(site), random_(seed), time_(pick(time_types(site.mysql()))) {
+    const bool timescale = site.backend() == Backend::timescale || site.backend() == Backend::apache;
+    shape_ = timescale && time_.type != "double precision" && !time_.type.starts_with("decimal")
+                 ? pick<std::string>({"hypertable", site.backend() == Backend::timescale ? "compressed" : "hypertable"})
+                 : pick<std::string>({"plain", "plain", "hashed", site.mysql() ? "plain" : "inherited"});
+    chunked_ = shape_ == "hypertable" || shape_ == "compressed";
+    key_ = pick<std::string>({"", "id", "id", "kind, id", "tag, id", "id, at", "at, id"});
+    if (chunked_ && !key_.empty() && key_.find("at") == std::string::npos) key_ += ", at";
+    undated_ = !chunked_ && key_.find("at") == std::string::npos;
+    keeps_ = chunked_ || chance(2);
+    archives_ = chance(3);
+    if (key_ == "id" && shape_ == "plain") rule_ = pick<std::string>({"", "RESTRICT", "CASCADE", "CASCADE"});
+    times_ = pick<int>({3, 40, 100'000});
+    create();
+  }
+
+  [[nodiscard]] std::string description() const {
+    return fmt::format("{} {} key ({}) {} times, {}", shape_, time_.type, key_, times_, declaration_);
+  }
+
+  /// Adds a row, or makes an expired one fresh, or moves one.
+  void write(Connection& db) {
+    const int id = std::uniform_int_distribution(1, rows)(random_);
+    try {
+      Transaction transaction(db);
+      if (chance(2)) {
+        db.run(insert(fmt::format("(SELECT {} AS n) s", ++last_id_), "t"));
+        db.run(fmt::format("INSERT INTO ever SELECT id, old, hold FROM t WHERE id = {}", last_id_));
+      } else if (chunked_ || chance(2)) {
+        db.run(fmt::format("UPDATE t SET pad = pad + 1 WHERE id = {}", id));
+      } else if (db.run(fmt::format("UPDATE t SET old = false, at = {} WHERE id = {} AND old", at(std::to_string(now_)),
+                                    id))
+                     .affected > 0) {
+        db.run(fmt::format("UPDATE ever SET old = false WHERE id = {}", id));
+      }
+      transaction.commit();
+    } catch (const DatabaseError& error) {
+      if (error.ends_session()) throw;  // A deadlock rolls both tables back alike.
+    }
+  }
+
+  void check() {
+    std::string goes = keeps_ ? "old AND hold IS NOT TRUE" : "old";
+    if (!rule_.empty()) goes += " AND id NOT IN (SELECT up FROM z)";
+    CHECK(ids("t") == ids("ever WHERE (" + goes + ") IS NOT TRUE"));
+    CHECK(ids("cold") == ids(archives_ ? "ever WHERE " + goes : "ever WHERE false"));
+    if (!rule_.empty()) CHECK(site_.count("z") == rows / 37);
+  }
+
+  bool chance(unsigned one_in) { return random_() % one_in == 0; }
+
+ private:
+  template <class T>
+  T pick(const std::vector<T>& choices) {
+    return choices[random_() % choices.size()];
+  }
+
+  [[nodiscard]] std::string at(const std::string& seconds) const { return replace_all(time_.value, "{}", seconds); }
+
+  std::string ids(const std::string& from_where) {
+    return replace_all(site_.text("SELECT id FROM " + from_where + " ORDER BY id"), "\n", " ");
+  }
+
+  [[nodiscard]] std::string insert(const std::string& numbers, const std::string& table) const {
+    const std::string old = fmt::format("(n * {}) % {} < {}", scatter_, rows, old_rows_);
+    const std::string none = undated_ ? "n % 29 = 0" : "false";
+    const std::string seconds =
+        fmt::format("{} - CASE WHEN {} THEN {} ELSE {} END + (n * {}) % {} * {}", now_, old, 60 * day, 20 * day,
+                    scatter_, times_, std::max<std::int64_t>(15 * day / times_, 1));
+    return fmt::format(
+        "INSERT INTO {} SELECT n, CASE WHEN {} THEN {} ELSE {} END, {} AND NOT ({}), CASE WHEN n % 7 < 2 THEN n % 7 = "
+        "0 END, "
+        "CASE n % 3 WHEN 0 THEN 'z' WHEN 1 THEN 'a' ELSE 'M' END, CONCAT('é''', n % 11), 0 FROM {} ORDER BY n",
+        table, none, time_.none, at(seconds), old, none, numbers);
+  }
+
+  void create() {
+    const bool mysql = site_.mysql();
+    const std::string columns = fmt::format(
+        "id bigint NOT NULL, at {}, old boolean, hold boolean, kind {} NOT NULL, tag {} NOT NULL, pad int",
+        undated_ ? time_.type : replace_all(time_.type, " NULL", "") + " NOT NULL",
+        mysql ? "ENUM('z', 'a', 'M')" : "text", mysql ? pick<std::string>({"VARBINARY(9)", "VARCHAR(9)"}) : "text");
+    std::string create = fmt::format("CREATE TABLE cold ({0}); CREATE TABLE t ({0}{1})", columns,
+                                     key_.empty() ? "" : ", PRIMARY KEY (" + key_ + ")");
+    if (shape_ == "hashed") {
+      create +=
+          mysql ? " PARTITION BY HASH (id) PARTITIONS 2"
+                : " PARTITION BY HASH (id); CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0);"
+                  "CREATE TABLE t1 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1)";
+    }
+    site_.sql(create);
+    if (chunked_) {
+      const bool ms = time_.declaration.find("ms") != std::string::npos;
+      site_.sql(
+          fmt::format("SELECT create_hypertable('t', 'at', create_default_indexes => false, chunk_time_interval => {})",
+                      time_.type != "bigint" ? "interval '20 days'"
+                      : ms                   ? "1728000000"
+                                             : "1728000000000000"));
+    }
+    const auto index = pick<std::string>({"", "at", "at DESC", "at, kind"});
+    if (!index.empty()) site_.sql("CREATE INDEX by_time ON t (" + index + ")");
+    site_.sql(insert(series(site_, rows), "t"));
+    if (shape_ == "inherited") {
+      site_.sql(
+          "CREATE TABLE t0 () INHERITS (t); WITH moved AS (DELETE FROM t WHERE id % 2 = 0 RETURNING *) INSERT INTO t0 "
+          "TABLE moved");
+    }
+    if (shape_ == "compressed") {
+      site_.sql(
+          "ALTER TABLE t SET (timescaledb.compress, timescaledb.compress_segmentby = 'kind, tag', "
+          "timescaledb.compress_orderby = 'at, id');"
+          "SELECT compress_chunk(c) FROM show_chunks('t') c");
+    }
+    site_.sql("CREATE TABLE ever AS SELECT id, old, hold FROM t; ALTER TABLE ever ADD PRIMARY KEY (id)");
+    if (!rule_.empty()) {
+      site_.sql("CREATE TABLE z (up bigint, at date, FOREIGN KEY (up) REFERENCES t (id) ON DELETE " + rule_ +
+                "); INSERT INTO z SELECT id, current_date FROM t WHERE id % 37 = 0");
+    }
+    if (chance(2)) site_.sql(mysql ? "ANALYZE TABLE t" : "ANALYZE t");
+    declaration_ = fmt::format("batch = {}\nmax_batches = {}\n{}\n{}\n{}\n# {} {}", pick<int>({23, 64, 300, 5000}),
+                               pick<int>({3, 200}), time_.declaration, keeps_ ? "keep_where = 'hold'" : "",
+                               archives_ ? "archive_to = 'cold'" : "", index, rule_);
+    site_.configure(keeps_30_days("t", declaration_) + keeps_30_days("z"));
+  }
+
+  Site& site_;
+  std::mt19937 random_;
+  TimeType time_;
+  std::int64_t now_ = std::time(nullptr);
+  int scatter_ = pick<int>({1, 1, 7919});
+  int old_rows_ = pick<int>({200, 1100});
+  int last_id_ = rows;
+  int times_ = 0;
+  std::string shape_, key_, rule_, declaration_;
+  bool chunked_ = false, undated_ = false, keeps_ = false, archives_ = false;
+};
+
+void run_model(Backend backend, unsigned seed) {
+  Site site(backend);
+  Model model(site, seed);
+  INFO(to_string(backend), ", seed ", seed, ": ", model.description());
+  site.must({"ensure"});
+  const auto db = site.connect();
+  for (int round = 0; round < 2; ++round) {
+    const std::int64_t before = site.count("t");
+    Process purge = site.start({"purge", "--all"});
+    Process rival = site.start({"purge"});
+    for (int added = 0; purge.running() && added < 200 && (site.count("t") >= before || !model.chance(4)); ++added)
+      model.write(*db);
+    purge.end(SIGKILL);
+    rival.end(SIGKILL);
+  }
+  // The server may still be rolling back what was killed.
+  CHECK(eventually([&] {
+    return site.must({"purge", "--all", "--json", "--table", "t"}).number("/tables/0/locked_rows") == 0;
+  }));
+  model.check();
+}
+
+}  // namespace
+
+TEST_CASE("purge model: the survivors are exactly those that a plain predicate gives") {
+  const char* const asked = std::getenv("EBBKEEP_SEEDS");
+  for (const Backend backend : backends()) {
+    const unsigned usual = backend == Backend::timescale || backend == Backend::apache ? 3 : 10;
+    const unsigned first = 1000 * static_cast<unsigned>(backend);
+    for (unsigned i = 0; i < (asked != nullptr ? std::stoul(asked) : usual); ++i) run_model(backend, first + i);
+  }
+}
