@@ -46,7 +46,24 @@ pqxx::result exec_with(pqxx::nontransaction& work, const std::string& sql, const
 void copy_lines(pqxx::nontransaction& work, const std::string& table, const std::string& columns,
                 std::string_view text) {
   auto stream = pqxx::stream_to::raw_table(work, table, columns);
-  stream.write_raw_line(text);
+  // These versions take no ready-made lines, so each is taken apart for them to put together again.
+  std::vector<std::optional<std::string> > row(1, std::string());
+  for (std::size_t at = 0; at <= text.size(); ++at) {
+    const char c = at < text.size() ? text[at] : '\n';
+    if (c == '\n') {
+      stream.write_row(row);
+      row.assign(1, std::string());
+    } else if (c == '\t') {
+      row.emplace_back(std::string());
+    } else if (c != '\\') {
+      *row.back() += c;
+    } else if (const char code = text.at(++at); code == 'N') {
+      row.back().reset();
+    } else {
+      const std::size_t known = std::string_view("bfnrtv").find(code);
+      *row.back() += known == std::string_view::npos ? code : "\b\f\n\r\t\v"[known];
+    }
+  }
   stream.complete();
 }
 #endif
