@@ -145,6 +145,7 @@ Json report_json(const PurgeReport& report) {
           {"estimated", report.estimated},
           {"archive_to", or_null(report.archive)},
           {"dropped", report.dropped},
+          {"undropped", or_null(report.undropped)},
           {"batches", report.batches},
           {"pinned_rows", report.skipped.pinned},
           {"locked_rows", report.skipped.locked},

@@ -40,7 +40,7 @@ void count_part(const Scope& scope, const References& references, const ExpiredI
       preview.pinned_rows += counts[1].integer();
     }
     if (!walk) return;
-    walk->advance(0);
+    walk->advance();
   }
 }
 

@@ -15,11 +15,16 @@ namespace ebbkeep::retention {
 
 using Clock = std::chrono::steady_clock;
 
+inline Duration since(Clock::time_point start) {
+  return std::chrono::duration_cast<Duration>(Clock::now() - start);
+}
+
 /// One way through one part.
 struct Visit {
   Part part;
   std::unique_ptr<Walk> walk;
   bool walked = false;
+  std::vector<Window> leftovers;  ///< Behind the cursor, but one DELETE did not do for them.
   /// Windows to try once more, last first: their locks may be gone, or the rows that referred to theirs.
   std::vector<std::pair<Window, Skipped>> second_chances;
   bool careful = false;  ///< The last window had rows that were locked or could not go.

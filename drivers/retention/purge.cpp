@@ -88,7 +88,7 @@ PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, 
   report.deleted_rows = std::exchange(cursor.unreported_rows, 0);
   try {
     run_once(session, catalog, table, progress, options, report);
-    report.took = std::chrono::duration_cast<Duration>(Clock::now() - started);
+    report.took = retention::since(started);
     if (report.deleted_rows > 0 || report.dropped > 0 || report.hold || report.blocked || report.error)
       report.idle = false;
     if (catalog.server.format > 0) {

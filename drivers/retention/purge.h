@@ -40,7 +40,8 @@ struct PurgeReport {
   Skipped skipped;                ///< Since the pass began, which may be several runs ago.
   std::optional<Instant> cutoff;
   std::optional<std::string> archive;
-  bool chunks = false;  ///< What it drops are chunks.
+  bool chunks = false;                   ///< What it drops are chunks.
+  std::optional<std::string> undropped;  ///< Why one of them was purged by rows instead.
   Duration took{};
 
   bool more = false;                 ///< The run ended with backlog left.

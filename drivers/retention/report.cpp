@@ -40,6 +40,7 @@ std::string to_string(const PurgeReport& report) {
   if (skipped.pinned > 0) parts.push_back(counted(skipped.pinned, "row") + " pinned by foreign keys");
   if (skipped.locked > 0) parts.push_back(counted(skipped.locked, "row") + " locked by other transactions");
   if (skipped.undated > 0) parts.push_back(counted(skipped.undated, "row") + " with no time kept");
+  if (report.undropped) parts.push_back(*report.undropped);
   if (report.hold) parts.push_back("paused: " + report.hold->detail);
   if (report.blocked) parts.push_back("blocked: " + to_string(*report.blocked));
   if (report.error) parts.push_back("failed: " + *report.error);

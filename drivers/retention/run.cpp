@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/core.h>
-
 #include "core/planner.h"
 #include "core/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/retention/drop.h"
-#include "drivers/retention/remove.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -18,16 +15,7 @@ constexpr Duration background_slice = std::chrono::seconds{10};
 /// Each wait for a drop's lock makes others wait too, so a run soon stops asking.
 constexpr int most_lock_failures = 2;
 constexpr int most_failed_parts = 3;
-constexpr int most_overshoots = 2;
 constexpr std::size_t most_second_chances = 10'000;
-
-Duration since(Clock::time_point start) {
-  return std::chrono::duration_cast<Duration>(Clock::now() - start);
-}
-
-bool met_lock(const DatabaseError& error) {
-  return error.fault() == Fault::lock_timeout || error.fault() == Fault::conflict;
-}
 
 }  // namespace
 
@@ -91,7 +79,8 @@ bool Run::drop_expired() {
       if (options_.on_deleted) options_.on_deleted(dropped->rows);
     } catch (const DatabaseError& error) {
       if (error.ends_session()) throw;
-      if (met_lock(error)) ++lock_failures_;  // Whatever the cause, its rows go by DELETE instead.
+      if (met_lock(error)) ++lock_failures_;
+      report_.undropped = to_string(part.name) + " could not be dropped: " + error.what();
     }
   }
   return true;
@@ -143,103 +132,85 @@ Run::Step Run::step(Visit& visit) {
   return result;
 }
 
-/// One transaction that finds the next window and, if nothing is in the way, deletes it.
+/// Finds the next window and sees to it, or to as many as follow without trouble.
 Run::Step Run::try_batch(Visit& visit, Clock::time_point started) {
-  if (visit.walked) {
-    if (visit.second_chances.empty()) return Step::finished;
-    if (!may_remove()) return Step::stopped;
-    trace(visit.part);
-    sift(visit, visit.second_chances.back().first, false);
-    pass_.skipped.pinned -= visit.second_chances.back().second.pinned;
-    pass_.skipped.locked -= visit.second_chances.back().second.locked;
-    visit.second_chances.pop_back();
-    return Step::taken;
-  }
+  if (!visit.leftovers.empty() || (visit.walked && !visit.second_chances.empty())) return revisit(visit);
+  if (visit.walked) return Step::finished;
   const bool ready = has_work_ && may_remove();
   report_.hold.reset();  // It counts only if there turns out to be something to hold.
   if (ready) trace(visit.part);
+  const bool plain = !visit.careful && !needs_sieve(visit.part);
+  if (ready && plain && visit.walk && sprint(visit)) return Step::taken;
+
   std::optional<Transaction> transaction(std::in_place, session_.db);
-  const Permit permit = require_permit(session_, gate_, *transaction);
-  const Terms terms = terms_of(session_, table_, permit);
+  const Terms terms = terms_of(session_, table_, require_permit(session_, gate_, *transaction));
   if (!hold_form(session_, table_, visit.part)) {
     visit = {.part = list_parts(session_, catalog_.server, table_, terms, visit.part.oid).at(0)};
     return Step::taken;
   }
   const Scope scope{session_, table_, visit.part, terms};
-  if (!visit.walk) visit.walk = choose_walk(scope);
-  const std::optional<Window> window = visit.walk->next(scope, limit(visit));
-  visit.walked = !window;
-  if (window && !window->empty) {
-    if (!ready) {
-      transaction.reset();
-      // The window is found again, since what is learnt of foreign keys can change its size.
-      has_work_ = may_remove();
-      return has_work_ ? Step::taken : Step::stopped;
-    }
-    if (visit.careful || needs_sieve(visit.part)) {
-      transaction.reset();
-      if (window->first != 0) {
-        visit.walk = walk_times(scope);  // Slow without an index, but it can step over rows.
-        return Step::taken;
-      }
-      visit.walk->advance(sift(visit, *window, true));
-    } else if (!delete_whole(scope, permit, *transaction, visit, *window)) {
-      return Step::taken;
-    }
-  } else if (window) {
-    visit.walk->advance(0);
+  if (!visit.walk) {
+    visit.walk = choose_walk(scope);
+    return Step::taken;
   }
-  if (window) pass_.skipped.undated += window->undated;
-  if (!visit.part.time_index) pass_.unindexed_work += since(started);
+  const std::optional<Window> window = visit.walk->next(scope, limit(visit));
+  transaction.reset();
+  visit.walked = !window;
+  if (!window) return Step::taken;
+  if (!window->empty && !ready) {
+    // The window will be found again, since what is learnt of foreign keys can change its size.
+    has_work_ = may_remove();
+    return has_work_ ? Step::taken : Step::stopped;
+  }
+  if (!window->empty && plain) return Step::taken;  // The next sprint starts here.
+  if (window->first != 0) {
+    visit.walk = walk_times(scope);  // Slow without an index, but it can step over rows.
+    return Step::taken;
+  }
+  pass_window(visit, *window, started);
+  if (!window->empty) visit.leftovers.push_back(*window);
   return Step::taken;
 }
 
-/// False when the window has to be found again.
-bool Run::delete_whole(const Scope& scope, const Permit& permit, Transaction& transaction, Visit& visit,
-                       const Window& window) {
-  const Clock::time_point started = Clock::now();
-  try {
-    const std::int64_t rows = remove_rows(scope, permit, window);
-    const Duration took = since(started);
-    // Rows may have arrived since the window was found. If it happens again and again, they are alike in every column.
-    if (rows > limit(visit) && overshoots_++ < most_overshoots) return false;
-    transaction.commit();
-    overshoots_ = 0;
-    progress_.size.finished(rows, took);
-    visit.walk->advance(rows);
-    visit.deleted += rows;
-    count(rows);
-    return true;
-  } catch (const DatabaseError& error) {
-    if (!met_lock(error) && error.fault() != Fault::bad_row) throw;
-    visit.careful = true;
-    return false;
-  }
+void Run::pass_window(Visit& visit, const Window& window, Clock::time_point started) {
+  visit.walk->advance();
+  pass_.skipped.undated += window.undated;
+  if (!visit.part.time_index) pass_.unindexed_work += since(started);
 }
 
-std::int64_t Run::sift(Visit& visit, const Window& window, bool first_chance) {
+/// Sifts one window that is behind the cursor.
+Run::Step Run::revisit(Visit& visit) {
+  if (!may_remove()) return Step::stopped;
+  trace(visit.part);
   const Clock::time_point started = Clock::now();
+  const bool first_chance = !visit.leftovers.empty();
+  const Window window = first_chance ? visit.leftovers.back() : visit.second_chances.back().first;
   Sifted result;
   try {
-    sieve_.sift(visit.part, window, table_.declared.batch, result);
+    sieve_.sift(visit.part, window, limit(visit), result);
   } catch (...) {
-    count(result.deleted);
+    count(visit, result.deleted);
     throw;
   }
-  visit.deleted += result.deleted;
-  count(result.deleted);
+  count(visit, result.deleted);
   visit.careful = result.locked + result.pinned + result.refused > 0;
   progress_.size.finished(result.deleted + result.pinned + result.locked + result.refused, since(started));
-  pass_.skipped.pinned += result.pinned;
-  pass_.skipped.locked += result.locked;
-  if (result.refused > 0 && !report_.error) {
-    report_.error = fmt::format("some expired rows could not be removed: {}", result.refusal);
+  if (result.refused > 0 && !report_.error) report_.error = "some expired rows could not be removed: " + result.refusal;
+
+  const Skipped counted = first_chance ? Skipped{} : visit.second_chances.back().second;
+  pass_.skipped.pinned += result.pinned - counted.pinned;
+  pass_.skipped.locked += result.locked - counted.locked;
+  if (!first_chance) {
+    visit.second_chances.pop_back();
+    return Step::taken;
   }
-  if (first_chance && (result.locked > 0 || (result.pinned > 0 && self_referring_)) &&
+  visit.leftovers.pop_back();
+  visit.walk->learn(window, result.deleted);
+  if ((result.locked > 0 || (result.pinned > 0 && self_referring_)) &&
       visit.second_chances.size() < most_second_chances) {
     visit.second_chances.emplace_back(window, Skipped{.pinned = result.pinned, .locked = result.locked});
   }
-  return result.deleted;
+  return Step::taken;
 }
 
 void Run::end_visit(const Visit& visit) {
@@ -256,7 +227,7 @@ void Run::end_visit(const Visit& visit) {
 
 /// Whether the run may remove another batch now. Call it outside a transaction.
 bool Run::may_remove() {
-  if (report_.batches >= options_.max_batches.value_or(table_.declared.max_batches)) return false;
+  if (batches_left() <= 0) return false;
   report_.hold = throttle_.hold();
   if (report_.hold) return false;
   if (!secured_) {
@@ -289,13 +260,18 @@ std::int64_t Run::limit(const Visit& visit) const {
   return visit.careful || needs_sieve(visit.part) ? std::min(rows, Sieve::most_rows) : rows;
 }
 
-void Run::count(std::int64_t rows) {
+void Run::count(Visit& visit, std::int64_t rows) {
   if (rows == 0) return;
   ++report_.batches;
   report_.deleted_rows += rows;
   pass_.deleted += rows;
+  visit.deleted += rows;
   unpaced_ += rows;
   if (options_.on_deleted) options_.on_deleted(rows);
+}
+
+std::int64_t Run::batches_left() const {
+  return options_.max_batches.value_or(table_.declared.max_batches) - report_.batches;
 }
 
 }  // namespace ebbkeep::retention

@@ -20,15 +20,16 @@ class Run {
 
  private:
   enum class Step { taken, finished, stopped };
+  class Sprint;
 
   bool drop_expired();
   std::vector<Part> parts_to_purge();
   bool purge_part(Part part);
   Step step(Visit& visit);
   Step try_batch(Visit& visit, Clock::time_point started);
-  bool delete_whole(const Scope& scope, const Permit& permit, Transaction& transaction, Visit& visit,
-                    const Window& window);
-  std::int64_t sift(Visit& visit, const Window& window, bool first_chance);
+  void pass_window(Visit& visit, const Window& window, Clock::time_point started);
+  Step revisit(Visit& visit);
+  bool sprint(Visit& visit);
   void end_visit(const Visit& visit);
 
   bool may_remove();
@@ -36,7 +37,8 @@ class Run {
   [[nodiscard]] bool out_of_time() const;
   [[nodiscard]] bool needs_sieve(const Part& part) const;
   [[nodiscard]] std::int64_t limit(const Visit& visit) const;
-  void count(std::int64_t rows);
+  [[nodiscard]] std::int64_t batches_left() const;
+  void count(Visit& visit, std::int64_t rows);
 
   Session& session_;
   const Catalog& catalog_;
@@ -54,7 +56,6 @@ class Run {
   bool pins_ = false;
   bool self_referring_ = false;
   int lock_failures_ = 0;  ///< Of drops.
-  int overshoots_ = 0;     ///< Of the current window.
   std::int64_t unpaced_ = 0;
 };
 

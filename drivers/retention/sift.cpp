@@ -48,7 +48,7 @@ Sieve::Sieve(Session& session, const Server& server, const Table& table, Gate& g
 
 const References& Sieve::references() {
   const Clock::time_point started = Clock::now();
-  if (started < stale_at_) return references_;
+  if (!stale()) return references_;
   gates_.clear();
   references_ = trace_references(session_, server_, table_);
   stale_at_ = Clock::now() + std::max<Clock::duration>(std::chrono::seconds{1}, (Clock::now() - started) * 50);
@@ -68,7 +68,7 @@ void Sieve::settle(const Part& part, const Window& window, std::int64_t limit, S
   try {
     done = attempt(part, window, limit, found);
   } catch (const DatabaseError& error) {
-    const bool busy = error.fault() == Fault::lock_timeout || error.fault() == Fault::conflict;
+    const bool busy = met_lock(error);
     if (found.rows.empty() || (!busy && error.fault() != Fault::bad_row)) throw;
     if (busy && --waits_left_ < 0 && result.deleted == 0) throw;
     if (busy && (found.halves.empty() || waits_left_ < 0)) {

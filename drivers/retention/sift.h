@@ -30,6 +30,8 @@ class Sieve {
   /// Read again from time to time, so that a foreign key added in mid-run is noticed.
   const References& references();
 
+  [[nodiscard]] bool stale() const { return std::chrono::steady_clock::now() >= stale_at_; }
+
   /// Adds to `result` as it commits, so that is right after an exception too. Call it outside a transaction.
   void sift(const Part& part, const Window& window, std::int64_t limit, Sifted& result);
 

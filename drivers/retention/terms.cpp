@@ -59,6 +59,10 @@ Permit require_permit(Session& session, Gate& gate, Transaction& transaction) {
   return std::get<Permit>(std::move(opened));
 }
 
+bool met_lock(const DatabaseError& error) {
+  return error.fault() == Fault::lock_timeout || error.fault() == Fault::conflict;
+}
+
 bool may_lock_rows(const Session& session, const Rights& rights) {
   return rights.update || (!session.postgres() && rights.remove);
 }

@@ -38,6 +38,9 @@ std::variant<Terms, Problem> expected_terms(Session& session, const Table& table
 /// Opens the gate, or throws Blocked.
 Permit require_permit(Session& session, Gate& gate, Transaction& transaction);
 
+/// A lock timeout, a deadlock or a serialization failure.
+bool met_lock(const DatabaseError& error);
+
 /// Whether `SELECT ... FOR UPDATE` is allowed.
 bool may_lock_rows(const Session& session, const Rights& rights);
 

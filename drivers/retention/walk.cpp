@@ -25,7 +25,8 @@ class ScanWalk final : public Walk {
     return Window{.empty = found == 0, .first = found, .undated = last_ ? count(scope.rows(scope.terms.undated)) : 0};
   }
 
-  void advance(std::int64_t deleted) override { done_ = last_ || deleted == 0; }
+  void advance() override { done_ = last_; }
+  void learn(const Window& /*window*/, std::int64_t deleted) override { done_ = done_ || deleted == 0; }
 
  private:
   bool last_ = false;

@@ -31,6 +31,8 @@ struct Window {
   bool empty = false;      ///< It holds no expired row.
   std::int64_t first = 0;  ///< When set, `where` holds more than a batch: only this many rows may go.
   std::int64_t undated = 0;
+  std::int64_t span = 0;  ///< Its rows, expired or not, where the walk knows.
+  bool presumed = false;  ///< To have expired throughout, without a look.
 
   /// `where`, and that the row has expired.
   [[nodiscard]] std::string with(std::string_view expired) const;
@@ -45,8 +47,10 @@ class Walk {
 
   /// A window from the cursor with no more than about `limit` expired rows; none at the end. Does bounded work.
   virtual std::optional<Window> next(const Scope& scope, std::int64_t limit) = 0;
-  /// Moves the cursor past the window last returned, from which `deleted` rows went.
-  virtual void advance(std::int64_t deleted) = 0;
+  /// Moves the cursor past the window last returned.
+  virtual void advance() = 0;
+  /// Says how many rows went from a window. Later ones may have been taken meanwhile.
+  virtual void learn(const Window& /*window*/, std::int64_t /*deleted*/) {}
   /// Whether a row that is updated can move behind the cursor.
   [[nodiscard]] virtual bool by_address() const { return false; }
 };

@@ -51,7 +51,7 @@ class HeapWalk final : public Walk {
         .where = range(), .empty = found[1].integer() == 0, .undated = found[0].integer() - found[1].integer()};
   }
 
-  void advance(std::int64_t /*deleted*/) override { at_ = end_; }
+  void advance() override { at_ = end_; }
 
   [[nodiscard]] bool by_address() const override { return true; }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <utility>
 
 #include <fmt/core.h>
@@ -16,29 +17,33 @@ class KeyWalk final : public Walk {
       : key_(scope.row_key()), index_(std::move(index)), filter_(std::move(filter)) {}
 
   std::optional<Window> next(const Scope& scope, std::int64_t limit) override {
-    if (!uncounted_.empty()) return Window{.empty = true, .undated = census(scope, uncounted_).undated};
+    recounting_ = !uncounted_.empty();
+    if (recounting_) return Window{.empty = true, .undated = census(scope, uncounted_.front()).undated};
     if (done_) return std::nullopt;
     while (true) {
-      span_ = solid_ ? limit : std::max(reach_, limit);
-      reach_ = span_ / 4;  // Should this step time out, the next one tries less.
-      find_end(scope);
+      const std::int64_t span = solid_ ? limit : std::max(reach_, limit);
+      reach_ = span / 4;  // Should this step time out, the next one tries less.
+      find_end(scope, span);
       // After a window that had expired throughout, the next is taken to be the same.
-      presumed_ = solid_ && end_;
-      if (presumed_) return Window{.where = range(), .index = index_};
-      const Census found = census(scope, range());
-      reach_ = std::min({most_rows_passed, span_ * 8, span_ * limit * 9 / (found.expired * 10 + 1)});
-      if (found.expired <= limit || span_ == limit) {
-        return Window{.where = range(), .index = index_, .empty = found.expired == 0, .undated = found.undated};
-      }
+      Window window{.where = range(), .index = index_, .span = span, .presumed = solid_ && end_};
+      if (window.presumed) return window;
+      const Census found = census(scope, window.where);
+      reach_ = std::min({most_rows_passed, span * 8, span * limit * 9 / (found.expired * 10 + 1)});
+      window.empty = found.expired == 0;
+      window.undated = found.undated;
+      if (found.expired <= limit || span == limit) return window;
     }
   }
 
-  void advance(std::int64_t deleted) override {
-    if (!std::exchange(uncounted_, {}).empty()) return;
-    solid_ = deleted >= span_;
-    if (presumed_ && !solid_) uncounted_ = range();
+  void advance() override {
+    if (recounting_) return uncounted_.pop_front();
     done_ = !end_;
     at_ = end_;
+  }
+
+  void learn(const Window& window, std::int64_t deleted) override {
+    solid_ = window.span > 0 && deleted >= window.span;
+    if (window.presumed && !solid_) uncounted_.push_back(window.where);
   }
 
  private:
@@ -47,11 +52,11 @@ class KeyWalk final : public Walk {
     std::int64_t undated = 0;
   };
 
-  void find_end(const Scope& scope) {
+  void find_end(const Scope& scope, std::int64_t span) {
     const std::vector<Tuple> found =
         key_.fetch(scope.session.db, fmt::format("{} ORDER BY {} LIMIT 1 OFFSET {}",
                                                  scope.rows(all_of({filter_, at_ ? key_.after(*at_) : ""}), index_),
-                                                 key_.columns(), span_ - 1));
+                                                 key_.columns(), span - 1));
     end_ = found.empty() ? std::nullopt : std::optional(found.front());
   }
 
@@ -74,11 +79,10 @@ class KeyWalk final : public Walk {
   std::string filter_;
   std::optional<Tuple> at_;   ///< The cursor; empty at the start.
   std::optional<Tuple> end_;  ///< Of the window last returned; empty when that is the last.
-  std::int64_t span_ = 0;     ///< The rows in that window, expired or not.
   std::int64_t reach_ = 0;
   bool solid_ = false;
-  bool presumed_ = false;
-  std::string uncounted_;  ///< A window that was wrongly presumed to have expired, and may hold undated rows.
+  std::deque<std::string> uncounted_;  ///< Windows that were wrongly presumed to have expired may hold undated rows.
+  bool recounting_ = false;
   bool done_ = false;
 };
 

@@ -45,8 +45,12 @@ class TimeWalk final : public Walk {
     return window;
   }
 
-  void advance(std::int64_t deleted) override {
-    if (tie_) return tie_->advance(deleted);
+  void learn(const Window& window, std::int64_t deleted) override {
+    if (tie_) tie_->learn(window, deleted);
+  }
+
+  void advance() override {
+    if (tie_) return tie_->advance();
     closed_ = done_;
     done_ = done_ || end_.empty();
     at_ = end_;

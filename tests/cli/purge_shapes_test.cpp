@@ -235,7 +235,9 @@ TEST_CASE("purge: a foreign key into a hypertable pins its row and keeps only th
         "CREATE TABLE child (id bigint, at timestamptz, FOREIGN KEY (id, at) REFERENCES t ON DELETE CASCADE); INSERT "
         "INTO child TABLE t");
     site.configure(keeps_30_days("t"));
-    CHECK(site.must({"purge"}).says("1 row pinned"));
+    const Outcome outcome = site.must({"purge"});
+    INFO(outcome.out);
+    CHECK(outcome.says("1 row pinned"));
     CHECK(site.count("t") == 2);
     CHECK(site.count("child") == 2);
     CHECK(expired_chunks(site) == 1);
