@@ -3,11 +3,11 @@
 #include <cmath>
 
 
-#include "core/planner.h"
 #include "drivers/compression/compression.h"
 #include "drivers/compression/sample.h"
 #include "drivers/inspect.h"
 #include "drivers/throttle.h"
+#include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep {
 namespace {
@@ -37,12 +37,6 @@ std::string time_column(const Table& table) {
   }
   if (const auto evident = evident_time_column(relation)) return *evident;
   throw std::runtime_error(name + ": its time column cannot be told; declare the table with a time_column");
-}
-
-double chunk_length(const TableDeclaration& declared) {
-  const std::chrono::duration<double> length = nominal(declared.chunk_interval.value_or(default_chunk_interval));
-  const std::optional<TimeUnit>& unit = declared.expiry.time.unit;
-  return length.count() * static_cast<double>(unit ? ticks_per_second(*unit) : 1);
 }
 
 std::vector<ColumnProfile> profile(Session& session, const Source& source, const std::vector<std::string>& named) {

@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "drivers/compression/sample.h"
 #include "drivers/storage.h"
+#include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep::compression {
 namespace {
@@ -27,14 +28,15 @@ std::vector<Chunk> future_chunks(Session& session, const Relation& relation, con
   Connection& db = session.db;
   const std::string table = db.quote(relation.name);
   const std::string column = db.quote(time);
-  const bool ticks = relation.column(time)->time_kind == TimeKind::integer;
+  const TimeKind kind = relation.column(time)->time_kind;
+  const bool ticks = kind == TimeKind::integer;
   const double bytes = db.value(size_query(session, relation)).real();
   const double heap = relation.has_children ? bytes : db.value("SELECT pg_relation_size($1::oid)", {relation.oid}).real();
   const double share = std::min(1.0, surveyed_bytes / std::max(heap, 1.0));
   const std::vector<Row> rows = db.rows(fmt::format(
-      "SELECT floor({}::float8 / {}), count(*), sum(count(*)) OVER () FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0) "
+      "SELECT {}, count(*), sum(count(*)) OVER () FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0) "
       "WHERE {} GROUP BY 1 ORDER BY 1",
-      ticks ? column : "date_part('epoch', " + column + ")", length, table, 100 * share,
+      chunk_number_sql(kind, column, length), table, 100 * share,
       ticks ? column + " IS NOT NULL" : "isfinite(" + column + ")"));
   const auto bound = [&](double number) {
     return ticks ? fmt::format("{:.0f}", number * length) : fmt::format("to_timestamp({})", number * length);

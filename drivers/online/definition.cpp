@@ -32,8 +32,8 @@ Definition read_definition(Connection& db, std::uint32_t table, const std::strin
       {"validate", &definition.validations}};
   for (const Row& row : read_qualified(db, "online/definition.sql", {table, workspace})) {
     const std::string& phase = row[0].text();
-    if (phase == "index") {
-      definition.indexes.push_back({row[1].text(), row[2].text()});
+    if (phase == "index" || phase == "constraint") {
+      definition.indexes.push_back({row[1].text(), row[2].text(), phase == "constraint"});
     } else if (phase == "old_name") {
       definition.old_name = row[2].text();
     } else {

@@ -11,6 +11,7 @@ namespace ebbkeep::online {
 struct IndexStatement {
   std::string name;
   std::string sql;
+  bool backs_constraint = false;
 
   bool operator==(const IndexStatement&) const = default;
 };

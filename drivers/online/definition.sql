@@ -79,7 +79,7 @@ WITH t AS (
   UNION ALL SELECT 15, 0, 'create', '', format(
     'GRANT USAGE, CREATE ON SCHEMA %I TO %2$s; ALTER TABLE %3$s OWNER TO %2$s', $2::text, relowner::regrole, twin) FROM t
 
-  UNION ALL SELECT 20, 0, 'index', i.relname::text, concat_ws('; ',
+  UNION ALL SELECT 20, 0, CASE WHEN contype IS NULL THEN 'index' ELSE 'constraint' END, i.relname::text, concat_ws('; ',
     format('SET LOCAL default_tablespace = %L', coalesce((SELECT spcname FROM pg_tablespace WHERE oid = i.reltablespace), '')),
     CASE WHEN contype IS NOT NULL THEN format('ALTER TABLE %s ADD CONSTRAINT %I %s', copy, i.relname, body)
          ELSE head || copy || substr(pg_get_indexdef(indexrelid), length(head || t.name) + 1) END,

@@ -28,6 +28,15 @@ Copied copy_piece(Connection& db, const Job& job) {
   return {.pages = end - first, .rows = result.affected};
 }
 
+void build(Session& session, const Job& job, const IndexStatement& index) {
+  Throttle(session).wait(job.progress);
+  step_on_copy(session, job, [&] {
+    if (session.db.value("SELECT to_regclass($1)", {job.part(index.name)}).null()) session.db.run(index.sql);
+  });
+}
+
+}  // namespace
+
 void copy_rows(Session& session, const Job& job) {
   std::atomic<std::int64_t> left = 0;
   step_on_copy(session, job, [&] {
@@ -54,30 +63,22 @@ void copy_rows(Session& session, const Job& job) {
   });
 }
 
-void build_indexes(Session& session, const Job& job) {
+Tasks index_tasks(const Job& job) {
   std::vector<IndexStatement> indexes = job.definition.indexes;
   if (job.key() == nullptr) {
     // Until the swap, this stands in for a key when a deleted row is looked for.
     indexes.push_back({"ebbkeep_finder", fmt::format("CREATE INDEX ebbkeep_finder ON {} ({}, {})", job.copy(),
                                                      job.time(), job.hash("", true))});
   }
-  Throttle throttle(session);
-  std::int64_t done = 0;
+  Tasks tasks{[&job](Session& session) {
+    for (const IndexStatement& index : job.definition.indexes) {
+      if (index.backs_constraint) build(session, job, index);
+    }
+  }};
   for (const IndexStatement& index : indexes) {
-    throttle.wait(job.progress);
-    job.report("building indexes", done++, std::ssize(indexes));
-    step_on_copy(session, job, [&] {
-      if (session.db.value("SELECT to_regclass($1)", {job.part(index.name)}).null()) session.db.run(index.sql);
-    });
+    if (!index.backs_constraint) tasks.emplace_back([&job, index](Session& session) { build(session, job, index); });
   }
-}
-
-}  // namespace
-
-void fill(Session& session, const Job& job) {
-  if (!builds_indexes_last(job.heap, session.config.limits)) build_indexes(session, job);
-  copy_rows(session, job);
-  build_indexes(session, job);
+  return tasks;
 }
 
 }  // namespace ebbkeep::online

@@ -63,6 +63,13 @@ void Job::report(std::string_view stage, std::int64_t done, std::int64_t total) 
   if (progress) progress(stage, done, total);
 }
 
+HeapSize measure_heap(Connection& db, const Job& job) {
+  const Row row = db.rows("SELECT pg_relation_size($1::oid) / current_setting('block_size')::int, pg_table_size($1::oid)",
+                          {job.relation.oid})
+                      .at(0);
+  return {.pages = row[0].integer(), .bytes = row[1].integer(), .rows = job.relation.estimated_rows};
+}
+
 std::string page_start(std::int64_t page) { return fmt::format("'({},0)'::tid", page); }
 
 void enter(Connection& db, const QualifiedName& table, bool alone) {
@@ -125,6 +132,8 @@ void step_on_copy(Session& session, const Job& job, const std::function<void()>&
     Transaction transaction(session.db);
     enter(session.db, job.relation.name, false);
     check_runner(session.db, job);
+    // A step that a crash undoes is done again. The swap's own commit waits for all of them to reach the disk.
+    session.db.run("SET LOCAL synchronous_commit = off");
     work();
     transaction.commit();
   });
@@ -134,6 +143,15 @@ void step(Session& session, const Job& job, const std::function<void()>& work) {
   step_on_copy(session, job, [&] {
     check_source(session.db, job, false);
     work();
+  });
+}
+
+void run_tasks(Session& session, const Job& job, std::string_view stage, const Tasks& tasks) {
+  std::atomic<std::int64_t> done = 0;
+  in_parallel(session, tasks.size(), [&](Session& worker, std::size_t task) {
+    job.report(stage, done, std::ssize(tasks));
+    tasks[task](worker);
+    ++done;
   });
 }
 

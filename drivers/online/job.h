@@ -24,6 +24,8 @@ struct Rewritten : std::exception {};
 /// The copy is of no use, and the conversion ends.
 struct Spoiled : std::runtime_error {
   using std::runtime_error::runtime_error;
+
+  static Spoiled mismatch() { return Spoiled("the copy did not match it, so some change escaped the trigger"); }
 };
 
 /// One run of one table's conversion.
@@ -31,6 +33,7 @@ struct Job {
   Server server;
   Relation relation;
   std::string time_column;
+  double chunk_length = 0;
   std::string workspace;
   std::string runner;
   Definition definition;  ///< As the copy was built.
@@ -54,6 +57,7 @@ struct Job {
   void report(std::string_view stage, std::int64_t done = 0, std::int64_t total = 0) const;
 };
 
+HeapSize measure_heap(Connection& db, const Job& job);
 /// SQL for the first place on a heap page.
 std::string page_start(std::int64_t page);
 
@@ -76,11 +80,19 @@ void check_source(Connection& db, const Job& job, bool thorough);
 void step(Session& session, const Job& job, const std::function<void()>& work);
 void step_on_copy(Session& session, const Job& job, const std::function<void()>& work);
 
+using Tasks = std::vector<std::function<void(Session&)>>;
+/// Starts the tasks in order, on as many connections as there are workers.
+void run_tasks(Session& session, const Job& job, std::string_view stage, const Tasks& tasks);
+
 // The stages, in order. Each does only what is left to do.
 void take_up(Session& session, const Table& table, Job& job);
-void fill(Session& session, const Job& job);
+void copy_rows(Session& session, const Job& job);
+/// The first builds the indexes of all constraints, which shuts others out of the copy. The rest can run together.
+Tasks index_tasks(const Job& job);
 void catch_up(Session& session, const Job& job);
-void verify(Session& session, const Job& job);
+/// Throws Spoiled unless the equation holds. Runs `indexes` meanwhile.
+void verify(Session& session, const Job& job, const Tasks& indexes);
+void analyze(Session& session, const Job& job);
 void outlast_snapshots(Session& session, const Job& job);
 QualifiedName swap(Session& session, const Job& job);
 void finish(Session& session, const QualifiedName& table, const OnProgress& progress);

@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "drivers/online/job.h"
+#include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep {
 namespace {
@@ -22,13 +23,26 @@ std::optional<QualifiedName> kept_table(Connection& db, const QualifiedName& tab
   return QualifiedName{table.schema, name.text()};
 }
 
+void make_copy(Session& session, const Job& job) {
+  const Tasks indexes = index_tasks(job);
+  if (!builds_indexes_last(job.heap, session.config.limits)) run_tasks(session, job, "building indexes", indexes);
+  copy_rows(session, job);
+  bool idle = false;
+  step(session, job, [&] { idle = session.db.rows("SELECT FROM " + job.log() + " LIMIT 1").empty(); });
+  // What has been replayed is verified too, and replaying needs the indexes.
+  if (!idle) {
+    run_tasks(session, job, "building indexes", indexes);
+    catch_up(session, job);
+  }
+  verify(session, job, idle ? indexes : Tasks{});
+  analyze(session, job);
+}
+
 QualifiedName copy_and_swap(Session& session, const Job& job, const std::string& cleanup) {
   // A changed table is the likeliest cause of a statement or a copy that no longer fits.
   const auto blame_table = [&] { step_on_copy(session, job, [&] { check_source(session.db, job, true); }); };
   try {
-    fill(session, job);
-    catch_up(session, job);
-    verify(session, job);
+    make_copy(session, job);
     catch_up(session, job);
     outlast_snapshots(session, job);
     return online::swap(session, job);
@@ -72,6 +86,7 @@ QualifiedName convert_online(Session& session, const Server& server, const Table
   Job job{.server = server,
           .relation = table.relation,
           .time_column = table.declared.expiry.time.column,
+          .chunk_length = chunk_length(table.declared),
           .runner = session.db.value("SELECT gen_random_uuid()").text(),
           .progress = progress};
   try {

@@ -51,15 +51,25 @@ Definition prepare_swap(Connection& db, const Job& job) {
   return definition;
 }
 
-void replay_rest(Connection& db, const Job& job) {
-  if (replay(db, job) >= replay_batch) throw DatabaseError(Fault::conflict, "", "too many changes to replay at once");
+std::int64_t replay_rest(Connection& db, const Job& job) {
+  const std::int64_t changes = replay(db, job);
+  if (changes >= replay_batch) throw DatabaseError(Fault::conflict, "", "too many changes to replay at once");
+  return changes;
+}
+
+/// Each round replays what was written during the one before, until that stops getting less.
+void narrow_gap(Connection& db, const Job& job) {
+  for (std::int64_t before = replay_batch; before > 0;) {
+    const std::int64_t changes = replay_rest(db, job);
+    before = changes < before * 3 / 4 ? changes : 0;
+  }
 }
 
 QualifiedName try_swap(Session& session, const Job& job, int attempt) {
   Connection& db = session.db;
   Transaction transaction(db);
   const Definition definition = prepare_swap(db, job);
-  replay_rest(db, job);
+  narrow_gap(db, job);
 
   take_locks(session, definition.locks, attempt);
   if (const std::vector<Problem> problems = read_obstacles(db, job.relation.oid); !problems.empty()) {

@@ -25,13 +25,6 @@ void observe_source(Session& session, Job& job) {
   job.relation = std::move(relation);
 }
 
-HeapSize measure_heap(Connection& db, const Job& job) {
-  const Row row = db.rows("SELECT pg_relation_size($1::oid) / current_setting('block_size')::int, pg_table_size($1::oid)",
-                          {job.relation.oid})
-                      .at(0);
-  return {.pages = row[0].integer(), .bytes = row[1].integer(), .rows = job.relation.estimated_rows};
-}
-
 void create_copy(Connection& db, const Table& table, const Job& job) {
   db.run("CREATE SCHEMA " + db.quote(job.workspace));
   db.run(join(read_definition(db, job.relation.oid, job.workspace).create, ";\n"));

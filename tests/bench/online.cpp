@@ -61,6 +61,9 @@ const std::string no_foreign_key = "ALTER TABLE app.readings DROP CONSTRAINT rea
 
 const Workload plain{"online/idle/plain", [] { idle(4'000'000, "1 day", no_foreign_key, 2); }};
 const Workload foreign_key{"online/idle/foreign-key", [] { idle(2'000'000, "7 days", "SELECT", 2); }};
+const Workload indexed{"online/idle/secondary-indexes", [] {
+  idle(4'000'000, "7 days", no_foreign_key + "; CREATE INDEX ON app.readings (device, at DESC); CREATE INDEX ON app.readings (note)", 2);
+}};
 const Workload small{"online/idle/small", [] { idle(100'000, "7 days", no_foreign_key, std::nullopt); }};
 const Workload shuffled{"online/idle/keyless-shuffled", [] {
                           idle(2'000'000, "6 hours",
