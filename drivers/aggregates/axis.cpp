@@ -68,16 +68,23 @@ std::string Axis::seek(const QualifiedName& relation, std::string_view column, S
 }
 
 std::string Axis::bucket(const Grid& grid, Span span) const {
+  const std::string start = grid.width.months != 0 ? month_start(grid, span) : fixed_start(grid, span);
+  return session_.postgres() && time_.is_epoch() ? fmt::format("({})::{}", start, bucket_type(grid)) : start;
+}
+
+std::string Axis::month_start(const Grid& grid, Span span) const {
   const std::string value = session_.db.quote(time_.name);
-  if (grid.width.months != 0) {
-    std::string cases;
-    Span month = grid.around(span.from);
-    for (; month.to < span.to; month = grid.around(month.to)) {
-      cases += fmt::format(" WHEN {} < {} THEN {}", value, literal(month.to), literal(month.from));
-    }
-    return fmt::format("CASE{} WHEN {} IS NOT NULL THEN {} END", cases, value, literal(month.from));
+  std::string cases;
+  Span month = grid.around(span.from);
+  for (; month.to < span.to; month = grid.around(month.to)) {
+    cases += fmt::format(" WHEN {} < {} THEN {}", value, literal(month.to), literal(month.from));
   }
-  // No row is before the origin, so division, which truncates, rounds down.
+  return fmt::format("CASE{} WHEN {} IS NOT NULL THEN {} END", cases, value, literal(month.from));
+}
+
+// No row is before the origin, so division, which truncates, rounds down.
+std::string Axis::fixed_start(const Grid& grid, Span span) const {
+  const std::string value = session_.db.quote(time_.name);
   const std::string origin = literal(span.from);
   const Duration width = nominal(grid.width);
   const bool postgres = session_.postgres();
@@ -88,8 +95,11 @@ std::string Axis::bucket(const Grid& grid, Span span) const {
                        whole, origin, literal(Instant{width}));
   }
   if (!postgres) {
-    return fmt::format("{0} + INTERVAL TIMESTAMPDIFF(MICROSECOND, {0}, {1}) DIV {2} * {2} MICROSECOND",
-                       session_.db.time_literal(span.from), value, width.count());
+    const bool whole_seconds = width % std::chrono::seconds{1} == Duration{};
+    return fmt::format("TIMESTAMP '{0}' + INTERVAL TIMESTAMPDIFF({3}, TIMESTAMP '{0}', {1}) DIV {2} * {2} {3}",
+                       format_wall_time(span.from), value,
+                       whole_seconds ? width / std::chrono::seconds{1} : width.count(),
+                       whole_seconds ? "SECOND" : "MICROSECOND");
   }
   if (time_.kind == TimeKind::date) {
     return fmt::format("{0} + ({1} - {0}) / {2} * {2}", origin, value, width / std::chrono::days{1});

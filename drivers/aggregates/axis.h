@@ -40,6 +40,8 @@ class Axis {
   [[nodiscard]] std::string bucket_type(const Grid& grid) const;
 
  private:
+  [[nodiscard]] std::string month_start(const Grid& grid, Span span) const;
+  [[nodiscard]] std::string fixed_start(const Grid& grid, Span span) const;
   [[nodiscard]] bool zoneless() const { return time_.kind == TimeKind::local || time_.kind == TimeKind::date; }
 
   Session& session_;

@@ -26,6 +26,24 @@ std::string grouped_query(const Session& session, const AggregateDefinition& def
   return fmt::format("SELECT {}\n  FROM {}\n  GROUP BY {}", join(outputs), from_where, join(positions));
 }
 
+/// InnoDB reads a range of its primary key in half the time that it takes to fetch the same rows through an index on
+/// time. Gives such a range, when the rows wanted are numbered closely enough.
+std::optional<std::string> key_range(const Session& session, const Relation& source, const TimeColumn& time,
+                                     const std::string& wanted) {
+  const Index* const key = source.primary_key();
+  if (session.postgres() || key == nullptr || key->columns.size() != 1 || source.index_on(time.name) == nullptr) {
+    return std::nullopt;
+  }
+  const Column* const number = source.column(key->columns.front());
+  if (number == nullptr || number->time_kind != TimeKind::integer || number->name == time.name) return std::nullopt;
+  const std::string id = session.db.quote(number->name);
+  const std::vector<Row> ends = session.db.rows(
+      fmt::format("SELECT MIN({0}), MAX({0}) FROM {1} WHERE {2} HAVING MAX({0}) * 1.0 - MIN({0}) < 2 * COUNT(*)", id,
+                  session.db.quote(source.name), wanted));
+  if (ends.empty()) return std::nullopt;
+  return fmt::format("{} BETWEEN {} AND {}", id, ends[0][0].text(), ends[0][1].text());
+}
+
 std::vector<std::string> create_rollup_sql(const Session& session, const std::string& name,
                                            const AggregateDefinition& definition, const Axis& axis,
                                            const QualifiedName& source) {
@@ -44,18 +62,20 @@ std::vector<std::string> create_rollup_sql(const Session& session, const std::st
 }  // namespace
 
 std::string rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
-                         const std::string& from, Span span) {
-  const Grid grid{definition.bucket};
-  std::string bucket = axis.bucket(grid, span);
-  if (session.postgres() && axis.time().is_epoch()) bucket = fmt::format("({})::{}", bucket, axis.bucket_type(grid));
-  return grouped_query(session, definition, bucket,
-                       fmt::format("{} WHERE {}", from, axis.within(axis.time().name, span)));
+                         const Relation& source, Span span) {
+  const std::string table = session.db.quote(source.name);
+  const std::string inside = axis.within(axis.time().name, span);
+  const std::optional<std::string> keys = key_range(session, source, axis.time(), inside);
+  return grouped_query(session, definition, axis.bucket({definition.bucket}, span),
+                       keys ? fmt::format("{} FORCE INDEX (PRIMARY) WHERE {} AND {}", table, *keys, inside)
+                            : fmt::format("{} WHERE {}", table, inside));
 }
 
 std::string empty_rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
                                const std::string& from) {
-  const Instant start = Grid{definition.bucket}.ceil(std::chrono::sys_days{std::chrono::year{2000} / 1 / 1});
-  return rollup_query(session, definition, axis, from, {start, start}) + " LIMIT 0";
+  const Grid grid{definition.bucket};
+  const Instant start = grid.ceil(std::chrono::sys_days{std::chrono::year{2000} / 1 / 1});
+  return grouped_query(session, definition, axis.bucket(grid, {start, start}), from) + " LIMIT 0";
 }
 
 std::string continuous_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,

@@ -9,11 +9,12 @@
 // The SQL that defines aggregates.
 namespace ebbkeep {
 
-/// The definition's result for the buckets in `span`. `from` is SQL for its source.
+/// The definition's result for the buckets in `span`. May ask the server for the cheapest way to read them.
 std::string rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
-                         const std::string& from, Span span);
+                         const Relation& source, Span span);
 
-/// The same query over no rows: enough for the server to check it and to tell its column types.
+/// The same query over no rows: enough for the server to check it and to tell its column types. `from` is SQL for
+/// the source.
 std::string empty_rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
                                const std::string& from);
 

@@ -121,8 +121,11 @@ void Upkeep::repeat(const Turn& turn) {
       }
       Moment moment = look(now);
       moment.cursor = cursor;
-      if (std::optional<Progress>& progress = record().progress; progress && moment.floor) {
-        progress = {std::max(progress->open_from, *moment.floor), std::max(progress->refreshed_to, *moment.floor)};
+      if (std::optional<Progress>& progress = record().progress; progress) {
+        // Writers trust the window from now on, even if it has just been widened.
+        const Instant floor = moment.floor.value_or(earliest_bucket);
+        progress = {std::max(std::min(progress->open_from, moment.due.from), floor),
+                    std::max(progress->refreshed_to, floor)};
       }
       computed_.reset();
       more = turn(moment);
@@ -159,7 +162,7 @@ Upkeep::Moment Upkeep::look(Instant now) {
   }
   const Span window = refresh_window(grid_, policy_in_force(aggregate_), present);
   moment.window = {std::min(window.from, moment.ceiling), std::min(window.to, moment.ceiling)};
-  moment.due_to = window.to;
+  moment.due = window;
   return moment;
 }
 
@@ -252,7 +255,7 @@ void Upkeep::compute_rollup(Span span) {
   const AggregateDefinition& definition = *aggregate_.made();
   const std::string table = db.quote(aggregate_.relation.name);
   db.run(fmt::format("DELETE FROM {} WHERE {}", table, axis_.within("bucket", span)));
-  const std::string query = rollup_query(session_, definition, axis_, db.quote(aggregate_.source.relation.name), span);
+  const std::string query = rollup_query(session_, definition, axis_, aggregate_.source.relation, span);
   written_ =
       db.run(fmt::format("INSERT INTO {} ({})\n  {}", table, result_columns(session_, definition), query)).affected;
 }
@@ -323,10 +326,10 @@ void Upkeep::pay() {
     // Buckets before the floor are final, and those after the window will have their turn.
     const Instant computed_to = record().progress->refreshed_to;
     if (moment.floor) settle(book(), name, {ever.from, *moment.floor});
-    settle(book(), name, {std::max(computed_to, moment.due_to), ever.to});
+    settle(book(), name, {std::max(computed_to, moment.due.to), ever.to});
     const std::optional<Span> run = first_late_run(grid_, read_debts(book(), name, moment.cursor.value_or(ever.from)));
     if (!run) return false;
-    const Span step = bounded(moment.clip({run->from, std::min(run->to, std::max(computed_to, moment.due_to))}));
+    const Span step = bounded(moment.clip({run->from, std::min(run->to, std::max(computed_to, moment.due.to))}));
     compute(moment, step);
     return !step.empty();
   });

@@ -57,7 +57,7 @@ class Upkeep {
     std::optional<Instant> floor;   ///< No earlier bucket may be touched.
     Instant ceiling;                ///< Later buckets are still open, or not yet computed one level down.
     Span window;                    ///< Cut off at the ceiling.
-    Instant due_to;                 ///< Where the window ends regardless.
+    Span due;                       ///< The window as the schedule has it.
     std::optional<Instant> cursor;  ///< Where the previous step of this pass ended.
 
     [[nodiscard]] Span clip(Span span) const;

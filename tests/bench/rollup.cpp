@@ -54,9 +54,14 @@ double median_of(int runs, const std::function<void()>& work) {
 
 /// MySQL has no materialized views, so its users empty a summary table and fill it again.
 double time_full_refresh(test::Site& site) {
+const bool continuous = site.backend() == Backend::timescale;
   const std::string query = fmt::format(
       "SELECT {} AS bucket, device, count(*) AS samples, avg(value) AS mean, max(value) AS peak FROM readings GROUP BY 1, 2",
-      site.mysql() ? "CAST(DATE_FORMAT(at, '%Y-%m-%d %H:00:00') AS DATETIME)" : "date_trunc('hour', at)");
+      site.mysql() ? "CAST(DATE_FORMAT(at, '%Y-%m-%d %H:00:00') AS DATETIME)" : continuous ? "time_bucket('1 hour', at)" : "date_trunc('hour', at)");
+  if (continuous) {
+    site.sql("CREATE MATERIALIZED VIEW whole WITH (timescaledb.continuous) AS " + query + " WITH NO DATA");
+    return timed([&] { site.sql("CALL refresh_continuous_aggregate('whole', NULL, NULL)"); });
+  }
   site.sql(site.mysql() ? "CREATE TABLE whole (KEY (bucket)) " + query + " LIMIT 0"
                         : "CREATE MATERIALIZED VIEW whole AS " + query + " WITH NO DATA; CREATE INDEX ON whole (bucket)");
   return timed([&] { site.sql(site.mysql() ? "TRUNCATE whole; INSERT INTO whole " + query : "REFRESH MATERIALIZED VIEW whole"); });

@@ -66,12 +66,43 @@ TEST_CASE("aggregates bucket every kind of time column, and skip rows that have 
       site.must({"ensure"});
       if (stamp >= Stamp::seconds) events.insert({{0, 1, 1}});
       if (stamp < Stamp::seconds && backend != Backend::timescale) {
-        site.sql(fmt::format("INSERT INTO events VALUES ('{}', 1, 1)", site.mysql() ? "0000-00-00" : "-infinity"));
+        site.sql(fmt::format("INSERT INTO events (at) VALUES ('{}')", site.mysql() ? "0000-00-00" : "-infinity"));
       }
       const bool continuous = backend == Backend::timescale && stamp != Stamp::decimal;
       CHECK(site.must({"refresh"}).says(continuous ? "continuous aggregate" : "rollup table"));
       CHECK(events.stored() == expected);
       CHECK(settled(site));
+    }
+  }
+}
+
+TEST_CASE("buckets of any width start where time_bucket starts them, on every backend") {
+  if (!available(Backend::timescale)) return;
+  const std::vector<std::string> widths{"1500 ms", "7 minutes", "36 hours", "1 week", "1 month", "5 months"};
+  std::string aggregates;
+  for (std::size_t i = 0; i < widths.size(); ++i) {
+    aggregates += fmt::format("[aggregates.a{}]\nsource = \"events\"\nbucket = \"{}\"\ncolumns = {{ n = \"count(*)\" }}\n", i, widths[i]);
+  }
+  std::vector<Event> rows;
+  for (std::int64_t second = 1'500'000'000; second < 1'600'000'000; second += 1'234'567) rows.push_back({second, 1, 1});
+  // Either side of a month's end, and before the origin.
+  rows.insert(rows.end(), {{1'583'020'799, 1, 1}, {1'583'020'800, 1, 1}, {900'000'000, 1, 1}});
+  Site reference(Backend::timescale);
+  Events truth(reference);
+  truth.insert(rows);
+  for (const auto& [backend, stamp] : {std::pair{Backend::postgres, Stamp::instant}, std::pair{Backend::postgres, Stamp::milliseconds},
+                                      std::pair{Backend::mysql, Stamp::instant}}) {
+    Site site(backend);
+    if (!site.mysql()) site.admin(fmt::format("ALTER DATABASE {} SET timezone = 'America/St_Johns'", site.database()));
+    Events events(site, stamp);
+    events.insert(rows);
+    events.declare(aggregates);
+    site.must({"refresh"});
+    for (std::size_t i = 0; i < widths.size(); ++i) {
+      INFO(to_string(backend), " ", widths[i]);
+      CHECK(site.text(fmt::format("SELECT {}, n FROM a{} ORDER BY 1", events.seconds("bucket"), i)) ==
+            reference.text(fmt::format("SELECT {}, count(*) FROM events GROUP BY 1 ORDER BY 1",
+                                       truth.seconds(fmt::format("time_bucket('{}', at)", widths[i])))));
     }
   }
 }
@@ -178,6 +209,30 @@ TEST_CASE("the first refresh of a large table goes in bounded steps, and resumes
 
   CHECK(site.must({"refresh", "--json"}).number("/aggregates/0/rows") <= 6);
   CHECK(events.stored() == events.recomputed());
+}
+
+TEST_CASE("refreshes that run at once compute each bucket once, over a source without an index too") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    Events events(site);
+    events.fill(backend == Backend::timescale ? 30 : 2500, 1);
+    events.declare(daily_sums());
+    if (backend == Backend::timescale) {
+      site.must({"ensure", "--table", "events"});
+    } else {
+      site.sql(site.mysql() ? "DROP INDEX events_at ON events" : "DROP INDEX events_at");
+      CHECK(site.must({"ensure", "--dry-run"}).says("CREATE INDEX"));
+    }
+    std::vector<Process> racers;
+    racers.reserve(3);
+    for (int i = 0; i < 3; ++i) racers.push_back(site.start({"refresh"}));
+    for (Process& racer : racers) {
+      const Outcome outcome = racer.wait();
+      CHECK_MESSAGE(outcome.status == 0, outcome.out, outcome.err);
+    }
+    CHECK(events.stored() == events.recomputed());
+  }
 }
 
 TEST_CASE("a refresh of a rollup table that fails midway leaves the window as it was") {

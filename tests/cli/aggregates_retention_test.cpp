@@ -100,6 +100,23 @@ TEST_CASE("an aggregate made after rows have expired starts at its first whole b
   CHECK(site.count("(SELECT FROM weekly GROUP BY bucket HAVING sum(total) <> 49) partial") == 0);
 }
 
+TEST_CASE("rows that go by cascade from another table's purge have had their last refresh") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    Events events(site);
+    events.fill(30, 20);
+    site.sql("CREATE TABLE devices (id integer PRIMARY KEY, seen date); INSERT INTO devices VALUES (1, '2020-01-01'); "
+             "ALTER TABLE events ADD FOREIGN KEY (device) REFERENCES devices (id) ON DELETE CASCADE");
+    const std::string all = events.recomputed();
+    events.declare(daily_sums() + "[tables.devices]\ntime_column = \"seen\"\nretention = \"1 year\"", "retention = \"10 days\"");
+    expire(site);
+    site.must({"refresh"});
+    CHECK(site.count("events") == 0);
+    CHECK(events.stored() == all);
+  }
+}
+
 TEST_CASE("a manual refresh keeps the buckets of rows that someone else removed") {
   for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
     Site site(backend);

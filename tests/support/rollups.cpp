@@ -31,9 +31,10 @@ std::string wall_time(std::int64_t second) {
 
 Events::Events(Site& site, Stamp stamp) : today(last_midnight(site)), site_(site), stamp_(stamp) {
   site.sql(
-      fmt::format("CREATE TABLE events (at {} NOT NULL{}, device integer, value integer); "
+      fmt::format("CREATE TABLE events (at {} NOT NULL{}, device integer, value integer{}); "
                   "CREATE INDEX events_at ON events (at)",
-                  type_of(site, stamp), site.mysql() && stamp == Stamp::instant ? " DEFAULT '2000-01-01'" : ""));
+                  type_of(site, stamp), site.mysql() && stamp == Stamp::instant ? " DEFAULT '2000-01-01'" : "",
+                  site.mysql() ? ", id integer AUTO_INCREMENT PRIMARY KEY" : ""));
 }
 
 void Events::declare(const std::string& aggregates, const std::string& table_keys) {
@@ -56,7 +57,7 @@ void Events::insert(const std::vector<Event>& events) {
   for (const Event& event : events) {
     rows.push_back(fmt::format("('{}', {}, {})", text(event.second), device_of(event), event.value));
   }
-  site_.sql("INSERT INTO events VALUES " + join(rows));
+  site_.sql("INSERT INTO events (at, device, value) VALUES " + join(rows));
 }
 
 void Events::fill(int oldest, int newest) {
