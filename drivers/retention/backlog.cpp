@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "core/planner.h"
+#include "core/text.h"
 #include "drivers/probe.h"
 #include "drivers/retention/key.h"
 #include "drivers/retention/parts.h"
@@ -43,9 +44,30 @@ class Gauge {
         by_chunks_(mechanism(table, server) != Mechanism::engine) {}
 
   void begin() {
-    if (by_chunks_) return measure_chunks();
+    if (by_chunks_) return report({}, 1);
     if (table_.relation.index_on(terms_.time.name) != nullptr || has_chunks(table_)) return read_oldest();
     session_.postgres() ? sample_pages() : read_ends();
+  }
+
+  /// A row of `wanted` in expired_chunks.sql, for a table that loses only whole chunks.
+  [[nodiscard]] std::optional<std::string> chunks_wanted(std::size_t position) const {
+    if (!by_chunks_) return std::nullopt;
+    const QualifiedName& name = table_.relation.name;
+    return fmt::format("({}, {}, {}, {})", position, session_.db.literal(name.schema), session_.db.literal(name.name),
+                       number(terms_.bound));
+  }
+
+  /// Rows are due from when their chunk's whole range has expired.
+  void measure_chunks(double waited, std::int64_t last_end) {
+    const std::string end =
+        terms_.time.is_epoch() ? std::to_string(last_end) : "'" + format_instant(Instant{Duration{last_end}}) + "'";
+    const std::string range = terms_.column + " < " + end;
+    backlog_ = {};
+    look(fmt::format("{} WHERE {} LIMIT {}", name_, all_of({range, terms_.expired}), most_rows_read),
+         [=, this](const Sample& sample) {
+           backlog_ = {sample.expired, sample.expired == 0 ? Duration{} : duration(waited)};
+           if (sample.rows == most_rows_read) estimate(range);
+         });
   }
 
  private:
@@ -89,31 +111,6 @@ class Gauge {
     questions_.ask(
         estimate_query(session_, name_ + " WHERE " + all_of({range, terms_.expired})),
         [this](const Answer& answer) { backlog_.rows = std::max(backlog_.rows.value_or(0), estimated_rows(answer)); });
-  }
-
-  /// Only whole chunks go, so rows are due from when their chunk's range has expired.
-  void measure_chunks() {
-    const bool epoch = terms_.time.is_epoch();
-    const std::string end = epoch                                   ? "range_end_integer"
-                            : terms_.time.kind == TimeKind::instant ? "range_end"
-                                                                    : "(range_end AT TIME ZONE 'UTC')";
-    const std::string query = fmt::format(
-        "SELECT ({0} - {1}) || ' ' || max({2}) FROM timescaledb_information.chunks WHERE {2} <= {3} "
-        "AND format('%I.%I', chunk_schema, chunk_name) IN (SELECT format('%s.%I', relnamespace::regnamespace, relname) "
-        "FROM pg_class WHERE oid IN (SELECT show_chunks({4}::oid::regclass)))",
-        number(terms_.bound), number("min(" + end + ")"), end, terms_.bound, table_.relation.oid);
-    questions_.ask(query, [this](const Answer& answer) {
-      if (answer.error) return;
-      if (answer.value.null()) return report({}, 1);
-      const std::string& text = answer.value.text();
-      const Duration overdue = duration(std::stod(text));
-      const std::string range = terms_.column + " < " + session_.db.literal(text.substr(text.find(' ') + 1));
-      look(fmt::format("{} WHERE {} LIMIT {}", name_, all_of({range, terms_.expired}), most_rows_read),
-           [=, this](const Sample& sample) {
-             backlog_ = {sample.expired, sample.expired == 0 ? Duration{} : overdue};
-             if (sample.rows == most_rows_read) estimate(range);
-           });
-    });
   }
 
   void read_oldest() {
@@ -172,6 +169,19 @@ class Gauge {
   bool by_chunks_;
 };
 
+void find_expired_chunks(Session& session, std::deque<Gauge>& gauges) {
+  std::vector<std::string> wanted;
+  for (std::size_t i = 0; i < gauges.size(); ++i) {
+    if (const auto row = gauges[i].chunks_wanted(i)) wanted.push_back(*row);
+  }
+  if (wanted.empty()) return;
+  const std::string sql =
+      fmt::format(fmt::runtime(sql_file("retention/sql/expired_chunks.sql")), fmt::arg("wanted", join(wanted)));
+  for (const Row& row : session.db.rows(sql)) {
+    gauges.at(static_cast<std::size_t>(row[0].integer())).measure_chunks(row[1].real(), row[2].integer());
+  }
+}
+
 }  // namespace
 
 std::vector<Backlog> measure_backlog(Session& session, const Catalog& catalog) {
@@ -186,6 +196,7 @@ std::vector<Backlog> measure_backlog(Session& session, const Catalog& catalog) {
       gauges.emplace_back(session, catalog.server, table, questions, backlogs[i]).begin();
     }
   }
+  find_expired_chunks(session, gauges);
   for (int round = 0; round < 3; ++round) questions.answer(session);
   return backlogs;
 }

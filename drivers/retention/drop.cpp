@@ -14,14 +14,6 @@ bool any_row(Connection& db, std::string_view from_where) {
   return !db.rows(fmt::format("SELECT 1 FROM {} LIMIT 1", from_where)).empty();
 }
 
-/// A foreign key has a copy of itself on each part, which a bare DROP TABLE would not remove.
-std::string drop_sql(const Connection& db, const Table& table, const Part& part) {
-  const std::string name = db.quote(part.name);
-  if (!part.referenced) return "DROP TABLE " + name;
-  if (has_chunks(table)) return fmt::format("SELECT _timescaledb_functions.drop_chunk({})", part.oid);
-  return fmt::format("ALTER TABLE {0} DETACH PARTITION {1}; DROP TABLE {1}", db.quote(part.parent), name);
-}
-
 std::optional<Dropped> drop_postgres(Session& session, const Server& server, const Table& table, Gate& gate,
                                      const Part& listed) {
   Connection& db = session.db;
@@ -42,7 +34,9 @@ std::optional<Dropped> drop_postgres(Session& session, const Server& server, con
   }
   const bool estimated = part.large_estimate && !part.referenced && !permit.expiry().archive_to && any_row(db, rows);
   const std::int64_t count = estimated ? *part.large_estimate : db.value("SELECT count(*) FROM " + rows).integer();
-  db.run(drop_sql(db, table, part));
+  // A foreign key has a copy of itself on each partition, which only detaching removes.
+  if (part.referenced) db.run(fmt::format("ALTER TABLE {} DETACH PARTITION {}", db.quote(part.parent), name));
+  db.run("DROP TABLE " + name);
   transaction.commit();
   return Dropped{count, estimated};
 }

@@ -137,6 +137,8 @@ std::vector<Part> list_parts(Session& session, const Server& server, const Table
   for (Listed& each : listed) {
     const bool repeated = std::ranges::count(parts, each.part.oid, &Part::oid) > 0;  // By multiple inheritance.
     if (each.claimed || repeated || (has_chunks(table) && each.parent == 0)) continue;
+    // TimescaleDB drops no chunk of a hypertable that a foreign key refers to, even an empty one.
+    if (has_chunks(table) && each.part.referenced) each.part.droppable = false;
     address(session, table, terms, listed.front(), each);
     if (only == 0 || each.part.oid == only) parts.push_back(each.part);
   }

@@ -25,6 +25,7 @@ struct Visit {
   std::unique_ptr<Walk> walk;
   bool walked = false;
   std::vector<Window> leftovers;  ///< Behind the cursor, but one DELETE did not do for them.
+  bool too_large = false;         ///< The last of them met the statement timeout.
   /// Windows to try once more, last first: their locks may be gone, or the rows that referred to theirs.
   std::vector<std::pair<Window, Skipped>> second_chances;
   bool careful = false;  ///< The last window had rows that were locked or could not go.

@@ -58,12 +58,12 @@ std::vector<References::Node> describe(Session& session, const Server& server,
 std::shared_ptr<const Table> keeper(Session& session, const std::string& name) {
   const TableDeclaration* declared = session.config.table(name);
   if (declared == nullptr || !declared->expiry.retention || declared->expiry.archive_to) return nullptr;
-  const auto summarises = [&](const AggregateDeclaration& each) {
-    return each.definition && each.definition->source == name;
-  };
-  if (std::ranges::any_of(session.config.aggregates, summarises)) return nullptr;
   const Catalog catalog = inspect(session, name);
   const Table& table = *catalog.table(name);
+  const auto may_summarise = [&](const AggregateDeclaration& each) {
+    return each.definition ? each.definition->source == name : has_chunks(table);
+  };
+  if (std::ranges::any_of(session.config.aggregates, may_summarise)) return nullptr;
   return table.time() && defects(table, catalog.server).empty() ? std::make_shared<const Table>(table) : nullptr;
 }
 

@@ -29,7 +29,8 @@ Run::Run(Session& session, const Catalog& catalog, const Table& table, Progress&
       options_(options),
       report_(report),
       gate_(table, catalog.server.now),
-      sieve_(session, catalog.server, table, gate_),
+      premises_(catalog.server, table),
+      sieve_(session, catalog.server, table, gate_, premises_),
       throttle_(session) {}
 
 bool Run::go() {
@@ -121,19 +122,19 @@ bool Run::purge_part(Part part) {
 Run::Step Run::step(Visit& visit) {
   Step result = Step::taken;
   with_retry(session_, [&] {
-    const Clock::time_point started = Clock::now();
+    batch_started_ = Clock::now();
     try {
-      result = try_batch(visit, started);
+      result = try_batch(visit);
     } catch (const DatabaseError& error) {
-      if (error.fault() != Fault::statement_timeout || !progress_.size.timed_out(since(started))) throw;
-      visit.careful = true;  // The time may have gone on waiting for a row.
+      if (error.fault() != Fault::statement_timeout || !progress_.size.timed_out(since(batch_started_))) throw;
+      visit.too_large = !visit.leftovers.empty();
     }
   });
   return result;
 }
 
 /// Finds the next window and sees to it, or to as many as follow without trouble.
-Run::Step Run::try_batch(Visit& visit, Clock::time_point started) {
+Run::Step Run::try_batch(Visit& visit) {
   if (!visit.leftovers.empty() || (visit.walked && !visit.second_chances.empty())) return revisit(visit);
   if (visit.walked) return Step::finished;
   const bool ready = has_work_ && may_remove();
@@ -142,6 +143,7 @@ Run::Step Run::try_batch(Visit& visit, Clock::time_point started) {
   const bool plain = !visit.careful && !needs_sieve(visit.part);
   if (ready && plain && visit.walk && sprint(visit)) return Step::taken;
 
+  const Clock::time_point started = Clock::now();
   std::optional<Transaction> transaction(std::in_place, session_.db);
   const Terms terms = terms_of(session_, table_, require_permit(session_, gate_, *transaction));
   if (!hold_form(session_, table_, visit.part)) {
@@ -182,6 +184,10 @@ void Run::pass_window(Visit& visit, const Window& window, Clock::time_point star
 Run::Step Run::revisit(Visit& visit) {
   if (!may_remove()) return Step::stopped;
   trace(visit.part);
+  if (visit.too_large) {
+    divide_leftover(visit);
+    return Step::taken;
+  }
   const Clock::time_point started = Clock::now();
   const bool first_chance = !visit.leftovers.empty();
   const Window window = first_chance ? visit.leftovers.back() : visit.second_chances.back().first;
@@ -206,11 +212,28 @@ Run::Step Run::revisit(Visit& visit) {
   }
   visit.leftovers.pop_back();
   visit.walk->learn(window, result.deleted);
-  if ((result.locked > 0 || (result.pinned > 0 && self_referring_)) &&
+  if ((result.locked > 0 || (result.pinned > 0 && met_self_reference())) &&
       visit.second_chances.size() < most_second_chances) {
     visit.second_chances.emplace_back(window, Skipped{.pinned = result.pinned, .locked = result.locked});
   }
   return Step::taken;
+}
+
+void Run::divide_leftover(Visit& visit) {
+  Transaction transaction(session_.db);
+  const Terms terms = terms_of(session_, table_, require_permit(session_, gate_, transaction));
+  const Scope scope{session_, table_, visit.part, terms};
+  const Window whole = visit.leftovers.back();
+  const std::unique_ptr<Walk> walk =
+      walk_keys(scope, whole.index, all_of({whole.where, whole.by_time ? terms.column + " < " + terms.bound : ""}));
+  std::vector<Window> pieces;
+  for (auto piece = walk->next(scope, limit(visit)); piece; piece = walk->next(scope, limit(visit))) {
+    if (!piece->empty) pieces.push_back({.where = piece->where, .index = piece->index});
+    walk->advance();
+  }
+  visit.leftovers.pop_back();
+  visit.leftovers.insert(visit.leftovers.end(), pieces.rbegin(), pieces.rend());
+  visit.too_large = false;
 }
 
 void Run::end_visit(const Visit& visit) {
@@ -240,10 +263,8 @@ bool Run::may_remove() {
 }
 
 void Run::trace(const Part& part) {
-  const References& references = sieve_.references();
-  pins_ = references.any(&References::Link::pins);
-  self_referring_ = references.any(&References::Link::self);
-  if (!references.links.empty() || part.has_triggers) progress_.size.start_small();
+  premises_.refresh(session_);
+  if (!premises_.references().links.empty() || part.has_triggers) progress_.size.start_small();
 }
 
 bool Run::out_of_time() const {
@@ -251,7 +272,8 @@ bool Run::out_of_time() const {
 }
 
 bool Run::needs_sieve(const Part& part) const {
-  return pins_ || part.has_triggers || (report_.archive && !session_.postgres());
+  return premises_.references().any(&References::Link::pins) || part.has_triggers ||
+         (report_.archive && !session_.postgres());
 }
 
 std::int64_t Run::limit(const Visit& visit) const {

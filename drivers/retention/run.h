@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <vector>
 
@@ -16,7 +17,7 @@ class Run {
 
   /// True when the pass is over. Throws Blocked.
   bool go();
-  [[nodiscard]] bool met_self_reference() const { return self_referring_; }
+  [[nodiscard]] bool met_self_reference() const { return premises_.references().any(&References::Link::self); }
 
  private:
   enum class Step { taken, finished, stopped };
@@ -26,9 +27,10 @@ class Run {
   std::vector<Part> parts_to_purge();
   bool purge_part(Part part);
   Step step(Visit& visit);
-  Step try_batch(Visit& visit, Clock::time_point started);
+  Step try_batch(Visit& visit);
   void pass_window(Visit& visit, const Window& window, Clock::time_point started);
   Step revisit(Visit& visit);
+  void divide_leftover(Visit& visit);
   bool sprint(Visit& visit);
   void end_visit(const Visit& visit);
 
@@ -48,13 +50,13 @@ class Run {
   const PurgeOptions& options_;
   PurgeReport& report_;
   Gate gate_;
+  Premises premises_;
   Sieve sieve_;
   Throttle throttle_;
   Clock::time_point started_ = Clock::now();
+  std::atomic<Clock::time_point> batch_started_;
   bool secured_ = false;
   bool has_work_ = false;  ///< Until then the run only looks, which costs less.
-  bool pins_ = false;
-  bool self_referring_ = false;
   int lock_failures_ = 0;  ///< Of drops.
   std::int64_t unpaced_ = 0;
 };

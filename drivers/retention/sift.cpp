@@ -9,7 +9,6 @@
 namespace ebbkeep::retention {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Link = References::Link;
 
 /// Enough lock timeouts to corner one row in the largest window.
@@ -43,17 +42,13 @@ struct Sieve::Attempt {
   std::int64_t deleted = 0;
 };
 
-Sieve::Sieve(Session& session, const Server& server, const Table& table, Gate& gate)
-    : session_(session), server_(server), table_(table), gate_(gate) {}
-
-const References& Sieve::references() {
-  const Clock::time_point started = Clock::now();
-  if (!stale()) return references_;
-  gates_.clear();
-  references_ = trace_references(session_, server_, table_);
-  stale_at_ = Clock::now() + std::max<Clock::duration>(std::chrono::seconds{1}, (Clock::now() - started) * 50);
-  return references_;
-}
+Sieve::Sieve(Session& session, const Server& server, const Table& table, Gate& gate, Premises& premises)
+    : session_(session),
+      server_(server),
+      table_(table),
+      gate_(gate),
+      premises_(premises),
+      references_(premises.references()) {}
 
 void Sieve::sift(const Part& part, const Window& window, std::int64_t limit, Sifted& result) {
   // MariaDB would turn a long list of keys into a join, which scans.
@@ -69,7 +64,7 @@ void Sieve::settle(const Part& part, const Window& window, std::int64_t limit, S
     done = attempt(part, window, limit, found);
   } catch (const DatabaseError& error) {
     const bool busy = met_lock(error);
-    if (found.rows.empty() || (!busy && error.fault() != Fault::bad_row)) throw;
+    if (found.rows.empty() || premises_.stale() || (!busy && error.fault() != Fault::bad_row)) throw;
     if (busy && --waits_left_ < 0 && result.deleted == 0) throw;
     if (busy && (found.halves.empty() || waits_left_ < 0)) {
       found.halves.clear();
@@ -107,6 +102,7 @@ bool Sieve::attempt(const Part& part, const Window& window, std::int64_t limit, 
   const std::int64_t deleted = remove_rows(scope, permit, chosen, self);
   // A trigger can quietly keep a row. MySQL's cannot, but there a cascade can take one of these rows first.
   const std::int64_t gone = session_.postgres() || !self ? deleted : std::max(deleted, found.count);
+  premises_.confirm(session_, permit);
   transaction.commit();
   found.deleted = gone;
   found.pinned += std::max<std::int64_t>(found.count - gone, 0);
@@ -116,8 +112,7 @@ bool Sieve::attempt(const Part& part, const Window& window, std::int64_t limit, 
 /// Locks the window's expired rows that are neither pinned nor locked by others, and counts the rest.
 void Sieve::choose(const Scope& scope, Transaction& transaction, const Window& window, Attempt& found) {
   const ExpiredIn expired_in = [&](const std::shared_ptr<const Table>& keeper) -> std::optional<std::string> {
-    const auto opened =
-        gates_.try_emplace(keeper.get(), *keeper, server_.now).first->second.open(session_, transaction);
+    const auto opened = gates_.try_emplace(keeper, *keeper, server_.now).first->second.open(session_, transaction);
     const auto* permit = std::get_if<Permit>(&opened);
     return permit != nullptr && !permit->expiry().archive_to ? std::optional(permit->expired()) : std::nullopt;
   };

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "drivers/retention/references.h"
+#include "drivers/retention/premises.h"
 
 namespace ebbkeep::retention {
 
@@ -25,12 +25,7 @@ class Sieve {
   /// A window for it holds no more rows than this, since their keys pass through the client.
   static constexpr std::int64_t most_rows = 10'000;
 
-  Sieve(Session& session, const Server& server, const Table& table, Gate& gate);
-
-  /// Read again from time to time, so that a foreign key added in mid-run is noticed.
-  const References& references();
-
-  [[nodiscard]] bool stale() const { return std::chrono::steady_clock::now() >= stale_at_; }
+  Sieve(Session& session, const Server& server, const Table& table, Gate& gate, Premises& premises);
 
   /// Adds to `result` as it commits, so that is right after an exception too. Call it outside a transaction.
   void sift(const Part& part, const Window& window, std::int64_t limit, Sifted& result);
@@ -46,9 +41,9 @@ class Sieve {
   const Server& server_;
   const Table& table_;
   Gate& gate_;
-  References references_;
-  std::chrono::steady_clock::time_point stale_at_;
-  std::map<const Table*, Gate> gates_;  ///< Of the keepers in `references_`.
+  Premises& premises_;
+  const References& references_;
+  std::map<std::shared_ptr<const Table>, Gate> gates_;  ///< Of the declared tables that cascades reach.
   int waits_left_ = 0;
 };
 

@@ -36,6 +36,7 @@ class Run::Sprint {
 
   /// False when the sprint should end.
   bool batch(Session& session, Gate& gate) {
+    run_.batch_started_ = Clock::now();
     Transaction transaction(session.db);
     const Permit permit = require_permit(session, gate, transaction);
     if (!hold_form(session, run_.table_, visit_.part)) return false;
@@ -43,7 +44,7 @@ class Run::Sprint {
     const Scope scope{session, run_.table_, visit_.part, terms};
 
     std::unique_lock lock(mutex_);
-    if (over_ || run_.batches_left() <= under_way_ || run_.out_of_time() || run_.sieve_.stale()) return false;
+    if (over_ || run_.batches_left() <= under_way_ || run_.out_of_time()) return false;
     const std::int64_t limit = run_.limit(visit_);
     const Clock::time_point looked = Clock::now();
     const std::optional<Window> window = visit_.walk->next(scope, limit);
@@ -55,42 +56,39 @@ class Run::Sprint {
     lock.unlock();
 
     const Clock::time_point started = Clock::now();
+    std::int64_t rows = 0;
+    Duration took{};
     try {
-      const std::int64_t rows = remove_rows(scope, permit, *window);
-      const Duration took = since(started);
-      if (rows > limit) return give_back(*window);  // Rows arrived after the window was found.
+      rows = remove_rows(scope, permit, *window);
+      took = since(started);
+      if (rows > limit) return give_back(*window, true);  // Rows arrived after the window was found.
+      run_.premises_.confirm(session, permit);
       transaction.commit();
-      lock.lock();
-      --under_way_;
-      run_.progress_.size.finished(rows, took);
-      visit_.walk->learn(*window, rows);
-      run_.count(visit_, rows);
-      return true;
     } catch (const DatabaseError& error) {
-      if (lock.owns_lock()) throw;
-      give_back(*window);
-      if (error.fault() == Fault::statement_timeout) return shrink(since(started));
-      if (!met_lock(error) && error.fault() != Fault::bad_row) throw;
-      return false;
+      // The sieve gets past bad rows, and past locked ones unless it too would have to scan the whole table.
+      const bool siftable = error.fault() == Fault::bad_row || (met_lock(error) && window->first == 0);
+      give_back(*window, siftable);
+      if (siftable) return false;
+      throw;
     }
+    lock.lock();
+    --under_way_;
+    run_.progress_.size.finished(rows, took);
+    visit_.walk->learn(*window, rows);
+    run_.count(visit_, rows);
+    return true;
   }
 
-  /// Leaves a window to the sieve.
-  bool give_back(const Window& window) {
+  /// Leaves a window that is already behind the cursor to be tried again.
+  bool give_back(const Window& window, bool careful) {
     const std::lock_guard lock(mutex_);
-    visit_.careful = true;
+    visit_.careful = visit_.careful || careful;
     if (window.first == 0) {
       visit_.leftovers.push_back(window);
     } else {
       visit_.walk.reset();  // It has no place to go back to.
     }
     over_ = true;
-    return false;
-  }
-
-  bool shrink(Duration took) {
-    const std::lock_guard lock(mutex_);
-    run_.progress_.size.timed_out(took);
     return false;
   }
 
@@ -108,7 +106,7 @@ bool Run::sprint(Visit& visit) {
   // More workers would only get in each other's way where they share a scan, compressed rows or cascades.
   const bool shared = !options_.background && !session_.config.limits.max_rows_per_second && !visit.part.compressed &&
                       (session_.postgres() || visit.part.time_index || identifying_index(table_.relation) != nullptr) &&
-                      sieve_.references().links.empty();
+                      premises_.references().links.empty();
   Sprint sprint(*this, visit);
   in_parallel(session_, shared ? static_cast<std::size_t>(session_.config.daemon.workers) : 1,
               [&](Session& own, std::size_t) { sprint.work(own); });

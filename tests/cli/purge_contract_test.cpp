@@ -273,3 +273,22 @@ TEST_CASE("purge loses no row to a trigger that swallows it, and does not call a
   CHECK(outcome.number("/tables/0/pinned_rows") == 1);
   CHECK(site.text("SELECT id FROM t WHERE id <= 50 ORDER BY id") == "7\n9");
 }
+
+TEST_CASE("purge contract: an aggregate outlives its source, until its own retention") {
+  for (const Backend backend : backends()) {
+    INFO(to_string(backend));
+    Site site(backend);
+    site.sql(
+        fmt::format("CREATE TABLE t (id bigint, at {0} NOT NULL); INSERT INTO t VALUES (1, {1}), (2, {2}), (3, now())",
+                    instant_type(site), days_ago(site, 900), days_ago(site, 50)));
+    site.configure(
+        keeps_30_days("t", "chunk_interval = '1 day'") +
+        "[aggregates.daily]\nsource = 't'\nbucket = '1 day'\ncolumns = { total = 'sum(id)' }\nretention = '1 year'");
+    site.must({"ensure"});
+    site.must({"purge", "--table", "t"});
+    site.must({"purge", "--dry-run"});
+    site.must({"purge"});
+    CHECK(site.text("SELECT id FROM t") == "3");
+    CHECK(site.text("SELECT total FROM daily WHERE bucket < " + days_ago(site, 2)) == "2");
+  }
+}

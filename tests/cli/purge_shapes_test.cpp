@@ -221,7 +221,7 @@ TEST_CASE("purge: a reader holds a table that the hypertable references while a 
   }
 }
 
-TEST_CASE("purge: a foreign key into a hypertable pins its row and keeps only that chunk") {
+TEST_CASE("purge: a foreign key into a hypertable pins its row, and the others go with their cascades") {
   for (const Backend backend : backends({Backend::apache})) {
     Site site(backend);
     if (site.count(
@@ -240,7 +240,6 @@ TEST_CASE("purge: a foreign key into a hypertable pins its row and keeps only th
     CHECK(outcome.says("1 row pinned"));
     CHECK(site.count("t") == 2);
     CHECK(site.count("child") == 2);
-    CHECK(expired_chunks(site) == 1);
   }
 }
 

@@ -259,3 +259,30 @@ TEST_CASE("purge: a replica stops applying in mid-purge") {
     CHECK(eventually([&] { return Purger(site).run().hold.value_or(Hold{}).reason == "replica_missing"; }));
   }
 }
+
+TEST_CASE("purge: a cascade to a declared table that is added in mid-run takes no kept row") {
+  on_each_layout(300, 10, "batch = 100\n[tables.z]\ntime_column = 'at'", [](Site& site, bool) {
+    site.sql("CREATE TABLE z (up bigint, at date); INSERT INTO z VALUES (150, current_date)");
+    int batches = 0;
+    const PurgeReport report =
+        Purger(site).run({.background = false, .on_deleted = [&](std::int64_t) {
+                            if (++batches == 1)
+                              site.sql("ALTER TABLE z ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE");
+                          }});
+    CHECK(report.deleted_rows == 299);
+    CHECK(report.skipped.pinned == 1);
+    CHECK(site.count("z") == 1);
+  });
+}
+
+TEST_CASE("purge: a time column that changes type in mid-run ends the run") {
+  on_each_layout(300, 10, "batch = 100", [](Site& site, bool) {
+    const PurgeReport report = Purger(site).run({.background = false, .on_deleted = [&](std::int64_t) {
+                                                   site.sql(site.mysql() ? "ALTER TABLE t MODIFY at date"
+                                                                         : "ALTER TABLE t ALTER at TYPE date");
+                                                 }});
+    CHECK(report.deleted_rows == 100);
+    CHECK(report.error.value_or("").starts_with("its columns changed"));
+    CHECK(site.count("t") == 210);
+  });
+}
