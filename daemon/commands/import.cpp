@@ -37,7 +37,7 @@ Proposal propose_connection(Session& session, const Server& server, const Loaded
   if (auto queue = as_given(loaded, "queue"); !queue.section.settings.empty()) {
     proposal.push_back(std::move(queue));
   } else if (const auto used = queue_in_use(session, server)) {
-    auto& section = proposal.emplace_back(conf::Section{"queue", "", {{"table", used->table}}}).section;
+    auto& section = proposal.emplace_back(Proposed{{"queue", "", {{"table", used->table}}}}).section;
     if (used->time_zone) section.set({"time_zone", *used->time_zone});
   } else if (const auto name = find_pramnos_queue(session, server)) {
     proposal.push_back({.section = {"queue", "", {{"table", *name}}},

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "core/adoption.h"
+#include "core/planner.h"
 #include "core/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/diagnosis/examination.h"
@@ -37,9 +38,13 @@ void Examination::backlog() {
   const auto backlogs = measure_backlog(session_, catalog_);
   for (std::size_t i = 0; i < backlogs.size(); ++i) {
     const Table& table = catalog_.tables[i];
+    if (!table.declared.expiry.retention || !table.relation.exists()) continue;
     const auto& [rows, overdue] = std::tie(backlogs[i].rows, backlogs[i].overdue);
-    if (!table.declared.expiry.retention || !overdue || *overdue <= retention_grace(table, catalog_.server, config_))
-      continue;
+    if (!overdue && defects(table, catalog_.server).empty()) {
+      add(warning, "unchecked", table.declared.name,
+          {"its oldest rows could not be read", "if it is locked, run ebbkeep doctor again later"});
+    }
+    if (!overdue || *overdue <= retention_grace(table, catalog_.server, config_)) continue;
     add(serious, "retention_behind", table.declared.name,
         {fmt::format("it holds rows older than its retention of {}: {}the oldest expired {} ago",
                      to_string(*table.declared.expiry.retention),

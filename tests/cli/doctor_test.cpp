@@ -125,6 +125,23 @@ TEST_CASE("doctor finds expired rows, a missing index, drift and absent tables")
   }
 }
 
+TEST_CASE("doctor and import do not wait for a locked table, and doctor says what it could not check") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    create_events(site);
+    site.sql("INSERT INTO events VALUES (now(), 1)");
+    site.configure(events + "[limits]\nlock_timeout = '100 ms'\n");
+    site.must({"ensure"});
+    if (backend == Backend::timescale)
+      site.sql("SELECT alter_job(job_id, scheduled => false) FROM timescaledb_information.jobs WHERE job_id >= 1000");
+    site.sql("INSERT INTO events VALUES ('2020-01-01 00:00:00', 1)");
+    site.sql(site.mysql() ? "LOCK TABLES events WRITE" : "BEGIN; LOCK TABLE events");
+    with_file(site).reports("warning", "unchecked", "events", "could not be read");
+    CHECK(site.must({"import"}).says("\nretention = \"30 days\""));
+  }
+}
+
 TEST_CASE("doctor finds a failed run") {
   Site site{Backend::postgres};
   create_events(site);

@@ -11,7 +11,7 @@ TEST_CASE("an interval means the same to ebbkeep and to PostgreSQL, in every Int
   site.sql(R"(
     SELECT setseed(0.5);
     CREATE TABLE spans AS
-    SELECT months, days, micros, make_interval(months => months, days => days) + (micros || ' us')::interval AS span
+    SELECT months, days, micros, make_interval(months => months, days => days) + micros * interval '1 us' AS span
     FROM (SELECT (n & 1) * (random() * 40)::int AS months, (n >> 1 & 1) * (random() * 400)::int AS days,
                  (n >> 2 & 1) * (random() * 200000)::bigint * 1000000 + (n >> 3 & 1) * (random() * 999999)::int AS micros
           FROM generate_series(0, 159) n) parts)");

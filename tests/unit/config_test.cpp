@@ -324,7 +324,8 @@ TEST_CASE_FIXTURE(Files, "configuration: a contradiction is an error") {
 TEST_CASE_FIXTURE(Files, "configuration: aggregates follow their sources, and are disabled with them") {
   const auto chain = rollup("a", "b", "1 month") + rollup("b", "c", "1 day") + rollup("c", "events");
   Names order;
-  for (const auto& aggregate : load(database + events + chain).config.aggregates) order.push_back(aggregate.name);
+  const auto enabled = load(database + events + chain);
+  for (const auto& aggregate : enabled.config.aggregates) order.push_back(aggregate.name);
   CHECK(order == Names{"c", "b", "a"});
   const auto disabled = load(database + events + "enabled = false\n" + chain);
   CHECK(disabled.config.aggregates.empty());
