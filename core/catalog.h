@@ -73,6 +73,7 @@ struct Column {
   bool not_null = false;
   bool has_default = false;  ///< Identity and auto-increment columns too.
   bool generated = false;    ///< Computed from other columns; cannot be written.
+  bool referencing = false;  ///< Part of a foreign key. PostgreSQL only.
 };
 
 struct Index {
@@ -146,6 +147,7 @@ struct Relation {
   std::vector<Index> indexes;
   std::optional<Hypertable> hypertable;
   bool has_children = false;  ///< By inheritance or partitioning; chunks do not count.
+  bool referenced = false;    ///< By a foreign key. PostgreSQL only.
   bool row_security = false;
   bool transactional = true;        ///< False for MySQL engines that cannot roll back.
   std::int64_t estimated_rows = 0;  ///< From statistics, without children or chunks.

@@ -34,7 +34,8 @@ Mechanism declared_mechanism(const Table& table, const Server& server, bool hype
   const Expiry& expiry = table.declared.expiry;
   const std::optional<TimeColumn> time = table.time();
   if (!expiry.retention || !time) return Mechanism::none;
-  if (!hypertable || expiry.keep_where || expiry.archive_to) return Mechanism::engine;
+  // TimescaleDB cannot drop any chunk of a table that a foreign key references.
+  if (!hypertable || expiry.keep_where || expiry.archive_to || table.relation.referenced) return Mechanism::engine;
   if (const std::optional<Hypertable>& live = table.relation.hypertable) {
     // A chunk from the 1970s holds epoch 0, which means no time, or betrays a wrong unit. Only the engine checks both.
     constexpr auto seventies = std::chrono::years{10};
@@ -186,7 +187,7 @@ class Planner {
       }
       return true;
     }
-    const std::vector<Problem> obstacles = compression_obstacles(table_);
+    const std::vector<Problem> obstacles = compression_obstacles(table_, server_);
     block(obstacles);
     if (!obstacles.empty()) return false;
     add({.kind = StepKind::enable_compression,

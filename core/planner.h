@@ -36,7 +36,7 @@ std::vector<Problem> defects(const Table& table, const Server& server);
 std::vector<Problem> conversion_obstacles(const Table& table, const Facts& facts);
 
 /// What stops compression, and what stops `write` and the drain. Neither holds up retention.
-std::vector<Problem> compression_obstacles(const Table& table);
+std::vector<Problem> compression_obstacles(const Table& table, const Server& server);
 std::vector<Problem> write_obstacles(const Table& table, const Server& server);
 
 /// A duration in an epoch column's unit, rounded up.

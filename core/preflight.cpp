@@ -176,12 +176,27 @@ Problems conversion_obstacles(const Table& table, const Facts& facts) {
   return problems;
 }
 
-Problems compression_obstacles(const Table& table) {
+Problems compression_obstacles(const Table& table, const Server& server) {
   const Layout& layout = table.declared.layout;
   Problems problems;
   require_columns(table.relation, "segmentby", layout.segmentby.value_or(std::vector<std::string>{}), problems);
   for (const OrderColumn& order : layout.orderby.value_or(std::vector<OrderColumn>{})) {
     require_columns(table.relation, "orderby", {order.name}, problems);
+  }
+  for (const Index& index : table.relation.indexes) {
+    if (!index.exclusion) continue;
+    problems.push_back(
+        {fmt::format("exclusion constraint {} prevents compression", index.name),
+         fmt::format("set compress_after = \"never\", or: ALTER TABLE {} DROP CONSTRAINT {}",
+                     quote_name(Dialect::postgres, table.relation.name), quote_name(Dialect::postgres, index.name))});
+  }
+  for (const Column& column : table.relation.columns) {
+    if (server.timescale_version >= 21600 || !column.referencing ||
+        (layout.segmentby && contains(*layout.segmentby, column.name)))
+      continue;
+    problems.push_back(
+        {fmt::format("before TimescaleDB 2.16, compression needs the foreign key column {} in segmentby", column.name),
+         "add it there, or upgrade the extension"});
   }
   if (table.relation.row_security) {
     problems.push_back({"row-level security prevents compression",

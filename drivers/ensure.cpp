@@ -78,14 +78,20 @@ class Run {
 
   void for_plans(bool aggregates, const std::function<void(const Plan&)>& work) {
     for (const Plan& plan : report_.plans) {
-      if (plan.aggregate != aggregates || outcome(plan).error) continue;
-      try {
-        work(plan);
-      } catch (const std::runtime_error& error) {
-        const auto* database = dynamic_cast<const DatabaseError*>(&error);
-        if (database != nullptr && database->ends_session()) throw;
-        outcome(plan).error = error.what();
-      }
+      if (plan.aggregate == aggregates) succeeds(plan, [&] { work(plan); });
+    }
+  }
+
+  /// Keeps a failure in the plan's outcome, unless it ends the session.
+  bool succeeds(const Plan& plan, const std::function<void()>& work) {
+    try {
+      work();
+      return true;
+    } catch (const std::runtime_error& error) {
+      const auto* database = dynamic_cast<const DatabaseError*>(&error);
+      if (database != nullptr && database->ends_session()) throw;
+      if (!outcome(plan).error) outcome(plan).error = error.what();
+      return false;
     }
   }
 
@@ -118,8 +124,8 @@ class Run {
     };
     if (std::none_of(plan.steps.begin(), plan.steps.end(), due)) return;
     const Step* conversion = plan.step(StepKind::convert);
-    const bool converts = conversion != nullptr && due(*conversion);
-    if (converts) convert(plan, *conversion);
+    const bool converts = conversion != nullptr && due(*conversion) && !outcome(plan).error &&
+                          succeeds(plan, [&] { convert(plan, *conversion); });
 
     const Step* retention = plan.step(StepKind::retention);
     bool secured = false;
@@ -131,9 +137,15 @@ class Run {
           secure_aggregates(session_, now, table, now.server.now - table.declared.expiry.retention.value());
       secured = !outcome(plan).hold;
     }
-    apply(plan, false, [&](const Step& step) {
+    const auto ready = [&](const Step& step) {
       return (with_retention || step.kind != StepKind::retention) && (secured || !extends_native_retention(step));
-    });
+    };
+    if (succeeds(plan, [&] { apply(plan, false, ready); })) return;
+    // Trouble with chunks or compression must not keep a retention, least of all a longer one, from being applied.
+    const auto vital = [&](const Step& step) {
+      return ready(step) && (step.kind == StepKind::record || step.kind == StepKind::retention);
+    };
+    if (!std::all_of(plan.steps.begin(), plan.steps.end(), vital)) apply(plan, false, vital);
   }
 
   /// A kill just after the swap leaves a hypertable whose purge and drain are still paused.

@@ -28,6 +28,7 @@ void find_relations(Connection& db, std::vector<Relation>& relations) {
     relation.estimated_rows = row[4].integer();
     relation.has_children = row[5].flag();
     relation.row_security = row[6].flag();
+    relation.referenced = row[14].flag();
     relation.owner = row[7].text();
     relation.rights = {row[8].flag(), row[9].flag(), row[10].flag(), row[11].flag(), row[12].flag(), row[13].flag()};
   }
@@ -81,7 +82,7 @@ void describe(Session& session, const Server& server, std::vector<Relation>& rel
   const auto exists = [](const Relation& relation) { return relation.exists(); };
   for_rows(db, relations, exists, sql_file("postgres/columns.sql"), {}, [](Relation& relation, const Row& row) {
     relation.columns.push_back({row[1].text(), row[2].text(), static_cast<TimeKind>(row[3].integer()), row[4].flag(),
-                                row[5].flag(), row[6].flag()});
+                                row[5].flag(), row[6].flag(), row[7].flag()});
   });
   for_rows(db, relations, exists, sql_file("postgres/indexes.sql"), {}, [](Relation& relation, const Row& row) {
     relation.indexes.push_back(

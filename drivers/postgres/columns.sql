@@ -8,7 +8,8 @@ SELECT a.attrelid, a.attname, format_type(a.atttypid, a.atttypmod),
          WHEN 'numeric'::regtype THEN 5 WHEN 'float4'::regtype THEN 5 WHEN 'float8'::regtype THEN 5
          ELSE 0
        END,
-       a.attnotnull, a.atthasdef OR a.attidentity <> '' OR t.typdefaultbin IS NOT NULL, a.attgenerated <> ''
+       a.attnotnull, a.atthasdef OR a.attidentity <> '' OR t.typdefaultbin IS NOT NULL, a.attgenerated <> '',
+       EXISTS (SELECT FROM pg_constraint WHERE conrelid = a.attrelid AND contype = 'f' AND a.attnum = ANY (conkey))
 FROM pg_attribute a
 JOIN pg_type t ON t.oid = a.atttypid
 WHERE a.attrelid = ANY ($1::oid[]) AND a.attnum > 0 AND NOT a.attisdropped

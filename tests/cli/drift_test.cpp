@@ -7,7 +7,8 @@ namespace ebbkeep::test {
 namespace {
 
 std::string policies(const std::string& chunk, const std::string& compress, const std::string& retention) {
-  return fmt::format("chunk_interval = \"{}\"\ncompress_after = \"{}\"\nretention = \"{}\"\n", chunk, compress, retention);
+  return fmt::format("chunk_interval = \"{}\"\ncompress_after = \"{}\"\nretention = \"{}\"\n", chunk, compress,
+                     retention);
 }
 
 TEST_CASE("drift: jobs change in place, and keep their id, schedule and pause") {
@@ -16,10 +17,12 @@ TEST_CASE("drift: jobs change in place, and keep their id, schedule and pause") 
   create_days(site, "t", 0);
   site.configure(declare("t", policies("1 month", "7 days", "90 days")));
   site.must({"ensure"});
-  site.sql("SELECT alter_job(job_id, schedule_interval => '3 hours', scheduled => false) FROM timescaledb_information.jobs "
-           "WHERE hypertable_name = 't'");
+  site.sql(
+      "SELECT alter_job(job_id, schedule_interval => '3 hours', scheduled => false) FROM timescaledb_information.jobs "
+      "WHERE hypertable_name = 't'");
   CHECK(site.must({"ensure", "--detailed-exitcode"}).says("is paused"));
-  const std::string identity = "SELECT job_id, schedule_interval, scheduled FROM timescaledb_information.jobs ORDER BY 1";
+  const std::string identity =
+      "SELECT job_id, schedule_interval, scheduled FROM timescaledb_information.jobs ORDER BY 1";
   const std::string before = site.text(identity);
 
   site.configure(declare("t", policies("1 day", "3 days", "9 days")));
@@ -42,8 +45,10 @@ TEST_CASE("drift: a job's interval is compared exactly, in whatever style it was
   std::string different;
   for (const char* style : {"iso_8601", "postgres", "postgres_verbose", "sql_standard"}) {
     create_days(site, style, 0);
-    site.sql(fmt::format("SET LOCAL IntervalStyle = {0}; SELECT create_hypertable('{0}', 'at'); "
-                         "SELECT add_retention_policy('{0}', interval '1 year 1 month 15 days 2 hours 0.5 seconds')", style));
+    site.sql(
+        fmt::format("SET LOCAL IntervalStyle = {0}; SELECT create_hypertable('{0}', 'at'); "
+                    "SELECT add_retention_policy('{0}', interval '1 year 1 month 15 days 2 hours 0.5 seconds')",
+                    style));
     same += declare(style, "retention = \"13 months 15 days 2 hours 500 ms\"");
     different += declare(style, "retention = \"1 year 45 days 2 hours 500 ms\"");
   }
@@ -62,9 +67,13 @@ TEST_CASE("drift: what was not declared, or cannot be compared, is reported and 
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};
   create_days(site, "t", 0);
-  site.sql("SELECT create_hypertable('t', 'at'); ALTER TABLE t SET (timescaledb.compress, timescaledb.compress_segmentby = 'id'); "
-           "SELECT add_compression_policy('t', interval '5 days'), add_retention_policy('t', drop_created_before => interval '1 year')");
-  const std::string jobs = "SELECT job_id, config FROM timescaledb_information.jobs WHERE hypertable_name = 't' ORDER BY 1";
+  site.sql(
+      "SELECT create_hypertable('t', 'at'); ALTER TABLE t SET (timescaledb.compress, timescaledb.compress_segmentby = "
+      "'id'); "
+      "SELECT add_compression_policy('t', interval '5 days'), add_retention_policy('t', drop_created_before => "
+      "interval '1 year')");
+  const std::string jobs =
+      "SELECT job_id, config FROM timescaledb_information.jobs WHERE hypertable_name = 't' ORDER BY 1";
   const std::string before = site.text(jobs);
   site.configure(declare("t", ""));
   CHECK(site.must({"ensure"}).says("is not declared"));
@@ -99,11 +108,28 @@ TEST_CASE("drift: ebbkeep's own jobs go with their keys, and keep_where takes re
   CHECK(site.count(jobs) == 0);
 }
 
+TEST_CASE("drift: a step that fails does not hold back a longer retention") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  create_days(site, "t", 0);
+  site.configure(declare("t", "chunk_interval = \"1 day\"\nretention = \"9 days\""));
+  site.must({"ensure"});
+  site.configure(declare("t", policies("2 days", "7 days", "90 days")));
+  site.sql("ALTER TABLE t ADD _ts_meta_count int");  // A name that compression reserves.
+  const Outcome outcome = site.ebbkeep({"ensure"});
+  CHECK(outcome.status == 1);
+  CHECK(outcome.says("reserved"));
+  CHECK(job_field(site, "t", "retention", "config ->> 'drop_after'") == "90 days");
+}
+
 TEST_CASE("drift: integer time gets a clock and policies in its own unit") {
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};
-  site.sql("CREATE TABLE t (at bigint NOT NULL); INSERT INTO t SELECT extract(epoch FROM now() - d * interval '1 day') * 1000 "
-           "FROM unnest(ARRAY[1, 20, 70]) d; CREATE TABLE u (at int NOT NULL); SELECT create_hypertable('u', 'at', chunk_time_interval => 60)");
+  site.sql(
+      "CREATE TABLE t (at bigint NOT NULL); INSERT INTO t SELECT extract(epoch FROM now() - d * interval '1 day') * "
+      "1000 "
+      "FROM unnest(ARRAY[1, 20, 70]) d; CREATE TABLE u (at int NOT NULL); SELECT create_hypertable('u', 'at', "
+      "chunk_time_interval => 60)");
   const auto configure = [&](const std::string& retention) {
     site.configure(declare("t", policies("1 day", "7 days", retention) + "time_unit = \"ms\"") +
                    declare("u", policies("1 day", "7 days", retention) + "time_unit = \"s\""));
@@ -136,13 +162,16 @@ TEST_CASE("drift: two daemons with different files do not fight, and neither del
     REQUIRE(eager.reaches(R"(table_state{state="ok",table="t"})", 1));
 
     const Folder other;
-    const std::string file = other.write("other.toml", fmt::format("[database]\nurl = \"{}\"\n[daemon]\nlisten = \"off\"\n"
-                                                                   "drift_every = \"200 ms\"\n", site.url()) +
-                                                           declare("t", "chunk_interval = \"2 days\"\nretention = \"90 days\""));
+    const std::string file =
+        other.write("other.toml", fmt::format("[database]\nurl = \"{}\"\n[daemon]\nlisten = \"off\"\n"
+                                              "drift_every = \"200 ms\"\n",
+                                              site.url()) +
+                                      declare("t", "chunk_interval = \"2 days\"\nretention = \"90 days\""));
     Process patient({{binary(), "run", "-c", file}});
     REQUIRE(eager.logs("superseded"));
     site.sql("INSERT INTO t VALUES (50, now() - INTERVAL '50' DAY, 1)");
-    const std::string record = site.mysql() ? "SELECT applied_at FROM ebbkeep_tables" : "SELECT applied_at FROM ebbkeep.tables";
+    const std::string record =
+        site.mysql() ? "SELECT applied_at FROM ebbkeep_tables" : "SELECT applied_at FROM ebbkeep.tables";
     const std::string settled = site.text(record);
     const std::string checks = R"(task_runs_total{result="success",table="t",task="drift"})";
     const double so_far = eager.metric(checks).value_or(0);
@@ -158,22 +187,31 @@ TEST_CASE("drift: two daemons with different files do not fight, and neither del
 /// Makes a table in a random state, and returns the keys that any declaration of it needs.
 std::string random_table(Site& site, const std::string& name, std::mt19937& random) {
   const auto pick = [&](const std::vector<std::string>& choices) { return choices[random() % choices.size()]; };
-  const std::string type = pick({site.mysql() ? "timestamp" : "timestamptz", site.mysql() ? "datetime" : "timestamp", "date", "bigint"});
+  const std::string type =
+      pick({site.mysql() ? "timestamp" : "timestamptz", site.mysql() ? "datetime" : "timestamp", "date", "bigint"});
   const bool epoch = type == "bigint";
-  site.sql(fmt::format("CREATE TABLE {} (id int, at {} NOT NULL, v int{})", name, type, pick({"", ", PRIMARY KEY (id, at)"})));
-  if (random() % 2 == 0) site.sql(fmt::format("INSERT INTO {} VALUES (1, {}, 1)", name, epoch ? "1700000000" : "'2024-01-01'"));
+  site.sql(fmt::format("CREATE TABLE {} (id int, at {} NOT NULL, v int{})", name, type,
+                       pick({"", ", PRIMARY KEY (id, at)"})));
+  if (random() % 2 == 0)
+    site.sql(fmt::format("INSERT INTO {} VALUES (1, {}, 1)", name, epoch ? "1700000000" : "'2024-01-01'"));
   const bool extension = site.backend() == Backend::timescale || site.backend() == Backend::apache;
   if (extension && random() % 2 == 0) {
     const std::string span = epoch ? pick({"86400", "864000"}) : pick({"interval '1 day'", "interval '1 month'"});
-    site.sql(fmt::format("SELECT create_hypertable('{}', 'at', chunk_time_interval => {}, migrate_data => true)", name, span));
+    site.sql(fmt::format("SELECT create_hypertable('{}', 'at', chunk_time_interval => {}, migrate_data => true)", name,
+                         span));
     if (site.backend() == Backend::timescale && !epoch) {
-      const std::string paused = "SELECT alter_job({}, scheduled => " + pick({"true", "false"}) + ")";
+      std::string paused = "SELECT alter_job({}, scheduled => " + pick({"true", "false"}) + ")";
       if (random() % 2 == 0) {
         site.sql(fmt::format("ALTER TABLE {} SET (timescaledb.compress, timescaledb.compress_segmentby = 'id')", name));
-        if (random() % 2 == 0) site.sql(fmt::format(fmt::runtime(paused), "add_compression_policy('" + name + "', interval '9 years')"));
+        if (random() % 2 == 0)
+          site.sql(fmt::format(fmt::runtime(paused), "add_compression_policy('" + name + "', interval '9 years')"));
       }
       const std::string key = pick({"", "drop_after", "drop_created_before"});
-      if (!key.empty()) site.sql(fmt::format(fmt::runtime(paused), fmt::format("add_retention_policy('{}', {} => interval '20 years')", name, key)));
+      // Old releases cannot alter a job that counts from creation.
+      if (key == "drop_created_before") paused = "SELECT {}";
+      if (!key.empty())
+        site.sql(fmt::format(fmt::runtime(paused),
+                             fmt::format("add_retention_policy('{}', {} => interval '20 years')", name, key)));
     }
   }
   return epoch ? "time_unit = \"s\"\n" : "";
@@ -184,14 +222,18 @@ TEST_CASE("drift property: after apply the plan is empty, from any starting stat
     CAPTURE(to_string(backend));
     Site site{backend};
     std::mt19937 random(2026);
-    const auto pick = [&](const std::vector<std::string>& choices) { return choices[random() % choices.size()] + "\n"; };
+    const auto pick = [&](const std::vector<std::string>& choices) {
+      return choices[random() % choices.size()] + "\n";
+    };
     std::vector<std::string> fixed_keys;
-    for (int table = 0; table < 16; ++table) fixed_keys.push_back(random_table(site, fmt::format("t{}", table), random));
+    for (int table = 0; table < 16; ++table)
+      fixed_keys.push_back(random_table(site, fmt::format("t{}", table), random));
     for (int round = 0; round < 4; ++round) {
       std::string toml;
       for (std::size_t table = 0; table < fixed_keys.size(); ++table) {
         std::string keys = fixed_keys[table] + pick({"", "chunk_interval = \"1 day\"", "chunk_interval = \"1 year\""});
-        keys += pick({"", "compress_after = \"never\"", "compress_after = \"9 years\"\nsegmentby = \"id\"", "compress_after = \"99 months\""});
+        keys += pick({"", "compress_after = \"never\"", "compress_after = \"9 years\"\nsegmentby = \"id\"",
+                      "compress_after = \"99 months\""});
         keys += pick({"", "retention = \"forever\"", "retention = \"20 years\"", "retention = \"15 years 3 days\"",
                       "retention = \"30 years\"\nkeep_where = \"v = 1\""});
         keys += pick({"", "deferred_writes = true"});
@@ -215,7 +257,8 @@ TEST_CASE("drift: the number of queries does not grow with the number of tables"
     site.must(command);
     const std::string log = server.log();
     int count = 0;
-    for (std::size_t at = log.find("/* ebbkeep", from); at != std::string::npos; at = log.find("/* ebbkeep", at + 1)) ++count;
+    for (std::size_t at = log.find("/* ebbkeep", from); at != std::string::npos; at = log.find("/* ebbkeep", at + 1))
+      ++count;
     // Errors of jobs are read only when there are any.
     return count - (log.find("job_errors", from) == std::string::npos ? 0 : 1);
   };
@@ -225,7 +268,8 @@ TEST_CASE("drift: the number of queries does not grow with the number of tables"
   for (const int tables : {2, 12}) {
     for (; made < tables; ++made) {
       create_days(site, fmt::format("t{}", made), 2);
-      toml += declare(fmt::format("t{}", made), made % 2 == 0 ? policies("1 day", "7 days", "90 days") : "retention = \"1 year\"");
+      toml += declare(fmt::format("t{}", made),
+                      made % 2 == 0 ? policies("1 day", "7 days", "90 days") : "retention = \"1 year\"");
     }
     site.configure(toml);
     site.must({"ensure"});

@@ -158,6 +158,24 @@ TEST_CASE("ensure: each obstacle to conversion has SQL that removes it, and the 
   }
 }
 
+TEST_CASE("ensure: what prevents compression blocks only that") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  std::string toml;
+  for (const char* table : {"excluding", "misspelt", "secured"}) {
+    create_days(site, table, 0);
+    toml += declare(table, fmt::format("compress_after = \"7 days\"\nretention = \"1 year\"\nsegmentby = \"{}\"",
+                                       table[0] == 'm' ? "w" : "v"));
+  }
+  site.sql("ALTER TABLE excluding ADD EXCLUDE (at WITH =); ALTER TABLE secured ENABLE ROW LEVEL SECURITY");
+  site.configure(toml);
+  const Outcome outcome = site.ebbkeep({"ensure"});
+  CHECK(outcome.status == 1);
+  for (const char* fact : {"excl prevents compression", "segmentby names w", "security prevents compression"})
+    CHECK_MESSAGE(outcome.says(fact), fact);
+  CHECK(site.count("timescaledb_information.jobs WHERE proc_name = 'policy_retention'") == 3);
+}
+
 TEST_CASE("ensure: conversion changes no row and fires no trigger, and the triggers survive") {
   for (const Backend backend : backends({Backend::timescale, Backend::apache})) {
     Site site{backend};
@@ -226,11 +244,14 @@ TEST_CASE("status: sizes, ratios and waiting chunks, with one table's chunk lock
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};
   for (const char* table : {"a", "b"}) {
-    site.sql(fmt::format(
-        "CREATE TABLE {0} (at timestamptz NOT NULL, v int); SELECT create_hypertable('{0}', 'at', chunk_time_interval => interval '1 day');"
-        "INSERT INTO {0} SELECT '2024-01-01Z'::timestamptz + n * interval '5 seconds', 1 FROM generate_series(0, 3 * 17280 - 1) n;"
-        "ALTER TABLE {0} SET (timescaledb.compress); SELECT compress_chunk(c) FROM show_chunks('{0}', timestamptz '2024-01-03Z') c",
-        table));
+    site.sql(
+        fmt::format("CREATE TABLE {0} (at timestamptz NOT NULL, v int); SELECT create_hypertable('{0}', 'at', "
+                    "chunk_time_interval => interval '1 day');"
+                    "INSERT INTO {0} SELECT '2024-01-01Z'::timestamptz + n * interval '5 seconds', 1 FROM "
+                    "generate_series(0, 3 * 17280 - 1) n;"
+                    "ALTER TABLE {0} SET (timescaledb.compress); SELECT compress_chunk(c) FROM show_chunks('{0}', "
+                    "timestamptz '2024-01-03Z') c",
+                    table));
   }
   site.sql("INSERT INTO b VALUES ('2024-01-01 12:00:01Z', 2)");
   site.configure(declare("a", "compress_after = \"1 day\"") + declare("b", "compress_after = \"1 day\""));

@@ -17,7 +17,9 @@ using namespace std::chrono_literals;
 
 constexpr Instant today = std::chrono::sys_days{2026y / 3 / 31};
 
-Expiry keeping(const char* retention) { return {.time = {"at"}, .retention = parse_interval(retention)}; }
+Expiry keeping(const char* retention) {
+  return {.time = {"at"}, .retention = parse_interval(retention)};
+}
 
 Table recorded(const Expiry& declared, const std::optional<Expiry>& in_force) {
   Table table{.declared = {.name = "t", .expiry = declared}, .in_force = in_force};
@@ -34,11 +36,13 @@ Table with_job(Table table, const std::optional<NativeJob>& job) {
 }
 
 /// `risk/job change` of the retention step, or `none`.
-std::string verdict(const Table& table, bool expires_rows = true, const Server& server = {.timescale = Timescale::full}) {
+std::string verdict(const Table& table, bool expires_rows = true,
+                    const Server& server = {.timescale = Timescale::full}) {
   const Plan plan = plan_table(table, server, {.expires_rows = expires_rows}, Config{});
   const Step* step = plan.step(StepKind::retention);
   if (step == nullptr) return "none";
-  return std::string(to_string(step->risk)) + std::array{"", "/add", "/alter", "/remove"}.at(static_cast<std::size_t>(step->job));
+  return std::string(to_string(step->risk)) +
+         std::array{"", "/add", "/alter", "/remove"}.at(static_cast<std::size_t>(step->job));
 }
 
 TEST_CASE("planner: a first retention is attended only when it would expire rows") {
@@ -107,13 +111,22 @@ TEST_CASE("planner: a zoneless column gets a native job only where the job would
 TEST_CASE("planner: the engine goes on while the loss of keep_where waits") {
   Expiry guarded = keeping("1 year");
   guarded.keep_where = "hold";
-  CHECK(mechanism(with_job(recorded(keeping("1 year"), guarded), std::nullopt), {.timescale = Timescale::full}) == Mechanism::engine);
+  CHECK(mechanism(with_job(recorded(keeping("1 year"), guarded), std::nullopt), {.timescale = Timescale::full}) ==
+        Mechanism::engine);
+}
+
+TEST_CASE("planner: the engine covers a hypertable that a foreign key references") {
+  Table table = with_job(recorded(keeping("1 year"), keeping("1 year")), NativeJob{.after = parse_interval("1 year")});
+  table.relation.referenced = true;
+  CHECK(verdict(table) == "safe/remove");
+  CHECK(mechanism(table, {.timescale = Timescale::full}) == Mechanism::engine);
 }
 
 TEST_CASE("expiry: what two rules have in common reaches no further than either, on any date") {
   std::mt19937 random(7);
   const auto draw = [&] {
-    return Expiry{.time = {"at"}, .retention = Interval{static_cast<int>(random() % 14), 1 + static_cast<int>(random() % 70)}};
+    return Expiry{.time = {"at"},
+                  .retention = Interval{static_cast<int>(random() % 14), 1 + static_cast<int>(random() % 70)}};
   };
   for (int round = 0; round < 2000; ++round) {
     const Expiry mine = draw();
@@ -137,12 +150,15 @@ TEST_CASE("authorship: a replaced declaration stays replaced until its own file 
   // The second file is edited and applied by a command, while its daemon still holds the old text.
   sign(record, "C", second);
   CHECK(superseded(record, "B", second, today));
-  CHECK_FALSE(superseded(record, "B", Config{.origin = second.origin, .loaded_at = std::chrono::steady_clock::now()}, today));
+  CHECK_FALSE(
+      superseded(record, "B", Config{.origin = second.origin, .loaded_at = std::chrono::steady_clock::now()}, today));
 }
 
 TEST_CASE("job health: each trouble is named") {
   const Server server{.scheduler_running = true, .now = today};
-  const auto trouble = [](const NativeJob& job, const Server& on) { return job_trouble(job, "retention", on).value_or(Problem{"fine"}).fact; };
+  const auto trouble = [](const NativeJob& job, const Server& on) {
+    return job_trouble(job, "retention", on).value_or(Problem{"fine"}).fact;
+  };
   CHECK(trouble({.id = 7, .next_start = today - 1min}, server) == "fine");
   CHECK(trouble({.id = 7, .next_start = today - 3h}, server) == "retention job 7 is 3 h overdue");
   CHECK(trouble({.id = 7, .running = true, .next_start = today - 3h}, server) == "fine");
