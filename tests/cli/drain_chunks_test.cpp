@@ -83,6 +83,24 @@ TEST_CASE("drain: corrections in 200 batches pass the decompression cap, even wh
   CHECK(site.count("ebbkeep.unsettled") + site.count("ebbkeep.deferredwrites") == 0);
 }
 
+TEST_CASE("drain: an older snapshot and a column added since compression both come through either way") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  fill_readings(site, 2, 10, 500);
+  site.sql("ALTER TABLE readings ADD COLUMN added integer DEFAULT 5");
+  enqueue(site, corrections(10, 0));
+  enqueue(site, corrections(2, 1));
+  const auto reader = site.connect();
+  reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+  const Outcome drained = site.must({"drain"});
+  CHECK((drained.says("direct: ") && drained.says("open: ")));
+  CHECK(reader->value("SELECT count(*) FROM readings").integer() == 10'000);
+  reader->run("COMMIT");
+  CHECK(eventually([&] { return site.must({"drain"}).status == 0 && untidy_chunks(site) == 0; }));
+  CHECK(site.text("SELECT sum(value), sum(added) FROM readings") == "12|50000");
+}
+
 TEST_CASE("drain: a chunk ends compressed even when every row failed") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);

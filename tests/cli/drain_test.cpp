@@ -92,6 +92,8 @@ TEST_CASE("drain: failed rows are shown, retried unless superseded, and printed 
     CHECK(site.must({"drain", "--show-failed", "--json"}).size("/failed") == 3);
 
     site.must({"write", "readings"}, reading(1, 0, R"("value":7)"));
+    // As if another program had failed them, and left its own hint of their time.
+    site.sql("UPDATE " + queue_table(site) + " SET targetdate = '2001-01-01' WHERE status = 2");
     site.must({"drain"});
     site.sql("ALTER TABLE readings ADD COLUMN extra numeric(30, 2)");
     const Outcome retried = site.must({"drain", "--retry-failed", "--json"});
@@ -197,6 +199,45 @@ TEST_CASE("drain: a Pramnos queue is taken over as it is") {
     CHECK(stored(site) == "1|2|none\n9|9|none");
     CHECK(site.count(queue + " WHERE status = 2") == (site.mysql() ? 0 : 1));
     CHECK(site.count(queue + " WHERE status = 0") + site.count(queue_table(site)) == 0);
+  }
+}
+
+TEST_CASE("drain: a queue that ebbkeep's role may not use is reported with the grants that open it") {
+  Site site(Backend::postgres);
+  site.admin(
+      "CREATE SCHEMA app; CREATE TABLE app.queue (id serial PRIMARY KEY, tablename text, targetdate timestamp, "
+      "data json, status smallint DEFAULT 0, createdat timestamp, processedat timestamp, errormessage text)");
+  declare_readings(site, "[queue]\ntable = \"app.queue\"");
+  const Outcome denied = site.ebbkeep({"drain", "--status"});
+  REQUIRE(denied.status == 1);
+  site.admin(denied.err.substr(denied.err.find("GRANT")));
+  enqueue(site, {reading(1, 0, R"("value":1)")});
+  CHECK(site.must({"drain"}).says("wrote 1 row"));
+}
+
+TEST_CASE("drain: late rows reach their aggregate before the command returns") {
+  for (const Backend backend : backends(writable)) {
+    CAPTURE(to_string(backend));
+    Site site(backend);
+    declare_readings(site);
+    site.must({"write", "readings"}, reading(1, 0, R"("value":1)"));
+    site.must({"drain"});
+    site.folder().write("ebbkeep.d/daily.toml",
+                        "[aggregates.daily]\nsource = \"readings\"\nbucket = \"1 day\"\n"
+                        "columns = { total = \"sum(value)\" }\nstart_offset = \"5 days\"\n");
+    site.must({"ensure"});
+    site.must({"refresh"});
+    enqueue(site, {reading(2, 0, R"("value":10)")});
+    site.must({"drain"});
+    CHECK(site.number("SELECT sum(total) FROM daily") == 11);
+    if (backend == Backend::timescale) continue;
+    site.must({"write", "readings"}, reading(3, 0, R"("value":100)"));
+    site.must({"write", "readings"}, reading(3, 0, R"("value":200)"));
+    CHECK(site.number("SELECT sum(total) FROM daily") == 211);
+    if (site.mysql()) continue;
+    site.sql("SELECT ebbkeep.write('readings', $1)", {reading(4, 0, R"("value":1000)")});
+    site.must({"drain"});
+    CHECK(site.number("SELECT sum(total) FROM daily") == 1211);
   }
 }
 

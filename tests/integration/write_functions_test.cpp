@@ -1,6 +1,9 @@
+#include <fstream>
+
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
+#include "core/text.h"
 #include "tests/support/late_rows.h"
 
 namespace ebbkeep::test {
@@ -212,6 +215,21 @@ TEST_CASE("ebbkeep.write: a table with row-level security is never queued") {
   CHECK(write(*app, reading(2, 0, R"("value":1)")) == "42501");
   CHECK(answer(*app, "INSERT INTO ebbkeep.intake (name, rows) VALUES ('readings', $1)",
                {"[" + reading(2, 0, R"("value":1)") + "]"}) == "42501");
+}
+
+TEST_CASE("ebbkeep.write_many: the manual's backfill of a CSV file runs as printed") {
+  Site site(Backend::postgres);
+  declare_readings(site);
+  std::ifstream page(source_folder() / "docs/late-writes.md");
+  const std::string manual{std::istreambuf_iterator<char>(page), {}};
+  const std::size_t start = manual.find("CREATE TEMP TABLE backfill");
+  const auto csv =
+      site.folder().write("backfill.csv", "device,at,value\n1,2024-01-01,1\n2,2024-01-01,2\n1,2024-01-01,3\n");
+  const Outcome loaded =
+      run_program({{postgres_program("psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", site.url()},
+                   replace_all(manual.substr(start, manual.find("```", start) - start), "backfill.csv", csv.string())});
+  CHECK(loaded.out + loaded.err == "3|0\n");
+  CHECK(site.text("SELECT value FROM readings ORDER BY device") == "3\n2");
 }
 
 TEST_CASE("the state functions answer on every PostgreSQL backend") {

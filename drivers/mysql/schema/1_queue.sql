@@ -8,5 +8,6 @@ CREATE TABLE IF NOT EXISTS ebbkeep.deferredwrites (
   createdat TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP,
   processedat DATETIME,
   errormessage TEXT,
-  KEY (status, tablename, targetdate)
+  KEY (status, tablename, targetdate),
+  KEY (status, tablename, id)
 ) ENGINE = InnoDB, CHARSET = utf8mb4, COLLATE = utf8mb4_bin;

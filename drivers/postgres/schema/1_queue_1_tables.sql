@@ -25,7 +25,8 @@ CREATE TABLE ebbkeep.unsettled (
   rewritten real NOT NULL  -- The share of the compressed batches that were replaced.
 );
 
-CREATE FUNCTION ebbkeep.base_type(type_id oid) RETURNS oid LANGUAGE plpgsql STABLE AS $$
+-- Callers skip this for ids below 16384, which are built in.
+CREATE FUNCTION ebbkeep.base_type(type_id oid) RETURNS oid LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
   RETURN coalesce((SELECT ebbkeep.base_type(typbasetype) FROM pg_type WHERE oid = type_id AND typtype = 'd'), type_id);
 END $$;
@@ -41,12 +42,14 @@ WHERE attnum > 0 AND NOT attisdropped;
 
 -- The recorded tables that exist, with what a write needs to know.
 CREATE VIEW ebbkeep.targets AS
-SELECT t.name, c.oid AS relation, t.schema_name, t.table_name, t.time_column, a.type_id AS time_type, t.time_unit,
-       t.time_zone, t.deferred_writes AND NOT c.relrowsecurity AS queues, t.conflict, t.conflict_update, t.applied_at
+SELECT t.name, c.oid AS relation, t.schema_name, t.table_name, t.time_column,
+       CASE WHEN atttypid < 16384 THEN atttypid ELSE ebbkeep.base_type(atttypid) END AS time_type, t.time_unit,
+       t.time_zone, t.deferred_writes AND NOT c.relrowsecurity AS queues, t.conflict, t.conflict_update, t.applied_at,
+       EXISTS (SELECT FROM ebbkeep.aggregates WHERE source_table = t.table_name AND source_schema = t.schema_name) AS feeds
 FROM ebbkeep.tables t
 JOIN pg_namespace n ON n.nspname = t.schema_name::name
 JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.table_name::name
-LEFT JOIN ebbkeep.columns a ON a.relation = c.oid AND a.name = t.time_column;
+LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = t.time_column::name;
 
 CREATE FUNCTION ebbkeep.target(wanted text) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE AS $$
 DECLARE

@@ -1,18 +1,16 @@
 -- How a JSON row becomes a table row. `write`, `write_many` and the drain all build their statements here, which is
 -- why a row ends the same whichever way it goes. A `source` is a FROM item named q, with the columns id and data.
 
-CREATE FUNCTION ebbkeep.as_instant(value jsonb) RETURNS timestamptz LANGUAGE sql STABLE AS $$
-  SELECT CASE WHEN jsonb_typeof(value) = 'number' THEN to_timestamp(value::float8)
-              ELSE (value #>> '{}')::timestamptz END
-$$;
+-- These two are planned anew for every write, and a body given with RETURN is not parsed again for that.
+CREATE FUNCTION ebbkeep.as_instant(value jsonb) RETURNS timestamptz LANGUAGE sql STABLE
+RETURN CASE WHEN jsonb_typeof(value) = 'number' THEN to_timestamp(value::float8) ELSE (value #>> '{}')::timestamptz END;
 
 -- A time with an offset is moved to the column's declared zone. Without one it is read as INSERT would read it.
-CREATE FUNCTION ebbkeep.as_wall_time(value jsonb, zone text) RETURNS timestamp LANGUAGE sql STABLE AS $$
-  SELECT CASE WHEN jsonb_typeof(value) = 'number'
-                OR zone IS NOT NULL AND value #>> '{}' ~* ':[0-9.]+ ?(Z|UTC|[+-][0-9:]+)$'
-              THEN ebbkeep.as_instant(value) AT TIME ZONE coalesce(zone, 'UTC')
-              ELSE (value #>> '{}')::timestamp END
-$$;
+CREATE FUNCTION ebbkeep.as_wall_time(value jsonb, zone text) RETURNS timestamp LANGUAGE sql STABLE
+RETURN CASE WHEN jsonb_typeof(value) = 'number'
+              OR zone IS NOT NULL AND value #>> '{}' ~* ':[0-9.]+ ?(Z|UTC|[+-][0-9:]+)$'
+            THEN ebbkeep.as_instant(value) AT TIME ZONE coalesce(zone, 'UTC')
+            ELSE (value #>> '{}')::timestamp END;
 
 CREATE FUNCTION ebbkeep.ticks_per_second(unit text) RETURNS float8 LANGUAGE sql IMMUTABLE AS $$
   SELECT CASE unit WHEN 's' THEN 1 WHEN 'ms' THEN 1e3 WHEN 'us' THEN 1e6 WHEN 'ns' THEN 1e9 END::float8
@@ -88,6 +86,7 @@ CREATE FUNCTION ebbkeep.steps_sql(target ebbkeep.targets, source text, careful b
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   keys text;
+  key_values text;
   -- Through these, a row's fate can depend on rows with other keys, so no row may overtake another.
   entangled boolean :=
     (SELECT count(*) FROM pg_index WHERE indrelid = target.relation AND (indisunique OR indisexclusion))
@@ -97,21 +96,28 @@ DECLARE
                AND tgname NOT IN ('ts_insert_blocker', 'ts_cagg_invalidation_trigger'));
 BEGIN
   -- A default may equal another row's value, so a key column that some row leaves to it tells no rows apart.
-  SELECT string_agg(CASE WHEN atthasdef OR attidentity <> ''
-                         THEN format('CASE WHEN (SELECT bool_and(q.data ? %L) FROM %s) THEN %s END', key, source, typed)
-                         ELSE typed END, ', ')
-  INTO keys
-  FROM jsonb_array_elements_text(target.conflict) key
-  CROSS JOIN ebbkeep.key_sql(target, key, careful) typed
+  SELECT string_agg(', k' || place, ''),
+         string_agg(format(CASE WHEN atthasdef OR attidentity <> ''
+                                THEN ', CASE WHEN (SELECT bool_and(q.data ? %3$L) FROM %4$s) THEN %1$s END AS k%2$s'
+                                ELSE ', %1$s AS k%2$s' END, ebbkeep.key_sql(target, key, careful), place, key, source), '')
+  INTO keys, key_values
+  FROM jsonb_array_elements_text(target.conflict) WITH ORDINALITY k (key, place)
   LEFT JOIN pg_attribute ON attrelid = target.relation AND attname = key;
 
+  -- Most rows name the same columns as the first. Their shape is left NULL, which is much quicker to find and sort.
   RETURN format($sql$
-    WITH shaped AS (
-      SELECT q.id, %s AS wave,
-             CASE WHEN jsonb_typeof(q.data) = 'object' THEN ARRAY(SELECT jsonb_object_keys(q.data)) END COLLATE "C" AS shape
-      FROM %s)
-    SELECT shape AS columns, array_agg(id ORDER BY id) AS ids FROM %s GROUP BY wave, shape ORDER BY wave, min(id)$sql$,
-    coalesce('row_number() OVER (PARTITION BY ' || keys || ' ORDER BY q.id)', '1'), source,
+    WITH usual AS MATERIALIZED (
+      SELECT ARRAY(SELECT jsonb_object_keys(q.data)) AS names FROM %1$s WHERE jsonb_typeof(q.data) = 'object' LIMIT 1
+    ), keyed AS (
+      SELECT q.id %2$s,
+             CASE WHEN jsonb_typeof(q.data) IS DISTINCT FROM 'object' THEN '{NULL}'
+                  WHEN q.data ?& (TABLE usual) AND q.data - (TABLE usual) = '{}' THEN NULL
+                  ELSE ARRAY(SELECT jsonb_object_keys(q.data)) END COLLATE "C" AS shape
+      FROM %1$s OFFSET 0
+    ), shaped AS (SELECT id, shape, %3$s AS wave FROM keyed)
+    SELECT nullif(coalesce(shape, (TABLE usual)), '{NULL}') AS columns, array_agg(id ORDER BY id) AS ids
+    FROM %4$s GROUP BY wave, shape ORDER BY wave, min(id)$sql$,
+    source, key_values, coalesce('row_number() OVER (PARTITION BY ' || substr(keys, 3) || ' ORDER BY id)', '1'),
     CASE WHEN NOT entangled THEN 'shaped' ELSE $sql$(
       SELECT id, shape, count(*) FILTER (WHERE breaks) OVER (ORDER BY id) AS wave
       FROM (SELECT id, shape, wave > 1 OR shape IS DISTINCT FROM lag(shape) OVER (ORDER BY id) AS breaks FROM shaped) s

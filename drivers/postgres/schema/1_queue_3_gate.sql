@@ -83,18 +83,5 @@ BEGIN
 END $$;
 CREATE TRIGGER put_back INSTEAD OF INSERT ON ebbkeep.retries FOR EACH ROW EXECUTE FUNCTION ebbkeep.put_back();
 
--- With EXECUTE, a role could attach these to a view of its own and name any caller. Default privileges may have
--- granted that, or the whole of a view or table here, to roles other than PUBLIC.
-DO $$
-DECLARE
-  grantee text;
-BEGIN
-  FOR grantee IN SELECT 'PUBLIC' UNION
-                 SELECT g.grantee::regrole::text FROM pg_default_acl, aclexplode(defaclacl) g
-                 WHERE g.grantee NOT IN (0, defaclrole) AND pg_get_userbyid(defaclrole) = current_user LOOP
-    EXECUTE 'REVOKE ALL ON FUNCTION ebbkeep.take_in, ebbkeep.put_back FROM ' || grantee;
-    EXECUTE 'REVOKE ALL ON ebbkeep.intake, ebbkeep.retries, ebbkeep.deferredwrites FROM ' || grantee;
-  END LOOP;
-END $$;
 GRANT INSERT (name, rows) ON ebbkeep.intake TO PUBLIC;
 GRANT INSERT (name), SELECT (retried) ON ebbkeep.retries TO PUBLIC;

@@ -60,6 +60,15 @@ CREATE FUNCTION ebbkeep.lost_race(state text) RETURNS boolean LANGUAGE sql STABL
       OR state = '40001' AND current_setting('transaction_isolation') = 'read committed'
 $$;
 
+-- Whether a row is queued for the same time. Failed rows count, so that the drain can note them as superseded. The
+-- queue grows and empties faster than its statistics follow, so the planner is given no choice.
+CREATE FUNCTION ebbkeep.is_behind(name text, moment timestamptz, zone text) RETURNS boolean LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+  RETURN EXISTS (SELECT FROM ebbkeep.queued WHERE status IN (0, 2) AND tablename = name
+                 AND targetdate = ANY (ebbkeep.queue_marks(moment, zone)));
+END $$;
+
 CREATE FUNCTION ebbkeep.write("table" text, "row" jsonb, at timestamptz DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -68,6 +77,7 @@ DECLARE
   moment timestamptz;
   cutoff timestamptz;
   direct boolean := true;
+  plain ebbkeep.targets;
   statement text;
 BEGIN
   IF flaw IS NOT NULL THEN
@@ -78,13 +88,17 @@ BEGIN
     cutoff := ebbkeep.policy_cutoff(target.schema_name, target.table_name, target.time_unit);
     direct := (coalesce(at, moment) < cutoff) IS NOT TRUE;
     IF direct AND target.conflict <> '[]' THEN
-      direct := NOT EXISTS (SELECT FROM ebbkeep.queued WHERE status IN (0, 2) AND tablename = target.name
-                            AND targetdate = ANY (ebbkeep.queue_marks(moment, target.time_zone)));
+      direct := NOT ebbkeep.is_behind(target.name, moment, target.time_zone);
     END IF;
   END IF;
 
   IF direct THEN
-    statement := ebbkeep.upsert_sql(target, ARRAY(SELECT jsonb_object_keys("row")), '(SELECT 1, $1) q (id, data)');
+    plain := target;
+    -- A time that needs no converting is read like any other column, which is quicker to plan.
+    IF jsonb_typeof("row" -> target.time_column) = 'string' AND target.time_zone IS NULL THEN
+      plain.time_type := NULL;
+    END IF;
+    statement := ebbkeep.upsert_sql(plain, ARRAY(SELECT jsonb_object_keys("row")), '(SELECT 1, $1) q (id, data)');
     -- An exception block costs a subtransaction, so it is entered only where there can be a race.
     IF cutoff IS NULL THEN
       EXECUTE statement USING "row";
@@ -100,7 +114,7 @@ BEGIN
 
   IF NOT direct THEN
     PERFORM ebbkeep.enqueue(target, jsonb_build_array("row"));
-  ELSIF moment IS NOT NULL THEN
+  ELSIF target.feeds THEN
     PERFORM ebbkeep.note_late(target.relation, moment, moment);
   END IF;
   RETURN direct;
@@ -117,8 +131,7 @@ DECLARE
     AND EXISTS (SELECT FROM ebbkeep.queued WHERE status IN (0, 2) AND tablename = target.name);
   direct bigint[];
   late jsonb;
-  oldest timestamptz;
-  newest timestamptz;
+  moments timestamptz[];
   step record;
 BEGIN
   -- A value from a table would otherwise be decompressed again for each of its elements.
@@ -129,22 +142,19 @@ BEGIN
     FROM jsonb_array_elements(rows) WITH ORDINALITY q (data, id)
   ), sorted AS MATERIALIZED (
     SELECT id, moment,
-           (moment < cutoff) IS TRUE OR keeps_order AND EXISTS (
-             SELECT FROM ebbkeep.queued WHERE status IN (0, 2) AND tablename = target.name
-             AND targetdate = ANY (ebbkeep.queue_marks(moment, target.time_zone))) AS waits
+           (moment < cutoff) IS TRUE OR keeps_order AND ebbkeep.is_behind(target.name, moment, target.time_zone) AS waits
     FROM dated)
   SELECT array_agg(id) FILTER (WHERE NOT waits), jsonb_agg(rows -> (id::integer - 1)) FILTER (WHERE waits),
-         min(moment) FILTER (WHERE NOT waits), max(moment) FILTER (WHERE NOT waits)
-  INTO direct, late, oldest, newest FROM sorted;
+         array_agg(moment) FILTER (WHERE NOT waits)
+  INTO direct, late, moments FROM sorted;
 
   IF direct IS NOT NULL THEN
     BEGIN
       FOR step IN EXECUTE ebbkeep.steps_sql(target, source, false) USING rows, direct LOOP
         EXECUTE ebbkeep.upsert_sql(target, step.columns, source) USING rows, step.ids;
       END LOOP;
-      IF oldest IS NOT NULL THEN
-        PERFORM ebbkeep.note_late(target.relation, oldest, newest);
-      END IF;
+      PERFORM ebbkeep.note_late(target.relation, min(moment), max(moment))
+      FROM unnest(moments) moment WHERE target.feeds GROUP BY date_trunc('day', moment);
     EXCEPTION WHEN OTHERS THEN
       IF cutoff IS NULL OR NOT ebbkeep.lost_race(SQLSTATE) THEN RAISE; END IF;
       late := rows;

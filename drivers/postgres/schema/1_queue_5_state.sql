@@ -88,13 +88,3 @@ CREATE FUNCTION ebbkeep.primary_key_columns("table" text) RETURNS text[] LANGUAG
                JOIN pg_attribute ON attrelid = conrelid AND attnum = k.number
                WHERE conrelid = (SELECT ebbkeep.relation("table")) AND contype = 'p' ORDER BY k.place)
 $$;
-
--- Default privileges may have taken EXECUTE from PUBLIC. Only the gate's two triggers must not have it.
-DO $$
-DECLARE
-  routine regprocedure;
-BEGIN
-  FOR routine IN SELECT oid FROM pg_proc WHERE pronamespace = 'ebbkeep'::regnamespace AND NOT prosecdef LOOP
-    EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', routine);
-  END LOOP;
-END $$;

@@ -45,12 +45,23 @@ class Page {
     return report_;
   }
 
+  /// Corrects the `targetdate` of rows that something else failed.
+  void date_failed_rows() {
+    for_each_failed("true", [&](const JsonRow& failed, const Value& hint) {
+      if (hint.maybe_text() == format_wall_time(second_of(failed)) || !readable_moment(failed)) return;
+      db_.run(fmt::format("UPDATE {} SET targetdate = {} WHERE id = {}", backlog_.queue, true_date_sql(failed),
+                          failed.place));
+    });
+  }
+
  private:
   [[nodiscard]] std::string of_table() const { return "tablename = " + db_.literal(backlog_.name()); }
 
   [[nodiscard]] std::string select_sql(const std::vector<std::int64_t>& ids, int status) const {
-    return fmt::format("SELECT id, data FROM {} FORCE INDEX (PRIMARY) WHERE id IN ({}) AND status = {} ORDER BY id",
-                       backlog_.queue, fmt::join(ids, ","), status);
+    return fmt::format(
+        "SELECT id, data, LEFT(targetdate, 19) FROM {} FORCE INDEX (PRIMARY) WHERE id IN ({}) AND status = {} ORDER BY "
+        "id",
+        backlog_.queue, fmt::join(ids, ","), status);
   }
 
   std::vector<JsonRow> read(const std::vector<std::int64_t>& ids) {
@@ -102,18 +113,40 @@ class Page {
     sift(rows.size(), rows.size(), attempt, [] { return true; });
   }
 
-  // `targetdate` is only the writer's hint. From here on it must be right, for later writes to find the row by it.
-  void fail(const JsonRow& row, std::string_view error) {
+  // `targetdate` is only the writer's hint. On a failed row it must be right, for later writes to find the row by it.
+  std::string true_date_sql(const JsonRow& row) {
     const std::optional<Instant> time = readable_moment(row);
     // The column may be a TIMESTAMP, with no room for a time outside these.
     const bool storable = time && *time > Instant{1s} && *time < Instant{std::chrono::seconds{INT32_MAX}};
-    db_.run(fmt::format(
-                "UPDATE IGNORE {} SET status = 2, processedat = NOW(), errormessage = LEFT($1, 2000){} WHERE id = {}",
-                backlog_.queue,
-                storable ? ", targetdate = " + db_.time_literal(std::chrono::floor<std::chrono::seconds>(*time)) : "",
-                row.place),
+    return storable ? db_.time_literal(std::chrono::floor<std::chrono::seconds>(*time)) : "targetdate";
+  }
+
+  void fail(const JsonRow& row, std::string_view error) {
+    db_.run(fmt::format("UPDATE IGNORE {} SET status = 2, processedat = NOW(), errormessage = LEFT($1, 2000), "
+                        "targetdate = {} WHERE id = {}",
+                        backlog_.queue, true_date_sql(row), row.place),
             {error});
     ++report_.failed_rows;
+  }
+
+  /// Visits the readable failed rows that are not yet superseded and meet a condition, with their `targetdate`.
+  void for_each_failed(const std::string& condition, const std::function<void(const JsonRow&, const Value&)>& visit) {
+    for (std::int64_t after = INT64_MIN + 1;;) {
+      const auto ids =
+          page_of_queue(session_, backlog_.queue,
+                        fmt::format("{} AND {} AND {} AND id > {}", retriable_sql, of_table(), condition, after));
+      if (ids.empty()) return;
+      after = ids.back();
+      for (const Row& failed : db_.rows(select_sql(ids, 2))) {
+        try {
+          visit(parse_row(failed[0].integer(), failed[1].maybe_text().value_or("null")), failed[2]);
+        } catch (const std::invalid_argument&) {
+          // It has no key.
+        } catch (const DatabaseError& error) {
+          if (error.fault() != Fault::bad_row) throw;
+        }
+      }
+    }
   }
 
   /// Rows can share a key only if they share this.
@@ -125,25 +158,12 @@ class Page {
   void note_superseded() {
     std::multimap<Instant, const JsonRow*> landed;
     for (const JsonRow& row : written_) landed.emplace(second_of(row), &row);
-    std::string nearby = fmt::format("{} AND {} AND id < {}", retriable_sql, of_table(), written_.back().place);
+    std::string nearby = fmt::format("id < {}", written_.back().place);
     if (backlog_.key_has_time()) {
       nearby += fmt::format(" AND targetdate BETWEEN {} AND {}", db_.time_literal(landed.begin()->first - 24h),
                             db_.time_literal(landed.rbegin()->first + 24h));
     }
-    for (std::int64_t after = INT64_MIN + 1;;) {
-      const auto ids = page_of_queue(session_, backlog_.queue, fmt::format("{} AND id > {}", nearby, after));
-      if (ids.empty()) return;
-      after = ids.back();
-      for (const Row& failed : db_.rows(select_sql(ids, 2))) {
-        try {
-          note_if_superseded(parse_row(failed[0].integer(), failed[1].maybe_text().value_or("null")), landed);
-        } catch (const std::invalid_argument&) {
-          // It has no key.
-        } catch (const DatabaseError& error) {
-          if (error.fault() != Fault::bad_row) throw;
-        }
-      }
-    }
+    for_each_failed(nearby, [&](const JsonRow& failed, const Value&) { note_if_superseded(failed, landed); });
   }
 
   // The table compares the keys, since only it knows their types and collations.
@@ -187,6 +207,7 @@ void require_rollback(Session& session, const QueuedTable& backlog) {
 void drain_round(Session& session, const QueuedTable& backlog, DrainReport& report) {
   require_rollback(session, backlog);
   RowSql sql(session, backlog.table, session.config.queue.time_zone);
+  if (backlog.key_has_time()) with_retry(session, [&] { Page(session, backlog, sql).date_failed_rows(); });
   Throttle throttle(session);
   for (int pages = 0; pages < round_pages && !(report.hold = throttle.hold()); ++pages) {
     DrainReport page;

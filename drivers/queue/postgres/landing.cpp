@@ -14,17 +14,33 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto time_allowed = std::chrono::seconds{15};
 constexpr std::size_t statement_rows = 20'000;
+constexpr std::size_t most_steps = 20'000;
 constexpr std::size_t held_failures = 500;
+
+/// SQL for when a JSON value of the time column is, for the table `t`.
+std::string moment_sql(std::string_view value) {
+  return fmt::format("ebbkeep.try_moment({}, t.time_type, t.time_unit, t.time_zone)", value);
+}
+
+/// `targetdate` is only the writer's hint. On a failed row it must be right, for later writes to find the row by it.
+std::string true_date_sql() {
+  return fmt::format("coalesce(date_trunc('second', {} AT TIME ZONE 'UTC'), targetdate)",
+                     moment_sql("ebbkeep.try_cast(q.data::text, NULL::jsonb) -> t.time_column"));
+}
 
 class Landing {
  public:
   Landing(Session& session, const QueuedTable& backlog, const Stretch& stretch)
       : db_(session.db), backlog_(backlog), stretch_(stretch), target_(target_sql(db_, backlog)) {}
 
-  Landed run(Ids ids) {
-    for (const Row& step : read_queued(db_, [&](bool careful) { return steps_sql(ids, careful); })) {
+  Landed run(Ids ids, const std::function<void()>& make_way) {
+    const std::vector<Row> steps = read_queued(db_, [&](bool careful) { return steps_sql(ids, careful); });
+    make_way();
+    deadline_ = Clock::now() + time_allowed;
+    for (const Row& step : steps) {
       if (landed_.complete) take_step(step[0].maybe_text(), parse_ids(step[1].text()));
     }
+    landed_.complete &= steps.size() < most_steps;
     store_failures();
     if (!written_.empty()) retire(ids_sql(written_));
     landed_.written = static_cast<std::int64_t>(written_.size());
@@ -39,9 +55,10 @@ class Landing {
 
   std::string steps_sql(Ids ids, bool careful) {
     const std::string sql = db_.value(fmt::format("SELECT ebbkeep.steps_sql({}, $1, $2)", target_),
-                                      {source_sql(backlog_, "ARRAY(TABLE wanted)", careful), careful})
+                                      {source_sql(backlog_, "(TABLE wanted)::bigint[]", careful), careful})
                                 .text();
-    return fmt::format("WITH wanted AS MATERIALIZED (SELECT unnest({})) SELECT * FROM ({}) steps", ids_sql(ids), sql);
+    return fmt::format("WITH wanted AS MATERIALIZED (SELECT {}) SELECT * FROM ({}) steps LIMIT {}", ids_sql(ids), sql,
+                       most_steps);
   }
 
   const Upsert& upsert_for(const std::string& columns) {
@@ -84,29 +101,21 @@ class Landing {
     if (failures_.size() >= held_failures) store_failures();
   }
 
-  [[nodiscard]] std::string moment_sql(std::string_view value) const {
-    return fmt::format("ebbkeep.try_moment({}, t.time_type, t.time_unit, t.time_zone)", value);
-  }
-
-  // `targetdate` is only the writer's hint. From here on it must be right, for later writes to find the row by it.
   void store_failures() {
     if (failures_.empty()) return;
-    const std::string moment = moment_sql("ebbkeep.try_cast(q.data::text, NULL::jsonb) -> t.time_column");
     expect(unstored_,
-           fmt::format("UPDATE {} q SET status = 2, processedat = now(), errormessage = left(f.error, 2000), "
-                       "targetdate = coalesce(date_trunc('second', {} AT TIME ZONE 'UTC'), targetdate) "
-                       "FROM (VALUES {}) f (ids, error), {} t WHERE q.id = ANY (f.ids) AND q.status + 0 = 0",
-                       backlog_.queue, moment, fmt::join(failures_, ", "), target_));
+           fmt::format(
+               "UPDATE {} q SET status = 2, processedat = now(), errormessage = left(f.error, 2000), "
+               "targetdate = {} FROM (VALUES {}) f (ids, error), {} t WHERE q.id = ANY (f.ids) AND q.status + 0 = 0",
+               backlog_.queue, true_date_sql(), fmt::join(failures_, ", "), target_));
     failures_.clear();
     unstored_ = 0;
   }
 
   void retire(const std::string& ids) {
-    const Row needs =
-        db_.rows(fmt::format("SELECT EXISTS (SELECT FROM ebbkeep.fed_aggregates WHERE source = t.relation), "
-                             "EXISTS (SELECT FROM {} WHERE {}) FROM {} t",
-                             backlog_.queue, nearby_failures_sql(), target_))
-            .at(0);
+    const Row needs = db_.rows(fmt::format("SELECT t.feeds, EXISTS (SELECT FROM {} WHERE {}) FROM {} t", backlog_.queue,
+                                           nearby_failures_sql(), target_))
+                          .at(0);
     if (needs[0].flag()) note_late(ids);
     if (needs[1].flag() && !backlog_.rule().conflict.empty()) note_superseded(ids);
     expect(static_cast<std::int64_t>(written_.size()),
@@ -157,7 +166,7 @@ class Landing {
   const QueuedTable& backlog_;
   const Stretch& stretch_;
   std::string target_;
-  Clock::time_point deadline_ = Clock::now() + time_allowed;
+  Clock::time_point deadline_;
   std::map<std::string, Upsert> upserts_;
   std::vector<std::int64_t> written_;
   std::vector<std::string> failures_;  ///< Rows for VALUES.
@@ -167,8 +176,20 @@ class Landing {
 
 }  // namespace
 
-Landed land(Session& session, const QueuedTable& backlog, const Stretch& stretch, Ids ids) {
-  return Landing(session, backlog, stretch).run(ids);
+void date_failed_rows(Session& session, const QueuedTable& backlog) {
+  if (!backlog.key_has_time()) return;
+  Transaction transaction(session.db);
+  use_drain_settings(session);
+  session.db.run(
+      fmt::format("UPDATE {0} q SET targetdate = {1} FROM {2} t WHERE {3} AND tablename = t.name "
+                  "AND targetdate IS DISTINCT FROM {1}",
+                  backlog.queue, true_date_sql(), target_sql(session.db, backlog), retriable_sql));
+  transaction.commit();
+}
+
+Landed land(Session& session, const QueuedTable& backlog, const Stretch& stretch, Ids ids,
+            const std::function<void()>& make_way) {
+  return Landing(session, backlog, stretch).run(ids, make_way);
 }
 
 }  // namespace ebbkeep::postgres

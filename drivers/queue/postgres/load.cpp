@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 #include <fmt/format.h>
 
@@ -12,7 +13,15 @@ namespace {
 
 /// Before this version any row whose key has to be checked decompresses its batch, whether or not the key is there.
 constexpr int checks_keys_in_memory = 21600;
-constexpr std::size_t sampled_rows = 24;
+constexpr std::size_t sampled_keys = 24;
+constexpr std::size_t sampled_rows = 4000;
+
+std::vector<std::int64_t> sample(Ids ids, std::size_t count) {
+  std::vector<std::int64_t> chosen;
+  std::ranges::sample(ids, std::back_inserter(chosen), static_cast<std::ptrdiff_t>(count),
+                      std::minstd_rand{ids.size()});
+  return chosen;
+}
 
 /// What is not declared, the server chooses for each chunk.
 Layout layout_of(Connection& db, const QueuedTable& backlog, const Chunk& chunk) {
@@ -26,8 +35,8 @@ Layout layout_of(Connection& db, const QueuedTable& backlog, const Chunk& chunk)
   return layout;
 }
 
-std::string touches_sql(Connection& db, const QueuedTable& backlog, const Stretch& stretch, const Layout& layout,
-                        bool careful) {
+std::string touches_sql(Connection& db, const QueuedTable& backlog, const Stretch& stretch, Ids ids,
+                        const Layout& layout, bool careful) {
   std::vector<std::string> columns = layout.segmentby.value_or(std::vector<std::string>{});
   std::string segment = "\"ebbkeep all\"";
   std::string match = "true";
@@ -54,16 +63,13 @@ std::string touches_sql(Connection& db, const QueuedTable& backlog, const Stretc
     if (chunk.compressed) chunks.push_back("TABLE " + db.quote(chunk.name));
   }
   return fmt::format(fmt::runtime(sql_file("queue/postgres/touches.sql")), fmt::arg("values", fmt::join(values, ", ")),
-                     fmt::arg("source", source_sql(backlog, ids_sql(stretch.ids), careful)),
+                     fmt::arg("source", source_sql(backlog, ids_sql(ids), careful)),
                      fmt::arg("stored", fmt::join(chunks, " UNION ALL ")), fmt::arg("segment", segment),
                      fmt::arg("match", match), fmt::arg("place", place), fmt::arg("batch", full_batch));
 }
 
 /// The share of a sample of the rows whose key is in the table already.
 double sample_corrections(Connection& db, const QueuedTable& backlog, const Stretch& stretch) {
-  std::vector<std::int64_t> sample;
-  // Multiples of a prime wrap round the list, and fall into step with no pattern in it.
-  for (std::size_t i = 0; i < sampled_rows; ++i) sample.push_back(stretch.ids[i * 1'000'003 % stretch.ids.size()]);
   const std::vector<std::string>& key = backlog.rule().conflict;
   const std::vector<std::string> values = values_sql(db, backlog, key, true);
   std::string match = within_sql(db, backlog, stretch);
@@ -76,7 +82,7 @@ double sample_corrections(Connection& db, const QueuedTable& backlog, const Stre
       .value(fmt::format("SELECT coalesce(avg((SELECT count(*) FROM (SELECT FROM {} t WHERE {} LIMIT 1) found)), 1) "
                          "FROM (SELECT {} FROM {} OFFSET 0) s",
                          db.quote(backlog.table.relation.name), match, selected,
-                         source_sql(backlog, ids_sql(sample), true)))
+                         source_sql(backlog, ids_sql(sample(stretch.ids, sampled_keys)), true)))
       .real();
 }
 
@@ -90,15 +96,11 @@ double lookups(const Index& key, const Layout& layout, double segments, double b
   return (finds_segment ? 1 : segments) * (finds_batch ? 1 + passing * batches_per_segment : batches_per_segment);
 }
 
-}  // namespace
-
-ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stretch& stretch) {
-  Connection& db = session.db;
-  const Layout layout = layout_of(db, backlog, *std::ranges::find(stretch.chunks, true, &Chunk::compressed));
+ChunkLoad load_of(Connection& db, const QueuedTable& backlog, const Stretch& stretch, Ids ids, const Layout& layout) {
   ChunkLoad load;
   double segment_rows = 1;
   for (const Row& row :
-       read_queued(db, [&](bool careful) { return touches_sql(db, backlog, stretch, layout, careful); })) {
+       read_queued(db, [&](bool careful) { return touches_sql(db, backlog, stretch, ids, layout, careful); })) {
     load.touches.push_back({row[0].integer(), row[1].integer()});
     load.stored_rows = row[2].integer();
     segment_rows = row[3].real();
@@ -120,6 +122,19 @@ ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stret
   if (backlog.rule().conflict.empty()) return all_new;
   if (choose_way(load) != choose_way(all_new)) load.corrections = sample_corrections(db, backlog, stretch);
   return load;
+}
+
+}  // namespace
+
+ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stretch& stretch) {
+  Connection& db = session.db;
+  const Layout layout = layout_of(db, backlog, *std::ranges::find(stretch.chunks, true, &Chunk::compressed));
+  if (stretch.ids.size() > 2 * sampled_rows) {
+    // If some of the rows are reason enough to open the chunk, all of them are.
+    ChunkLoad part = load_of(db, backlog, stretch, sample(stretch.ids, sampled_rows), layout);
+    if (choose_way(part) == Way::open) return part;
+  }
+  return load_of(db, backlog, stretch, stretch.ids, layout);
 }
 
 }  // namespace ebbkeep::postgres

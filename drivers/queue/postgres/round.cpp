@@ -84,8 +84,7 @@ class Visit {
   // Here and below, an error that a change of plan may cure is thrown as a conflict, to be retried.
   Landed land_in_open_chunks(Ids ids) {
     try {
-      call_on_chunks("decompress_chunk");
-      const Landed landed = land(session_, backlog_, stretch_, ids);
+      const Landed landed = land(session_, backlog_, stretch_, ids, [&] { call_on_chunks("decompress_chunk"); });
       call_on_chunks("compress_chunk");
       return landed;
     } catch (const DatabaseError& error) {
@@ -97,17 +96,19 @@ class Visit {
     }
   }
 
+  void enter_compressed_chunks(Ids ids) {
+    if (!load_) return;
+    // A key check can miss a row that the compression job is moving. This keeps the job out, and no application.
+    db_.run(fmt::format("LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE", fmt::join(compressed_, ", ")));
+    const double part = static_cast<double>(ids.size()) / static_cast<double>(stretch_.ids.size());
+    db_.run(
+        "INSERT INTO ebbkeep.unsettled (name, first_tick, last_tick, rewritten) VALUES ($1, $2, $3, $4)",
+        {backlog_.name(), stretch_.first_tick, stretch_.last_tick, fmt::format("{:f}", load_->touched_share() * part)});
+  }
+
   Landed land_directly(Ids ids) {
-    if (load_) {
-      // A key check can miss a row that the compression job is moving. This keeps the job out, and nobody else.
-      db_.run(fmt::format("LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE", fmt::join(compressed_, ", ")));
-      const double part = static_cast<double>(ids.size()) / static_cast<double>(stretch_.ids.size());
-      db_.run("INSERT INTO ebbkeep.unsettled (name, first_tick, last_tick, rewritten) VALUES ($1, $2, $3, $4)",
-              {backlog_.name(), stretch_.first_tick, stretch_.last_tick,
-               fmt::format("{:f}", load_->touched_share() * part)});
-    }
     try {
-      return land(session_, backlog_, stretch_, ids);
+      return land(session_, backlog_, stretch_, ids, [&] { enter_compressed_chunks(ids); });
     } catch (const DatabaseError& error) {
       if (error.fault() != Fault::statement_timeout || ids.size() == 1) throw;
       batch_ = (ids.size() + 7) / 8;
@@ -132,7 +133,10 @@ class Visit {
 
 void drain_round(Session& session, const QueuedTable& backlog, DrainReport& report) {
   Survey found;
-  with_retry(session, [&] { found = survey(session, backlog); });
+  with_retry(session, [&] {
+    date_failed_rows(session, backlog);
+    found = survey(session, backlog);
+  });
   report.more = found.partial;
 
   // Creating a chunk locks the hypertable against creating another, so rows without one are taken in turn.

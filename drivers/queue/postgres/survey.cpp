@@ -33,18 +33,26 @@ std::int64_t chunk_length(const Table& table) {
   return hypertable->chunk_ticks.value_or(hypertable->chunk_length.value_or(Duration{1}).count());
 }
 
+/// An application's queue may hold `json`, which admits more than `jsonb` does.
+std::string_view data_sql(bool careful) {
+  return careful ? "CASE WHEN pg_typeof(data) = 'jsonb'::regtype THEN data::jsonb "
+                   "ELSE ebbkeep.try_cast(data::text, NULL::jsonb) END"
+                 : "data::jsonb";
+}
+
 std::string survey_sql(Session& session, const QueuedTable& backlog, const std::vector<std::int64_t>& bounds,
                        bool careful) {
   Connection& db = session.db;
-  const std::string ids =
-      fmt::format("ARRAY(SELECT id FROM {} WHERE status = 0 AND tablename = {} ORDER BY id LIMIT {})", backlog.queue,
-                  db.literal(backlog.name()), round_rows);
+  const std::string source = fmt::format(
+      "(SELECT id, {} FROM (SELECT id, data FROM {} WHERE status = 0 AND tablename = {} ORDER BY id LIMIT {}) first "
+      "OFFSET 0) q (id, data)",
+      data_sql(careful), backlog.queue, db.literal(backlog.name()), round_rows);
   const std::string expired = backlog.cutoff ? fmt::format("{} AND t < {}", dated_sql(db.dialect(), backlog.time, "t"),
                                                            cutoff_literal(session, backlog.time, *backlog.cutoff))
                                              : "false";
   return fmt::format(fmt::runtime(sql_file("queue/postgres/survey.sql")),
                      fmt::arg("time", values_sql(db, backlog, {backlog.time.name}, careful).at(0)),
-                     fmt::arg("source", source_sql(backlog, ids, careful)), fmt::arg("expired", expired),
+                     fmt::arg("source", source), fmt::arg("expired", expired),
                      fmt::arg("tick", backlog.table.relation.hypertable ? tick_sql(backlog.time, "t") : "NULL::bigint"),
                      fmt::arg("bounds", fmt::join(bounds, ",")), fmt::arg("length", chunk_length(backlog.table)));
 }
@@ -121,7 +129,7 @@ Survey survey(Session& session, const QueuedTable& backlog) {
 void use_drain_settings(Session& session) {
   // A deferred constraint must name its row now, rather than fail the commit.
   std::string sql =
-      "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '64MB'; "
+      "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '64MB'; SET LOCAL maintenance_work_mem = '256MB'; "
       "SET LOCAL max_parallel_workers_per_gather = 0; "
       "SET LOCAL timescaledb.max_tuples_decompressed_per_dml_transaction = 0";
   if (const auto& zone = session.config.queue.time_zone) sql += "; SET LOCAL TimeZone = " + session.db.literal(*zone);
@@ -136,11 +144,8 @@ std::vector<Row> read_queued(Connection& db, const std::function<std::string(boo
 
 // The planner is told neither how many ids there are nor that an index covers status, so it always goes by id.
 std::string source_sql(const QueuedTable& backlog, std::string_view ids, bool careful) {
-  const std::string_view data = careful ? "CASE WHEN pg_typeof(data) = 'jsonb'::regtype THEN data::jsonb "
-                                          "ELSE ebbkeep.try_cast(data::text, NULL::jsonb) END"
-                                        : "data::jsonb";
   return fmt::format("(SELECT id, {} FROM {} WHERE id = ANY ({}) AND status + 0 = 0 ORDER BY id OFFSET 0) q (id, data)",
-                     data, backlog.queue, ids);
+                     data_sql(careful), backlog.queue, ids);
 }
 
 std::string ids_sql(Ids ids) {
