@@ -1,5 +1,9 @@
 #include "daemon/arguments.h"
 
+#include <algorithm>
+#include <cstring>
+#include <span>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -99,6 +103,13 @@ std::string describe_extras(const CLI::App& app) {
          (name == word ? word : name + "...");
 }
 
+/// The URL may hold a password, which `ps` would show for as long as the process runs.
+void hide(const std::string& url, std::span<char*> words) {
+  for (char* word : words) {
+    if (char* found = std::strstr(word, url.c_str()); found != nullptr) std::fill_n(found, url.size(), 'x');
+  }
+}
+
 }  // namespace
 
 std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
@@ -129,6 +140,7 @@ std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
     return Exit::usage;
   }
   arguments.command = app.get_subcommands().front()->get_name();
+  if (arguments.source.url) hide(*arguments.source.url, {argv, static_cast<std::size_t>(argc)});
   if (file) arguments.source.file = *file;
   return arguments;
 }
