@@ -322,7 +322,7 @@ AggregatePlan plan_aggregate(const Aggregate& aggregate, const Server& server, c
   AggregatePlan result = Planner(aggregate, server, facts).plan();
   Plan& plan = result.plan;
   if (plan.steps.empty() || !aggregate.record || aggregate.form() == Form::absent) return result;
-  plan.superseded = superseded(aggregate.record->entry, fingerprint_of(aggregate), config, server.now);
+  plan.superseded = superseded(aggregate.record->entry, fingerprint_of(aggregate), config, server);
   if (plan.superseded) {
     plan.notes.push_back(fmt::format("this declaration was superseded by one from {}; only ebbkeep ensure puts it back", aggregate.record->entry.origin));
   }

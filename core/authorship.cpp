@@ -35,10 +35,10 @@ std::string fingerprint(const TableDeclaration& declaration) {
       format_columns(writes.conflict), writes.conflict_update ? format_columns(*writes.conflict_update) : "-"));
 }
 
-bool superseded(const Record& record, const std::string& mine, const Config& config, Instant now) {
+bool superseded(const Record& record, const std::string& mine, const Config& config, const Server& server) {
   if (record.author == mine) return false;
   if (record.origin == config.origin)
-    return record.applied_at > now - (std::chrono::steady_clock::now() - config.loaded_at);
+    return record.applied_at > server.now - (server.seen_at - config.loaded_at);
   return std::find(record.former_authors.begin(), record.former_authors.end(), mine) != record.former_authors.end();
 }
 

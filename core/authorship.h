@@ -15,7 +15,7 @@ std::string fingerprint(const TableDeclaration& declaration);
 
 /// Whether the declaration with fingerprint `mine` has been replaced by the record's author: from another file after
 /// it had been in force, or from the same file after this process read it. Reads only the record's author fields.
-bool superseded(const Record& record, const std::string& mine, const Config& config, Instant now);
+bool superseded(const Record& record, const std::string& mine, const Config& config, const Server& server);
 
 /// Makes `mine` the record's author, remembering the one before.
 void sign(Record& record, const std::string& mine, const Config& config);

@@ -52,6 +52,7 @@ struct Server {
   std::string zone;
   bool zone_ahead_of_utc = false;  ///< At some time of the year.
   Instant now;
+  std::chrono::steady_clock::time_point seen_at;  ///< When this process read `now`.
 
   [[nodiscard]] bool has_hypertables() const { return timescale >= Timescale::apache; }
 };

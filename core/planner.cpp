@@ -337,7 +337,7 @@ Plan plan_table(const Table& table, const Server& server, const Facts& facts, co
     });
   }
   plan.superseded =
-      !plan.steps.empty() && table.record && superseded(*table.record, fingerprint(table.declared), config, server.now);
+      !plan.steps.empty() && table.record && superseded(*table.record, fingerprint(table.declared), config, server);
   if (plan.superseded) {
     plan.notes.push_back(fmt::format("this declaration was superseded by one from {}; only ebbkeep ensure puts it back",
                                      table.record->origin));

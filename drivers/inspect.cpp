@@ -25,6 +25,7 @@ int version_number(const std::string& text) {
 Server inspect_server(Session& session) {
   const ReadScope scope(session.db);
   Server server = session.postgres() ? postgres::inspect_server(session) : mysql::inspect_server(session);
+  server.seen_at = std::chrono::steady_clock::now();
   server.format = stored_format(session);
   return server;
 }

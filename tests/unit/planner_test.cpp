@@ -139,19 +139,21 @@ TEST_CASE("expiry: what two rules have in common reaches no further than either,
 }
 
 TEST_CASE("authorship: a replaced declaration stays replaced until its own file is read again") {
-  const Config first{.origin = "a:/etc/one.toml", .loaded_at = std::chrono::steady_clock::now() - 1h};
+  // Planning may come long after the clock was read.
+  const Server server{.now = today, .seen_at = std::chrono::steady_clock::now() - 10min};
+  const Config first{.origin = "a:/etc/one.toml", .loaded_at = server.seen_at - 1h};
   const Config second{.origin = "b:/etc/two.toml", .loaded_at = first.loaded_at};
   Record record{.applied_at = today - 1min};
   sign(record, "A", first);
-  CHECK_FALSE(superseded(record, "B", second, today));
+  CHECK_FALSE(superseded(record, "B", second, server));
   sign(record, "B", second);
-  CHECK(superseded(record, "A", first, today));
-  CHECK_FALSE(superseded(record, "B", second, today));
+  CHECK(superseded(record, "A", first, server));
+  CHECK_FALSE(superseded(record, "B", second, server));
   // The second file is edited and applied by a command, while its daemon still holds the old text.
   sign(record, "C", second);
-  CHECK(superseded(record, "B", second, today));
+  CHECK(superseded(record, "B", second, server));
   CHECK_FALSE(
-      superseded(record, "B", Config{.origin = second.origin, .loaded_at = std::chrono::steady_clock::now()}, today));
+      superseded(record, "B", Config{.origin = second.origin, .loaded_at = server.seen_at}, server));
 }
 
 TEST_CASE("job health: each trouble is named") {
