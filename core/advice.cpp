@@ -121,6 +121,8 @@ std::vector<Layout> candidate_layouts(const std::vector<ColumnProfile>& columns,
     layouts.push_back({few, {{{.name = many}, newest_first(time)}}});
     few.push_back(many);
     layouts.push_back({few, {{newest_first(time)}}});
+  } else if (!few.empty()) {
+    layouts.push_back({Names(few.begin() + 1, few.end()), {{{.name = few.front()}, newest_first(time)}}});
   }
   return layouts;
 }

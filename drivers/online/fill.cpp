@@ -12,11 +12,12 @@ struct Copied {
   std::int64_t rows = 0;
 };
 
-Copied copy_piece(Connection& db, const Job& job) {
+/// Copies the first piece from page `start` on that nobody else is copying.
+Copied copy_piece(Connection& db, const Job& job, std::int64_t start) {
   const std::vector<Row> claimed = db.rows(fmt::format(
-      "DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} ORDER BY 1 LIMIT 1 FOR UPDATE SKIP LOCKED) "
-      "RETURNING first_page, end_page",
-      job.part("ebbkeep_pieces")));
+      "DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} WHERE first_page >= {1} "
+      "ORDER BY 1 LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING first_page, end_page",
+      job.part("ebbkeep_pieces"), start));
   if (claimed.empty()) return {};
   const std::int64_t first = claimed[0][0].integer();
   const std::int64_t end = claimed[0][1].integer();
@@ -31,7 +32,9 @@ Copied copy_piece(Connection& db, const Job& job) {
 void build(Session& session, const Job& job, const IndexStatement& index) {
   Throttle(session).wait(job.progress);
   step_on_copy(session, job, [&] {
-    if (session.db.value("SELECT to_regclass($1)", {job.part(index.name)}).null()) session.db.run(index.sql);
+    if (!session.db.value("SELECT to_regclass($1)", {job.part(index.name)}).null()) return;
+    // For a small chunk, starting the server's parallel workers costs more than they save.
+    session.db.run("SET LOCAL min_parallel_table_scan_size = '128MB'; " + index.sql);
   });
 }
 
@@ -44,17 +47,21 @@ void copy_rows(Session& session, const Job& job) {
                .integer();
   });
   std::atomic<bool> failed = false;
-  in_parallel(session, static_cast<std::size_t>(session.config.daemon.workers), [&](Session& worker, std::size_t) {
+  const int lanes = session.config.daemon.workers;
+  in_parallel(session, static_cast<std::size_t>(lanes), [&](Session& worker, std::size_t lane) {
     Throttle throttle(worker);
     try {
-      while (!failed) {
-        throttle.wait(job.progress);
-        job.report("copying pages", job.heap.pages - left, job.heap.pages);
-        Copied copied;
-        step(worker, job, [&] { copied = copy_piece(worker.db, job); });
-        if (copied.pages == 0) return;
-        left -= copied.pages;
-        throttle.pace(copied.rows);
+      // Workers start far apart, so that they seldom fill the same chunk, and then help with what is left.
+      for (const std::int64_t start : {job.heap.pages * static_cast<std::int64_t>(lane) / lanes, std::int64_t{0}}) {
+        while (!failed) {
+          throttle.wait(job.progress);
+          job.report("copying pages", job.heap.pages - left, job.heap.pages);
+          Copied copied;
+          step(worker, job, [&] { copied = copy_piece(worker.db, job, start); });
+          if (copied.pages == 0) break;
+          left -= copied.pages;
+          throttle.pace(copied.rows);
+        }
       }
     } catch (...) {
       failed = true;

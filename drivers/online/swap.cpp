@@ -119,13 +119,14 @@ void validate(Session& session, const QualifiedName& table, const std::string& k
     return;
   }
   try {
-    const std::jthread courtesy = give_way(session, table);
+    std::jthread courtesy = give_way(session, table);
     db.run(fmt::format("ALTER TABLE {} VALIDATE CONSTRAINT {}", db.quote(table), db.quote(key)));
+    courtesy = {};
+    transaction.commit();
   } catch (const DatabaseError& error) {
     if (error.fault() == Fault::statement_timeout) throw DatabaseError(Fault::conflict, "", "gave way to a write");
     throw;
   }
-  transaction.commit();
 }
 
 }  // namespace

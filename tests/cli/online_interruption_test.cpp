@@ -106,6 +106,25 @@ TEST_CASE("online: purge pauses until cleanup abandons it, which leaves no trace
   CHECK(site.count("app.readings") == 0);
 }
 
+TEST_CASE("online: the drain pauses, while ebbkeep.write goes on through the swap") {
+  if (!available(Backend::timescale)) return;
+  BrakedSite site("deferred_writes = true\n");
+  const auto write = [&](int id) {
+    site.sql(fmt::format(R"(SELECT ebbkeep.write('app.readings', '{{"id": {}, "at": "2024-01-09", "device": 1}}'))", id));
+  };
+  Process conversion = site.start_until(indexing);
+  write(-1);
+  site.sql(R"(INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data)
+              VALUES ('app.readings', '2024-01-02', '{"id": -2, "at": "2024-01-02", "device": 1}'))");
+  site.ebbkeep({"drain"});
+  CHECK(site.text("SELECT id FROM app.readings WHERE id < 0") == "-1");
+  site.release();
+  CHECK(conversion.wait().status == 0);
+  write(-3);
+  site.must({"drain"});
+  CHECK(site.count("app.readings WHERE id < 0") == 3);
+}
+
 TEST_CASE("online: a TRUNCATE or a rewrite meanwhile is followed") {
   if (!available(Backend::timescale)) return;
   for (const char* change : {"TRUNCATE app.readings", "CLUSTER app.readings USING readings_at_idx"}) {

@@ -35,6 +35,7 @@ TEST_CASE("advice: candidates segment by few values and order by many") {
 
   CHECK(offers(candidate_layouts({{"itemid", true, 2e5}, {"entity", false, 12}}, 4e5, "t"),
                layout("entity", "itemid, t DESC")));
+  CHECK(offers(candidate_layouts({{"device", true, 200}}, 4e5, "t"), layout("", "device, t DESC")));
   CHECK(candidate_layouts({}, 10, "t") == std::vector{layout("", "t DESC")});
 }
 
