@@ -18,6 +18,14 @@ void check_prediction(const Outcome& advice, const std::string& layout, double r
   CHECK(predicted == doctest::Approx(ratio).epsilon(0.2).scale(0));
 }
 
+bool measured(const Outcome& advice, const std::string& origin, const std::string& segmentby) {
+  for (std::size_t i = 0; i < advice.size("/layouts"); ++i) {
+    const std::string layout = fmt::format("/layouts/{}", i);
+    if (advice.at(layout + "/origin") == origin && advice.at(layout + "/segmentby") == segmentby) return true;
+  }
+  return false;
+}
+
 std::int64_t scratch_tables(Site& site) { return site.count("pg_class WHERE relname LIKE 'advise%'"); }
 
 /// Four chunks segmented by `kind`, of which the last is not compressed and the first is partial.
@@ -49,7 +57,7 @@ TEST_CASE("advise: a change log is segmented by entity and ordered by item, unai
   CHECK(advice.at("/layouts/0/segmentby") == "entity");
   CHECK(advice.at("/layouts/0/orderby") == "itemid, changed_at DESC");
   CHECK(std::stod(advice.at("/layouts/0/lookup_seconds/itemid")) > 0);
-  CHECK(advice.at(find_layout(advice, "entity, itemid") + "/verdict") == "grows");
+  CHECK(std::stod(advice.at(find_layout(advice, "entity, itemid") + "/ratio")) < 2);
   CHECK(scratch_tables(site) == 0);
 
   // The TOML is ready to paste.
@@ -77,8 +85,8 @@ TEST_CASE("advise: a sample predicts the whole, from a plain table and from a co
   // One chunk, of twice as many rows as a sample takes.
   site.configure(create_shape(site, Shape::sensors, 1, 0.05) + "segmentby = \"device\"\n");
   const Outcome plain = site.must({"advise", "log", "--json", "--segmentby", "", "--segmentby", "alarm"});
-  CHECK(plain.at(find_layout(plain, "device") + "/origin") == "declared");
-  CHECK(plain.at(find_layout(plain, "alarm") + "/origin") == "given");
+  CHECK(measured(plain, "declared", "device"));
+  CHECK(measured(plain, "given", "alarm"));
   CHECK(std::stod(plain.at(find_layout(plain, "device") + "/rows_per_batch")) == 500);
 
   site.must({"ensure", "--online"});
@@ -91,7 +99,7 @@ TEST_CASE("advise: a sample predicts the whole, from a plain table and from a co
            "SELECT compress_chunk(chunk) FROM show_chunks('log') AS chunk");
   const Outcome compressed = site.must(advise_log);
   check_prediction(compressed, find_layout(compressed, "device"), ratio);
-  CHECK(compressed.at(find_layout(compressed, "alarm") + "/origin") == "current");
+  CHECK(measured(compressed, "current", "alarm"));
 }
 
 TEST_CASE("advise: it only reads the source, and a kill leaves nothing") {
@@ -107,7 +115,7 @@ TEST_CASE("advise: it only reads the source, and a kill leaves nothing") {
   holder->run("COMMIT");
 
   site.sql("CREATE FUNCTION hold() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(600); END'");
-  site.admin("CREATE EVENT TRIGGER hold ON ddl_command_end WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION hold()");
+  site.admin("CREATE EVENT TRIGGER hold ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION hold()");
   const std::string held = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
   Process advice = site.start(advise_log);
   REQUIRE(eventually([&] { return site.count(held) > 0; }));

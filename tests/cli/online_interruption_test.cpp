@@ -20,7 +20,7 @@ const std::string verifying = "ANALYZE";
 const std::string swapping = "SET SCHEMA";
 const std::string validating = "VALIDATE CONSTRAINT";
 
-/// A site whose app.readings can hold any statement that checks, indexes or analyses its first row, and any DDL.
+/// A site whose app.readings can hold any statement that checks, indexes or analyses rows 1 or 100, and any DDL.
 class BrakedSite : public Site {
  public:
   explicit BrakedSite(const std::string& toml = "") : Site(Backend::timescale) {
@@ -33,7 +33,7 @@ class BrakedSite : public Site {
         END LOOP;
         RETURN true;
       END $$;
-      CREATE FUNCTION passes(id bigint) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN id <> 1 OR public.hold(); END';
+      CREATE FUNCTION passes(id bigint) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN id NOT IN (1, 100) OR public.hold(); END';
       CREATE FUNCTION hold_ddl() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM public.hold(); END';
       ALTER TABLE app.readings ADD CHECK (passes(id));
       CREATE INDEX braked ON app.readings (device) WHERE passes(id))");

@@ -27,7 +27,7 @@ void adorn(Site& site) {
     CREATE TABLE app.audit (id bigint);
     CREATE FUNCTION app.audit() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
       AS 'BEGIN INSERT INTO app.audit VALUES (NEW.id); RETURN NEW; END';
-    CREATE TRIGGER audit BEFORE INSERT ON app.readings FOR EACH ROW WHEN (NEW.note <> 'new' AND NEW.id < -1e18 OR NEW.note = 'last')
+    CREATE TRIGGER audit BEFORE INSERT ON app.readings FOR EACH ROW WHEN (NEW.note = 'last' OR NEW.ticket < 100)
       EXECUTE FUNCTION app.audit();
     CREATE VIEW app.low WITH (security_barrier) AS SELECT id, at, device FROM app.readings WHERE device < 5 WITH CHECK OPTION;
     CREATE VIEW app.lowest AS SELECT count(*) FROM app.low;
@@ -60,8 +60,8 @@ TEST_CASE("online: under writes and one kill, rows and schema come through uncha
     adorn(site);
     // Deferrable keys do not allow ON CONFLICT, which the writers use.
     site.sql("ALTER TABLE app.readings DROP CONSTRAINT one_ticket, ADD UNIQUE (ticket, at) WITH (fillfactor = 80)");
-    const std::string schema = schema_of(site);
     TwinWriters writers(site, 4, 7, site.user() + "_app");
+    const std::string schema = schema_of(site);
 
     // A low rate makes many small pieces, between which the rows move.
     site.configure(declared_readings + "[limits]\nmax_rows_per_second = 300\n");

@@ -19,7 +19,7 @@ constexpr std::array<std::string_view, 7> changes{
     "UPDATE {} SET id = -id - 840 * $2 WHERE id = $1",
     // A hypertable does not move a row between chunks, so this stays within the day.
     "UPDATE {} SET at = at + interval '1 microsecond' * (1 + $2 % 9) WHERE id = $1",
-    "DELETE FROM {} WHERE id = $1 AND $2 >= 0",
+    "DELETE FROM {} WHERE id = $1 AND device > -$2",
     "INSERT INTO {} AS t (id, at, device, value, note) VALUES ($1, '2024-01-10', 1, $2, 'upsert') "
     "ON CONFLICT (id, at) DO UPDATE SET value = t.value + 1",
     "WITH gone AS (DELETE FROM {0} WHERE id = $1 AND at < '2024-01-29' RETURNING *) INSERT INTO {0} "
@@ -62,7 +62,7 @@ TwinWriters::TwinWriters(Site& site, int connections, unsigned seed, const std::
     : rows_(site.number("SELECT max(id) FROM app.readings")), lanes_(connections) {
   site.sql(
       "CREATE TABLE twin AS SELECT id, at, device, value, note FROM app.readings; "
-      "ALTER TABLE twin ADD PRIMARY KEY (id, at); GRANT ALL ON twin TO PUBLIC");
+      "ALTER TABLE twin ADD PRIMARY KEY (id, at); GRANT ALL ON twin, app.devices TO PUBLIC");
   for (int lane = 0; lane < connections; ++lane) {
     threads_.emplace_back([this, lane, seed, db = site.connect(role)](const std::stop_token& stop) {
       write(stop, *db, lane, seed + static_cast<unsigned>(lane));
@@ -81,7 +81,8 @@ void TwinWriters::write(const std::stop_token& stop, Connection& db, int lane, u
     const auto start = std::chrono::steady_clock::now();
     std::string error;
     try {
-      db.run("BEGIN");
+      // Transactions meet the table and the one that it references in either order.
+      db.run(below(2) == 0 ? "BEGIN" : "BEGIN; SELECT FROM app.devices WHERE id = 1");
       if (prepared) {
         db.run(fmt::format("EXECUTE main{0} ({1}, {2}); EXECUTE twin{0} ({1}, {2})", kind, values[0].text(), values[1].text()));
       } else {
