@@ -51,6 +51,15 @@ TEST_CASE("write: a file with a BOM, CRLF and blank lines loads like a clean one
   CHECK(site.ebbkeep({"write", "readings"}, std::string("\xFF\xFE{\0}\0", 6)).says("from UTF-16 to UTF-8"));
 }
 
+TEST_CASE("write: a whole number may have a point, but a fraction is not rounded into an integer column") {
+  Site site(Backend::postgres);
+  declare_readings(site);
+  site.must({"write", "readings"}, reading(1, 0, R"("value":7.0)"));
+  site.must({"write", "readings"}, reading(2, 0, R"("value":1)") + "\n" + reading(2, 0, R"("value":80.00)"));
+  CHECK(site.ebbkeep({"write", "readings"}, reading(3, 0, R"("value":7.5)")).says("\"7.5\""));
+  CHECK(site.text("SELECT value FROM readings ORDER BY device") == "7\n80");
+}
+
 TEST_CASE("write: it stops at a bad line, having committed exactly those before it") {
   for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
     CAPTURE(to_string(backend));

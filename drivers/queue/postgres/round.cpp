@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <mutex>
 
 #include <fmt/format.h>
@@ -150,10 +151,13 @@ void drain_round(Session& session, const QueuedTable& backlog, DrainReport& repo
     }
   }
   std::mutex mutex;
+  std::map<const Session*, Throttle> throttles;
   in_parallel(session, independent.size(), [&](Session& own, std::size_t index) {
-    Throttle own_throttle(own);
+    std::unique_lock guard(mutex);
+    Throttle& own_throttle = throttles.try_emplace(&own, own).first->second;
+    guard.unlock();
     const DrainReport share = Visit(own, backlog, found, *independent[index]).run(own_throttle);
-    const std::lock_guard guard(mutex);
+    guard.lock();
     report.add(share);
   });
 }

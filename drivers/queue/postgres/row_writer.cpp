@@ -16,7 +16,21 @@ namespace {
 using namespace std::chrono_literals;
 
 /// How a column's type bears on turning JSON into COPY's text.
-enum class Reads { text, number, jsonb, json };
+enum class Reads { text, integer, number, jsonb, json };
+
+Reads reads_of(std::string_view type) {
+  if (type == "smallint" || type == "integer" || type == "bigint") return Reads::integer;
+  if (type == "double precision" || type == "real" || type == "numeric") return Reads::number;
+  return type == "jsonb" ? Reads::jsonb : type == "json" ? Reads::json : Reads::text;
+}
+
+/// `7` for `7.0`, which is how many programs write an integer, and which an integer column would refuse.
+std::string_view without_zero_fraction(std::string_view number) {
+  const std::size_t point = number.find('.');
+  const bool whole =
+      point != std::string_view::npos && number.find_first_not_of('0', point + 1) == std::string_view::npos;
+  return whole ? number.substr(0, point) : number;
+}
 
 void append_escaped(std::string& out, std::string_view text) {
   constexpr std::string_view special = "\\\t\n\r";
@@ -48,38 +62,43 @@ class PostgresWriter final : public RowWriter {
  public:
   PostgresWriter(Session& session, const Table& table)
       : session_(session), db_(session.db), table_(table), time_(table.time().value()) {
-    // COPY would pass over rules, and refuses row-level security.
-    for (const Row& row :
-         db_.rows("SELECT name, type_id::regtype FROM ebbkeep.columns JOIN pg_class c ON c.oid = relation "
-                  "WHERE relation = $1 AND writable AND NOT relhasrules AND NOT relrowsecurity",
-                  {table.relation.oid})) {
-      const std::string& type = row[1].text();
-      const bool number = type == "double precision" || type == "real" || type == "numeric";
-      copyable_[row[0].text()] = number            ? Reads::number
-                                 : type == "jsonb" ? Reads::jsonb
-                                 : type == "json"  ? Reads::json
-                                                   : Reads::text;
+    for (const Row& row : db_.rows("SELECT name, type_id::regtype, relhasrules OR relrowsecurity FROM ebbkeep.columns "
+                                   "JOIN pg_class c ON c.oid = relation WHERE relation = $1 AND writable",
+                                   {table.relation.oid})) {
+      columns_[row[0].text()] = reads_of(row[1].text());
+      // COPY would pass over rules, and refuses row-level security.
+      may_copy_ = !row[2].flag();
     }
   }
 
   std::int64_t write(JsonRows rows) override {
     if (const std::optional<CopyText> text = copy_text(rows); text && copy(rows.front(), *text)) return 0;
     std::string array = "[";
-    for (const JsonRow& row : rows) array += row.json() + ',';
+    for (const JsonRow& row : rows) array += json_of(row) + ',';
     array.back() = ']';
     return db_.value("SELECT queued FROM ebbkeep.write_many($1, $2)", {table_.declared.name, std::move(array)})
         .integer();
   }
 
  private:
+  [[nodiscard]] std::string json_of(JsonRow row) const {
+    for (Field& field : row.fields) {
+      if (field.kind != Field::Kind::number) continue;
+      const auto column = columns_.find(field.name);
+      if (column != columns_.end() && column->second == Reads::integer)
+        field.text.resize(without_zero_fraction(field.text).size());
+    }
+    return row.json();
+  }
+
   [[nodiscard]] std::optional<CopyText> copy_text(JsonRows rows) const {
     std::vector<Reads> reads;
     for (const Field& field : rows.front().fields) {
-      const auto found = copyable_.find(field.name);
-      if (found == copyable_.end()) return std::nullopt;
+      const auto found = columns_.find(field.name);
+      if (found == columns_.end()) return std::nullopt;
       reads.push_back(found->second);
     }
-    if (reads.empty()) return std::nullopt;
+    if (reads.empty() || !may_copy_) return std::nullopt;
     CopyText text;
     for (const JsonRow& row : rows) {
       if (!row.same_shape(rows.front())) return std::nullopt;
@@ -108,6 +127,7 @@ class PostgresWriter final : public RowWriter {
       return false;
     std::string_view text = field.text;
     if (field.kind == Field::Kind::number) {
+      if (reads == Reads::integer) text = without_zero_fraction(text);
       // jsonb spells out an exponent, and has no negative zero.
       if (reads != Reads::number && text.find_first_of("eE") != std::string_view::npos) return false;
       if (text.starts_with('-') && text.find_first_of("123456789") >= text.find_first_of("eE")) text.remove_prefix(1);
@@ -121,7 +141,7 @@ class PostgresWriter final : public RowWriter {
       const auto time = read_unix_time(field.text, ticks_per_second(time_.unit.value_or(TimeUnit::s)));
       if (!time || (time_.zone && !time_.is_epoch())) return false;
       text.cover(*time, time_.kind == TimeKind::date ? 24h : 1s);
-      if (time_.is_epoch()) return append_value(text.lines, field, copyable_.at(field.name));
+      if (time_.is_epoch()) return append_value(text.lines, field, columns_.at(field.name));
       text.lines += format_instant(*time);
       return true;
     }
@@ -171,7 +191,8 @@ class PostgresWriter final : public RowWriter {
   Connection& db_;
   const Table& table_;
   TimeColumn time_;
-  std::map<std::string, Reads> copyable_;
+  std::map<std::string, Reads> columns_;
+  bool may_copy_ = false;
 };
 
 }  // namespace

@@ -14,8 +14,8 @@ constexpr std::int64_t compressed_bit = 1;
 constexpr std::int64_t frozen_bit = 4;
 constexpr std::int64_t partial_bit = 8;
 
-/// Below this share of replaced batches, their space is only made reusable; above it, it is given back.
-constexpr double worth_rewriting = 0.1;
+/// Below this share of replaced batches, their space is left for autovacuum to make reusable.
+constexpr double worth_rewriting = 0.12;
 
 struct Note {
   std::int64_t id = 0;
@@ -53,9 +53,11 @@ void recompress(Session& session, const QueuedTable& backlog, Chore& chore) {
     return (status & frozen_bit) == 0 && (chore.chunk.compressed ? (status & partial_bit) != 0 : chore.due);
   };
   Transaction transaction(db);
-  chore.taken = !transaction.try_lock(stretch_lock(backlog, chore.chunk.start));
-  chore.finished = !chore.taken;
-  if (chore.taken || !needs_it()) return;
+  // Space partitions share this lock, so it is worth waiting for. If it cannot be had, `taken` stays set.
+  chore.taken = true;
+  transaction.lock(stretch_lock(backlog, chore.chunk.start));
+  chore.taken = false;
+  if (!needs_it()) return;
   db.run("SELECT compress_chunk($1::regclass, true)", chunk);
   // Among other writers it may give up without an error.
   chore.finished = !needs_it();
@@ -95,9 +97,9 @@ void reclaim(Session& session, Chore& chore) {
     chore.worked = true;
   }
   if (bloated[1].flag()) db.run("REINDEX TABLE " + chunk);
-  if (chore.rewritten == 0) return;
+  if (chore.rewritten < worth_rewriting) return;
   if (const Value batches = batches_table(db, chore.chunk); !batches.null()) {
-    db.run((chore.rewritten > worth_rewriting ? "VACUUM FULL " : "VACUUM ") + batches.text());
+    db.run("VACUUM FULL " + batches.text());
   }
 }
 
