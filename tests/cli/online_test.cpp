@@ -101,7 +101,7 @@ TEST_CASE("online: under writes and one kill, rows and schema come through uncha
     CHECK(site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
 
     // The chunks are ordinary ones, which follow later changes to the table.
-    site.sql("ALTER TABLE app.readings DROP ticket; INSERT INTO app.readings (at, device) VALUES ('2024-01-10', 1)");
+    site.sql("ALTER TABLE app.readings DROP ticket CASCADE; INSERT INTO app.readings (at, device) VALUES ('2024-01-10', 1)");
   }
 }
 
