@@ -67,7 +67,7 @@ class Planner {
  public:
   Planner(const Aggregate& aggregate, const Server& server, const AggregateFacts& facts)
       : aggregate_(aggregate), declared_(aggregate.declared), server_(server), facts_(facts) {
-    result_ = {.plan = {.name = declared_.name, .aggregate = true, .form = std::string(aggregate.form_name())},
+    result_ = {.plan = {.name = declared_.name, .aggregate = true, .form = std::string(aggregate.form_name()), .problems = facts.problems},
                .form = aggregate.form()};
   }
 
@@ -112,7 +112,7 @@ class Planner {
 
   void build(const AggregateDefinition& definition) {
     const Source& source = aggregate_.declared_source;
-    result_.plan.problems = facts_.problems;
+    
     if (!facts_.time) return explain_missing_source(source);
     if (const auto unfit = unfit_bucket(definition.bucket, *facts_.time)) result_.plan.problems.push_back(*unfit);
     const bool possible = server_.timescale == Timescale::full && facts_.on_hypertable &&

@@ -44,6 +44,13 @@ Span Grid::around(Instant time) const {
   return {time - reach, time + reach};
 }
 
+Instant Grid::end_of(Instant start) const {
+  if (width.months == 0) return start + nominal(width);
+  // East of Greenwich, a month begins on the last day of the one before.
+  const Instant month = bucket_of({.months = 1}, start + chrono::days{1}).from;
+  return month - Interval{.months = -width.months} + (start - month);
+}
+
 bool aligned_with_epoch(const Interval& width) {
   return width.months == 0 && bucket_of(width, Instant{}).from == Instant{};
 }

@@ -31,6 +31,8 @@ struct Grid {
   [[nodiscard]] Instant ceil(Instant time) const;
   /// A span that holds all of the bucket that holds `time`; exactly that bucket, when aligned.
   [[nodiscard]] Span around(Instant time) const;
+  /// The end of the bucket that is known to begin at `start`.
+  [[nodiscard]] Instant end_of(Instant start) const;
 };
 
 /// Whether buckets of this width start at its multiples since 1970, as time_bucket's do on integers.

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "drivers/aggregates/history.h"
 #include "drivers/aggregates/statements.h"
-#include "drivers/aggregates/upkeep.h"
 #include "drivers/probe.h"
 
 namespace ebbkeep {
@@ -39,15 +39,15 @@ class Planning {
   void prepare(Draft& draft) {
     const Aggregate& aggregate = draft.aggregate;
     if (!by_name_.emplace(aggregate.relation.name, &draft).second) twins_.push_back(&draft);
-    if (!aggregate.declared.definition) {
-      if (aggregate.form() == Form::continuous && aggregate.made() == nullptr) ask_width(draft);
-      return;
-    }
     draft.below = draft_of(aggregate.declared_source);
     const Draft* const live_source = draft_of(aggregate.source);
-    draft.builds = aggregate.needs_building() ||
-                   (aggregate.form() == Form::continuous && live_source != nullptr && live_source->builds);
-    if (!draft.builds) return;
+    draft.builds =
+        aggregate.needs_building() || (aggregate.declared.definition && aggregate.form() == Form::continuous &&
+                                       live_source != nullptr && live_source->builds);
+    if (!draft.builds) {
+      if (aggregate.form() == Form::continuous) ask_about_continuous(draft);
+      return;
+    }
     find_source(draft);
     if (!draft.facts.time) return;
     ask_definition(draft);
@@ -129,22 +129,35 @@ class Planning {
     }
   }
 
-  void ask_width(Draft& draft) {
+  void ask_about_continuous(Draft& draft) {
     const Aggregate& aggregate = draft.aggregate;
     const std::optional<TimeColumn> time = aggregate.source.time();
     if (!time) return;
-    questions_.ask(width_query(session_, aggregate), [this, &draft, &aggregate, time](const Answer& width) {
+    if (const AggregateDefinition* made = aggregate.made())
+      return ask_history(draft, {session_, *time}, {made->bucket});
+    questions_.ask(width_query(session_, aggregate), [this, &draft, time](const Answer& width) {
       draft.facts.bucket = read_length(width.value, time->unit);
-      if (!draft.facts.bucket || (aggregate.record && aggregate.record->policy)) return;
-      const Axis axis(session_, *time);
-      questions_.ask(unknown_loss_query(aggregate, axis, {*draft.facts.bucket, false}),
-                     [&draft, axis](const Answer& loss) {
-                       if (loss.error) draft.facts.bucket.reset();
-                       if (loss.value.null()) return;
-                       draft.unknown_loss = axis.instant(loss.value.instant());
-                       draft.aggregate.source.horizon = std::max(draft.aggregate.source.horizon, draft.unknown_loss);
-                     });
+      if (draft.facts.bucket) ask_history(draft, {session_, *time}, {*draft.facts.bucket, false});
     });
+  }
+
+  /// Before a native job is first trusted, added or widened.
+  void ask_history(Draft& draft, const Axis& axis, const Grid& grid) {
+    Aggregate& aggregate = draft.aggregate;
+    const std::optional<Interval>& start = aggregate.declared.start_offset;
+    const std::optional<Interval> live = aggregate.windows.empty() ? Interval{} : aggregate.windows[0].start_offset;
+    const bool widens = aggregate.windows.empty() || (start && live && nominal(*start) > nominal(*live));
+    if (aggregate.record && aggregate.record->policy && !widens) return;
+    Source& source = aggregate.source;
+    questions_.ask(history_query(aggregate, axis, axis.intact_from(grid, source.relation, source.horizon, survey_.now)),
+                   [&draft, &source, axis, grid](const Answer& answer) {
+                     if (answer.error) {
+                       draft.facts.problems.push_back(
+                           {"its buckets could not be compared with its source: " + *answer.error, "run ensure again"});
+                     }
+                     draft.unknown_loss = unknown_loss(answer.value, axis, grid);
+                     source.horizon = std::max(source.horizon, draft.unknown_loss);
+                   });
   }
 
   /// MySQL would otherwise accept a column that is neither grouped nor aggregated, and fill it with any row's value.

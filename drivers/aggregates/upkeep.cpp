@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "drivers/aggregates/book.h"
+#include "drivers/aggregates/history.h"
 #include "drivers/aggregates/statements.h"
 #include "drivers/aggregates/survey.h"
 #include "drivers/ledger.h"
@@ -69,18 +70,6 @@ bool failed(RefreshReport& report, const std::function<void()>& work) {
   }
 }
 
-std::string unknown_loss_query(const Aggregate& aggregate, const Axis& axis, const Grid& grid) {
-  const auto bucket = [&](bool last) {
-    return axis.seek(aggregate.storage, aggregate.bucket_column(), all_time, 0, last);
-  };
-  const Duration width = nominal(grid.width) - std::chrono::days{2} * grid.width.months;  // The shortest.
-  return fmt::format(
-      "SELECT LEAST(COALESCE(first_row, {0}), last_bucket + {1}) FROM (SELECT ({2}) AS first_bucket, ({3}) AS "
-      "last_bucket, ({4}) AS first_row) ends WHERE first_bucket + {5} <= COALESCE(first_row, {0})",
-      all_time.to.time_since_epoch().count(), width.count(), bucket(false), bucket(true),
-      axis.seek(aggregate.source.relation.name, axis.time().name, all_time), width.count());
-}
-
 Span Upkeep::Moment::clip(Span span) const {
   return {std::max(span.from, floor.value_or(span.from)), std::min(span.to, ceiling)};
 }
@@ -91,7 +80,8 @@ Upkeep::Upkeep(Session& session, Aggregate& aggregate, RefreshReport& report, st
       report_(report),
       deadline_(deadline),
       axis_(session, usable_time(aggregate.source)),
-      grid_(grid_of(session, aggregate)) {}
+      grid_(grid_of(session, aggregate)),
+      definition_(aggregate.record ? aggregate.record->definition : std::nullopt) {}
 
 // A continuous aggregate cannot be refreshed inside a transaction, so a second connection holds the lock meanwhile.
 Session& Upkeep::book() {
@@ -104,10 +94,7 @@ Session& Upkeep::book() {
 }
 
 void Upkeep::repeat(const Turn& turn) {
-  const std::optional<AggregateRecord> surveyed = aggregate_.record;
-  const std::optional<Hypertable>& chunks = aggregate_.source.relation.hypertable;
-  const bool adopting = aggregate_.made() == nullptr && !(surveyed && surveyed->progress);
-  if (adopting || (chunks && chunks->retention_job && chunks->retention_job->by_creation)) guard_history();
+  if (!std::exchange(inspected_, true) && may_have_lost_rows()) guard_history();
 
   std::optional<Instant> cursor;
   for (bool more = true; more && !halted_;) {
@@ -116,7 +103,7 @@ void Upkeep::repeat(const Turn& turn) {
       const Instant now = reload(book(), {&aggregate_});
       if (!aggregate_.record) aggregate_.record.emplace();
       const AggregateRecord before = record();
-      if (before.definition != (surveyed ? surveyed->definition : std::nullopt)) {
+      if (before.definition != definition_) {
         throw std::runtime_error("it was rebuilt meanwhile; refresh it again");
       }
       Moment moment = look(now);
@@ -275,10 +262,23 @@ void Upkeep::compute_continuous(Span span) {
 
 void Upkeep::guard_history() {
   if (std::exchange(guarded_, true)) return;
-  const Value lost = session_.db.value(unknown_loss_query(aggregate_, axis_, grid_));
-  if (lost.null()) return;
-  session_.db.run(advance_horizon_sql(session_, aggregate_.source.relation.name,
-                                      session_.db.time_literal(axis_.instant(lost.instant()))));
+  const std::optional<Instant> floor = look(reload(session_, {&aggregate_})).floor;
+  const std::optional<Instant> horizon =
+      unknown_loss(session_.db.value(history_query(aggregate_, axis_, floor)), axis_, grid_);
+  if (!horizon) return;
+  session_.db.run(advance_horizon_sql(session_, aggregate_.source.relation.name, session_.db.time_literal(*horizon)));
+}
+
+/// Looking for lost rows opens the source's oldest chunk, so it is only done where there is a reason.
+bool Upkeep::may_have_lost_rows() {
+  const Relation& source = aggregate_.source.relation;
+  if (!aggregate_.record || !aggregate_.record->progress) return aggregate_.made() == nullptr;
+  if (source.hypertable && source.hypertable->retention_job && source.hypertable->retention_job->by_creation)
+    return true;
+  if (!source.hypertable && source.index_on(axis_.time().name) == nullptr) return false;
+  const Moment moment = look(aggregate_.record->last_refresh.value_or(aggregate_.record->progress->refreshed_to));
+  const Instant from = std::min(aggregate_.record->progress->open_from, moment.due.from);
+  return !first_row(grid_.around(moment.clip({from, from}).from));
 }
 
 void Upkeep::refresh(bool only_if_due) {

@@ -21,10 +21,6 @@ bool with_locks(Session& session, const std::vector<QualifiedName>& aggregates, 
 /// Throws only errors that end the session.
 bool failed(RefreshReport& report, const std::function<void()>& work);
 
-/// A probe for where the source's rows begin, if the aggregate has a whole bucket before that: such rows were removed
-/// by someone else, and a horizon there keeps their buckets. It gives a point on the axis.
-std::string unknown_loss_query(const Aggregate& aggregate, const Axis& axis, const Grid& grid);
-
 /// Refreshes a rollup table or a continuous aggregate, step by step. Each step takes the aggregate's lock, reads the
 /// horizon again and commits its own progress, so any number of processes may do this and any may be killed.
 class Upkeep {
@@ -67,6 +63,7 @@ class Upkeep {
 
   void repeat(const Turn& turn);
   void count_step();
+  bool may_have_lost_rows();
   Moment look(Instant now);
   bool start(const Moment& moment);
   void mark_refreshed(const Moment& moment);
@@ -85,7 +82,9 @@ class Upkeep {
   std::optional<Deadline> deadline_;
   Axis axis_;
   Grid grid_;
+  std::optional<AggregateDefinition> definition_;  ///< As surveyed.
   bool halted_ = false;
+  bool inspected_ = false;
   bool guarded_ = false;
   std::optional<Span> computed_;  ///< By the step under way, as are the rows.
   std::optional<std::int64_t> written_;

@@ -222,6 +222,24 @@ TEST_CASE("a late row refreshes its bucket in an existing continuous aggregate, 
   }
 }
 
+TEST_CASE("existing continuous aggregates on top of each other are refreshed lowest first, whatever their columns") {
+  for (const Backend backend : backends({Backend::timescale})) {
+    Site site(backend);
+    Events events(site);
+    make_continuous(site, events);
+    // The source starts on the last day of a month, which must not pass for a loss of that month's other days.
+    const std::int64_t month_end = site.number("SELECT extract(epoch FROM date_trunc('month', now() - interval '70 days', 'UTC'))") - 1;
+    events.insert({{month_end, 1, 1}});
+    site.sql("CALL refresh_continuous_aggregate('daily', NULL, NULL)");
+    site.sql("CREATE MATERIALIZED VIEW all_months WITH (timescaledb.continuous) AS "
+             "SELECT time_bucket('1 month', bucket) AS month, sum(total) AS total FROM daily GROUP BY 1");
+    events.declare(existing() + "[aggregates.all_months]");
+    site.must({"refresh"});
+    site.must({"write", "events"}, events.json({month_end, 1, 100}));
+    CHECK(site.number("SELECT total FROM all_months ORDER BY month LIMIT 1") == 101);
+  }
+}
+
 TEST_CASE("the daemon closes the hole that a native job's missed runs leave, unless the job is paused") {
   for (const Backend backend : backends({Backend::timescale})) {
     Site site(backend);

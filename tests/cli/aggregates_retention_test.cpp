@@ -117,18 +117,33 @@ TEST_CASE("rows that go by cascade from another table's purge have had their las
   }
 }
 
-TEST_CASE("a manual refresh keeps the buckets of rows that someone else removed") {
-  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+TEST_CASE("a manual or widened refresh keeps the buckets of rows that someone else removed") { for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) { INFO(to_string(backend));
     Site site(backend);
     Events events(site);
     events.fill(20, 1);
     events.declare(daily_sums());
-    site.must({"refresh"});
-    const std::string all = events.stored();
-    site.sql(fmt::format("DELETE FROM events WHERE {} < {}", events.seconds("at"), events.today - 10 * day + hour));
-    site.must({"refresh", "--from", "2000-01-01", "--to", wall_time(events.today)});
-    CHECK(events.stored() == all);
-  }
+    site.must({"ensure"}); site.must({"refresh"}); const std::string all = events.stored();
+    const auto remove = [&](int days) { site.sql(fmt::format("DELETE FROM events WHERE {} < {}", events.seconds("at"), events.today - days * day + hour)); };
+    remove(16);
+    site.must({"refresh", "--from", "2000-01-01", "--to", wall_time(events.today)}); CHECK(events.stored() == all);
+
+    events.declare(daily_sums("30 days"));
+    for (const int days : {12, 8}) {
+      remove(days);
+      site.must({"refresh"});
+      CHECK(events.stored() == all);
+    } } }
+
+TEST_CASE("a purge's own deletions do not close the buckets that come after its cutoff") {
+  Site site(Backend::postgres);
+  Events events(site);
+  events.fill(30, 25);
+  events.fill(5, 1);
+  events.declare(daily_sums(), "retention = \"20 days\"");
+  expire(site);
+  site.must({"refresh", "--from", "2000-01-01", "--to", wall_time(events.today)});
+  site.must({"write", "events"}, events.json({events.today - 10 * day, 1, 100}));
+  CHECK(events.total("daily", events.today - 10 * day) == "100");
 }
 
 TEST_CASE("an aggregate's own retention spares the level above it, and its buckets do not come back") {

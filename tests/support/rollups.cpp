@@ -95,7 +95,7 @@ std::string Events::stored(const std::string& aggregate) {
 
 std::string Events::recomputed() {
   return site_.text(
-      fmt::format("SELECT floor({0} / 86400.0) * 86400, coalesce(device, -1), count(*), sum(value) FROM events "
+      fmt::format("SELECT {0} - mod({0}, 86400), coalesce(device, -1), count(*), sum(value) FROM events "
                   "WHERE {0} < {1} GROUP BY 1, 2 ORDER BY 1, 2",
                   seconds("at"), today));
 }
