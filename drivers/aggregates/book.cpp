@@ -1,5 +1,7 @@
 #include "drivers/aggregates/book.h"
 
+#include <algorithm>
+#include <map>
 #include <set>
 
 #include <fmt/core.h>
@@ -231,8 +233,25 @@ void settle(Session& session, const QualifiedName& aggregate, Span paid) {
                   session.own("late_buckets"), inside, end));
 }
 
-std::string lock_name(const QualifiedName& aggregate) {
-  return "aggregate " + to_string(aggregate);
+bool with_locks(Session& session, const std::vector<QualifiedName>& aggregates, bool patient,
+                const std::function<void()>& work) {
+  using namespace std::chrono_literals;
+  using Clock = std::chrono::steady_clock;
+  // Nobody but ebbkeep waits for these locks, and a step can take longer than the lock timeout.
+  const Clock::time_point give_up = Clock::now() + 10min;
+  for (bool done = false;; session.sleep(20ms)) {
+    with_retry(session, [&] {
+      Transaction transaction(session.db);
+      const auto take = [&](const QualifiedName& name) { return transaction.try_lock("aggregate " + to_string(name)); };
+      if (!std::ranges::all_of(aggregates, take)) return;
+      work();
+      transaction.commit();
+      done = true;
+    });
+    if (done || !patient) return done;
+    if (Clock::now() > give_up)
+      throw std::runtime_error("another ebbkeep process has been refreshing it for ten minutes");
+  }
 }
 
 }  // namespace ebbkeep

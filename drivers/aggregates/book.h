@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -42,7 +42,10 @@ std::vector<Span> read_debts(Session& session, const QualifiedName& aggregate, I
 /// rows of every note that it takes.
 void settle(Session& session, const QualifiedName& aggregate, Span paid);
 
-/// The lock that whatever changes an aggregate's buckets, definition or horizon holds.
-std::string lock_name(const QualifiedName& aggregate);
+/// Runs `work` in a transaction that holds the aggregates' locks, and commits. Whatever changes an aggregate's
+/// buckets, definition or horizon does so this way. While another process has one, it waits
+/// if `patient`, and otherwise returns false.
+bool with_locks(Session& session, const std::vector<QualifiedName>& aggregates, bool patient,
+                const std::function<void()>& work);
 
 }  // namespace ebbkeep

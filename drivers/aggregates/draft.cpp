@@ -151,10 +151,7 @@ class Planning {
     Source& source = aggregate.source;
     questions_.ask(history_query(aggregate, axis, axis.intact_from(grid, source.relation, source.horizon, survey_.now)),
                    [&draft, &source, axis, grid](const Answer& answer) {
-                     if (answer.error) {
-                       draft.facts.problems.push_back(
-                           {"its buckets could not be compared with its source: " + *answer.error, "run ensure again"});
-                     }
+                     draft.history_error = answer.error;
                      draft.unknown_loss = unknown_loss(answer.value, axis, grid);
                      source.horizon = std::max(source.horizon, draft.unknown_loss);
                    });
@@ -217,6 +214,11 @@ class Planning {
     if (draft.builds) foresee_source(draft);
     draft.planned = plan_aggregate(draft.aggregate, server_, draft.facts, session_.config);
     Plan& plan = draft.planned.plan;
+    if (draft.history_error && !plan.steps.empty()) {
+      plan.steps.clear();
+      plan.problems.push_back(
+          {"its buckets could not be compared with its source: " + *draft.history_error, "run ensure again"});
+    }
     if (std::ranges::find(twins_, &draft) != twins_.end()) {
       plan.steps.clear();
       plan.problems.push_back({"it is declared twice, under two spellings of its name", "declare it once"});

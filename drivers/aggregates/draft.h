@@ -20,6 +20,7 @@ struct Draft {
   std::optional<Instant> first_row;
   Instant rebuildable_from;
   std::optional<Instant> unknown_loss;
+  std::optional<std::string> history_error;
   std::vector<const Aggregate*> dependents;  ///< Continuous aggregates that must go before it can, topmost first.
   AggregatePlan planned;
 

@@ -9,7 +9,7 @@
 #include "drivers/aggregates/draft.h"
 #include "drivers/aggregates/statements.h"
 #include "drivers/aggregates/survey.h"
-#include "drivers/aggregates/upkeep.h"
+
 #include "drivers/inspect.h"
 #include "drivers/ledger.h"
 

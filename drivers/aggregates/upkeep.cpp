@@ -18,8 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::int64_t rows_per_step = 250'000;
-
 TimeColumn usable_time(const Source& source) {
   if (std::optional<TimeColumn> time = source.time()) return *time;
   if (!source.relation.exists()) throw std::runtime_error(fmt::format("its source {} does not exist", source.name));
@@ -37,25 +35,6 @@ Grid grid_of(Session& session, const Aggregate& aggregate) {
 }
 
 }  // namespace
-
-bool with_locks(Session& session, const std::vector<QualifiedName>& aggregates, bool patient,
-                const std::function<void()>& work) {
-  // Nobody but ebbkeep waits for these locks, and a step can take longer than the lock timeout.
-  const Clock::time_point give_up = Clock::now() + 10min;
-  for (bool done = false;; session.sleep(20ms)) {
-    with_retry(session, [&] {
-      Transaction transaction(session.db);
-      const auto take = [&](const QualifiedName& name) { return transaction.try_lock(lock_name(name)); };
-      if (!std::ranges::all_of(aggregates, take)) return;
-      work();
-      transaction.commit();
-      done = true;
-    });
-    if (done || !patient) return done;
-    if (Clock::now() > give_up)
-      throw std::runtime_error("another ebbkeep process has been refreshing it for ten minutes");
-  }
-}
 
 bool failed(RefreshReport& report, const std::function<void()>& work) {
   try {
@@ -153,14 +132,6 @@ Upkeep::Moment Upkeep::look(Instant now) {
   return moment;
 }
 
-std::optional<Instant> Upkeep::first_row(Span span) {
-  // The least TIMESTAMP of MySQL is a second after 1970 began, so no earlier bucket can be stored.
-  if (!session_.postgres() && axis_.time().kind == TimeKind::instant) {
-    span.from = std::max(span.from, grid_.ceil(Instant{1s}));
-  }
-  return session_.db.value(axis_.seek(aggregate_.source.relation.name, axis_.time().name, span)).maybe_instant();
-}
-
 /// Places the cursors of an aggregate that has none. False while there is nothing to aggregate.
 bool Upkeep::start(const Moment& moment) {
   if (record().progress) return true;
@@ -174,7 +145,7 @@ bool Upkeep::start(const Moment& moment) {
   }
   if (!from) {
     const bool below_ready = !aggregate_.source.record || aggregate_.source.record->progress;
-    from = below_ready ? first_row({moment.floor.value_or(all_time.from), all_time.to}) : std::nullopt;
+    from = below_ready ? stride().first_row({moment.floor.value_or(all_time.from), all_time.to}) : std::nullopt;
     if (!from) return false;
     from = std::min(grid_.floor(*from), moment.window.from);
     record().whole_from = moment.floor;
@@ -188,39 +159,6 @@ void Upkeep::mark_refreshed(const Moment& moment) {
   record().filled = record().progress.has_value();
   record().last_refresh = moment.now;
   report_.refreshed = true;
-}
-
-Instant Upkeep::stride_end(Span span) {
-  const Relation& source = aggregate_.source.relation;
-  if (source.hypertable && source.hypertable->time_column == axis_.time().name) {
-    const Hypertable& chunks = *source.hypertable;
-    const Duration length = chunks.chunk_ticks ? nominal(from_ticks(*chunks.chunk_ticks, axis_.time().unit.value()))
-                                               : chunks.chunk_length.value();
-    if (span.to - span.from <= length) return span.to;
-    const std::optional<Instant> first = first_row(span);
-    return first ? *first + length : span.to;
-  }
-  if (source.index_on(axis_.time().name) == nullptr) {
-    // Each step reads the whole table, so they are few.
-    constexpr int buckets_per_step = 1000;
-    const Duration length = span.to - span.from;
-    return length / nominal(grid_.width) <= buckets_per_step ? span.to : span.from + length / 2;
-  }
-  const Value last = session_.db.value(axis_.seek(source.name, axis_.time().name, span, rows_per_step));
-  return last.maybe_instant().value_or(span.to);
-}
-
-/// The start of the span that one step should take.
-Span Upkeep::bounded(Span span) {
-  constexpr int few_buckets = 4;
-  if (span.empty() || (span.to - span.from) / few_buckets <= nominal(grid_.width)) return span;
-  // Month buckets are spelt out one by one in the query.
-  constexpr int most_months = 100;
-  if (grid_.width.months != 0 && (span.to - span.from) / most_months > nominal(grid_.width)) {
-    span.to = grid_.floor(span.from + most_months * nominal(grid_.width));
-  }
-  const Instant end = std::min(span.to, stride_end(span));
-  return {span.from, std::min(span.to, std::max(grid_.floor(end), grid_.around(span.from).to))};
 }
 
 void Upkeep::compute(const Moment& moment, Span span) {
@@ -263,6 +201,9 @@ void Upkeep::compute_continuous(Span span) {
 void Upkeep::guard_history() {
   if (std::exchange(guarded_, true)) return;
   const std::optional<Instant> floor = look(reload(session_, {&aggregate_})).floor;
+  // A level below that has just been rebuilt has lost nothing that it will not fill in again.
+  const std::optional<AggregateRecord>& below = aggregate_.source.record;
+  if (below && below->definition && !below->filled) return;
   const std::optional<Instant> horizon =
       unknown_loss(session_.db.value(history_query(aggregate_, axis_, floor)), axis_, grid_);
   if (!horizon) return;
@@ -278,7 +219,7 @@ bool Upkeep::may_have_lost_rows() {
   if (!source.hypertable && source.index_on(axis_.time().name) == nullptr) return false;
   const Moment moment = look(aggregate_.record->last_refresh.value_or(aggregate_.record->progress->refreshed_to));
   const Instant from = std::min(aggregate_.record->progress->open_from, moment.due.from);
-  return !first_row(grid_.around(moment.clip({from, from}).from));
+  return !stride().first_row(grid_.around(moment.clip({from, from}).from));
 }
 
 void Upkeep::refresh(bool only_if_due) {
@@ -292,8 +233,8 @@ void Upkeep::refresh(bool only_if_due) {
     const Span window = moment.clip(moment.window);
     Span step{std::min(progress.open_from, window.from), window.to};
     if (!record().filled) {
-      step = bounded({progress.refreshed_to, window.to});
-    } else if (const Span behind = bounded(moment.clip({step.from, window.from}));
+      step = stride().bounded({progress.refreshed_to, window.to});
+    } else if (const Span behind = stride().bounded(moment.clip({step.from, window.from}));
                behind.to < window.from && !behind.empty()) {
       step = behind;
     }
@@ -308,7 +249,7 @@ void Upkeep::extend(std::optional<Instant> until) {
   repeat([&](const Moment& moment) {
     if (!start(moment)) return false;
     const Span rest = moment.clip({record().progress->refreshed_to, until.value_or(moment.window.to)});
-    const Span step = bounded(rest);
+    const Span step = stride().bounded(rest);
     compute(moment, step);
     return step.to < rest.to;
   });
@@ -329,7 +270,8 @@ void Upkeep::pay() {
     settle(book(), name, {std::max(computed_to, moment.due.to), ever.to});
     const std::optional<Span> run = first_late_run(grid_, read_debts(book(), name, moment.cursor.value_or(ever.from)));
     if (!run) return false;
-    const Span step = bounded(moment.clip({run->from, std::min(run->to, std::max(computed_to, moment.due.to))}));
+    const Span step =
+        stride().bounded(moment.clip({run->from, std::min(run->to, std::max(computed_to, moment.due.to))}));
     compute(moment, step);
     return !step.empty();
   });
@@ -343,10 +285,10 @@ Span Upkeep::recompute(Span span) {
     allowed = moment.clip(wanted);
     Span rest{std::max(allowed.from, moment.cursor.value_or(allowed.from)), allowed.to};
     if (!moment.floor && !moment.cursor) {
-      const std::optional<Instant> first = first_row({all_time.from, rest.to});
+      const std::optional<Instant> first = stride().first_row({all_time.from, rest.to});
       rest.from = first ? std::max(rest.from, grid_.floor(*first)) : rest.to;
     }
-    const Span step = bounded(rest);
+    const Span step = stride().bounded(rest);
     compute(moment, step);
     return step.to < rest.to;
   });

@@ -8,14 +8,10 @@
 #include "core/aggregate.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/aggregates/axis.h"
+#include "drivers/aggregates/stride.h"
 #include "drivers/aggregates/survey.h"
 
 namespace ebbkeep {
-
-/// Runs `work` in a transaction that holds the aggregates' locks, and commits. While another process has one, it waits
-/// if `patient`, and otherwise returns false.
-bool with_locks(Session& session, const std::vector<QualifiedName>& aggregates, bool patient,
-                const std::function<void()>& work);
 
 /// Runs `work`, and turns its failure into the report's error. Returns whether the failure is likely to last.
 /// Throws only errors that end the session.
@@ -67,9 +63,7 @@ class Upkeep {
   Moment look(Instant now);
   bool start(const Moment& moment);
   void mark_refreshed(const Moment& moment);
-  Span bounded(Span span);
-  Instant stride_end(Span span);
-  std::optional<Instant> first_row(Span span);
+  Stride stride() { return {session_, aggregate_.source.relation, axis_, grid_}; }
   void compute(const Moment& moment, Span span);
   void compute_rollup(Span span);
   void compute_continuous(Span span);

@@ -167,6 +167,22 @@ TEST_CASE("an aggregate's own retention spares the level above it, and its bucke
   }
 }
 
+TEST_CASE("a level that is refreshed while the one below awaits its refill does not close that one's history") {
+  Site site(Backend::postgres);
+  Events events(site);
+  events.fill(60, 1);
+  const std::string weekly = sums_of_daily("weekly", "1 week");
+  events.declare(daily_sums() + weekly);
+  site.must({"refresh"});
+  events.declare(replace_all(daily_sums(), "sum(value)", "sum(4 / value)") + weekly);
+  site.must({"ensure", "--fix"});
+  events.insert({{events.today - 60 * day, 1, 0}});
+  CHECK(site.ebbkeep({"refresh"}).status == 1);
+  site.sql("DELETE FROM events WHERE value = 0");
+  site.must({"refresh"});
+  CHECK(site.count("daily") == 120);
+}
+
 TEST_CASE("a changed definition waits for --fix and says how much history a rebuild loses") {
   for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) {
     INFO(to_string(backend));
