@@ -65,7 +65,7 @@ TEST_CASE("passwords and TLS work on both engines, and no output holds a secret"
     demand_password_and_tls(server, site, "Xyzzy p@ss/#1");
 
     const auto url = [&](const std::string& password, const std::string& query) {
-      return replace_all(site.url(), "@", (password.empty() ? "" : ":" + password) + "@") + "?" + query;
+      return fmt::format("{}?{}", replace_all(site.url(), "@", password.empty() ? "@" : ":" + password + "@"), query);
     };
     const auto trusting = [&](const std::string& name) {
       return "sslmode=verify-full&sslrootcert=" + (keys.path() / name).string();

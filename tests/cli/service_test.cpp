@@ -154,11 +154,15 @@ TEST_CASE("service: the package installs, upgrades keeping the configuration, an
   // A root of its own, in which we may pass for its owner.
   const fs::path root = work.path() / "root";
   work.write("root/var/lib/dpkg/status", "");
+  // No systemd runs there, so what the scripts ask of it is only printed.
+  fs::create_directories(root / "run/systemd/system");
+  fs::permissions(work.write("bin/systemctl", "#!/bin/sh\necho systemctl \"$@\"\n"), fs::perms::owner_all);
   const auto dpkg = [&](const std::string& action, const std::string& operand) {
-    must_run({.command = {"fakeroot", "dpkg", "--root=" + root.string(), "--log=/dev/null", "--force-script-chrootless",
-                          "--force-depends", "--force-bad-path", action, operand}});
+    return must_run({.command = {"fakeroot", "dpkg", "--root=" + root.string(), "--log=/dev/null",
+                                 "--force-script-chrootless", "--force-depends", action, operand},
+                     .environment = {"PATH=" + (work.path() / "bin").string() + ":/usr/sbin:/usr/bin:/sbin:/bin"}});
   };
-  dpkg("--install", package);
+  CHECK_FALSE(dpkg("--install", package).says("systemctl start"));
   for (const char* file :
        {"lib/systemd/system/ebbkeep.service", "lib/systemd/system/ebbkeep@.service", "share/man/man1/ebbkeep.1.gz",
         "share/bash-completion/completions/ebbkeep", "share/ebbkeep/alerts.yml", "share/ebbkeep/dashboard.json"}) {
@@ -169,9 +173,11 @@ TEST_CASE("service: the package installs, upgrades keeping the configuration, an
   check_does_its_job(root / "usr/bin/ebbkeep");
 
   const fs::path settings = work.write("root/etc/ebbkeep/ebbkeep.toml", "# edited\n");
-  dpkg("--install", package);
+  const Outcome upgrade = dpkg("--install", package);
+  CHECK(upgrade.says("systemctl try-restart ebbkeep.service ebbkeep@*.service"));
+  CHECK_FALSE(upgrade.says("systemctl stop"));
   CHECK(read_file(settings) == "# edited\n");
-  dpkg("--remove", "ebbkeep");
+  CHECK(dpkg("--remove", "ebbkeep").says("systemctl stop ebbkeep.service ebbkeep@*.service"));
   CHECK_FALSE(fs::exists(root / "usr/bin/ebbkeep"));
   CHECK(fs::exists(settings));
   dpkg("--purge", "ebbkeep");
