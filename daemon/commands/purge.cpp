@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 #include <utility>
 
 #include <unistd.h>
@@ -29,6 +28,7 @@ struct Task {
   PurgeCursor cursor;
   PurgeReport report;
   PurgePreview preview;
+  std::int64_t seen = 0;  ///< The rows that other tables had lost when its purge last started.
 };
 
 std::vector<Task> make_tasks(const Catalog& catalog, const EnsureReport& ensured,
@@ -73,17 +73,10 @@ class Purge {
     }
     // What one table loses can unpin another's rows.
     while (!due.empty()) {
-      std::vector<std::int64_t> seen(due.size());
-      in_parallel(session_, due.size(), [&](Session& own, std::size_t i) {
-        const std::int64_t others = done_ - due[i]->report.deleted_rows;
-        run(own, *due[i]);
-        seen[i] = others;
-      });
-      for (std::size_t i = 0; i < due.size(); ++i) others_seen_[due[i]] = seen[i];
+      in_parallel(session_, due.size(), [&](Session& own, std::size_t i) { run(own, *due[i]); });
       due.clear();
-      for (const auto& [task, others] : others_seen_) {
-        if (task->report.skipped.pinned > 0 && done_ - task->report.deleted_rows > others && may_go_on(*task))
-          due.push_back(task);
+      for (Task& task : tasks_) {
+        if (task.report.skipped.pinned > 0 && by_others(task) > task.seen && may_go_on(task)) due.push_back(&task);
       }
     }
   }
@@ -99,6 +92,8 @@ class Purge {
     }
   }
 
+  [[nodiscard]] std::int64_t by_others(const Task& task) const { return done_ - task.report.deleted_rows; }
+
   [[nodiscard]] bool may_go_on(const Task& task) const {
     return !task.report.blocked && (all_ || task.report.batches < task.table.declared.max_batches);
   }
@@ -109,6 +104,7 @@ class Purge {
                            bar_.update("purging", done, std::max(done, total_));
                          }};
     PurgeReport& report = task.report;
+    task.seen = by_others(task);
     do {
       if (!all_) options.max_batches = task.table.declared.max_batches - report.batches;
       try {
@@ -136,7 +132,6 @@ class Purge {
   ProgressBar bar_;
   std::atomic<std::int64_t> done_ = 0;
   std::int64_t total_ = 0;
-  std::map<Task*, std::int64_t> others_seen_;  ///< What other tables had lost when a task last started.
 };
 
 Json report_json(const PurgeReport& report) {

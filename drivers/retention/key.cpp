@@ -39,9 +39,8 @@ void Key::add(const Column& column) {
   const std::string name = quote_name(dialect_, column.name);
   if (dialect_ == Dialect::postgres) {
     // JSON spells a time the same under every DateStyle.
-    const bool time = column.time_kind == TimeKind::instant || column.time_kind == TimeKind::local;
-    parts_.push_back(
-        {name, time ? "to_json(" + name + ") #>> '{}'" : name + " AS key", Form::text, "::" + column.type});
+    const bool time = column.time_kind >= TimeKind::instant && column.time_kind <= TimeKind::date;
+    parts_.push_back({name, time ? "to_json(" + name + ") #>> '{}'" : name, Form::text, "::" + column.type});
   } else if (type_among(column.type, {"binary", "varbinary"})) {
     parts_.push_back({name, "HEX(" + name + ")", Form::hex});
   } else if (type_among(column.type, {"float", "double"})) {
@@ -111,8 +110,8 @@ std::vector<Tuple> Key::fetch(Connection& db, std::string_view from_where) const
 
 // Spelt out, because MySQL makes no index range of a row comparison.
 std::string Key::beyond(const Tuple& value, std::string_view strict, std::string_view last) const {
-  std::string sql = fmt::format("{} {} {}", parts_.back().sql, last, value.back());
-  for (std::size_t i = parts_.size() - 1; i-- > 0;) {
+  std::string sql = fmt::format("{} {} {}", parts_[value.size() - 1].sql, last, value.back());
+  for (std::size_t i = value.size() - 1; i-- > 0;) {
     sql = fmt::format("({0} {1} {2} OR {0} = {2} AND {3})", parts_[i].sql, strict, value[i], sql);
   }
   return sql;

@@ -19,7 +19,7 @@ struct Listed {
   bool watched = false;  ///< Statements on it set off triggers, rules or policies.
   bool owned = false;
   std::int64_t columns = 0;
-  bool claimed = false;  ///< By another declaration.
+  bool claimed = false;  ///< By another declaration, or as the archive.
 };
 
 /// Wide enough for the ends of any range, which need not fit the column.
@@ -99,7 +99,7 @@ void address(const Session& session, const Table& table, const Terms& terms, con
 }
 
 /// Relates each part to its ancestors, which come before it.
-void relate(std::vector<Listed>& listed, const std::optional<Claims>& claims) {
+void relate(std::vector<Listed>& listed, const Table& table, const std::optional<Claims>& claims) {
   std::map<std::uint32_t, Listed*> by_oid;
   for (Listed& each : listed) {
     by_oid.emplace(each.part.oid, &each);
@@ -109,7 +109,8 @@ void relate(std::vector<Listed>& listed, const std::optional<Claims>& claims) {
     each.part.referenced = each.part.referenced || parent.part.referenced;
     each.part.extra_columns = each.columns > listed.front().columns;
     each.part.droppable = each.part.wholly_expired && !parent.part.wholly_expired;
-    each.claimed = parent.claimed || (claims && claims->on(each.part.name, each.visible));
+    each.claimed = parent.claimed || (table.archive && table.archive->oid == each.part.oid) ||
+                   (claims && claims->on(each.part.name, each.visible));
     for (Listed* above = &each; each.claimed && above->parent != 0; above = by_oid.at(above->parent)) {
       above->part.droppable = false;
     }
@@ -131,8 +132,9 @@ std::vector<Part> list_parts(Session& session, const Server& server, const Table
              .time_index = relation.index_on(terms.time.name) != nullptr}};
   }
   std::vector<Listed> listed = read_parts(session, table, terms, only);
-  relate(listed, listed.size() > 1 && !has_chunks(table) ? std::optional<Claims>(std::in_place, session, server)
-                                                         : std::nullopt);
+  relate(
+      listed, table,
+      listed.size() > 1 && !has_chunks(table) ? std::optional<Claims>(std::in_place, session, server) : std::nullopt);
   std::vector<Part> parts;
   for (Listed& each : listed) {
     const bool repeated = std::ranges::count(parts, each.part.oid, &Part::oid) > 0;  // By multiple inheritance.

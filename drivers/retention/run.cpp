@@ -177,6 +177,10 @@ Run::Step Run::try_batch(Visit& visit) {
 void Run::pass_window(Visit& visit, const Window& window, Clock::time_point started) {
   visit.walk->advance();
   pass_.skipped.undated += window.undated;
+  note_work(visit, started);
+}
+
+void Run::note_work(const Visit& visit, Clock::time_point started) {
   if (!visit.part.time_index) pass_.unindexed_work += since(started);
 }
 
@@ -199,6 +203,7 @@ Run::Step Run::revisit(Visit& visit) {
     throw;
   }
   count(visit, result.deleted);
+  note_work(visit, started);
   visit.careful = result.locked + result.pinned + result.refused > 0;
   progress_.size.finished(result.deleted + result.pinned + result.locked + result.refused, since(started));
   if (result.refused > 0 && !report_.error) report_.error = "some expired rows could not be removed: " + result.refusal;

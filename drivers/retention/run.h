@@ -29,6 +29,7 @@ class Run {
   Step step(Visit& visit);
   Step try_batch(Visit& visit);
   void pass_window(Visit& visit, const Window& window, Clock::time_point started);
+  void note_work(const Visit& visit, Clock::time_point started);
   Step revisit(Visit& visit);
   void divide_leftover(Visit& visit);
   bool sprint(Visit& visit);

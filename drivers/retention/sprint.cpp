@@ -75,6 +75,7 @@ class Run::Sprint {
     --under_way_;
     run_.progress_.size.finished(rows, took);
     visit_.walk->learn(*window, rows);
+    run_.note_work(visit_, started);
     run_.count(visit_, rows);
     return true;
   }

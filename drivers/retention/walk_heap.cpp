@@ -34,21 +34,13 @@ class HeapWalk final : public Walk {
         return std::nullopt;
       start(scope);
     }
-    const Terms& terms = scope.terms;
     end_ = {std::min(pages_, at_.page + reach_), 0};
     // Should this step time out, the next one tries less.
     const std::int64_t reach = std::exchange(reach_, std::max<std::int64_t>(reach_ / 4, 1));
-    const std::string wanted = terms.undated.empty() ? terms.expired : terms.expired + " OR " + terms.undated;
-    const Row found = scope.session.db
-                          .rows(fmt::format("SELECT count(*), count(*) FILTER (WHERE due), max(ctid) "
-                                            "FROM (SELECT ctid, {} AS due FROM {} LIMIT {}) s",
-                                            terms.expired, scope.rows(all_of({range(), unindexed(wanted)})), limit))
-                          .at(0);
-    const bool full = found[0].integer() == limit;
-    if (full) end_ = Address::parse(found[2].text());
-    reach_ = std::min(most_pages, full ? (end_.page - at_.page + 1) * 4 : reach * 4);
-    return Window{
-        .where = range(), .empty = found[1].integer() == 0, .undated = found[0].integer() - found[1].integer()};
+    Window window = full_ && scope.terms.undated.empty() && cut(scope, limit) ? Window{} : census(scope, limit);
+    window.where = range();
+    reach_ = std::min(most_pages, full_ ? (end_.page - at_.page + 1) * 4 : reach * 4);
+    return window;
   }
 
   void advance() override { at_ = end_; }
@@ -76,6 +68,29 @@ class HeapWalk final : public Walk {
     pages_ = Address::parse(extent[2].text()).page + 1;
   }
 
+  /// Ends the window at its `limit`th expired row, if it has one. Cheaper than a census.
+  bool cut(const Scope& scope, std::int64_t limit) {
+    const Value last =
+        scope.session.db.value(fmt::format("SELECT ctid FROM {} OFFSET {} LIMIT 1",
+                                           scope.rows(all_of({range(), unindexed(scope.terms.expired)})), limit - 1));
+    if (!last.null()) end_ = Address::parse(last.text());
+    return !last.null();
+  }
+
+  /// Counts the window's expired and undated rows, and ends it at the `limit`th of them.
+  Window census(const Scope& scope, std::int64_t limit) {
+    const Terms& terms = scope.terms;
+    const std::string wanted = terms.undated.empty() ? terms.expired : terms.expired + " OR " + terms.undated;
+    const Row found = scope.session.db
+                          .rows(fmt::format("SELECT count(*), count(*) FILTER (WHERE due), max(ctid) "
+                                            "FROM (SELECT ctid, {} AS due FROM {} LIMIT {}) s",
+                                            terms.expired, scope.rows(all_of({range(), unindexed(wanted)})), limit))
+                          .at(0);
+    full_ = found[0].integer() == limit;
+    if (full_) end_ = Address::parse(found[2].text());
+    return {.empty = found[1].integer() == 0, .undated = found[0].integer() - found[1].integer()};
+  }
+
   [[nodiscard]] std::string range() const {
     return all_of({"ctid > " + at_.sql(), "ctid <= " + end_.sql(), filter_.empty() ? "" : unindexed(filter_)});
   }
@@ -84,6 +99,7 @@ class HeapWalk final : public Walk {
   std::optional<std::string> file_;
   std::int64_t pages_ = 0;
   std::int64_t reach_ = 1024;
+  bool full_ = false;  ///< The last window held a whole batch.
   Address at_;
   Address end_;
 };

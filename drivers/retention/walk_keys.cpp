@@ -23,7 +23,12 @@ class KeyWalk final : public Walk {
     while (true) {
       const std::int64_t span = solid_ ? limit : std::max(reach_, limit);
       reach_ = span / 4;  // Should this step time out, the next one tries less.
-      find_end(scope, span);
+      const std::optional<std::int64_t> from = std::exchange(counting_, false) && !solid_ ? serial(at_) : std::nullopt;
+      if (from) {
+        end_ = Tuple{std::to_string(*from + span)};
+      } else {
+        find_end(scope, span);
+      }
       // After a window that had expired throughout, the next is taken to be the same.
       Window window{.where = range(), .index = index_, .span = span, .presumed = solid_ && end_};
       if (window.presumed) return window;
@@ -31,7 +36,8 @@ class KeyWalk final : public Walk {
       reach_ = std::min({most_rows_passed, span * 8, span * limit * 9 / (found.expired * 10 + 1)});
       window.empty = found.expired == 0;
       window.undated = found.undated;
-      if (found.expired <= limit || span == limit) return window;
+      counting_ = found.expired == 0 && counts_up(found.rows);
+      if (found.expired <= limit || (span == limit && !from)) return window;
     }
   }
 
@@ -48,9 +54,24 @@ class KeyWalk final : public Walk {
 
  private:
   struct Census {
+    std::int64_t rows = 0;
     std::int64_t expired = 0;
     std::int64_t undated = 0;
   };
+
+  /// The first part of a key, when that is a whole number with room to count on.
+  static std::optional<std::int64_t> serial(const std::optional<Tuple>& key) {
+    const bool fits =
+        key && key->front().size() < 18 && key->front().find_first_not_of("0123456789") == std::string::npos;
+    return fits ? std::optional(std::stoll(key->front())) : std::nullopt;
+  }
+
+  /// Whether the window's keys run about one to a row, so that the next can be measured off without reading it twice.
+  [[nodiscard]] bool counts_up(std::int64_t rows) const {
+    const std::optional<std::int64_t> from = serial(at_);
+    const std::optional<std::int64_t> to = serial(end_);
+    return from && to && rows <= *to - *from && rows * 2 > *to - *from;
+  }
 
   void find_end(const Scope& scope, std::int64_t span) {
     const std::vector<Tuple> found =
@@ -64,10 +85,10 @@ class KeyWalk final : public Walk {
     const Terms& terms = scope.terms;
     const Row row = scope.session.db
                         .rows(fmt::format(
-                            "SELECT count(CASE WHEN {} THEN 1 END), count(CASE WHEN {} THEN 1 END) FROM {}",
+                            "SELECT count(*), count(CASE WHEN {} THEN 1 END), count(CASE WHEN {} THEN 1 END) FROM {}",
                             terms.expired, terms.undated.empty() ? "false" : terms.undated, scope.rows(where, index_)))
                         .at(0);
-    return {row[0].integer(), row[1].integer()};
+    return {row[0].integer(), row[1].integer(), row[2].integer()};
   }
 
   [[nodiscard]] std::string range() const {
@@ -81,6 +102,7 @@ class KeyWalk final : public Walk {
   std::optional<Tuple> end_;  ///< Of the window last returned; empty when that is the last.
   std::int64_t reach_ = 0;
   bool solid_ = false;
+  bool counting_ = false;
   std::deque<std::string> uncounted_;  ///< Windows that were wrongly presumed to have expired may hold undated rows.
   bool recounting_ = false;
   bool done_ = false;

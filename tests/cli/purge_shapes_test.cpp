@@ -307,3 +307,16 @@ TEST_CASE("purge drops a native job's chunks, unless someone paused the job") {
     CHECK(site.count("t") == 1);
   }
 }
+
+TEST_CASE("purge: the archive may be a child of the table, or a hypertable") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+    Site site(backend);
+    create_aged(site, "t", 50, 5);
+    site.sql(backend == Backend::postgres ? "CREATE TABLE cold () INHERITS (t)"
+                                          : "CREATE TABLE cold (LIKE t); SELECT create_hypertable('cold', 'at')");
+    site.configure(keeps_30_days("t", "archive_to = 'cold'"));
+    CHECK(site.must({"purge", "--all"}).says("moved 50 rows"));
+    CHECK(site.count("cold") == 50);
+    CHECK(site.count("ONLY t") == 5);
+  }
+}

@@ -286,3 +286,19 @@ TEST_CASE("purge: a time column that changes type in mid-run ends the run") {
     CHECK(site.count("t") == 210);
   });
 }
+
+TEST_CASE("purge: a walk along MySQL's key misses nothing across gaps and repeats in its numbers") {
+  Site site(Backend::mysql);
+  site.sql(
+      "CREATE TABLE t (id bigint, part int, at datetime, PRIMARY KEY (id, part));"
+      "INSERT INTO t SELECT CASE WHEN n < 3000 THEN n WHEN n < 4000 THEN 3000 ELSE n * n END, n, "
+      "CASE WHEN n BETWEEN 2990 AND 3500 OR n = 5000 THEN '2001-01-01' WHEN n % 1000 = 7 THEN NULL ELSE now() END "
+      "FROM " +
+      series(site, 5000));
+  site.configure(keeps_30_days("t", "batch = 20"));
+  site.must({"ensure"});
+  const PurgeReport report =
+      Purger(site).run({.background = false, .on_deleted = [](std::int64_t rows) { CHECK(rows <= 20); }});
+  CHECK(report.deleted_rows == 512);
+  CHECK(report.skipped.undated == 4);
+}
