@@ -1,6 +1,7 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
 
+#include <cstdlib>
 #include <iostream>
 
 #include "tests/support/servers.h"
@@ -42,6 +43,7 @@ class Counter : public doctest::IReporter {
 }  // namespace
 
 int main(int argc, char** argv) {
+  setenv("RC_PARAMS", "seed=1", 0);  // RapidCheck would pick a new seed on each run.
   doctest::registerReporter<Counter>("counter", 1, false);
   const int status = doctest::Context{argc, argv}.run();
   if (!tally.ran) return status;
