@@ -11,7 +11,8 @@ DECLARE
   grantee text;
 BEGIN
   FOR grantee IN SELECT CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE g.grantee::regrole::text END
-                 FROM pg_class, aclexplode(relacl) g WHERE oid = 'ebbkeep.queue'::regclass AND g.grantee <> relowner LOOP
+                 FROM pg_class, aclexplode(relacl) g
+                 WHERE oid = 'ebbkeep.queue'::regclass AND g.grantee <> relowner LOOP
     EXECUTE 'REVOKE ALL ON ebbkeep.queue FROM ' || grantee;
   END LOOP;
 END $$;

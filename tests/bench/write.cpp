@@ -55,7 +55,7 @@ void require_same(test::Site& site, std::int64_t rows) {
 }
 
 std::string write_file(test::Site& site, const std::string& name, std::int64_t rows, bool json) {
-  const std::string path = site.folder().path() / name;
+  std::string path = site.folder().path() / name;
   std::ofstream file(path);
   for (std::int64_t n = 0; n < rows; ++n) file << (json ? Reading(n).json() : Reading(n).listed("")) << '\n';
   return path;

@@ -17,7 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int day = 86400;
+constexpr std::int64_t day = 86400;
 constexpr std::int64_t first_second = 1'704'067'200;
 
 class Model {

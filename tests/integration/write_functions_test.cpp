@@ -168,15 +168,16 @@ TEST_CASE("ebbkeep.write: no role reaches a table through the queue that it coul
   CHECK(answer(*stranger,
                "SELECT ebbkeep.pending() + ebbkeep.failed() + ebbkeep.retry_failed() + (SELECT count(*) FROM "
                "ebbkeep.queued)") == "0");
+  const std::string own_trigger =
+      "CREATE TEMP VIEW v AS SELECT 1; CREATE TRIGGER t INSTEAD OF INSERT ON v FOR EACH ROW EXECUTE FUNCTION "
+      "ebbkeep.take_in()";
   for (const std::string& sql : std::vector<std::string>{
            "SELECT ebbkeep.write_many('readings', '[" + late + "]')", "SELECT ebbkeep.retry_failed('readings')",
            "INSERT INTO ebbkeep.intake (name, rows) VALUES ('readings', '[" + late + "]')",
            "INSERT INTO ebbkeep.intake VALUES ('" + site.user() + "', 'readings', '[" + late + "]')",
            "INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data) VALUES ('readings', now(), '{}')",
            "SELECT data FROM ebbkeep.deferredwrites", "DELETE FROM ebbkeep.queue",
-           "UPDATE ebbkeep.tables SET conflict = '[]'",
-           "CREATE TEMP VIEW v AS SELECT 1; CREATE TRIGGER t INSTEAD OF INSERT ON v FOR EACH ROW EXECUTE FUNCTION "
-           "ebbkeep.take_in()"}) {
+           "UPDATE ebbkeep.tables SET conflict = '[]'", own_trigger}) {
     CAPTURE(sql);
     CHECK(answer(*stranger, sql) == "42501");
   }

@@ -45,7 +45,8 @@ CREATE VIEW ebbkeep.targets AS
 SELECT t.name, c.oid AS relation, t.schema_name, t.table_name, t.time_column,
        CASE WHEN atttypid < 16384 THEN atttypid ELSE ebbkeep.base_type(atttypid) END AS time_type, t.time_unit,
        t.time_zone, t.deferred_writes AND NOT c.relrowsecurity AS queues, t.conflict, t.conflict_update, t.applied_at,
-       EXISTS (SELECT FROM ebbkeep.aggregates WHERE source_table = t.table_name AND source_schema = t.schema_name) AS feeds
+       EXISTS (SELECT FROM ebbkeep.aggregates
+               WHERE source_table = t.table_name AND source_schema = t.schema_name) AS feeds
 FROM ebbkeep.tables t
 JOIN pg_namespace n ON n.nspname = t.schema_name::name
 JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.table_name::name

@@ -99,7 +99,8 @@ BEGIN
   SELECT string_agg(', k' || place, ''),
          string_agg(format(CASE WHEN atthasdef OR attidentity <> ''
                                 THEN ', CASE WHEN (SELECT bool_and(q.data ? %3$L) FROM %4$s) THEN %1$s END AS k%2$s'
-                                ELSE ', %1$s AS k%2$s' END, ebbkeep.key_sql(target, key, careful), place, key, source), '')
+                                ELSE ', %1$s AS k%2$s' END,
+                           ebbkeep.key_sql(target, key, careful), place, key, source), '')
   INTO keys, key_values
   FROM jsonb_array_elements_text(target.conflict) WITH ORDINALITY k (key, place)
   LEFT JOIN pg_attribute ON attrelid = target.relation AND attname = key;

@@ -138,11 +138,13 @@ BEGIN
   rows := rows #> '{}';
   PERFORM ebbkeep.require_rows(target.name, rows);
   WITH dated AS MATERIALIZED (
-    SELECT id, ebbkeep.moment(data -> target.time_column, target.time_type, target.time_unit, target.time_zone) AS moment
+    SELECT id,
+           ebbkeep.moment(data -> target.time_column, target.time_type, target.time_unit, target.time_zone) AS moment
     FROM jsonb_array_elements(rows) WITH ORDINALITY q (data, id)
   ), sorted AS MATERIALIZED (
     SELECT id, moment,
-           (moment < cutoff) IS TRUE OR keeps_order AND ebbkeep.is_behind(target.name, moment, target.time_zone) AS waits
+           (moment < cutoff) IS TRUE
+             OR keeps_order AND ebbkeep.is_behind(target.name, moment, target.time_zone) AS waits
     FROM dated)
   SELECT array_agg(id) FILTER (WHERE NOT waits), jsonb_agg(rows -> (id::integer - 1)) FILTER (WHERE waits),
          array_agg(moment) FILTER (WHERE NOT waits)

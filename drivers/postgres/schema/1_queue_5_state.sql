@@ -60,7 +60,8 @@ DECLARE
 BEGIN
   IF ebbkeep.has_timescale() THEN
     EXECUTE format('SELECT EXISTS (SELECT FROM timescaledb_information.%I, ebbkeep.locate($1) l'
-                   ' WHERE (hypertable_schema, hypertable_name) = (l.schema_name, l.table_name) AND %s)', view, condition)
+                   ' WHERE (hypertable_schema, hypertable_name) = (l.schema_name, l.table_name) AND %s)',
+                   view, condition)
     INTO listed USING wanted;
   END IF;
   RETURN listed;

@@ -33,7 +33,7 @@ class RowSql {
   [[nodiscard]] const Column& column(const Field& field) const;
   [[nodiscard]] bool updates(const Field& field) const;
   [[nodiscard]] bool upserts_in_bulk(const JsonRow& shape) const;
-  [[nodiscard]] std::optional<std::string> zone_of(const Column& column) const;
+  [[nodiscard]] std::optional<std::string> zone_of(const Column& of) const;
   Instant stored_time(const Field& field);
   Instant instant_of(Instant wall, const std::optional<std::string>& zone);
   Duration server_offset(Instant instant);

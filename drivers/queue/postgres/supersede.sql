@@ -4,7 +4,8 @@ WHERE status + 0 = 2 AND id = ANY (ARRAY(
   SELECT id
   FROM (SELECT unnest(array_agg(id) FILTER (WHERE failed)) AS id, max(id) FILTER (WHERE NOT failed) AS latest
         FROM (SELECT q.id, true, {failed_key}
-              FROM (SELECT id, ebbkeep.try_cast(data::text, NULL::jsonb) FROM {queue} WHERE {failed} OFFSET 0) q (id, data)
+              FROM (SELECT id, ebbkeep.try_cast(data::text, NULL::jsonb)
+                    FROM {queue} WHERE {failed} OFFSET 0) q (id, data)
               UNION ALL
               SELECT q.id, false, {landed_key} FROM {landed}
               OFFSET 0) keyed (id, failed, {names})

@@ -4,7 +4,8 @@ SELECT array_agg(id ORDER BY id), expired, slot, start, min(tick), max(tick),
 FROM (SELECT id, t, expired, tick, slot,
              CASE WHEN slot % 2 = 0 THEN (floor(tick::numeric / {length}) * {length})::bigint END AS start
       FROM (SELECT id, t, expired, tick, width_bucket(tick, '{{{bounds}}}'::bigint[]) AS slot
-            FROM (SELECT id, t, ({expired}) IS TRUE AS expired, CASE WHEN ({expired}) IS NOT TRUE THEN {tick} END AS tick
+            FROM (SELECT id, t, ({expired}) IS TRUE AS expired,
+                         CASE WHEN ({expired}) IS NOT TRUE THEN {tick} END AS tick
                   FROM (SELECT q.id, {time} AS t FROM {source} OFFSET 0) timed
                   OFFSET 0) ticked
             OFFSET 0) slotted) placed
