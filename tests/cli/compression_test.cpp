@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <csignal>
+#include <set>
 
 #include "tests/support/layout_shapes.h"
 #include "tests/support/twin_writers.h"
@@ -207,4 +208,17 @@ TEST_CASE("recompress: killed inside a chunk, it leaves that chunk compressed as
   CHECK(site.must({"recompress", "log", "--json"}).number("/rewritten_chunks") == 2);
   CHECK(site.count("timescaledb_information.chunk_compression_settings WHERE orderby LIKE 'kind,%'") == 3);
   CHECK(checksum(site, "log") == rows);
+}
+
+TEST_CASE("recompress: a missing replica pauses it") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  create_compressed(site);
+  site.configure("[tables.log]\ntime_column = \"at\"\nsegmentby = \"device\"\n[limits]\nreplicas = [\"absent\"]\n");
+  Process paused = site.start({"recompress", "log"});
+  const std::string asked = "SELECT max(query_start) FROM pg_stat_activity WHERE datname = current_database() "
+                            "AND pid <> pg_backend_pid() AND query LIKE '%pg_stat_replication%'";
+  std::set<std::string> askings;
+  REQUIRE(eventually([&] { return askings.insert(site.text(asked)).second && askings.size() > 4; }));
+  CHECK(chunk_layouts(site) == "kind kind kind");
 }

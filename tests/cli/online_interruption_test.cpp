@@ -283,3 +283,31 @@ TEST_CASE("online: a missing replica pauses it, and a second command takes over"
   CHECK(slow.wait().says("taken over"));
   CHECK(site.count("app.readings") == 500);
 }
+
+TEST_CASE("online: cleanup stops a running conversion, and the next outlives a crash of the server") {
+  if (!available(Backend::timescale)) return;
+  DatabaseServer server(Backend::timescale);
+  Site site(server, Backend::timescale);
+  create_readings(site, 3000);
+  const std::string rows = checksum(site, "app.readings");
+  site.configure(declared_readings + "[limits]\nmax_rows_per_second = 70\n");
+  const auto start_copying = [&] {
+    Process process = site.start(ensure_online);
+    REQUIRE(eventually([&] { return site.count("timescaledb_information.chunks") > 0; }));
+    return process;
+  };
+  Process abandoned = start_copying();
+  site.must({"cleanup", "app.readings"});
+  CHECK(abandoned.wait().says("abandoned"));
+  CHECK(traces(site) == 0);
+
+  Process crashed = start_copying();
+  server.crash();
+  CHECK(crashed.wait().status == 1);
+  server.start();
+  site.reconnect();
+  site.configure(declared_readings);
+  site.must(ensure_online);
+  CHECK(is_hypertable(site));
+  CHECK(checksum(site, "app.readings") == rows);
+}
