@@ -58,7 +58,7 @@ struct RefreshReport {
 
 /// A bounded share of the refresh that is due for an aggregate, noted with record_run. Nothing, if another process
 /// has just done it. Throws only errors that end the session.
-RefreshReport refresh_due(Session& session, const Catalog& catalog, const AggregateDeclaration& aggregate);
+RefreshReport refresh_due(Session& session, const Catalog& catalog, const AggregateDeclaration& declared);
 
 struct ManualRefresh {
   std::string name;

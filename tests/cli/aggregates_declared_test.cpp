@@ -99,7 +99,7 @@ TEST_CASE("buckets of any width start where time_bucket starts them, on every ba
     events.declare(aggregates);
     site.must({"refresh"});
     for (std::size_t i = 0; i < widths.size(); ++i) {
-      INFO(to_string(backend), " ", widths[i]);
+      INFO(to_string(site.backend()), " ", widths[i]);
       CHECK(site.text(fmt::format("SELECT {}, n FROM a{} ORDER BY 1", events.seconds("bucket"), i)) ==
             reference.text(fmt::format("SELECT {}, count(*) FROM events GROUP BY 1 ORDER BY 1",
                                        truth.seconds(fmt::format("time_bucket('{}', at)", widths[i])))));

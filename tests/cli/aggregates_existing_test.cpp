@@ -202,7 +202,7 @@ TEST_CASE("a late row refreshes its bucket in an existing continuous aggregate, 
   for (const Backend backend : backends({Backend::timescale})) {
     for (const auto& [stamp, bucket] : {std::pair{Stamp::instant, "time_bucket('1 day', at, 'Asia/Kolkata')"},
                                         std::pair{Stamp::milliseconds, "time_bucket(86400000::bigint, at)"}}) {
-      INFO(bucket);
+      const std::string expression = bucket; INFO(expression);
       Site site(backend);
       Events events(site, stamp);
       if (stamp == Stamp::milliseconds) {
@@ -211,7 +211,7 @@ TEST_CASE("a late row refreshes its bucket in an existing continuous aggregate, 
             "CREATE FUNCTION ms() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT (extract(epoch FROM now()) * 1000)::bigint'; "
             "SELECT set_integer_now_func('events', 'public.ms')");
       }
-      make_continuous(site, events, bucket);
+      make_continuous(site, events, expression);
       events.declare(existing("start_offset = \"3 days\""));
       site.must({"refresh"});
       enqueue(site, {events.json({events.today - 20 * day, 1, 100}), events.json({events.today - 10 * day - 1, 1, 100})}, "events");
