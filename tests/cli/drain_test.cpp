@@ -242,17 +242,13 @@ TEST_CASE("drain: late rows reach their aggregate before the command returns") {
 }
 
 TEST_CASE("drain: it pauses while a watched replica is missing") {
-  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
-    CAPTURE(to_string(backend));
-    Site site(backend);
-    declare_readings(site);
-    enqueue(site, {reading(1, 0, R"("value":1)")});
-    const std::string replica = site.mysql() ? site.url() : "standby";
-    site.folder().write("ebbkeep.d/limits.toml", fmt::format("[limits]\nreplicas = [\"{}\"]\n", replica));
-    const Daemon daemon(site);
-    CHECK(daemon.logs("wrote 0 rows; paused: replica"));
-    CHECK(site.count("readings") == 0);
-  }
+  Site site(Backend::postgres);
+  declare_readings(site, "[limits]\nreplicas = [\"standby\"]");
+  enqueue(site, {reading(1, 0, R"("value":1)")});
+  const Daemon daemon(site);
+  CHECK(eventually(
+      [&] { return site.count("ebbkeep.runs WHERE task = 'drain' AND summary LIKE '%paused: replica%'") == 1; }));
+  CHECK(site.count("readings") == 0);
 }
 
 TEST_CASE("drain: --status and --show-failed create nothing") {

@@ -58,6 +58,9 @@ void recompress(Session& session, const QueuedTable& backlog, Chore& chore) {
   transaction.lock(stretch_lock(backlog, chore.chunk.start));
   chore.taken = false;
   if (!needs_it()) return;
+  // If the compression job got there first, compress_chunk would wait for it and then fail.
+  db.run("LOCK TABLE " + chunk.front().text() + " IN SHARE UPDATE EXCLUSIVE MODE");
+  if (!needs_it()) return;
   db.run("SELECT compress_chunk($1::regclass, true)", chunk);
   // Among other writers it may give up without an error.
   chore.finished = !needs_it();
