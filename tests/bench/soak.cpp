@@ -126,7 +126,9 @@ void soak(Backend backend) {
   }
   const Footprint warm = peak(samples, 1);
   const Footprint last = peak(samples, 3);
-  require(last.kilobytes < 30'000, "memory stays under 30 MB");
+  require(
+      std::all_of(samples.begin(), samples.end(), [](const Footprint& sample) { return sample.kilobytes < 30'000; }),
+      "memory stays under 30 MB");
   require(last.kilobytes <= warm.kilobytes + 1'000 && last.descriptors <= warm.descriptors + 4,
           "memory and descriptors are flat");
 }
