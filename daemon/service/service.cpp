@@ -2,6 +2,7 @@
 
 #include <utility>  // Asio 1.74 uses it without including it.
 
+#include <malloc.h>
 #include <systemd/sd-daemon.h>
 #include <csignal>
 #include <cstdlib>
@@ -167,6 +168,8 @@ class Service {
 }  // namespace
 
 void run_service(const Arguments& arguments) {
+  // The threads mostly wait, so a heap for each would only hold memory.
+  mallopt(M_ARENA_MAX, 2);
   std::signal(SIGPIPE, SIG_IGN);
   start_log();
   Service(arguments).run();
