@@ -101,8 +101,8 @@ std::vector<Part> Run::parts_to_purge() {
     return !part.holds_rows || pass_.finished.contains(part.oid) || !(by_rows || part.wholly_expired);
   });
   // The part that the last run stopped in comes first.
-  std::ranges::stable_partition(parts,
-                                [&](const Part& part) { return pass_.visit && pass_.visit->part.oid == part.oid; });
+  std::stable_partition(parts.begin(), parts.end(),
+                        [&](const Part& part) { return pass_.visit && pass_.visit->part.oid == part.oid; });
   return parts;
 }
 

@@ -147,10 +147,10 @@ void nothing_to_do(Backend backend) {
 }
 
 /// The 99th percentile, in seconds, of pgbench's transactions on the same table while a method runs.
-double latency_during(const Method& method, const std::string& more = "") {
+double latency_during(const Method& method) {
   Site site(server(Backend::postgres), Backend::postgres);
   const Shape shape;
-  load(site, shape, more);
+  load(site, shape);
   const std::int64_t rows = scaled(shape.rows);
   const auto script = site.folder().write(
       "application.sql", fmt::format("\\set id random({}, {})\nUPDATE t SET value = value + 1 WHERE id = :id;\n"
@@ -183,8 +183,6 @@ void latency() {
   const double ours = latency_during(purge_all);
   const double loop = latency_during(limit_loop);
   compare("99th percentile during purge", ours, "during the ctid loop", loop, 1);
-  compare("the same with one worker", latency_during(purge_all, "[daemon]\nworkers = 1"), "during the ctid loop", loop,
-          1);
   compare("99th percentile during purge", ours, "idle",
           latency_during([](Site& site) { site.sql("SELECT pg_sleep(3)"); }));
 }

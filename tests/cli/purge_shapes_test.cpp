@@ -263,7 +263,8 @@ TEST_CASE("purge: compressed chunks lose exactly their expired rows, past the de
       CHECK(report.deleted_rows == 3891);
       CHECK(site.count("t") == 110);
       CHECK(site.count("cold") == (more.empty() ? 0 : 3891));
-      CHECK(expired_chunks(site) == 1);
+      CHECK(expired_chunks(site) == site.count("(SELECT DISTINCT time_bucket('4 days', at, '1970-01-01 "
+                                               "00:00Z'::timestamptz) FROM t WHERE id <= 3000) s"));
     }
   }
 }

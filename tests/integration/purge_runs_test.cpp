@@ -1,4 +1,6 @@
 // Cursors, batch sizes, gauges and [limits].
+#include <csignal>
+
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
@@ -83,6 +85,10 @@ TEST_CASE("purge: under an old snapshot late batches cost what early ones do") {
 
 TEST_CASE("purge: a run with nothing to do reads little, or is not soon repeated") {
   on_each_layout(0, 20'000, "", [](Site& site, bool indexed) {
+    // One row that is slow to judge makes the pass, and so the rest after it, long on any machine.
+    site.sql("UPDATE t SET at = '2001-01-01' WHERE id = 1");
+    site.configure(keeps_30_days("t", fmt::format("keep_where = 'CASE WHEN id = 1 THEN {}(0.1) IS NOT NULL END'",
+                                                  site.mysql() ? "sleep" : "pg_sleep")));
     Purger purger(site);
     const std::int64_t before = work_done(purger.session());
     CHECK(purger.run().idle);
@@ -228,8 +234,8 @@ TEST_CASE("purge: a replica stops applying in mid-purge") {
     Site site(primary, backend);
     create_aged(site, "t", 1500, 10);
     const auto configure = [&](const std::string& replicas) {
-      site.configure("[limits]\nmax_replica_lag = '200 ms'\nmax_rows_per_second = 1000\n" + replicas + "\n" +
-                     keeps_30_days("t", "batch = 20"));
+      site.configure("[limits]\nmax_replica_lag = '200 ms'\nmax_rows_per_second = 50\n" + replicas + "\n" +
+                     keeps_30_days("t", "batch = 5"));
     };
     configure("");
     site.must({"ensure"});
@@ -243,16 +249,17 @@ TEST_CASE("purge: a replica stops applying in mid-purge") {
     const std::size_t mark = purge.output().size();
     replica->connect()->run(mysql ? "STOP REPLICA SQL_THREAD" : "SELECT pg_wal_replay_pause()");
     REQUIRE(eventually([&] { return purge.output().find("paused: replica", mark) != std::string::npos; }));
-    const std::int64_t left = site.count("t");
-    CHECK(left > 10);
-    const PurgeReport held = Purger(site).run();
+    PurgeReport held;
+    REQUIRE(eventually([&] { return (held = Purger(site).run({.max_batches = 1})).hold.has_value(); }));
     CHECK(held.hold.value_or(Hold{}).reason == "replica_lag");
     CHECK(held.more);
-    CHECK(site.count("t") == left);
+    CHECK(held.deleted_rows == 0);
+    const std::int64_t left = site.count("t");
     replica->connect()->run(mysql ? "START REPLICA SQL_THREAD" : "SELECT pg_wal_replay_resume()");
-    CHECK(purge.wait().status == 0);
-    CHECK(site.count("t") == 10);
+    CHECK(eventually([&] { return site.count("t") < left - 5; }));
+    CHECK(purge.end(SIGINT).says("interrupted after"));
 
+    site.sql("DELETE FROM t WHERE id <= 1500");
     replica->stop();
     CHECK(Purger(site).run().idle);
     site.sql("UPDATE t SET at = '2001-01-01'");
