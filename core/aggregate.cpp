@@ -31,7 +31,8 @@ Interval shortened(const Interval& start, const std::optional<Interval>& retenti
 }
 
 Interval default_start(const Interval& end, const Interval& bucket) {
-  const Interval two_buckets{end.months + 2 * bucket.months, end.days + 2 * bucket.days,
+  // Room for months of 31 days.
+const Interval two_buckets{end.months + 2 * bucket.months, end.days + 2 * (bucket.days + bucket.months),
                              end.micros + 2 * bucket.micros};
   return nominal(two_buckets) > nominal(one_month) ? two_buckets : one_month;
 }

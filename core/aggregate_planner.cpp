@@ -27,10 +27,10 @@ std::string_view name_of(Form form) {
   return form == Form::continuous ? "continuous aggregate" : "rollup table";
 }
 
-/// TimescaleDB's own test of a policy.
+/// TimescaleDB's own test of a policy, as strict as in 2.14, where a bucket's months have 31 days.
 bool holds_two_buckets(const NativeWindow& window, const Interval& bucket) {
   return !window.start_offset || !window.end_offset ||
-         nominal(*window.start_offset) >= nominal(*window.end_offset) + 2 * nominal(bucket);
+         nominal(*window.start_offset) >= nominal(*window.end_offset) + 2 * (nominal(bucket) + chrono::days{bucket.months});
 }
 
 std::optional<Problem> unfit_bucket(const Interval& bucket, const TimeColumn& time) {

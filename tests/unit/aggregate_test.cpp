@@ -103,7 +103,7 @@ TEST_CASE("the default window is a month, widened to two buckets and shortened t
 
   scene = {};
   scene.bucket("1 month");
-  CHECK(scene.start() == "2 months 1 hour");
+  CHECK(scene.start() == "2 months 2 days 1 hour");
   CHECK(scene.plan().window);
   scene.aggregate.declared_source.retention = parse_interval("45 days");
   CHECK_FALSE(scene.plan().window);
