@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/text.h"
+#include "drivers/timescale/ddl.h"
 
 namespace ebbkeep {
 namespace {
@@ -123,10 +124,11 @@ std::string job_sql(const Session& session, const Aggregate& aggregate, const Ag
         db.literal(db.quote(aggregate.relation.name)), offset(window.start_offset), offset(window.end_offset),
         schedule);
   }
-  return fmt::format(
-      "SELECT alter_job(job_id, schedule_interval => {}, config => config || jsonb_build_object('start_offset', {}, "
-      "'end_offset', {}))\n  FROM timescaledb_information.jobs WHERE job_id = {}",
-      schedule, offset(window.start_offset), offset(window.end_offset), window.job);
+  return alter_job_sql(
+      window.job,
+      fmt::format(
+          "schedule_interval => {}, config => config || jsonb_build_object('start_offset', {}, 'end_offset', {})",
+          schedule, offset(window.start_offset), offset(window.end_offset)));
 }
 
 }  // namespace ebbkeep

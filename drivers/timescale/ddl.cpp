@@ -79,11 +79,17 @@ std::string job_sql(const Table& table, const Step& step) {
   if (step.job == JobChange::add)
     return fmt::format("SELECT add_{}_policy({}, {} => {})", policy, name, key, span(time, after, length));
   const Hypertable& live = table.relation.hypertable.value();
+  return alter_job_sql((retention ? live.retention_job : live.compression_job).value().id,
+                       fmt::format("config => config || jsonb_build_object('{}', {})", key,
+                                   time.unit ? span(time, after, length) : text(to_string(after))));
+}
+
+// alter_job forgets a fixed schedule's zone unless it is given again, and no information view shows that zone.
+std::string alter_job_sql(std::int64_t job, std::string_view arguments) {
   return fmt::format(
-      "SELECT alter_job(job_id, config => config || jsonb_build_object('{}', {}))\n"
-      "  FROM timescaledb_information.jobs WHERE job_id = {}",
-      key, time.unit ? span(time, after, length) : text(to_string(after)),
-      (retention ? live.retention_job : live.compression_job).value().id);
+      "SELECT alter_job(id, {}, timezone => CASE WHEN fixed_schedule THEN timezone END)\n"
+      "  FROM _timescaledb_config.bgw_job WHERE id = {}",
+      arguments, job);
 }
 
 std::string job_reach_sql(const Table& table, const NativeJob& job) {

@@ -22,6 +22,9 @@ std::vector<std::string> clock_sql(const Table& table);
 /// The statement for a compression policy or retention step that changes a job. A job is altered in place.
 std::string job_sql(const Table& table, const Step& step);
 
+/// Changes a job in place. `arguments` are `alter_job`'s, and may read the job's `config`.
+std::string alter_job_sql(std::int64_t job, std::string_view arguments);
+
 /// SQL for the latest cutoff that a live retention job can have applied.
 std::string job_reach_sql(const Table& table, const NativeJob& job);
 

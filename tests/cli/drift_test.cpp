@@ -38,6 +38,24 @@ TEST_CASE("drift: jobs change in place, and keep their id, schedule and pause") 
   CHECK(site.text(identity) == before);
 }
 
+TEST_CASE("drift: a job on a fixed schedule keeps its zone and its next start") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  create_days(site, "t", 0);
+  site.sql(
+      "SELECT create_hypertable('t', 'at'); SELECT add_retention_policy('t', interval '30 days', schedule_interval => "
+      "'1 day', "
+      "initial_start => date_trunc('hour', now()) + interval '5 hours', timezone => 'Europe/Athens')");
+  const std::string schedule =
+      "SELECT timezone, next_start FROM _timescaledb_config.bgw_job JOIN timescaledb_information.jobs "
+      "ON job_id = id WHERE hypertable_name = 't'";
+  const std::string before = site.text(schedule);
+  site.configure(declare("t", "retention = \"60 days\""));
+  site.must({"ensure"});
+  CHECK(job_field(site, "t", "retention", "config ->> 'drop_after'") == "60 days");
+  CHECK(site.text(schedule) == before);
+}
+
 TEST_CASE("drift: a job's interval is compared exactly, in whatever style it was written") {
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};
