@@ -39,10 +39,8 @@ Names few_valued(const std::vector<ColumnProfile>& columns, double chunk_rows) {
 }
 
 int filters_served(const Layout& layout, const std::vector<ColumnProfile>& columns) {
-  const bool hinted = std::ranges::any_of(columns, &ColumnProfile::filtered);
   int score = 0;
   for (const ColumnProfile& column : columns) {
-    if (hinted && !column.filtered) continue;
     if (has(layout.segmentby.value(), column.name)) score += 2;
     if (!layout.orderby.value().empty() && layout.orderby.value().front().name == column.name) score += 1;
   }
@@ -194,10 +192,16 @@ void judge(std::vector<Trial>& trials, const std::vector<ColumnProfile>& columns
                     : trial.ratio * size_tolerance >= highest ? Verdict::good
                                                               : Verdict::poor;
   }
+  // With no sign of which of the layouts' columns are filtered on, any may be.
+  std::vector<ColumnProfile> filters = columns;
+  std::erase_if(filters, [](const ColumnProfile& column) { return !column.filtered; });
+  if (std::ranges::none_of(trials, [&](const Trial& trial) { return filters_served(trial.layout, filters) > 0; })) {
+    filters = columns;
+  }
   // In a small chunk the fixed overhead hides what nearly empty batches cost.
   Trial& best = *std::ranges::max_element(trials, {}, [&](const Trial& trial) {
     return std::tuple(trial.verdict == Verdict::good, trial.rows_per_batch >= nearly_empty_batch,
-                      filters_served(trial.layout, columns), trial.origin == "declared" || trial.origin == "current",
+                      filters_served(trial.layout, filters), trial.origin == "declared" || trial.origin == "current",
                       trial.ratio);
   });
   if (best.verdict == Verdict::good) best.verdict = Verdict::best;

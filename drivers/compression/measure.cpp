@@ -66,6 +66,7 @@ QualifiedName create_scratch(Connection& db, const Source& source) {
 
 struct Compressed {
   double bytes = 0;
+  double map_bytes = 0;  ///< Free-space and visibility maps, which hardly grow with the rows. Not in `bytes`.
   double seconds = 0;
 };
 
@@ -75,8 +76,12 @@ Compressed compress(Connection& db, const QualifiedName& scratch, const Layout& 
   const auto start = std::chrono::steady_clock::now();
   db.run("SELECT compress_chunk(chunk) FROM show_chunks($1::text::regclass) AS chunk", name);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  return {db.value("SELECT sum(after_compression_total_bytes) FROM chunk_compression_stats($1::text::regclass)", name).real(),
-          taken.count()};
+  // The relations that this transaction has created are those that it holds exclusively.
+  const Row sizes = db.rows(
+      "SELECT sum(after_compression_total_bytes), (SELECT sum(pg_relation_size(relation, 'fsm') + "
+      "pg_relation_size(relation, 'vm')) FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock') "
+      "FROM chunk_compression_stats($1::text::regclass)", name).at(0);
+  return {.bytes = sizes[0].real() - sizes[1].real(), .map_bytes = sizes[1].real(), .seconds = taken.count()};
 }
 
 /// What a chunk costs however few rows it has, which must not be scaled up with the sample.
@@ -140,7 +145,7 @@ Measurement measure(Session& session, const Source& source, const Chunk& chunk, 
     }
     const Compressed sample = compress(db, scratch, layout);
     const double scale = chunk.rows / static_cast<double>(rows);
-    result = {.stored_bytes = fixed.bytes + std::max(sample.bytes - fixed.bytes, 0.0) * scale,
+    result = {.stored_bytes = fixed.bytes + sample.map_bytes + std::max(sample.bytes - fixed.bytes, 0.0) * scale,
               .compress_seconds = sample.seconds * scale,
               .rows_per_batch = static_cast<double>(rows) / batches.real()};
     for (const std::string& condition : conditions) result.lookups.push_back(time_lookup(db, scratch, condition));

@@ -103,6 +103,20 @@ TEST_CASE("advise: a sample predicts the whole, from a plain table and from a co
   CHECK(measured(compressed, "current", "alarm"));
 }
 
+TEST_CASE("advise: a sample that compresses to a few pages still predicts the whole") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  site.sql(R"(
+    CREATE TABLE log (at timestamptz NOT NULL, device integer, level integer);
+    SELECT create_hypertable('log', 'at', create_default_indexes => false);
+    INSERT INTO log SELECT '2024-01-05'::timestamptz + i / 10 * interval '1 s', i % 10, 1
+    FROM generate_series(1, 400000) AS i)");
+  site.configure("");
+  const Outcome advice = site.must(advise_log);
+  const std::string layout = "/layouts/0";
+  check_prediction(advice, layout, compress_whole(site, advice.at(layout + "/segmentby"), advice.at(layout + "/orderby")).ratio);
+}
+
 TEST_CASE("advise: it only reads the source, and a kill leaves nothing") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);

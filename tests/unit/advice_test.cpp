@@ -51,6 +51,11 @@ TEST_CASE("advice: the best layout serves most filters among the nearly smallest
   CHECK(verdicts(7.72, 3) == "best poor");
   CHECK(verdicts(6.76, 0.5) == "best grows");
   CHECK(verdicts(0.9, 0.5) == "grows grows");
+
+  std::vector<Trial> unindexed{{.layout = layout("", "device, t DESC"), .ratio = 4},
+                               {.layout = layout("device", "t DESC"), .ratio = 3.8}};
+  judge(unindexed, {{"id", true, 1e5}, {"device", false, 200}});
+  CHECK(to_string(unindexed[1].verdict) == "best");
 }
 
 TEST_CASE("advice: a column moves out of the part that is not declared") {
