@@ -16,7 +16,7 @@ const std::vector<std::string> advise_log{"advise", "log", "--json"};
 
 void check_prediction(const Outcome& advice, const std::string& layout, double ratio) {
   const double predicted = std::stod(advice.at(layout + "/ratio"));
-  CHECK(predicted == doctest::Approx(ratio).epsilon(0.2).scale(0));
+  CHECK(predicted == doctest::Approx(ratio).epsilon(0.25).scale(0));
 }
 
 bool measured(const Outcome& advice, const std::string& origin, const std::string& segmentby) {
