@@ -18,9 +18,13 @@ constexpr double nearly_empty_batch = 20;
 constexpr double size_tolerance = 1.35;
 constexpr double fewest_sampled_segments = 50;
 
-bool has(const Names& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
+bool has(const Names& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
 
-OrderColumn newest_first(const std::string& time) { return {.name = time, .descending = true, .nulls_first = true}; }
+OrderColumn newest_first(const std::string& time) {
+  return {.name = time, .descending = true, .nulls_first = true};
+}
 
 bool discrete(const Column& column) {
   return !column.type.ends_with("]") && is_among(column.type.substr(0, column.type.find_first_of(" (")),
@@ -102,7 +106,8 @@ std::vector<Layout> candidate_layouts(const std::vector<ColumnProfile>& columns,
                                       const std::string& time) {
   // A column that never varies or never repeats serves no layout.
   std::vector<ColumnProfile> usable = columns;
-  std::erase_if(usable, [&](const ColumnProfile& each) { return each.distinct < 2 || each.distinct > 0.8 * chunk_rows; });
+  std::erase_if(usable,
+                [&](const ColumnProfile& each) { return each.distinct < 2 || each.distinct > 0.8 * chunk_rows; });
   std::ranges::stable_sort(usable, std::greater{}, &ColumnProfile::distinct);
   std::vector<ColumnProfile> keys = usable;
   if (std::ranges::any_of(keys, &ColumnProfile::filtered)) {

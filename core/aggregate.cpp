@@ -32,7 +32,7 @@ Interval shortened(const Interval& start, const std::optional<Interval>& retenti
 
 Interval default_start(const Interval& end, const Interval& bucket) {
   // Room for months of 31 days.
-const Interval two_buckets{end.months + 2 * bucket.months, end.days + 2 * (bucket.days + bucket.months),
+  const Interval two_buckets{end.months + 2 * bucket.months, end.days + 2 * (bucket.days + bucket.months),
                              end.micros + 2 * bucket.micros};
   return nominal(two_buckets) > nominal(one_month) ? two_buckets : one_month;
 }
@@ -46,7 +46,7 @@ struct LiveSettings {
 LiveSettings live_settings(const Aggregate& aggregate) {
   if (const std::optional<NativeJob> job = aggregate.job(); job && aggregate.windows.size() == 1) {
     const NativeWindow& window = aggregate.windows.front();
- return {in_the_past(window.start_offset), in_the_past(window.end_offset.value_or(Interval{})), job->schedule};
+    return {in_the_past(window.start_offset), in_the_past(window.end_offset.value_or(Interval{})), job->schedule};
   }
   if (!aggregate.record || !aggregate.record->policy) return {};
   const RefreshPolicy& policy = *aggregate.record->policy;
@@ -159,7 +159,8 @@ RefreshPolicy wanted_policy(const Aggregate& aggregate, const Source& source, co
 
 RefreshPolicy policy_in_force(const Aggregate& aggregate) {
   if (aggregate.incremental() && aggregate.record && aggregate.record->policy) return *aggregate.record->policy;
-  const Aggregate unrecorded{.declared = aggregate.declared, .relation = aggregate.relation, .windows = aggregate.windows};
+  const Aggregate unrecorded{
+      .declared = aggregate.declared, .relation = aggregate.relation, .windows = aggregate.windows};
   return wanted_policy(unrecorded, aggregate.source, one_hour);
 }
 

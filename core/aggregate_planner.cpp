@@ -30,7 +30,8 @@ std::string_view name_of(Form form) {
 /// TimescaleDB's own test of a policy, as strict as in 2.14, where a bucket's months have 31 days.
 bool holds_two_buckets(const NativeWindow& window, const Interval& bucket) {
   return !window.start_offset || !window.end_offset ||
-         nominal(*window.start_offset) >= nominal(*window.end_offset) + 2 * (nominal(bucket) + chrono::days{bucket.months});
+         nominal(*window.start_offset) >=
+             nominal(*window.end_offset) + 2 * (nominal(bucket) + chrono::days{bucket.months});
 }
 
 std::optional<Problem> unfit_bucket(const Interval& bucket, const TimeColumn& time) {
@@ -54,11 +55,13 @@ const Source& source_of(const Aggregate& aggregate) {
 std::string fingerprint_of(const Aggregate& aggregate) {
   const AggregateDeclaration& declared = aggregate.declared;
   const TimeDeclaration& time = source_of(aggregate).declared_time;
-  std::vector<std::string> parts{declared.name, text_of(declared.start_offset), text_of(declared.end_offset),
-                                 text_of(declared.schedule_interval), time.column, time.zone.value_or("")};
+  std::vector<std::string> parts{
+      declared.name, text_of(declared.start_offset), text_of(declared.end_offset), text_of(declared.schedule_interval),
+      time.column,   time.zone.value_or("")};
   if (const std::optional<AggregateDefinition>& definition = declared.definition) {
     parts.insert(parts.end(), {definition->source, to_string(definition->bucket), join(definition->group_by)});
-    for (const AggregateColumn& column : definition->columns) parts.insert(parts.end(), {column.name, column.expression});
+    for (const AggregateColumn& column : definition->columns)
+      parts.insert(parts.end(), {column.name, column.expression});
   }
   return fingerprint(join(parts, "\n"));
 }
@@ -67,7 +70,10 @@ class Planner {
  public:
   Planner(const Aggregate& aggregate, const Server& server, const AggregateFacts& facts)
       : aggregate_(aggregate), declared_(aggregate.declared), server_(server), facts_(facts) {
-    result_ = {.plan = {.name = declared_.name, .aggregate = true, .form = std::string(aggregate.form_name()), .problems = facts.problems},
+    result_ = {.plan = {.name = declared_.name,
+                        .aggregate = true,
+                        .form = std::string(aggregate.form_name()),
+                        .problems = facts.problems},
                .form = aggregate.form()};
   }
 
@@ -112,7 +118,7 @@ class Planner {
 
   void build(const AggregateDefinition& definition) {
     const Source& source = aggregate_.declared_source;
-    
+
     if (!facts_.time) return explain_missing_source(source);
     if (const auto unfit = unfit_bucket(definition.bucket, *facts_.time)) result_.plan.problems.push_back(*unfit);
     const bool possible = server_.timescale == Timescale::full && facts_.on_hypertable &&
@@ -129,8 +135,9 @@ class Planner {
     const std::string what = fmt::format("{} over {}, in buckets of {}, refreshed {}", name_of(result_.form),
                                          source.name, to_string(definition.bucket), describe(result_.policy));
     if (aggregate_.form() == Form::absent) {
-      result_.plan.steps.push_back(
-          {.kind = StepKind::create_aggregate, .risk = facts_.waits.value_or(Risk::safe), .summary = "create a " + what});
+      result_.plan.steps.push_back({.kind = StepKind::create_aggregate,
+                                    .risk = facts_.waits.value_or(Risk::safe),
+                                    .summary = "create a " + what});
       return;
     }
     result_.plan.steps.push_back({.kind = StepKind::rebuild_aggregate,
@@ -228,7 +235,8 @@ class Planner {
 
   bool refuse_erasing(const Source& source, const NativeWindow& window) {
     const std::optional<Interval> retention = source.kept();
-    const std::optional<Problem> problem = retention ? reaches_expired(declared_.name, source, window, *retention) : std::nullopt;
+    const std::optional<Problem> problem =
+        retention ? reaches_expired(declared_.name, source, window, *retention) : std::nullopt;
     if (problem) result_.plan.problems.push_back(*problem);
     return problem.has_value();
   }
@@ -264,7 +272,8 @@ class Planner {
                        to_string(result_.policy.start_offset)));
       if (!declared_.start_offset) result_.policy.start_offset = window.start_offset.value();
     }
-    const bool same = live != nullptr && live->start_offset == window.start_offset && live->end_offset == window.end_offset;
+    const bool same =
+        live != nullptr && live->start_offset == window.start_offset && live->end_offset == window.end_offset;
     if (same || holds_two_buckets(window, bucket)) {
       result_.window = window;
     } else if (live == nullptr) {
@@ -298,10 +307,10 @@ std::optional<Problem> reaches_expired(std::string_view aggregate, const Source&
   if (start && (never_shorter(retention, *start) || (in_ticks && nominal(retention) >= nominal(*start)))) {
     return std::nullopt;
   }
-  return Problem{fmt::format("the refresh window of {} {} and would erase buckets, as {} keeps only {}",
-                             aggregate, start ? "reaches back " + to_string(*start) : "has no start",
-                             source.name, to_string(retention)),
-                 "declare a shorter start_offset for it, or lengthen that retention"};
+  return Problem{
+      fmt::format("the refresh window of {} {} and would erase buckets, as {} keeps only {}", aggregate,
+                  start ? "reaches back " + to_string(*start) : "has no start", source.name, to_string(retention)),
+      "declare a shorter start_offset for it, or lengthen that retention"};
 }
 
 AggregateRecord declared_record(const Aggregate& aggregate, const AggregatePlan& planned, const Config& config) {
@@ -324,7 +333,8 @@ AggregatePlan plan_aggregate(const Aggregate& aggregate, const Server& server, c
   if (plan.steps.empty() || !aggregate.record || aggregate.form() == Form::absent) return result;
   plan.superseded = superseded(aggregate.record->entry, fingerprint_of(aggregate), config, server);
   if (plan.superseded) {
-    plan.notes.push_back(fmt::format("this declaration was superseded by one from {}; only ebbkeep ensure puts it back", aggregate.record->entry.origin));
+    plan.notes.push_back(fmt::format("this declaration was superseded by one from {}; only ebbkeep ensure puts it back",
+                                     aggregate.record->entry.origin));
   }
   return result;
 }

@@ -18,7 +18,7 @@ struct AggregateFacts {
   bool falls_with_source = false;  ///< Rebuilding its source drops it.
   std::optional<std::string> not_continuous;  ///< Why TimescaleDB refuses the definition.
   std::vector<Problem> problems;
-  std::optional<Interval> bucket;  ///< Of a continuous aggregate that ebbkeep did not make.
+  std::optional<Interval> bucket;       ///< Of a continuous aggregate that ebbkeep did not make.
   std::optional<Instant> rebuilt_from;  ///< A rebuild cannot bring back earlier buckets.
   std::optional<std::int64_t> lost_rows;
   std::vector<std::string> dependents;  ///< Continuous aggregates on top of it.

@@ -37,8 +37,7 @@ std::string fingerprint(const TableDeclaration& declaration) {
 
 bool superseded(const Record& record, const std::string& mine, const Config& config, const Server& server) {
   if (record.author == mine) return false;
-  if (record.origin == config.origin)
-    return record.applied_at > server.now - (server.seen_at - config.loaded_at);
+  if (record.origin == config.origin) return record.applied_at > server.now - (server.seen_at - config.loaded_at);
   return std::find(record.former_authors.begin(), record.former_authors.end(), mine) != record.former_authors.end();
 }
 

@@ -74,7 +74,7 @@ class Inquiry {
   void check_declaration() {
     const Expiry& expiry = table_.declared.expiry;
     // A lock that hides the answer holds up only a declaration that has never been checked.
-    const auto failed = [this](const Answer& answer, bool known) { return answer.error && !(answer.busy && known); };
+    const auto failed = [](const Answer& answer, bool known) { return answer.error && !(answer.busy && known); };
     if (expiry.retention && expiry.keep_where) {
       const bool known = table_.in_force && table_.in_force->keep_where == expiry.keep_where;
       questions_.ask(keep_where_query(session_, table_.relation, *expiry.keep_where), [=, this](const Answer& answer) {

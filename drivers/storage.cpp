@@ -16,14 +16,19 @@ namespace {
 using Places = std::vector<std::size_t>;
 
 std::string tree_size_query(const Relation& relation) {
-  return fmt::format("WITH RECURSIVE tree (id) AS (SELECT {}::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id) "
-                     "SELECT sum(pg_total_relation_size(id)) FROM tree", relation.oid);
+  return fmt::format(
+      "WITH RECURSIVE tree (id) AS (SELECT {}::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id) "
+      "SELECT sum(pg_total_relation_size(id)) FROM tree",
+      relation.oid);
 }
 
-/// Where a chunk must end to have been due for compression some of its job's periods ago; empty when nothing is compressed.
+/// Where a chunk must end to have been due for compression some of its job's periods ago; empty when nothing is
+/// compressed.
 std::string compression_bound(const Table& table, const Server& server, int grace_periods) {
   const std::optional<NativeJob>& job = table.relation.hypertable.value().compression_job;
-  const std::optional<Interval> after = table.declared.compress_after ? table.declared.compress_after : job ? job->after : std::nullopt;
+  const std::optional<Interval> after = table.declared.compress_after ? table.declared.compress_after
+                                        : job                         ? job->after
+                                                                      : std::nullopt;
   if (!after || server.timescale != Timescale::full) return "";
   const Instant bound = server.now - *after - (job ? grace_periods * nominal(job->schedule) : Duration{});
   return std::to_string(to_ticks(bound, table.declared.expiry.time.unit.value_or(TimeUnit::us)));
@@ -46,8 +51,9 @@ Places count_chunks(Session& session, const Catalog& catalog, std::vector<Storag
   Places compressed;
   if (places.empty()) return compressed;
   const ReadScope scope(session.db);
-  for (const Row& row : session.db.rows(sql_file("timescale/chunk_counts.sql"),
-                                        {json_list(lists[0]), json_list(lists[1]), json_list(lists[2]), json_list(lists[3])})) {
+  for (const Row& row :
+       session.db.rows(sql_file("timescale/chunk_counts.sql"),
+                       {json_list(lists[0]), json_list(lists[1]), json_list(lists[2]), json_list(lists[3])})) {
     const std::size_t place = places.at(static_cast<std::size_t>(row[0].integer()));
     storages[place].chunks = row[1].integer();
     storages[place].chunks_awaiting_compression = row[3].integer();
@@ -59,14 +65,18 @@ Places count_chunks(Session& session, const Catalog& catalog, std::vector<Storag
 }
 
 /// TimescaleDB's size functions take far longer to plan than to run, so the tables share one statement, and are asked
-/// one by one only when a lock spoils that. The ratio counts the heap beside a compressed chunk, which late writes fill.
-void ask_compressed(Questions& questions, const Catalog& catalog, const Places& places, std::vector<Storage>& storages) {
+/// one by one only when a lock spoils that. The ratio counts the heap beside a compressed chunk, which late writes
+/// fill.
+void ask_compressed(Questions& questions, const Catalog& catalog, const Places& places,
+                    std::vector<Storage>& storages) {
   std::vector<std::string> oids;
   for (const std::size_t place : places) oids.push_back(std::to_string(catalog.tables[place].relation.oid));
   const std::string query = fmt::format(
       "SELECT json_agg(concat(hypertable_size(t), ' ', coalesce((SELECT sum(before_compression_total_bytes)::float8 / "
-      "nullif(sum(total_bytes), 0) FROM chunk_compression_stats(t) JOIN chunks_detailed_size(t) USING (chunk_schema, chunk_name) "
-      "WHERE compression_status = 'Compressed'), 0)) ORDER BY n) FROM unnest('{{{}}}'::oid[]::regclass[]) WITH ORDINALITY AS u (t, n)",
+      "nullif(sum(total_bytes), 0) FROM chunk_compression_stats(t) JOIN chunks_detailed_size(t) USING (chunk_schema, "
+      "chunk_name) "
+      "WHERE compression_status = 'Compressed'), 0)) ORDER BY n) FROM unnest('{{{}}}'::oid[]::regclass[]) WITH "
+      "ORDINALITY AS u (t, n)",
       join(oids, ","));
   questions.ask(query, [&, places](const Answer& answer) {
     const std::vector<std::string> figures = answer.error ? std::vector<std::string>{} : answer.value.list();

@@ -29,7 +29,8 @@ std::vector<std::vector<std::string>> given_lists(const Arguments& arguments) {
 std::string toml_for(const Invocation& invocation, const Advice& advice, const Layout& layout) {
   const std::string& name = invocation.arguments.table.value();
   std::string toml = fmt::format("[tables.{}]\n", Json(name).dump());
-  if (invocation.loaded.config.table(name) == nullptr) toml += "time_column = " + Json(advice.time_column).dump() + "\n";
+  if (invocation.loaded.config.table(name) == nullptr)
+    toml += "time_column = " + Json(advice.time_column).dump() + "\n";
   return fmt::format("{}segmentby = {}\norderby = {}\n", toml, Json(format_columns(layout.segmentby.value())).dump(),
                      Json(format_order(layout.orderby.value())).dump());
 }
@@ -68,7 +69,8 @@ void print_trials(const Advice& advice) {
     for (const Duration lookup : trial.lookups) {
       line.cells.push_back(fmt::format("{:.2f} ms", std::chrono::duration<double, std::milli>(lookup).count()));
     }
-    line.cells.push_back(std::string(to_string(trial.verdict)) + (trial.origin == "candidate" ? "" : ", " + trial.origin));
+    line.cells.push_back(std::string(to_string(trial.verdict)) +
+                         (trial.origin == "candidate" ? "" : ", " + trial.origin));
   }
   print_table(lines, "llrrrr" + std::string(advice.lookups.size(), 'r') + "l");
 }
@@ -79,7 +81,8 @@ Exit advise_command(Invocation& invocation) {
   const std::string& name = invocation.arguments.table.value();
   const auto given = given_lists(invocation.arguments);
   Advice advice = advise(invocation.write(), name, given, ProgressBar().callback());
-  std::ranges::stable_sort(advice.trials, {}, [](const Trial& trial) { return std::pair(trial.verdict, -trial.ratio); });
+  std::ranges::stable_sort(advice.trials, {},
+                           [](const Trial& trial) { return std::pair(trial.verdict, -trial.ratio); });
   const Trial& first = advice.trials.front();
   const auto toml =
       first.verdict == Verdict::best ? std::optional(toml_for(invocation, advice, first.layout)) : std::nullopt;
@@ -103,7 +106,8 @@ Exit advise_command(Invocation& invocation) {
   print_line();
   print_trials(advice);
   print_line();
-  print_line("Sizes and compression times are predicted for the whole table. Lookups are timed on the sample.", Colour::dim);
+  print_line("Sizes and compression times are predicted for the whole table. Lookups are timed on the sample.",
+             Colour::dim);
   print_line();
   if (toml) {
     print_raw(*toml);

@@ -74,7 +74,8 @@ Exit recompress_command(Invocation& invocation) {
     for (const StaleChunk& chunk : plan.chunks) {
       if (chunk.error) print_line(chunk.name + ": not rewritten: " + *chunk.error, Colour::red);
     }
-    print_line(fmt::format("Rewrote {}.{}", counted(std::ranges::count_if(plan.chunks, &StaleChunk::rewritten), "chunk"),
+    print_line(fmt::format("Rewrote {}.{}",
+                           counted(std::ranges::count_if(plan.chunks, &StaleChunk::rewritten), "chunk"),
                            ok ? "" : " Run recompress again for the rest."));
   }
   return ok ? Exit::success : Exit::failure;

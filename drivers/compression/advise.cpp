@@ -2,7 +2,6 @@
 #include <atomic>
 #include <cmath>
 
-
 #include "drivers/compression/compression.h"
 #include "drivers/compression/sample.h"
 #include "drivers/inspect.h"
@@ -59,11 +58,13 @@ void add_trial(std::vector<Trial>& trials, const std::string& origin, const Layo
 std::vector<Trial> asked_for(const Table& table, const std::string& time,
                              const std::vector<std::vector<std::string>>& given) {
   const std::optional<Layout> live = table.relation.hypertable ? table.relation.hypertable->layout : std::nullopt;
-  const Layout declared = table.declared.layout == Layout{} ? Layout{} : adopted_layout(live, table.declared.layout, time);
+  const Layout declared =
+      table.declared.layout == Layout{} ? Layout{} : adopted_layout(live, table.declared.layout, time);
   std::vector<Trial> trials;
   if (declared.segmentby) add_trial(trials, "declared", segmented_by(*declared.segmentby, declared, time));
   if (live && live->segmentby) add_trial(trials, "current", segmented_by(*live->segmentby, *live, time));
-  for (const std::vector<std::string>& columns : given) add_trial(trials, "given", segmented_by(columns, declared, time));
+  for (const std::vector<std::string>& columns : given)
+    add_trial(trials, "given", segmented_by(columns, declared, time));
   return trials;
 }
 

@@ -15,7 +15,9 @@ namespace {
 
 constexpr int lookup_runs = 3;
 
-std::string quoted(const std::vector<std::string>& columns) { return quote_names(Dialect::postgres, columns); }
+std::string quoted(const std::vector<std::string>& columns) {
+  return quote_names(Dialect::postgres, columns);
+}
 
 /// True for about `share` of the columns' distinct values.
 std::string hash_share(const std::vector<std::string>& columns, double share) {
@@ -28,9 +30,11 @@ std::string first_cuts(const Source& source, const Chunk& chunk, const Layout& l
   if (plan.rows >= 1) return sql;
   // Neighbours in the layout's order must stay neighbours.
   const std::vector<OrderColumn>& order = layout.orderby.value();
-  if (!order.empty() && order.front().name != source.time) return sql + " AND " + hash_share({order.front().name}, plan.rows);
-  return fmt::format("{0} AND {1} <= (SELECT percentile_disc({2}) WITHIN GROUP (ORDER BY {1}) FROM {3} AND random() < {4})",
-                     sql, quoted({source.time}), plan.rows, chunk.from_where, 100'000 / chunk.rows);
+  if (!order.empty() && order.front().name != source.time)
+    return sql + " AND " + hash_share({order.front().name}, plan.rows);
+  return fmt::format(
+      "{0} AND {1} <= (SELECT percentile_disc({2}) WITHIN GROUP (ORDER BY {1}) FROM {3} AND random() < {4})", sql,
+      quoted({source.time}), plan.rows, chunk.from_where, 100'000 / chunk.rows);
 }
 
 /// Lays the rows out as compression would, and keeps the batches that start in evenly spaced stripes.
@@ -40,7 +44,8 @@ std::string sample_query(const Source& source, const Chunk& chunk, const Layout&
   const std::string rows = first_cuts(source, chunk, layout, plan);
   if (plan.batches >= 1) return fmt::format("SELECT {} FROM {}", quoted(names), rows);
   const std::string segments = quoted(layout.segmentby.value());
-  const std::string order = layout.orderby.value().empty() ? quoted({source.time}) : format_order(layout.orderby.value());
+  const std::string order =
+      layout.orderby.value().empty() ? quoted({source.time}) : format_order(layout.orderby.value());
   return fmt::format(
       "SELECT {0} FROM (SELECT {0}, row_number() OVER (ORDER BY {1}{2}) - 1 AS ebbkeep_place, "
       "row_number() OVER ({3} ORDER BY {2}) - 1 AS ebbkeep_rank FROM {4}) numbered "
@@ -78,9 +83,12 @@ Compressed compress(Connection& db, const QualifiedName& scratch, const Layout& 
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   // The relations that this transaction has created are those that it holds exclusively.
   const Row sizes = db.rows(
-      "SELECT sum(after_compression_total_bytes), (SELECT sum(pg_relation_size(relation, 'fsm') + "
-      "pg_relation_size(relation, 'vm')) FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock') "
-      "FROM chunk_compression_stats($1::text::regclass)", name).at(0);
+                          "SELECT sum(after_compression_total_bytes), (SELECT sum(pg_relation_size(relation, 'fsm') + "
+                          "pg_relation_size(relation, 'vm')) FROM pg_locks WHERE pid = pg_backend_pid() AND mode = "
+                          "'AccessExclusiveLock') "
+                          "FROM chunk_compression_stats($1::text::regclass)",
+                          name)
+                        .at(0);
   return {.bytes = sizes[0].real() - sizes[1].real(), .map_bytes = sizes[1].real(), .seconds = taken.count()};
 }
 
@@ -108,7 +116,8 @@ std::vector<std::string> lookup_conditions(Connection& db, const Source& source,
 
 /// The server's own best time, so that neither the network nor a busy moment counts.
 Duration time_lookup(Connection& db, const QualifiedName& scratch, const std::string& condition) {
-  const std::string explain = "EXPLAIN (ANALYZE, TIMING OFF) SELECT * FROM " + db.quote(scratch) + " WHERE " + condition;
+  const std::string explain =
+      "EXPLAIN (ANALYZE, TIMING OFF) SELECT * FROM " + db.quote(scratch) + " WHERE " + condition;
   Duration best = Duration::max();
   for (int run = 0; run < lookup_runs; ++run) {
     const std::string line = db.rows(explain).back().at(0).text();  // Execution Time: 1.234 ms
@@ -134,8 +143,9 @@ Measurement measure(Session& session, const Source& source, const Chunk& chunk, 
     const std::int64_t rows = db.run("INSERT INTO " + name + " " + sample_query(source, chunk, layout, plan)).affected;
     if (rows == 0) throw std::runtime_error("the rows to be sampled are gone; run advise again");
     const std::vector<std::string> conditions = lookup_conditions(db, source, scratch, lookups, rows);
-    const Value batches = db.value(fmt::format("SELECT sum(ceil(n / {}.0)) FROM (SELECT count(*) FROM {} GROUP BY ({})) s (n)",
-                                               batch_rows, name, quoted(segmentby)));
+    const Value batches =
+        db.value(fmt::format("SELECT sum(ceil(n / {}.0)) FROM (SELECT count(*) FROM {} GROUP BY ({})) s (n)",
+                             batch_rows, name, quoted(segmentby)));
     const Compressed fixed = overhead(db, scratch, layout);
     // Recent versions give compressed batches a filter for each indexed column.
     for (const Index& index : source.relation.indexes) {

@@ -62,9 +62,9 @@ std::vector<std::string> columns_of(const std::vector<Layout>& layouts) {
 void require_compressible(const Server& server, const std::string& name, const Relation& relation,
                           const std::vector<Layout>& layouts) {
   if (server.timescale != Timescale::full) {
-    throw std::runtime_error(fmt::format("{}: compression needs TimescaleDB, and {}", name,
-                                         server.timescale == Timescale::apache ? "its Apache edition has none"
-                                                                               : "this database does not have it"));
+    throw std::runtime_error(fmt::format(
+        "{}: compression needs TimescaleDB, and {}", name,
+        server.timescale == Timescale::apache ? "its Apache edition has none" : "this database does not have it"));
   }
   if (!relation.exists()) throw std::runtime_error(name + ": there is no such table");
   for (const std::string& column : columns_of(layouts)) {
@@ -97,7 +97,8 @@ Recompression plan_recompression(Session& session, const Server& server, const T
   std::vector<std::string> stale;
   with_retry(session, [&] {
     const Transaction transaction(session.db);
-    chunks = session.db.rows(sql_file("compression/chunks.sql"), {table.relation.name.schema, table.relation.name.name});
+    chunks =
+        session.db.rows(sql_file("compression/chunks.sql"), {table.relation.name.schema, table.relation.name.name});
     std::vector<std::string> compressed;
     for (const Row& chunk : chunks) {
       if (chunk[3].flag()) compressed.push_back(chunk[0].text());
@@ -106,7 +107,8 @@ Recompression plan_recompression(Session& session, const Server& server, const T
   });
   for (const Row& chunk : chunks) {
     if (!std::ranges::binary_search(stale, chunk[0].text())) continue;
-    plan.chunks.push_back({.name = chunk[0].text(), .bytes = chunk[1].integer(), .uncompressed_bytes = chunk[2].integer()});
+    plan.chunks.push_back(
+        {.name = chunk[0].text(), .bytes = chunk[1].integer(), .uncompressed_bytes = chunk[2].integer()});
   }
   return plan;
 }

@@ -31,13 +31,14 @@ std::vector<Chunk> future_chunks(Session& session, const Relation& relation, con
   const TimeKind kind = relation.column(time)->time_kind;
   const bool ticks = kind == TimeKind::integer;
   const double bytes = db.value(size_query(session, relation)).real();
-  const double heap = relation.has_children ? bytes : db.value("SELECT pg_relation_size($1::oid)", {relation.oid}).real();
+  const double heap =
+      relation.has_children ? bytes : db.value("SELECT pg_relation_size($1::oid)", {relation.oid}).real();
   const double share = std::min(1.0, surveyed_bytes / std::max(heap, 1.0));
-  const std::vector<Row> rows = db.rows(fmt::format(
-      "SELECT {}, count(*), sum(count(*)) OVER () FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0) "
-      "WHERE {} GROUP BY 1 ORDER BY 1",
-      chunk_number_sql(kind, column, length), table, 100 * share,
-      ticks ? column + " IS NOT NULL" : "isfinite(" + column + ")"));
+  const std::vector<Row> rows =
+      db.rows(fmt::format("SELECT {}, count(*), sum(count(*)) OVER () FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0) "
+                          "WHERE {} GROUP BY 1 ORDER BY 1",
+                          chunk_number_sql(kind, column, length), table, 100 * share,
+                          ticks ? column + " IS NOT NULL" : "isfinite(" + column + ")"));
   const auto bound = [&](double number) {
     return ticks ? fmt::format("{:.0f}", number * length) : fmt::format("to_timestamp({})", number * length);
   };
@@ -57,8 +58,9 @@ std::vector<Chunk> future_chunks(Session& session, const Relation& relation, con
 void without_trace(Session& session, const std::function<void()>& work) {
   with_retry(session, [&] {
     const Transaction transaction(session.db);
-    session.db.run("SET LOCAL statement_timeout = 0; SET LOCAL TimeZone = UTC; SET LOCAL work_mem = '128MB'; "
-                   "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL max_parallel_maintenance_workers = 0");
+    session.db.run(
+        "SET LOCAL statement_timeout = 0; SET LOCAL TimeZone = UTC; SET LOCAL work_mem = '128MB'; "
+        "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL max_parallel_maintenance_workers = 0");
     work();
   });
 }
@@ -66,8 +68,8 @@ void without_trace(Session& session, const std::function<void()>& work) {
 Source survey(Session& session, const Relation& relation, const std::string& time, double chunk_length) {
   Source source;
   without_trace(session, [&] {
-    std::vector<Chunk> chunks =
-        relation.hypertable ? hypertable_chunks(session.db, relation) : future_chunks(session, relation, time, chunk_length);
+    std::vector<Chunk> chunks = relation.hypertable ? hypertable_chunks(session.db, relation)
+                                                    : future_chunks(session, relation, time, chunk_length);
     source = {.relation = relation, .time = time, .chunk_count = chunks.size()};
     std::vector<double> weights;
     for (const Chunk& chunk : chunks) {
@@ -101,10 +103,10 @@ std::vector<double> count_distinct(Session& session, const Chunk& chunk,
     for (const std::string& column : list) {
       if (std::ranges::count(columns, column) == 0) columns.push_back(column);
     }
-    counts.push_back(fmt::format(
-        "SELECT {}, coalesce(sum(n), 0), count(*), count(*) FILTER (WHERE n = 1) "
-        "FROM (SELECT count(*) FROM sample GROUP BY ({})) groups (n)",
-        counts.size(), quote_names(Dialect::postgres, list)));
+    counts.push_back(
+        fmt::format("SELECT {}, coalesce(sum(n), 0), count(*), count(*) FILTER (WHERE n = 1) "
+                    "FROM (SELECT count(*) FROM sample GROUP BY ({})) groups (n)",
+                    counts.size(), quote_names(Dialect::postgres, list)));
   }
   std::vector<double> distinct;
   without_trace(session, [&] {

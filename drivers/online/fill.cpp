@@ -14,10 +14,10 @@ struct Copied {
 
 /// Copies the first piece from page `start` on that nobody else is copying.
 Copied copy_piece(Connection& db, const Job& job, std::int64_t start) {
-  const std::vector<Row> claimed = db.rows(fmt::format(
-      "DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} WHERE first_page >= {1} "
-      "ORDER BY 1 LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING first_page, end_page",
-      job.part("ebbkeep_pieces"), start));
+  const std::vector<Row> claimed =
+      db.rows(fmt::format("DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} WHERE first_page >= {1} "
+                          "ORDER BY 1 LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING first_page, end_page",
+                          job.part("ebbkeep_pieces"), start));
   if (claimed.empty()) return {};
   const std::int64_t first = claimed[0][0].integer();
   const std::int64_t end = claimed[0][1].integer();
@@ -43,8 +43,8 @@ void build(Session& session, const Job& job, const IndexStatement& index) {
 void copy_rows(Session& session, const Job& job) {
   std::atomic<std::int64_t> left = 0;
   step_on_copy(session, job, [&] {
-    left = session.db.value("SELECT coalesce(sum(end_page - first_page), 0) FROM " + job.part("ebbkeep_pieces"))
-               .integer();
+    left =
+        session.db.value("SELECT coalesce(sum(end_page - first_page), 0) FROM " + job.part("ebbkeep_pieces")).integer();
   });
   std::atomic<bool> failed = false;
   const int lanes = session.config.daemon.workers;

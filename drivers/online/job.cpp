@@ -13,22 +13,30 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string quoted(std::string_view name) { return quote_name(Dialect::postgres, name); }
+std::string quoted(std::string_view name) {
+  return quote_name(Dialect::postgres, name);
+}
 
 bool hashable(const Column& column) {
-  static const std::set<std::string_view> types{"bigint", "boolean", "bytea",   "character", "date",     "double",
-                                                "inet",   "integer", "jsonb",   "interval",  "numeric",  "real",
+  static const std::set<std::string_view> types{"bigint", "boolean", "bytea",    "character", "date",    "double",
+                                                "inet",   "integer", "jsonb",    "interval",  "numeric", "real",
                                                 "text",   "uuid",    "smallint", "timestamp"};
   return types.contains(std::string_view(column.type).substr(0, column.type.find_first_of(" ([")));
 }
 
 }  // namespace
 
-std::string Job::source() const { return quote_name(Dialect::postgres, relation.name); }
+std::string Job::source() const {
+  return quote_name(Dialect::postgres, relation.name);
+}
 
-std::string Job::part(std::string_view name) const { return quoted(workspace) + "." + quoted(name); }
+std::string Job::part(std::string_view name) const {
+  return quoted(workspace) + "." + quoted(name);
+}
 
-std::string Job::time() const { return quoted(time_column); }
+std::string Job::time() const {
+  return quoted(time_column);
+}
 
 std::string Job::columns(std::string_view prefix) const {
   std::vector<std::string> names;
@@ -64,25 +72,28 @@ void Job::report(std::string_view stage, std::int64_t done, std::int64_t total) 
 }
 
 HeapSize measure_heap(Connection& db, const Job& job) {
-  const Row row = db.rows("SELECT pg_relation_size($1::oid) / current_setting('block_size')::int, pg_table_size($1::oid)",
-                          {job.relation.oid})
-                      .at(0);
+  const Row row =
+      db.rows("SELECT pg_relation_size($1::oid) / current_setting('block_size')::int, pg_table_size($1::oid)",
+              {job.relation.oid})
+          .at(0);
   return {.pages = row[0].integer(), .bytes = row[1].integer(), .rows = job.relation.estimated_rows};
 }
 
-std::string page_start(std::int64_t page) { return fmt::format("'({},0)'::tid", page); }
+std::string page_start(std::int64_t page) {
+  return fmt::format("'({},0)'::tid", page);
+}
 
 void enter(Connection& db, const QualifiedName& table, bool alone) {
   // The styles are those in which the trigger writes the log. With row security off, a policy raises an error rather
   // than hiding rows from the copy.
-  db.run(fmt::format(
-      "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL row_security = off; "
-      "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL lc_monetary = 'C'; "
-      "SET LOCAL xmloption = content; SET LOCAL array_nulls = on; SET LOCAL work_mem = '32MB'; "
-      "SELECT pg_advisory_xact_lock{}(hashtextextended({}, 0)); "
-      "SELECT set_config('lock_timeout', "
-      "(extract(epoch FROM current_setting('deadlock_timeout')::interval) + 1) || 's', true)",
-      alone ? "" : "_shared", db.literal("ebbkeep online " + db.quote(table))));
+  db.run(
+      fmt::format("SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL row_security = off; "
+                  "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL lc_monetary = 'C'; "
+                  "SET LOCAL xmloption = content; SET LOCAL array_nulls = on; SET LOCAL work_mem = '32MB'; "
+                  "SELECT pg_advisory_xact_lock{}(hashtextextended({}, 0)); "
+                  "SELECT set_config('lock_timeout', "
+                  "(extract(epoch FROM current_setting('deadlock_timeout')::interval) + 1) || 's', true)",
+                  alone ? "" : "_shared", db.literal("ebbkeep online " + db.quote(table))));
 }
 
 void limit_lock_waits(Connection& db, Duration limit) {
@@ -97,7 +108,8 @@ Duration lock_budget(Session& session, int attempt) {
 
 void persist(Session& session, const std::function<void(int)>& transaction) {
   int attempt = 0;
-  with_retry(session, [&] { transaction(attempt++); }, std::numeric_limits<int>::max());
+  with_retry(
+      session, [&] { transaction(attempt++); }, std::numeric_limits<int>::max());
 }
 
 void check_runner(Connection& db, const Job& job) {

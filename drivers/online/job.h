@@ -15,7 +15,8 @@
 //     the table's rows = the copy's rows + the log's additions - the log's removals
 //
 // A trigger logs each row version that comes or goes, with its place in the heap. Copying, replaying and verifying are
-// short transactions that each preserve the equation, so they need no key, no long snapshot and no memory of the process.
+// short transactions that each preserve the equation, so they need no key, no long snapshot and no memory of the
+// process.
 namespace ebbkeep::online {
 
 /// The table was truncated or rewritten, so the copy starts again.

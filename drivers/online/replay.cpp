@@ -15,7 +15,8 @@ std::string same_row(const Connection& db, const Job& job) {
       fmt::format("c.{0} = (b.item).{0}", job.time()),
       fmt::format(R"(ROW({})::text COLLATE "C" = ROW({})::text)", job.columns("c."), job.columns("(b.item)."))};
   if (const Index* key = job.key()) {
-    for (const std::string& column : key->columns) terms.push_back(fmt::format("c.{0} = (b.item).{0}", db.quote(column)));
+    for (const std::string& column : key->columns)
+      terms.push_back(fmt::format("c.{0} = (b.item).{0}", db.quote(column)));
   } else {
     terms.push_back(job.hash("c.", true) + " = " + job.hash("(b.item).", true));
   }
@@ -30,13 +31,14 @@ void delete_rows(Connection& db, const Job& job, std::int64_t count) {
   const std::string match = same_row(db, job);
   const TimeKind kind = job.relation.column(job.time_column)->time_kind;
   std::vector<std::string> statements;
-  for (const Row& span : db.rows(fmt::format("SELECT min({0}), max({0}), array_agg(ctid) FROM {1} WHERE copies < 0 GROUP BY {2}",
-                                             time, batch, chunk_number_sql(kind, time, job.chunk_length)))) {
+  for (const Row& span :
+       db.rows(fmt::format("SELECT min({0}), max({0}), array_agg(ctid) FROM {1} WHERE copies < 0 GROUP BY {2}", time,
+                           batch, chunk_number_sql(kind, time, job.chunk_length)))) {
     for (const Row& chunk : db.rows(fmt::format(
-        "SELECT format('DELETE FROM ONLY %s WHERE ctid = ANY (%L)', chunk::regclass, array_agg(place)), count(*) "
-        "FROM {} b, LATERAL (SELECT c.tableoid, c.ctid FROM {} c WHERE c.{} BETWEEN {} AND {} AND {} "
-        "LIMIT -b.copies) found (chunk, place) WHERE b.ctid = ANY ({}) GROUP BY chunk",
-        batch, job.copy(), job.time(), db.literal(span[0]), db.literal(span[1]), match, db.literal(span[2])))) {
+             "SELECT format('DELETE FROM ONLY %s WHERE ctid = ANY (%L)', chunk::regclass, array_agg(place)), count(*) "
+             "FROM {} b, LATERAL (SELECT c.tableoid, c.ctid FROM {} c WHERE c.{} BETWEEN {} AND {} AND {} "
+             "LIMIT -b.copies) found (chunk, place) WHERE b.ctid = ANY ({}) GROUP BY chunk",
+             batch, job.copy(), job.time(), db.literal(span[0]), db.literal(span[1]), match, db.literal(span[2])))) {
       statements.push_back(chunk[0].text());
       count -= chunk[1].integer();
     }
@@ -51,16 +53,17 @@ std::int64_t replay(Connection& db, const Job& job) {
   // The log is mostly dead rows, and its statistics are never current.
   db.run("SET LOCAL enable_seqscan = off; SET CONSTRAINTS ALL IMMEDIATE");
   const std::string batch = job.part("ebbkeep_batch");
-  const Row taken = db.rows(fmt::format(fmt::runtime(sql_file("online/take_batch.sql")), fmt::arg("log", job.log()),
-                                        fmt::arg("batch", batch), fmt::arg("copy", job.copy()),
-                                        fmt::arg("limit", replay_batch),
-                                        fmt::arg("item_columns", job.columns("(item)."))))
-                        .at(0);
+  const Row taken =
+      db.rows(fmt::format(fmt::runtime(sql_file("online/take_batch.sql")), fmt::arg("log", job.log()),
+                          fmt::arg("batch", batch), fmt::arg("copy", job.copy()), fmt::arg("limit", replay_batch),
+                          fmt::arg("item_columns", job.columns("(item)."))))
+          .at(0);
   if (taken[1].integer() > 0) delete_rows(db, job, taken[1].integer());
   if (taken[0].integer() > 0) {
-    db.run(fmt::format(
-        "INSERT INTO {0} ({1}) OVERRIDING SYSTEM VALUE SELECT {2} FROM {3} b, generate_series(1, b.copies); TRUNCATE {3}",
-        job.copy(), job.columns(), job.columns("(b.item)."), batch));
+    db.run(
+        fmt::format("INSERT INTO {0} ({1}) OVERRIDING SYSTEM VALUE SELECT {2} FROM {3} b, generate_series(1, "
+                    "b.copies); TRUNCATE {3}",
+                    job.copy(), job.columns(), job.columns("(b.item)."), batch));
   }
   db.run("SET LOCAL enable_seqscan TO DEFAULT");
   return taken[0].integer();

@@ -81,8 +81,8 @@ QualifiedName try_swap(Session& session, const Job& job, int attempt) {
     throw DatabaseError(Fault::conflict, "", "the table's definition has just changed");
   }
   replay_rest(db, job);
-  db.run(fmt::format("DROP TABLE {}; DROP INDEX IF EXISTS {}; {}", job.part("ebbkeep_batch"), job.part("ebbkeep_finder"),
-                     join(definition.swap, ";\n")));
+  db.run(fmt::format("DROP TABLE {}; DROP INDEX IF EXISTS {}; {}", job.part("ebbkeep_batch"),
+                     job.part("ebbkeep_finder"), join(definition.swap, ";\n")));
   db.run("UPDATE ebbkeep.conversions SET old_table = $3, validations = $4 WHERE schema_name = $1 AND table_name = $2",
          {job.relation.name.schema, job.relation.name.name, definition.old_name, json_list(definition.validations)});
   transaction.commit();

@@ -35,13 +35,20 @@ Row sum_range(Connection& db, const Job& job, std::int64_t first, std::int64_t e
 
 Row sum_chunk(Connection& db, const Job& job, const std::string& chunk) {
   // Index builds lock the hypertable before its chunks, too.
-  return db.rows(fmt::format("LOCK TABLE ONLY {} IN ACCESS SHARE MODE; SET LOCAL max_parallel_workers_per_gather = 0; "
-                             "SELECT count(*), sum({}) FROM {} c", job.copy(), job.hash("c.", false), chunk)).at(0);
+  return db
+      .rows(fmt::format("LOCK TABLE ONLY {} IN ACCESS SHARE MODE; SET LOCAL max_parallel_workers_per_gather = 0; "
+                        "SELECT count(*), sum({}) FROM {} c",
+                        job.copy(), job.hash("c.", false), chunk))
+      .at(0);
 }
 
 std::vector<std::string> chunks_of(Connection& db, const Job& job) {
-  return db.value("SELECT coalesce(json_agg(inhrelid::regclass::text), '[]') FROM pg_inherits WHERE inhparent = to_regclass($1)",
-                  {job.copy()}).list();
+  return db
+      .value(
+          "SELECT coalesce(json_agg(inhrelid::regclass::text), '[]') FROM pg_inherits WHERE inhparent = "
+          "to_regclass($1)",
+          {job.copy()})
+      .list();
 }
 
 }  // namespace

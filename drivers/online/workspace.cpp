@@ -154,8 +154,11 @@ void take_up(Session& session, const Table& table, Job& job) {
 bool abandon(Session& session, const QualifiedName& table, int attempts) {
   bool found = false;
   int attempt = 0;
-  with_retry(session, [&] { found = stop_capture(session, table, attempt++); }, attempts);
-  if (found) with_retry(session, [&] { drop_workspace(session.db, table); }, attempts);
+  with_retry(
+      session, [&] { found = stop_capture(session, table, attempt++); }, attempts);
+  if (found)
+    with_retry(
+        session, [&] { drop_workspace(session.db, table); }, attempts);
   return found;
 }
 

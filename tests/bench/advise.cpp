@@ -27,8 +27,9 @@ Outcome check_advice(Shape shape, double density = 1, double span = 1) {
     whole_seconds += whole.seconds;
     worst = std::max(worst, std::abs(error));
     note(field("segmentby") + " / " + field("orderby"),
-         fmt::format("{}: ratio {:.2f}, predicted {} ({:+.0f}%); {}; {:.1f} s; lookups {}", field("verdict"), whole.ratio,
-                     field("ratio"), 100 * error, format_bytes(whole.bytes), whole.seconds, field("lookup_seconds")));
+         fmt::format("{}: ratio {:.2f}, predicted {} ({:+.0f}%); {}; {:.1f} s; lookups {}", field("verdict"),
+                     whole.ratio, field("ratio"), 100 * error, format_bytes(whole.bytes), whole.seconds,
+                     field("lookup_seconds")));
   }
   compare("advise", advice.seconds, "compressing under each layout", whole_seconds);
   require(worst <= 0.25, "a predicted ratio is more than 25% off");

@@ -18,15 +18,18 @@ std::vector<std::pair<std::string, double>> measure(test::Backend backend, std::
   test::Site site(server(backend), backend);
   std::string toml;
   for (std::int64_t table = 0; table < tables; ++table) {
-    site.sql(fmt::format("CREATE TABLE t{0} (id int, at {1} NOT NULL, PRIMARY KEY (at, id)); INSERT INTO t{0} VALUES (1, now())",
-                         table, site.mysql() ? "timestamp" : "timestamptz"));
-    toml += fmt::format("[tables.t{}]\ntime_column = \"at\"\ncompress_after = \"30 days\"\nretention = \"1 year\"\n", table);
+    site.sql(fmt::format(
+        "CREATE TABLE t{0} (id int, at {1} NOT NULL, PRIMARY KEY (at, id)); INSERT INTO t{0} VALUES (1, now())", table,
+        site.mysql() ? "timestamp" : "timestamptz"));
+    toml += fmt::format("[tables.t{}]\ntime_column = \"at\"\ncompress_after = \"30 days\"\nretention = \"1 year\"\n",
+                        table);
   }
   site.configure(toml);
   // Thousands of new jobs would all start at once, and it is not they that are being timed.
   if (backend == test::Backend::timescale) site.admin("SELECT _timescaledb_functions.stop_background_workers()");
   if (!site.mysql()) site.admin("ANALYZE");
-  std::vector<std::pair<std::string, double>> times{{"ensure --dry-run, all pending", best_of_three(site, {"ensure", "--dry-run"})}};
+  std::vector<std::pair<std::string, double>> times{
+      {"ensure --dry-run, all pending", best_of_three(site, {"ensure", "--dry-run"})}};
   times.emplace_back("first ensure", site.must({"ensure"}).seconds);
   if (!site.mysql()) site.admin("ANALYZE");
   times.emplace_back("ensure --dry-run, in line", best_of_three(site, {"ensure", "--dry-run", "--detailed-exitcode"}));

@@ -19,12 +19,14 @@ void load(Site& site, std::int64_t rows, const std::string& chunk_interval, cons
 
 double migrate(Site& site, const std::string& chunk_interval) {
   return timed([&] {
-    site.sql("SELECT create_hypertable('app.readings', 'at', chunk_time_interval => $1::interval, migrate_data => true)",
-             {chunk_interval});
+    site.sql(
+        "SELECT create_hypertable('app.readings', 'at', chunk_time_interval => $1::interval, migrate_data => true)",
+        {chunk_interval});
   });
 }
 
-void idle(std::int64_t rows, const std::string& chunk_interval, const std::string& change, std::optional<double> target) {
+void idle(std::int64_t rows, const std::string& chunk_interval, const std::string& change,
+          std::optional<double> target) {
   if (!available(Backend::timescale)) return;
   Site ours(server(Backend::timescale), Backend::timescale);
   Site theirs(server(Backend::timescale), Backend::timescale);
@@ -61,17 +63,20 @@ const std::string no_foreign_key = "ALTER TABLE app.readings DROP CONSTRAINT rea
 
 const Workload plain{"online/idle/plain", [] { idle(4'000'000, "1 day", no_foreign_key, 2); }};
 const Workload foreign_key{"online/idle/foreign-key", [] { idle(2'000'000, "7 days", "SELECT", 2); }};
-const Workload indexed{"online/idle/secondary-indexes", [] {
-  idle(4'000'000, "7 days", no_foreign_key + "; CREATE INDEX ON app.readings (device, at DESC); CREATE INDEX ON app.readings (note)", 2);
-}};
+const Workload indexed{
+    "online/idle/secondary-indexes", [] {
+      idle(4'000'000, "7 days",
+           no_foreign_key + "; CREATE INDEX ON app.readings (device, at DESC); CREATE INDEX ON app.readings (note)", 2);
+    }};
 const Workload small{"online/idle/small", [] { idle(100'000, "7 days", no_foreign_key, std::nullopt); }};
-const Workload shuffled{"online/idle/keyless-shuffled", [] {
-                          idle(2'000'000, "6 hours",
-                               no_foreign_key +
-                                   ", DROP CONSTRAINT readings_pkey; CREATE INDEX shuffle ON app.readings (hashint8(id)); "
-                                   "CLUSTER app.readings USING shuffle; DROP INDEX app.shuffle",
-                               std::nullopt);
-                        }};
+const Workload shuffled{
+    "online/idle/keyless-shuffled", [] {
+      idle(2'000'000, "6 hours",
+           no_foreign_key +
+               ", DROP CONSTRAINT readings_pkey; CREATE INDEX shuffle ON app.readings (hashint8(id)); "
+               "CLUSTER app.readings USING shuffle; DROP INDEX app.shuffle",
+           std::nullopt);
+    }};
 const Workload writes{"online/writes/steady", [] { under_writes(4'000'000, "1 day", false); }};
 const Workload kill{"online/writes/killed", [] { under_writes(5'000'000, "1 day", true); }};
 const Workload chunks{"online/writes/many-chunks", [] { under_writes(1'000'000, "1 hour", false); }};

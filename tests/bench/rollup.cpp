@@ -35,11 +35,13 @@ void load(test::Site& site, const Shape& shape) {
         rows, age, shape.devices, shape.period, shape.indexed ? ", KEY (at)" : ""));
     return;
   }
-  site.sql("CREATE TABLE readings (id bigint, at timestamptz NOT NULL, device integer NOT NULL, value float8, note text)");
+  site.sql(
+      "CREATE TABLE readings (id bigint, at timestamptz NOT NULL, device integer NOT NULL, value float8, note text)");
   if (site.backend() != Backend::postgres) site.sql("SELECT create_hypertable('readings', 'at')");
-  site.sql(fmt::format("INSERT INTO readings SELECT n, now() - ({1} - n / {2} * {3}) * interval '1 second', n % {2}, "
-                       "n % 977, repeat('x', 60) FROM generate_series(0, {0} - 1) n",
-                       rows, age, shape.devices, shape.period));
+  site.sql(
+      fmt::format("INSERT INTO readings SELECT n, now() - ({1} - n / {2} * {3}) * interval '1 second', n % {2}, "
+                  "n % 977, repeat('x', 60) FROM generate_series(0, {0} - 1) n",
+                  rows, age, shape.devices, shape.period));
   if (site.backend() == Backend::postgres && shape.indexed) site.sql("CREATE INDEX ON readings (at)");
   site.sql("VACUUM ANALYZE readings");
   site.admin("CHECKPOINT");
@@ -54,17 +56,23 @@ double median_of(int runs, const std::function<void()>& work) {
 
 /// MySQL has no materialized views, so its users empty a summary table and fill it again.
 double time_full_refresh(test::Site& site) {
-const bool continuous = site.backend() == Backend::timescale;
+  const bool continuous = site.backend() == Backend::timescale;
   const std::string query = fmt::format(
-      "SELECT {} AS bucket, device, count(*) AS samples, avg(value) AS mean, max(value) AS peak FROM readings GROUP BY 1, 2",
-      site.mysql() ? "CAST(DATE_FORMAT(at, '%Y-%m-%d %H:00:00') AS DATETIME)" : continuous ? "time_bucket('1 hour', at)" : "date_trunc('hour', at)");
+      "SELECT {} AS bucket, device, count(*) AS samples, avg(value) AS mean, max(value) AS peak FROM readings GROUP BY "
+      "1, 2",
+      site.mysql() ? "CAST(DATE_FORMAT(at, '%Y-%m-%d %H:00:00') AS DATETIME)"
+      : continuous ? "time_bucket('1 hour', at)"
+                   : "date_trunc('hour', at)");
   if (continuous) {
     site.sql("CREATE MATERIALIZED VIEW whole WITH (timescaledb.continuous) AS " + query + " WITH NO DATA");
     return timed([&] { site.sql("CALL refresh_continuous_aggregate('whole', NULL, NULL)"); });
   }
-  site.sql(site.mysql() ? "CREATE TABLE whole (KEY (bucket)) " + query + " LIMIT 0"
-                        : "CREATE MATERIALIZED VIEW whole AS " + query + " WITH NO DATA; CREATE INDEX ON whole (bucket)");
-  return timed([&] { site.sql(site.mysql() ? "TRUNCATE whole; INSERT INTO whole " + query : "REFRESH MATERIALIZED VIEW whole"); });
+  site.sql(site.mysql()
+               ? "CREATE TABLE whole (KEY (bucket)) " + query + " LIMIT 0"
+               : "CREATE MATERIALIZED VIEW whole AS " + query + " WITH NO DATA; CREATE INDEX ON whole (bucket)");
+  return timed([&] {
+    site.sql(site.mysql() ? "TRUNCATE whole; INSERT INTO whole " + query : "REFRESH MATERIALIZED VIEW whole");
+  });
 }
 
 /// As the daemon's timer runs it: on an open connection, with the catalog at hand.
@@ -106,9 +114,11 @@ end_offset = "1 hour"
   }
 
   const std::int64_t buckets = site.count("whole WHERE bucket <= (SELECT max(bucket) FROM hourly)");
-  require(buckets > 0 && site.count("hourly") == buckets &&
-              site.count("hourly h JOIN whole w USING (bucket, device, samples, peak) WHERE abs(h.mean - w.mean) < 1e-6") == buckets,
-          "the aggregate differs from the full refresh");
+  require(
+      buckets > 0 && site.count("hourly") == buckets &&
+          site.count("hourly h JOIN whole w USING (bucket, device, samples, peak) WHERE abs(h.mean - w.mean) < 1e-6") ==
+              buckets,
+      "the aggregate differs from the full refresh");
 }
 
 // The small tables have as many rows in the window as the large ones, so a refresh should take as long.

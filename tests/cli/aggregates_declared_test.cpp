@@ -81,7 +81,8 @@ TEST_CASE("buckets of any width start where time_bucket starts them, on every ba
   const std::vector<std::string> widths{"1500 ms", "7 minutes", "36 hours", "1 week", "1 month", "5 months"};
   std::string aggregates;
   for (std::size_t i = 0; i < widths.size(); ++i) {
-    aggregates += fmt::format("[aggregates.a{}]\nsource = \"events\"\nbucket = \"{}\"\ncolumns = {{ n = \"count(*)\" }}\n", i, widths[i]);
+    aggregates += fmt::format(
+        "[aggregates.a{}]\nsource = \"events\"\nbucket = \"{}\"\ncolumns = {{ n = \"count(*)\" }}\n", i, widths[i]);
   }
   std::vector<Event> rows;
   for (std::int64_t second = 1'500'000'000; second < 1'600'000'000; second += 1'234'567) rows.push_back({second, 1, 1});
@@ -90,8 +91,9 @@ TEST_CASE("buckets of any width start where time_bucket starts them, on every ba
   Site reference(Backend::timescale);
   Events truth(reference);
   truth.insert(rows);
-  for (const auto& [backend, stamp] : {std::pair{Backend::postgres, Stamp::instant}, std::pair{Backend::postgres, Stamp::milliseconds},
-                                      std::pair{Backend::mysql, Stamp::instant}}) {
+  for (const auto& [backend, stamp] :
+       {std::pair{Backend::postgres, Stamp::instant}, std::pair{Backend::postgres, Stamp::milliseconds},
+        std::pair{Backend::mysql, Stamp::instant}}) {
     Site site(backend);
     if (!site.mysql()) site.admin(fmt::format("ALTER DATABASE {} SET timezone = 'America/St_Johns'", site.database()));
     Events events(site, stamp);
@@ -196,11 +198,12 @@ TEST_CASE("the first refresh of a large table goes in bounded steps, and resumes
                        events.today));
   events.declare(daily_sums());
   site.must({"ensure"});
-  site.sql(fmt::format("CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS "
-                       "'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END'; "
-                       "CREATE TRIGGER hold BEFORE INSERT ON daily FOR EACH ROW "
-                       "WHEN (NEW.bucket = to_timestamp({})) EXECUTE FUNCTION hold(); SELECT pg_advisory_lock(1)",
-                       events.today - day));
+  site.sql(
+      fmt::format("CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS "
+                  "'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END'; "
+                  "CREATE TRIGGER hold BEFORE INSERT ON daily FOR EACH ROW "
+                  "WHEN (NEW.bucket = to_timestamp({})) EXECUTE FUNCTION hold(); SELECT pg_advisory_lock(1)",
+                  events.today - day));
   Process refresh = site.start({"refresh"});
   REQUIRE(eventually([&] { return site.count("daily") > 0; }));
   refresh.end(SIGKILL);
@@ -260,7 +263,8 @@ TEST_CASE("a definition that the server refuses is reported by the dry run, and 
       INFO(planned.out);
       return planned.status == 1 && planned.says("the server refuses its definition") && planned.says(reason);
     };
-    CHECK(refused(daily_sums() + replace_all(sums_of_daily("weekly", "1 week"), "sum(total)", "sum(tottal)"), "tottal"));
+    CHECK(
+        refused(daily_sums() + replace_all(sums_of_daily("weekly", "1 week"), "sum(total)", "sum(tottal)"), "tottal"));
     CHECK(refused(replace_all(daily_sums(), "sum(value)", "value"), "GROUP BY"));
     CHECK(refused(replace_all(daily_sums(), "\"device\"", "\"devise\""), "devise"));
     CHECK(refused(replace_all(daily_sums(), "sum(value)", "summ(value)") + sums_of_daily("weekly", "1 week"), "summ"));
@@ -279,8 +283,9 @@ TEST_CASE("a table that has an aggregate's name is never taken for it") {
     Site site(backend);
     Events events(site);
     events.fill(3, 1);
-    site.sql("CREATE TABLE daily (bucket date, device integer, samples integer, total integer); "
-             "INSERT INTO daily VALUES (CURRENT_DATE, 1, 1, 1)");
+    site.sql(
+        "CREATE TABLE daily (bucket date, device integer, samples integer, total integer); "
+        "INSERT INTO daily VALUES (CURRENT_DATE, 1, 1, 1)");
     events.declare(daily_sums());
     CHECK(site.ebbkeep({"ensure", "--fix"}).says("did not make"));
     CHECK(site.ebbkeep({"refresh"}).status == 1);
@@ -345,8 +350,9 @@ TEST_CASE("only a role that may insert into a table can have its buckets refresh
                          site.user()));
   const auto other = site.connect(site.user() + "_other");
   other->run("SELECT ebbkeep.note_late('events', '-infinity', 'infinity')");
-  CHECK_THROWS(other->run("INSERT INTO ebbkeep.late_buckets (schema_name, table_name, oldest, newest) "
-                          "VALUES ('public', 'daily', now(), now())"));
+  CHECK_THROWS(
+      other->run("INSERT INTO ebbkeep.late_buckets (schema_name, table_name, oldest, newest) "
+                 "VALUES ('public', 'daily', now(), now())"));
   const auto app = site.connect(site.user() + "_app");
   CHECK_THROWS(app->run("DELETE FROM ebbkeep.late_buckets"));
   app->run("SELECT ebbkeep.write('events', $1)", {events.json({events.today - 1, 1, 10})});

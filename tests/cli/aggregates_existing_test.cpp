@@ -9,7 +9,8 @@
 namespace ebbkeep::test {
 namespace {
 
-constexpr const char* refresh_jobs = "timescaledb_information.jobs WHERE proc_name = 'policy_refresh_continuous_aggregate'";
+constexpr const char* refresh_jobs =
+    "timescaledb_information.jobs WHERE proc_name = 'policy_refresh_continuous_aggregate'";
 
 std::string existing(const std::string& keys = "") {
   return "[aggregates.daily]\n" + keys;
@@ -20,21 +21,24 @@ void make_continuous(Site& site, Events& events, const std::string& bucket = "ti
   events.declare("");
   site.must({"ensure"});
   events.fill(40, 1);
-  site.sql(fmt::format("CREATE MATERIALIZED VIEW daily WITH (timescaledb.continuous) AS SELECT {} AS bucket, device, "
-                       "count(*) AS samples, sum(value) AS total FROM events GROUP BY 1, 2",
-                       bucket));
+  site.sql(
+      fmt::format("CREATE MATERIALIZED VIEW daily WITH (timescaledb.continuous) AS SELECT {} AS bucket, device, "
+                  "count(*) AS samples, sum(value) AS total FROM events GROUP BY 1, 2",
+                  bucket));
 }
 
 std::int64_t add_policy(Site& site, const std::string& start_offset) {
-  return site.number(fmt::format("SELECT add_continuous_aggregate_policy('daily', {}, interval '1 hour', interval '2 hours', "
-                                 "initial_start => now() + interval '1 day')",
-                                 start_offset));
+  return site.number(
+      fmt::format("SELECT add_continuous_aggregate_policy('daily', {}, interval '1 hour', interval '2 hours', "
+                  "initial_start => now() + interval '1 day')",
+                  start_offset));
 }
 
 std::string policy(Site& site) {
-  return site.text(fmt::format("SELECT (config ->> 'start_offset')::interval, (config ->> 'end_offset')::interval, "
-                               "schedule_interval, scheduled FROM {}",
-                               refresh_jobs));
+  return site.text(
+      fmt::format("SELECT (config ->> 'start_offset')::interval, (config ->> 'end_offset')::interval, "
+                  "schedule_interval, scheduled FROM {}",
+                  refresh_jobs));
 }
 
 TEST_CASE("materialized views are refreshed lowest first, populated or not, and concurrently where they can be") {
@@ -87,7 +91,8 @@ TEST_CASE("a view is replaced by the declared form only with --fix") {
     Site site(backend);
     Events events(site);
     events.fill(5, 1);
-    site.sql(fmt::format("CREATE {} VIEW daily AS SELECT count(*) AS n FROM events", site.mysql() ? "" : "MATERIALIZED"));
+    site.sql(
+        fmt::format("CREATE {} VIEW daily AS SELECT count(*) AS n FROM events", site.mysql() ? "" : "MATERIALIZED"));
     events.declare(daily_sums());
     CHECK(site.must({"ensure"}).says("loses no history"));
     CHECK(site.number("SELECT n FROM daily") == 15);
@@ -103,7 +108,8 @@ TEST_CASE("a refresh policy is added, then changed in place; a pause and what is
     Events events(site);
     make_continuous(site, events);
     events.declare(existing(), "retention = \"60 days\"");
-    site.must({"ensure", "--fix"}); CHECK(policy(site) == "1 mon|01:00:00|01:00:00|t");
+    site.must({"ensure", "--fix"});
+    CHECK(policy(site) == "1 mon|01:00:00|01:00:00|t");
 
     const std::int64_t job = site.number(fmt::format("SELECT job_id FROM {}", refresh_jobs));
     site.sql(fmt::format(R"(SELECT alter_job(job_id, scheduled => false, schedule_interval => '3 hours', )"
@@ -130,9 +136,7 @@ TEST_CASE("a superseded declaration of a refresh policy is reported, and only en
     events.declare(daily_sums("5 days"));
     const std::string other = site.folder().path() / "other.toml";
     std::filesystem::copy_file(site.config_file(), other);
-    const auto from_other = [&](const std::string& command) {
-      return run_program({{binary(), "-c", other, command}});
-    };
+    const auto from_other = [&](const std::string& command) { return run_program({{binary(), "-c", other, command}}); };
     CHECK(from_other("refresh").status == 0);
     events.declare(daily_sums("9 days"));
     site.must({"refresh"});
@@ -202,19 +206,23 @@ TEST_CASE("a late row refreshes its bucket in an existing continuous aggregate, 
   for (const Backend backend : backends({Backend::timescale})) {
     for (const auto& [stamp, bucket] : {std::pair{Stamp::instant, "time_bucket('1 day', at, 'Asia/Kolkata')"},
                                         std::pair{Stamp::milliseconds, "time_bucket(86400000::bigint, at)"}}) {
-      const std::string expression = bucket; INFO(expression);
+      const std::string expression = bucket;
+      INFO(expression);
       Site site(backend);
       Events events(site, stamp);
       if (stamp == Stamp::milliseconds) {
         site.sql(
             "SELECT create_hypertable('events', 'at', chunk_time_interval => 604800000); "
-            "CREATE FUNCTION ms() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT (extract(epoch FROM now()) * 1000)::bigint'; "
+            "CREATE FUNCTION ms() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT (extract(epoch FROM now()) * "
+            "1000)::bigint'; "
             "SELECT set_integer_now_func('events', 'public.ms')");
       }
       make_continuous(site, events, expression);
       events.declare(existing("start_offset = \"3 days\""));
       site.must({"refresh"});
-      enqueue(site, {events.json({events.today - 20 * day, 1, 100}), events.json({events.today - 10 * day - 1, 1, 100})}, "events");
+      enqueue(site,
+              {events.json({events.today - 20 * day, 1, 100}), events.json({events.today - 10 * day - 1, 1, 100})},
+              "events");
       site.must({"drain"});
       CHECK(site.number("SELECT sum(total) FROM daily") == site.number("SELECT sum(value) FROM events"));
       CHECK(site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
@@ -228,11 +236,13 @@ TEST_CASE("existing continuous aggregates on top of each other are refreshed low
     Events events(site);
     make_continuous(site, events);
     // The source starts on the last day of a month, which must not pass for a loss of that month's other days.
-    const std::int64_t month_end = site.number("SELECT extract(epoch FROM date_trunc('month', now() - interval '70 days', 'UTC'))") - 1;
+    const std::int64_t month_end =
+        site.number("SELECT extract(epoch FROM date_trunc('month', now() - interval '70 days', 'UTC'))") - 1;
     events.insert({{month_end, 1, 1}});
     site.sql("CALL refresh_continuous_aggregate('daily', NULL, NULL)");
-    site.sql("CREATE MATERIALIZED VIEW all_months WITH (timescaledb.continuous) AS "
-             "SELECT time_bucket('1 month', bucket) AS month, sum(total) AS total FROM daily GROUP BY 1");
+    site.sql(
+        "CREATE MATERIALIZED VIEW all_months WITH (timescaledb.continuous) AS "
+        "SELECT time_bucket('1 month', bucket) AS month, sum(total) AS total FROM daily GROUP BY 1");
     events.declare(existing() + "[aggregates.all_months]");
     site.must({"refresh"});
     site.must({"write", "events"}, events.json({month_end, 1, 100}));
@@ -249,9 +259,10 @@ TEST_CASE("the daemon closes the hole that a native job's missed runs leave, unl
     site.sql("CALL refresh_continuous_aggregate('daily', NULL, NULL)");
     events.fill(19, 2);
     const std::int64_t job = add_policy(site, "interval '3 days'");
-    site.sql(fmt::format("SELECT alter_job({}, scheduled => false); "
-                         "CREATE MATERIALIZED VIEW witness AS SELECT clock_timestamp() AS at",
-                         job));
+    site.sql(
+        fmt::format("SELECT alter_job({}, scheduled => false); "
+                    "CREATE MATERIALIZED VIEW witness AS SELECT clock_timestamp() AS at",
+                    job));
     events.declare(existing() + "[aggregates.witness]\nschedule_interval = \"100 ms\"");
     const Daemon daemon(site);
     for (int round = 0; round < 2; ++round) {

@@ -115,9 +115,8 @@ class Story {
   }
 
   std::int64_t read_horizon() {
-    return site_.number(site_.mysql()
-                            ? "SELECT coalesce(max(UNIX_TIMESTAMP(horizon)), 0) FROM ebbkeep_horizons"
-                            : "SELECT coalesce(max(extract(epoch FROM horizon)), 0) FROM ebbkeep.horizons");
+    return site_.number(site_.mysql() ? "SELECT coalesce(max(UNIX_TIMESTAMP(horizon)), 0) FROM ebbkeep_horizons"
+                                      : "SELECT coalesce(max(extract(epoch FROM horizon)), 0) FROM ebbkeep.horizons");
   }
 
   void insert(std::int64_t from, std::int64_t to, int count) { events_.insert(accept(from, to, count)); }

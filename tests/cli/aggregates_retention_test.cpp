@@ -31,7 +31,8 @@ TEST_CASE("history is filled before retention starts, and no refresh of any kind
     site.must({"write", "events"}, events.json({events.today - 30 * day, 1, 100}));
     site.must({"refresh"});
     if (backend == Backend::timescale) {
-      const std::int64_t job = site.number("SELECT job_id FROM timescaledb_information.jobs WHERE proc_name ~ 'refresh'");
+      const std::int64_t job =
+          site.number("SELECT job_id FROM timescaledb_information.jobs WHERE proc_name ~ 'refresh'");
       site.sql(fmt::format("CALL run_job({})", job));
     }
     CHECK(events.stored() == all);
@@ -106,10 +107,12 @@ TEST_CASE("rows that go by cascade from another table's purge have had their las
     Site site(backend);
     Events events(site);
     events.fill(30, 20);
-    site.sql("CREATE TABLE devices (id integer PRIMARY KEY, seen date); INSERT INTO devices VALUES (1, '2020-01-01'); "
-             "ALTER TABLE events ADD FOREIGN KEY (device) REFERENCES devices (id) ON DELETE CASCADE");
+    site.sql(
+        "CREATE TABLE devices (id integer PRIMARY KEY, seen date); INSERT INTO devices VALUES (1, '2020-01-01'); "
+        "ALTER TABLE events ADD FOREIGN KEY (device) REFERENCES devices (id) ON DELETE CASCADE");
     const std::string all = events.recomputed();
-    events.declare(daily_sums() + "[tables.devices]\ntime_column = \"seen\"\nretention = \"1 year\"", "retention = \"10 days\"");
+    events.declare(daily_sums() + "[tables.devices]\ntime_column = \"seen\"\nretention = \"1 year\"",
+                   "retention = \"10 days\"");
     expire(site);
     site.must({"refresh"});
     CHECK(site.count("events") == 0);
@@ -117,22 +120,31 @@ TEST_CASE("rows that go by cascade from another table's purge have had their las
   }
 }
 
-TEST_CASE("a manual or widened refresh keeps the buckets of rows that someone else removed") { for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) { INFO(to_string(backend));
+TEST_CASE("a manual or widened refresh keeps the buckets of rows that someone else removed") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) {
+    INFO(to_string(backend));
     Site site(backend);
     Events events(site);
     events.fill(20, 1);
     events.declare(daily_sums());
-    site.must({"ensure"}); site.must({"refresh"}); const std::string all = events.stored();
-    const auto remove = [&](int days) { site.sql(fmt::format("DELETE FROM events WHERE {} < {}", events.seconds("at"), events.today - days * day + hour)); };
+    site.must({"ensure"});
+    site.must({"refresh"});
+    const std::string all = events.stored();
+    const auto remove = [&](int days) {
+      site.sql(fmt::format("DELETE FROM events WHERE {} < {}", events.seconds("at"), events.today - days * day + hour));
+    };
     remove(16);
-    site.must({"refresh", "--from", "2000-01-01", "--to", wall_time(events.today)}); CHECK(events.stored() == all);
+    site.must({"refresh", "--from", "2000-01-01", "--to", wall_time(events.today)});
+    CHECK(events.stored() == all);
 
     events.declare(daily_sums("30 days"));
     for (const int days : {12, 8}) {
       remove(days);
       site.must({"refresh"});
       CHECK(events.stored() == all);
-    } } }
+    }
+  }
+}
 
 TEST_CASE("a purge's own deletions do not close the buckets that come after its cutoff") {
   Site site(Backend::postgres);

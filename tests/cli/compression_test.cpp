@@ -27,7 +27,9 @@ bool measured(const Outcome& advice, const std::string& origin, const std::strin
   return false;
 }
 
-std::int64_t scratch_tables(Site& site) { return site.count("pg_class WHERE relname LIKE 'advise%'"); }
+std::int64_t scratch_tables(Site& site) {
+  return site.count("pg_class WHERE relname LIKE 'advise%'");
+}
 
 /// Four chunks segmented by `kind`, of which the last is not compressed and the first is partial.
 void create_compressed(Site& site) {
@@ -43,7 +45,8 @@ void create_compressed(Site& site) {
 }
 
 std::string chunk_layouts(Site& site) {
-  return site.text("SELECT string_agg(segmentby, ' ' ORDER BY chunk::text) FROM timescaledb_information.chunk_compression_settings");
+  return site.text(
+      "SELECT string_agg(segmentby, ' ' ORDER BY chunk::text) FROM timescaledb_information.chunk_compression_settings");
 }
 
 }  // namespace
@@ -96,8 +99,9 @@ TEST_CASE("advise: a sample predicts the whole, from a plain table and from a co
     check_prediction(plain, layout, compress_whole(site, segmentby, plain.at(layout + "/orderby")).ratio);
   }
   const double ratio = compress_whole(site, "device", "ms DESC").ratio;
-  site.sql("ALTER TABLE log SET (timescaledb.compress, timescaledb.compress_segmentby = 'alarm'); "
-           "SELECT compress_chunk(chunk) FROM show_chunks('log') AS chunk");
+  site.sql(
+      "ALTER TABLE log SET (timescaledb.compress, timescaledb.compress_segmentby = 'alarm'); "
+      "SELECT compress_chunk(chunk) FROM show_chunks('log') AS chunk");
   const Outcome compressed = site.must(advise_log);
   check_prediction(compressed, find_layout(compressed, "device"), ratio);
   CHECK(measured(compressed, "current", "alarm"));
@@ -114,7 +118,8 @@ TEST_CASE("advise: a sample that compresses to a few pages still predicts the wh
   site.configure("");
   const Outcome advice = site.must(advise_log);
   const std::string layout = "/layouts/0";
-  check_prediction(advice, layout, compress_whole(site, advice.at(layout + "/segmentby"), advice.at(layout + "/orderby")).ratio);
+  check_prediction(advice, layout,
+                   compress_whole(site, advice.at(layout + "/segmentby"), advice.at(layout + "/orderby")).ratio);
 }
 
 TEST_CASE("advise: it only reads the source, and a kill leaves nothing") {
@@ -199,7 +204,8 @@ TEST_CASE("recompress: a dry run changes nothing, --new-only only the setting, a
   CHECK(rest.says("Rewrote 1 chunk."));
   CHECK(chunk_layouts(site) == "device device device");
   CHECK(checksum(site, "log") == rows);
-  CHECK(site.text("SELECT array_agg(_timescaledb_functions.chunk_status(c) ORDER BY c::text) FROM show_chunks('log') c") ==
+  CHECK(site.text(
+            "SELECT array_agg(_timescaledb_functions.chunk_status(c) ORDER BY c::text) FROM show_chunks('log') c") ==
         "{1,1,1,0}");
   CHECK(site.must({"recompress", "log", "--json"}).size("/chunks") == 0);
 }
@@ -214,8 +220,11 @@ TEST_CASE("recompress: killed inside a chunk, it leaves that chunk compressed as
   const auto reader = site.connect();
   reader->run("BEGIN; SELECT count(*) FROM " + second);
   Process process = site.start({"recompress", "log"});
-  REQUIRE(eventually([&] { return site.count("pg_locks WHERE NOT granted AND pid IN "
-                                             "(SELECT pid FROM pg_stat_activity WHERE datname = current_database())") > 0; }));
+  REQUIRE(eventually([&] {
+    return site.count(
+               "pg_locks WHERE NOT granted AND pid IN "
+               "(SELECT pid FROM pg_stat_activity WHERE datname = current_database())") > 0;
+  }));
   process.end(SIGKILL);
   reader->run("COMMIT");
   CHECK(site.count("timescaledb_information.chunks WHERE is_compressed") == 3);
@@ -230,8 +239,9 @@ TEST_CASE("recompress: a missing replica pauses it") {
   create_compressed(site);
   site.configure("[tables.log]\ntime_column = \"at\"\nsegmentby = \"device\"\n[limits]\nreplicas = [\"absent\"]\n");
   Process paused = site.start({"recompress", "log"});
-  const std::string asked = "SELECT max(query_start) FROM pg_stat_activity WHERE datname = current_database() "
-                            "AND pid <> pg_backend_pid() AND query LIKE '%pg_stat_replication%'";
+  const std::string asked =
+      "SELECT max(query_start) FROM pg_stat_activity WHERE datname = current_database() "
+      "AND pid <> pg_backend_pid() AND query LIKE '%pg_stat_replication%'";
   std::set<std::string> askings;
   REQUIRE(eventually([&] { return askings.insert(site.text(asked)).second && askings.size() > 4; }));
   CHECK(chunk_layouts(site) == "kind kind kind");

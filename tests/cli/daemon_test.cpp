@@ -117,7 +117,8 @@ TEST_CASE("daemon: it says nothing while idle, and a table's series leave with i
 TEST_CASE("daemon: a password given on the command line leaves the process list") {
   const Folder folder;
   const std::string file = folder.write("ebbkeep.toml", "[daemon]\nlisten = \"off\"\n");
-  Process daemon({{binary(), "run", "-c", file, fmt::format("--url=postgresql://u:hunter2@127.0.0.1:{}/d", free_port())}});
+  Process daemon(
+      {{binary(), "run", "-c", file, fmt::format("--url=postgresql://u:hunter2@127.0.0.1:{}/d", free_port())}});
   REQUIRE(eventually([&] { return daemon.output().find("cannot reach") != std::string::npos; }));
   const std::string shown = read_file(fmt::format("/proc/{}/cmdline", daemon.pid()));
   CHECK(shown.find("--url=") != std::string::npos);

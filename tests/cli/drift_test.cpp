@@ -244,6 +244,7 @@ TEST_CASE("drift property: after apply the plan is empty, from any starting stat
       return choices[random() % choices.size()] + "\n";
     };
     std::vector<std::string> fixed_keys;
+    fixed_keys.reserve(16);
     for (int table = 0; table < 16; ++table)
       fixed_keys.push_back(random_table(site, fmt::format("t{}", table), random));
     for (int round = 0; round < 4; ++round) {

@@ -36,7 +36,9 @@ inline std::string steps_of(const Outcome& outcome, int table = 0) {
   return text;
 }
 
-inline Outcome dry_run(const Site& site) { return site.ebbkeep({"ensure", "--dry-run", "--json", "--detailed-exitcode"}); }
+inline Outcome dry_run(const Site& site) {
+  return site.ebbkeep({"ensure", "--dry-run", "--json", "--detailed-exitcode"});
+}
 
 inline void check_in_line(const Site& site) {
   const Outcome plan = site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"});
@@ -44,9 +46,11 @@ inline void check_in_line(const Site& site) {
 }
 
 /// One field of a table's native job.
-inline std::string job_field(Site& site, const std::string& table, const std::string& policy, const std::string& field) {
-  return site.text(fmt::format("SELECT {} FROM timescaledb_information.jobs WHERE hypertable_name = '{}' AND proc_name = 'policy_{}'",
-                               field, table, policy));
+inline std::string job_field(Site& site, const std::string& table, const std::string& policy,
+                             const std::string& field) {
+  return site.text(fmt::format(
+      "SELECT {} FROM timescaledb_information.jobs WHERE hypertable_name = '{}' AND proc_name = 'policy_{}'", field,
+      table, policy));
 }
 
 }  // namespace ebbkeep::test

@@ -52,12 +52,15 @@ class BrakedSite : public Site {
 
   void kill_at(const std::string& stage) {
     start_until(stage).end(SIGKILL);
-    admin("SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity "
-          "WHERE datname = current_database() AND wait_event = 'PgSleep'");
+    admin(
+        "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND wait_event = 'PgSleep'");
     release();
   }
 
-  [[nodiscard]] bool held() { return count("pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") > 0; }
+  [[nodiscard]] bool held() {
+    return count("pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") > 0;
+  }
   void release() { sql("DELETE FROM brake"); }
   [[nodiscard]] std::string copy() { return text("SELECT oid::regclass FROM pg_class WHERE relname = 'ebbkeep_copy'"); }
 };
@@ -76,7 +79,9 @@ TEST_CASE("online: killed at each stage in turn, it resumes and loses nothing") 
     CHECK(is_hypertable(site) == (stage == validating));
     if (stage == copying) copy = site.text("SELECT '" + site.copy() + "'::regclass::oid");
     for (const char* table : {"app.readings", "twin"}) {
-      site.sql(fmt::format("UPDATE {0} SET value = value + 1 WHERE id < 9; DELETE FROM {0} WHERE id = (SELECT max(id) FROM {0})", table));
+      site.sql(fmt::format(
+          "UPDATE {0} SET value = value + 1 WHERE id < 9; DELETE FROM {0} WHERE id = (SELECT max(id) FROM {0})",
+          table));
     }
   }
   site.must(ensure_online);
@@ -110,7 +115,8 @@ TEST_CASE("online: the drain pauses, while ebbkeep.write goes on through the swa
   if (!available(Backend::timescale)) return;
   BrakedSite site("deferred_writes = true\n");
   const auto write = [&](int id) {
-    site.sql(fmt::format(R"(SELECT ebbkeep.write('app.readings', '{{"id": {}, "at": "2024-01-09", "device": 1}}'))", id));
+    site.sql(
+        fmt::format(R"(SELECT ebbkeep.write('app.readings', '{{"id": {}, "at": "2024-01-09", "device": 1}}'))", id));
   };
   Process conversion = site.start_until(indexing);
   write(-1);
@@ -145,7 +151,8 @@ TEST_CASE("online: DDL meanwhile aborts it, and never fails the application") {
   BrakedSite site;
   for (const std::string change :
        {"ADD extra integer DEFAULT 5", "DROP note", "ALTER value TYPE numeric", "RENAME at TO renamed",
-        "DISABLE TRIGGER USER; DELETE FROM app.readings WHERE id = 7; ALTER TABLE app.readings ENABLE ALWAYS TRIGGER ebbkeep_capture"}) {
+        "DISABLE TRIGGER USER; DELETE FROM app.readings WHERE id = 7; ALTER TABLE app.readings ENABLE ALWAYS TRIGGER "
+        "ebbkeep_capture"}) {
     CAPTURE(change);
     Process conversion = site.start_until(indexing);
     site.sql("UPDATE app.readings SET device = 2 WHERE id = 2");
@@ -158,7 +165,8 @@ TEST_CASE("online: DDL meanwhile aborts it, and never fails the application") {
     CHECK_MESSAGE(outcome.says("definition changed"), outcome.out);
     CHECK(checksum(site, "app.readings") == rows);
     CHECK(traces(site) == 0);
-    if (site.count("pg_attribute WHERE attname = 'renamed'") > 0) site.sql("ALTER TABLE app.readings RENAME renamed TO at");
+    if (site.count("pg_attribute WHERE attname = 'renamed'") > 0)
+      site.sql("ALTER TABLE app.readings RENAME renamed TO at");
   }
   // A change while nothing runs makes the next run start afresh.
   site.kill_at(indexing);
@@ -242,8 +250,9 @@ TEST_CASE("online: views and grants made meanwhile are carried over, and a new o
   if (!available(Backend::timescale)) return;
   BrakedSite site;
   Process conversion = site.start_until(indexing);
-  site.sql("CREATE VIEW app.late AS TABLE app.readings; GRANT SELECT ON app.readings TO PUBLIC; "
-           "CREATE MATERIALIZED VIEW app.bound AS SELECT count(*) FROM app.readings");
+  site.sql(
+      "CREATE VIEW app.late AS TABLE app.readings; GRANT SELECT ON app.readings TO PUBLIC; "
+      "CREATE MATERIALIZED VIEW app.bound AS SELECT count(*) FROM app.readings");
   site.release();
   CHECK(conversion.wait().says("app.bound"));
   CHECK_FALSE(is_hypertable(site));
@@ -269,8 +278,9 @@ TEST_CASE("online: a missing replica pauses it, and a second command takes over"
   BrakedSite site("[limits]\nreplicas = [\"absent\"]\n");
   Process paused = site.start(ensure_online);
   REQUIRE(eventually([&] {
-    return site.count("pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
-                      "AND query LIKE '%pg_stat_replication%'") > 0;
+    return site.count(
+               "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
+               "AND query LIKE '%pg_stat_replication%'") > 0;
   }));
   CHECK(site.count(site.copy()) == 0);
   CHECK(paused.end(SIGTERM).status != 0);

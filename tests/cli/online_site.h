@@ -11,7 +11,8 @@
 namespace ebbkeep::test {
 
 inline const std::vector<std::string> ensure_online{"ensure", "--online"};
-inline const std::string declared_readings = "[tables.app.readings]\ntime_column = \"at\"\nchunk_interval = \"7 days\"\n";
+inline const std::string declared_readings =
+    "[tables.app.readings]\ntime_column = \"at\"\nchunk_interval = \"7 days\"\n";
 
 inline bool is_hypertable(Site& site, const std::string& name = "readings") {
   return !site.sql("SELECT FROM timescaledb_information.hypertables WHERE hypertable_name = $1", {name}).rows.empty();

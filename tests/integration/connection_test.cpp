@@ -11,7 +11,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::vector<Backend> wires() { return {Backend::postgres, Backend::mysql}; }
+std::vector<Backend> wires() {
+  return {Backend::postgres, Backend::mysql};
+}
 
 std::optional<Fault> fault_of(const std::function<void()>& work) {
   try {
@@ -29,12 +31,14 @@ TEST_CASE("connection: any text survives as a parameter, a literal and a name") 
     const auto db = site.connect();
     std::mt19937 random(11);
     for (int round = 0; round < 200; ++round) {
-      if (round == 100) db->run(site.mysql() ? "SET sql_mode = 'NO_BACKSLASH_ESCAPES'" : "SET standard_conforming_strings = off");
+      if (round == 100)
+        db->run(site.mysql() ? "SET sql_mode = 'NO_BACKSLASH_ESCAPES'" : "SET standard_conforming_strings = off");
       std::string text = "x";
       for (auto length = random() % 8; length > 0; --length) text += pieces[random() % pieces.size()];
       CAPTURE(text);
       const Result result = db->run(std::string(site.mysql() ? "SELECT $1, " : "SELECT $1::text, ") +
-                                        db->literal(text) + " AS " + db->quote(text), {text});
+                                        db->literal(text) + " AS " + db->quote(text),
+                                    {text});
       REQUIRE(result.rows[0][0].text() == text);
       REQUIRE(result.rows[0][1].text() == text);
       REQUIRE(result.columns[1] == text);
@@ -97,8 +101,9 @@ TEST_CASE("connection: a stop request cancels the statement on the server") {
     Site site{backend};
     std::stop_source stop;
     const auto db = connect(parse_endpoint(site.url()), 100ms, stop.get_token());
-    const std::string sleepers = site.mysql() ? "information_schema.PROCESSLIST WHERE STATE = 'User sleep' AND DB = DATABASE()"
-                                              : "pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
+    const std::string sleepers = site.mysql()
+                                     ? "information_schema.PROCESSLIST WHERE STATE = 'User sleep' AND DB = DATABASE()"
+                                     : "pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
     std::optional<Fault> fault;
     {
       const std::jthread sleeper([&] {
@@ -125,8 +130,9 @@ TEST_CASE("probe: a failing or locked question costs only its own answer") {
     const auto db = connect(parse_endpoint(site.url()), 100ms, {});
     const Config config;
     Session session{*db, config, {}};
-    const std::vector<Answer> answers = probe(session, {"SELECT nothing", "SELECT 1 FROM locked", "SELECT count(*) FROM t",
-                                                        "SELECT id FROM t WHERE id > 5", estimate_query(session, "t")});
+    const std::vector<Answer> answers =
+        probe(session, {"SELECT nothing", "SELECT 1 FROM locked", "SELECT count(*) FROM t",
+                        "SELECT id FROM t WHERE id > 5", estimate_query(session, "t")});
     CHECK((answers[0].error && !answers[0].busy));
     CHECK(answers[1].busy);
     CHECK(answers[2].value.integer() == 3);

@@ -72,7 +72,9 @@ TwinWriters::TwinWriters(Site& site, int connections, unsigned seed, const std::
 
 void TwinWriters::write(const std::stop_token& stop, Connection& db, int lane, unsigned seed) {
   std::mt19937_64 random(seed);
-  const auto below = [&](std::int64_t limit) { return std::uniform_int_distribution<std::int64_t>(0, limit - 1)(random); };
+  const auto below = [&](std::int64_t limit) {
+    return std::uniform_int_distribution<std::int64_t>(0, limit - 1)(random);
+  };
   const bool prepared = lane % 2 == 0;
   if (prepared) db.run(prepare_all());
   while (!stop.stop_requested()) {
@@ -84,7 +86,8 @@ void TwinWriters::write(const std::stop_token& stop, Connection& db, int lane, u
       // Transactions meet the table and the one that it references in either order.
       db.run(below(2) == 0 ? "BEGIN" : "BEGIN; SELECT FROM app.devices WHERE id = 1");
       if (prepared) {
-        db.run(fmt::format("EXECUTE main{0} ({1}, {2}); EXECUTE twin{0} ({1}, {2})", kind, values[0].text(), values[1].text()));
+        db.run(fmt::format("EXECUTE main{0} ({1}, {2}); EXECUTE twin{0} ({1}, {2})", kind, values[0].text(),
+                           values[1].text()));
       } else {
         const std::string sql = replace_all(replace_all(changes.at(kind), "$1", "$1::bigint"), "$2", "$2::bigint");
         db.run(fmt::format(fmt::runtime(sql), "app.readings"), values);
@@ -110,6 +113,8 @@ bool TwinWriters::commits(int more) const {
   return eventually([&] { return committed_ >= goal; });
 }
 
-void TwinWriters::stop() { threads_.clear(); }
+void TwinWriters::stop() {
+  threads_.clear();
+}
 
 }  // namespace ebbkeep::test

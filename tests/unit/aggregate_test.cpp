@@ -54,7 +54,7 @@ TEST_CASE("weeks start on Monday, and months count from January") {
   CHECK(grid("3 months").around(now) == Span{on(2026y / 1 / 1), on(2026y / 4 / 1)});
   CHECK(grid("1 year").around(on(1969y / 12 / 31)) == Span{on(1969y / 1 / 1), on(1970y / 1 / 1)});
   CHECK(grid("1 month").end_of(on(2026y / 3 / 1) - 2h) == on(2026y / 4 / 1) - 2h);
-CHECK(aligned_with_epoch(parse_interval("15 minutes")));
+  CHECK(aligned_with_epoch(parse_interval("15 minutes")));
   CHECK_FALSE(aligned_with_epoch(parse_interval("1 week")));
 }
 

@@ -152,8 +152,7 @@ TEST_CASE("authorship: a replaced declaration stays replaced until its own file 
   // The second file is edited and applied by a command, while its daemon still holds the old text.
   sign(record, "C", second);
   CHECK(superseded(record, "B", second, server));
-  CHECK_FALSE(
-      superseded(record, "B", Config{.origin = second.origin, .loaded_at = server.seen_at}, server));
+  CHECK_FALSE(superseded(record, "B", Config{.origin = second.origin, .loaded_at = server.seen_at}, server));
 }
 
 TEST_CASE("job health: each trouble is named") {
