@@ -14,6 +14,9 @@ namespace ebbkeep::compression {
 namespace {
 
 constexpr int lookup_runs = 3;
+/// Sizes come in whole pages, so a sample that compresses to fewer than these eight is taken again, larger.
+constexpr double fewest_telling_bytes = 8 * 8192;
+constexpr double resample_factor = 8;
 
 std::string quoted(const std::vector<std::string>& columns) {
   return quote_names(Dialect::postgres, columns);
@@ -134,10 +137,11 @@ Measurement measure(Session& session, const Source& source, const Chunk& chunk, 
   const std::vector<std::string>& segmentby = layout.segmentby.value();
   const bool counts_segments = chunk.rows > most_sorted_rows && !segmentby.empty();
   const double segments = counts_segments ? count_distinct(session, chunk, {segmentby}).at(0) : 1;
-  const SamplePlan plan = plan_sample(chunk.rows, chunk.bytes / chunk.rows, segments);
+  SamplePlan plan = plan_sample(chunk.rows, chunk.bytes / chunk.rows, segments);
 
   Measurement result;
-  without_trace(session, [&] {
+  double sample_bytes = 0;
+  const auto take_sample = [&] {
     const QualifiedName scratch = create_scratch(db, source);
     const std::string name = db.quote(scratch);
     const std::int64_t rows = db.run("INSERT INTO " + name + " " + sample_query(source, chunk, layout, plan)).affected;
@@ -154,12 +158,18 @@ Measurement measure(Session& session, const Source& source, const Chunk& chunk, 
       }
     }
     const Compressed sample = compress(db, scratch, layout);
+    sample_bytes = std::max(sample.bytes - fixed.bytes, 0.0);
     const double scale = chunk.rows / static_cast<double>(rows);
-    result = {.stored_bytes = fixed.bytes + sample.map_bytes + std::max(sample.bytes - fixed.bytes, 0.0) * scale,
+    result = {.stored_bytes = fixed.bytes + sample.map_bytes + sample_bytes * scale,
               .compress_seconds = sample.seconds * scale,
               .rows_per_batch = static_cast<double>(rows) / batches.real()};
     for (const std::string& condition : conditions) result.lookups.push_back(time_lookup(db, scratch, condition));
-  });
+  };
+  without_trace(session, take_sample);
+  if (sample_bytes < fewest_telling_bytes && plan.batches < 1) {
+    plan.batches = std::min(1.0, plan.batches * resample_factor);
+    without_trace(session, take_sample);
+  }
   return result;
 }
 
