@@ -64,9 +64,10 @@ TEST_CASE("purge: two range partitions of 1,000 rows, one expired, no key, batch
 TEST_CASE("purge: drop_partitions drops those wholly expired, and takes the next by rows") {
   for (const auto& [backend, by] :
        {std::pair{Backend::postgres, ""}, {Backend::mysql, "COLUMNS (at)"}, {Backend::mysql, "(TO_DAYS(at))"}}) {
-    INFO(std::string(by));
+    const std::string scheme = by;
+    INFO(scheme);
     Site site(backend);
-    create_partitioned(site, by);
+    create_partitioned(site, scheme);
     site.sql(fmt::format("INSERT INTO t SELECT n, {} FROM {}", ago(site, "(n - 0.5) * 86400"), series(site, 60)));
     site.configure(keeps_30_days("t", "drop_partitions = true"));
     CHECK(site.must({"purge", "--dry-run"}).says("2 partitions wholly expired"));
