@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <csignal>
+#include <thread>
 
 #include "tests/support/backlog.h"
 #include "tests/support/relay.h"
@@ -125,6 +126,8 @@ TEST_CASE("outage: a replica that stops applying pauses the daemon's purge, with
       site.sql("UPDATE events SET ts = ts + INTERVAL '1' SECOND WHERE id = 400");
       return mysql || site.count("pg_stat_replication WHERE replay_lag > '1.5 s'") == 1;
     }));
+    // A good verdict on the replicas stands for 100 ms, in which this small backlog could be finished.
+    std::this_thread::sleep_for(std::chrono::milliseconds{150});
     backlog.release();
     const auto throttled = [&] {
       return daemon.metric(R"(throttled{reason="replica_lag"})") == 1 ||
