@@ -149,10 +149,11 @@ TEST_CASE("online: a TRUNCATE or a rewrite meanwhile is followed") {
 TEST_CASE("online: DDL meanwhile aborts it, and never fails the application") {
   if (!available(Backend::timescale)) return;
   BrakedSite site;
-  for (const std::string change :
-       {"ADD extra integer DEFAULT 5", "DROP note", "ALTER value TYPE numeric", "RENAME at TO renamed",
-        "DISABLE TRIGGER USER; DELETE FROM app.readings WHERE id = 7; ALTER TABLE app.readings ENABLE ALWAYS TRIGGER "
-        "ebbkeep_capture"}) {
+  const char* const unseen_delete =
+      "DISABLE TRIGGER USER; DELETE FROM app.readings WHERE id = 7; "
+      "ALTER TABLE app.readings ENABLE ALWAYS TRIGGER ebbkeep_capture";
+  for (const std::string change : {"ADD extra integer DEFAULT 5", "DROP note", "ALTER value TYPE numeric",
+                                   "RENAME at TO renamed", unseen_delete}) {
     CAPTURE(change);
     Process conversion = site.start_until(indexing);
     site.sql("UPDATE app.readings SET device = 2 WHERE id = 2");
