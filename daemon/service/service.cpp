@@ -170,6 +170,8 @@ class Service {
 void run_service(const Arguments& arguments) {
   // The threads mostly wait, so a heap for each would only hold memory.
   mallopt(M_ARENA_MAX, 2);
+  // Left to adapt, this threshold rises with the largest block freed, and a drain's buffers are then never given back.
+  mallopt(M_MMAP_THRESHOLD, 128 * 1024);
   std::signal(SIGPIPE, SIG_IGN);
   start_log();
   Service(arguments).run();
