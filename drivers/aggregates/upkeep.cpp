@@ -232,8 +232,10 @@ void Upkeep::refresh(bool only_if_due) {
     const Progress progress = record().progress.value();
     const Span window = moment.clip(moment.window);
     Span step{std::min(progress.open_from, window.from), window.to};
-    if (!record().filled) {
-      step = stride().bounded({progress.refreshed_to, window.to});
+    // The last step of the first fill is an ordinary refresh, since rows may have reached the window meanwhile.
+    const Span fill = record().filled ? step : stride().bounded({progress.refreshed_to, window.to});
+    if (fill.to < window.to) {
+      step = fill;
     } else if (const Span behind = stride().bounded(moment.clip({step.from, window.from}));
                behind.to < window.from && !behind.empty()) {
       step = behind;

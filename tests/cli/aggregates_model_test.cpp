@@ -204,6 +204,20 @@ class Story {
                              {"monthly_of_daily", "daily", "1 month", month_of, {}}};
 };
 
+TEST_CASE("the refresh that ends an interrupted first fill recomputes the window too") {
+  Site site(Backend::postgres);
+  site.sql(
+      "CREATE TABLE t (at timestamptz); INSERT INTO t VALUES (now() - interval '2 days'), (now() - interval '9 days')");
+  site.configure(
+      "[tables.t]\ntime_column = \"at\"\n[aggregates.daily]\nsource = \"t\"\nbucket = \"1 day\"\n"
+      "start_offset = \"5 days\"\ncolumns = { samples = \"count(*)\" }\n");
+  site.must({"refresh"});
+  // As when a level above has brought it up to date, and its own first refresh was killed.
+  site.sql("UPDATE ebbkeep.aggregates SET filled = false; INSERT INTO t VALUES (now() - interval '3 days')");
+  site.must({"refresh"});
+  CHECK(site.number("SELECT sum(samples) FROM daily") == 3);
+}
+
 TEST_CASE("each finished bucket equals the aggregate of all rows ever accepted for it") {
   const char* const chosen = std::getenv("EBBKEEP_SEED");
   unsigned seed = chosen != nullptr ? static_cast<unsigned>(std::stoul(chosen)) : 1;
