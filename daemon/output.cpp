@@ -23,13 +23,8 @@ std::size_t width_of(std::string_view text) {
       std::count_if(text.begin(), text.end(), [](unsigned char c) { return (c & 0xc0) != 0x80; }));
 }
 
-bool shows_progress() {
-  static const bool terminal = isatty(STDERR_FILENO) != 0;
-  return terminal;
-}
-
 void clear_progress() {
-  if (shows_progress()) fmt::print(stderr, "{}", erase_line);
+  if (ProgressBar::shown()) fmt::print(stderr, "{}", erase_line);
 }
 
 }  // namespace
@@ -72,12 +67,17 @@ void print_table(const std::vector<TableLine>& lines, std::string_view alignment
   }
 }
 
+bool ProgressBar::shown() {
+  static const bool terminal = isatty(STDERR_FILENO) != 0;
+  return terminal;
+}
+
 ProgressBar::~ProgressBar() {
-  if (shows_progress()) std::fputs(erase_line.data(), stderr);
+  if (shown()) std::fputs(erase_line.data(), stderr);
 }
 
 void ProgressBar::update(std::string_view stage, std::int64_t done, std::int64_t total) {
-  if (!shows_progress()) return;
+  if (!shown()) return;
   const std::lock_guard guard(mutex_);
   const auto now = std::chrono::steady_clock::now();
   if (stage != stage_ || done < first_) {

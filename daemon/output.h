@@ -37,6 +37,8 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
+  /// Whether bars are drawn at all, and so worth a count of the work ahead.
+  static bool shown();
   void update(std::string_view stage, std::int64_t done, std::int64_t total);
   [[nodiscard]] OnProgress callback();
 

@@ -21,6 +21,18 @@ Number parse_number(const std::string& text) {
 
 }  // namespace
 
+std::optional<Failure> failure_of(const std::function<void()>& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const DatabaseError& error) {
+    if (error.ends_session()) throw;
+    return Failure{error.what(), error.fault()};
+  } catch (const std::runtime_error& error) {
+    return Failure{error.what()};
+  }
+}
+
 std::int64_t Value::integer() const {
   return parse_number<std::int64_t>(text());
 }

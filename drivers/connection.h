@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -46,6 +47,15 @@ class DatabaseError : public std::runtime_error {
   Fault fault_;
   std::string code_;
 };
+
+struct Failure {
+  std::string message;
+  Fault fault = Fault::other;
+};
+
+/// Runs one table's or aggregate's work, and returns how it failed, if it did. An error that ends the session is
+/// thrown.
+std::optional<Failure> failure_of(const std::function<void()>& work);
 
 /// A parameter or a result field: text, or NULL. Reading NULL as anything but `maybe_*` or `flag` throws.
 class Value {

@@ -1,6 +1,7 @@
 #include "drivers/queue/drain.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 
 #include <fmt/core.h>
@@ -138,23 +139,22 @@ Json report_json(const std::string& table, const DrainReport& report) {
 
 DrainReport drain_all_of(Session& session, const Catalog& catalog, const Table& table) {
   ProgressBar bar;
-  DrainReport total;
   std::int64_t backlog = 0;
+  if (ProgressBar::shown()) {
+    for (const QueueCounts& counts : wanted_counts(session, table.declared.name)) backlog = counts.pending;
+  }
+  std::atomic<std::int64_t> done = 0;
+  const OnRows show = [&](std::int64_t rows) { bar.update(table.declared.name, done += rows, backlog); };
+  if (backlog > 0) show(0);
+  DrainReport total;
   do {
     if (total.hold) Throttle(session).wait(bar.callback());
-    if (total.more) {
-      const std::int64_t done = total.written_rows + total.failed_rows;
-      if (backlog == 0) {
-        for (const QueueCounts& counts : wanted_counts(session, table.declared.name)) backlog = done + counts.pending;
-      }
-      bar.update(table.declared.name, done, std::max(done, backlog));
-    }
     // These say how things stand, so only the last round's count.
     total.more = false;
     total.hold.reset();
     total.error.reset();
     total.untidy_chunks = 0;
-    total.add(drain(session, catalog, table));
+    total.add(drain(session, catalog, table, show));
   } while (total.more || total.hold);
   return total;
 }

@@ -4,8 +4,6 @@
 #include <atomic>
 #include <utility>
 
-#include <unistd.h>
-
 #include <fmt/core.h>
 
 #include "core/planner.h"
@@ -65,7 +63,7 @@ class Purge {
       : session_(session), catalog_(catalog), tasks_(tasks), all_(all) {}
 
   void go() {
-    if (isatty(STDERR_FILENO) != 0) estimate_total();
+    if (ProgressBar::shown()) estimate_total();
     std::vector<Task*> due;
     for (Task& task : tasks_) {
       task.report = {.blocked = plan_problem(task), .error = task.table.in_force ? std::nullopt : task.plan.error};

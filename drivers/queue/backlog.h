@@ -16,6 +16,7 @@ struct QueuedTable {
   TimeColumn time;
   std::string queue;              ///< Quoted.
   std::optional<Instant> cutoff;  ///< Rows before it are older than the table's retention.
+  OnRows on_done;
 
   [[nodiscard]] const std::string& name() const { return table.declared.name; }
   [[nodiscard]] const WriteRule& rule() const { return table.declared.writes; }

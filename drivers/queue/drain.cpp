@@ -24,7 +24,8 @@ std::optional<Instant> retention_cutoff(const Table& table, Instant now) {
   return std::min(now - *declared.retention, now - *in_force.retention);
 }
 
-void drain_table(Session& session, const Catalog& catalog, const Table& table, DrainReport& report) {
+void drain_table(Session& session, const Catalog& catalog, const Table& table, const OnRows& on_done,
+                 DrainReport& report) {
   const Queue queue = find_queue(session);
   if (queue.problem) report.error = to_string(*queue.problem);
   const bool waiting =
@@ -36,8 +37,8 @@ void drain_table(Session& session, const Catalog& catalog, const Table& table, D
     if (waiting) report.error = to_string(*obstacle);
     return;
   }
-  const QueuedTable backlog{table, catalog.server, table.time().value(), queue.table,
-                            retention_cutoff(table, catalog.server.now)};
+  const QueuedTable backlog{
+      table, catalog.server, table.time().value(), queue.table, retention_cutoff(table, catalog.server.now), on_done};
   if (waiting) {
     reporting_errors(report, [&] {
       session.postgres() ? postgres::drain_round(session, backlog, report)
@@ -99,14 +100,7 @@ std::optional<std::string> try_rows(Connection& db, const std::function<void()>&
 }
 
 void reporting_errors(DrainReport& report, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const DatabaseError& error) {
-    if (error.ends_session()) throw;
-    report.error = error.what();
-  } catch (const std::runtime_error& error) {
-    report.error = error.what();
-  }
+  if (const std::optional<Failure> failure = failure_of(work)) report.error = failure->message;
 }
 
 void DrainReport::add(const DrainReport& other) {
@@ -130,9 +124,9 @@ void DrainReport::add(const DrainReport& other) {
   if (other.error) error = other.error;
 }
 
-DrainReport drain(Session& session, const Catalog& catalog, const Table& table) {
+DrainReport drain(Session& session, const Catalog& catalog, const Table& table, const OnRows& on_done) {
   DrainReport report;
-  reporting_errors(report, [&] { drain_table(session, catalog, table, report); });
+  reporting_errors(report, [&] { drain_table(session, catalog, table, on_done, report); });
   const bool progressed = report.written_rows + report.failed_rows > 0;
   if (report.hold || report.converting || (report.error && !progressed)) report.more = false;
   // Another drain has the rest in hand, and may yet be killed.

@@ -38,8 +38,12 @@ struct DrainReport {
   void add(const DrainReport& other);
 };
 
+/// Hears of the rows that each transaction wrote or failed, on whichever thread ran it.
+using OnRows = std::function<void(std::int64_t)>;
+
 /// A bounded share of one table's backlog, noted with record_run. Throws only errors that end the session.
-DrainReport drain(Session& session, const Catalog& catalog, const Table& table);
+DrainReport drain(
+    Session& session, const Catalog& catalog, const Table& table, const OnRows& on_done = [](std::int64_t) {});
 
 /// One line for a log, with the way taken into each chunk.
 std::string to_string(const DrainReport& report);

@@ -61,6 +61,29 @@ TEST_CASE("drain: each chunk is entered by its own cheapest way, and only those 
   CHECK(site.number("SELECT hypertable_size('readings')") < fresh * 13 / 10);
 }
 
+TEST_CASE("drain: a backlog of many pages enters each chunk in one transaction, and the last write of a key wins") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  fill_readings(site, 2, 10, 1500);
+  // Each stored row is written twice, the second time in part, and later pages reach both earlier and later times.
+  site.sql(R"(INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data)
+              SELECT 'readings', now(), jsonb_build_object('device', device, 'at', at) ||
+                     CASE pass WHEN 1 THEN '{"value": 1, "note": "first"}' ELSE '{"note": "second"}' END::jsonb
+              FROM readings, generate_series(1, 2) pass
+              ORDER BY abs(extract(epoch FROM at) % 86400 - 750)::integer / 400, pass, device)");
+  enqueue(site, {"{}"}, "another");
+  site.sql(
+      "CREATE TABLE landings (id xid8 PRIMARY KEY);"
+      "CREATE FUNCTION landing() RETURNS trigger LANGUAGE plpgsql AS "
+      "$$BEGIN INSERT INTO landings VALUES (pg_current_xact_id()) ON CONFLICT DO NOTHING; RETURN NULL; END$$;"
+      "CREATE TRIGGER landing AFTER DELETE ON ebbkeep.deferredwrites EXECUTE FUNCTION landing()");
+  CHECK(site.must({"drain", "--json"}).number("/tables/0/written") == 60'000);
+  CHECK(site.text("SELECT count(*), sum(value), min(note) FROM readings") == "30000|30000|second");
+  CHECK(site.count("landings") == 2);
+  CHECK(site.text("SELECT tablename FROM ebbkeep.deferredwrites") == "another");
+}
+
 TEST_CASE("drain: corrections in 200 batches pass the decompression cap, even while a reader keeps the chunk shut") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);

@@ -5,6 +5,7 @@
 #include <doctest/doctest.h>
 
 #include "core/chunk_way.h"
+#include "core/id_list.h"
 #include "core/sift.h"
 #include "core/text.h"
 #include "core/written_time.h"
@@ -77,6 +78,32 @@ TEST_CASE("sifting costs one attempt when all is well, and little with one bad i
   CHECK(sifted.attempts < 11 * sifted.rejected.size());
   CHECK(sifted.work < 2 * bad.size());
   CHECK(sift_all(std::vector<bool>(1000, true), 1000).attempts < 1020);
+}
+
+TEST_CASE("a list of ids gives back what it was given, in about a byte each when they are close") {
+  std::mt19937_64 random(4);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<std::int64_t> ids(random() % 300);
+    for (std::int64_t& id : ids) id = static_cast<std::int64_t>(random()) >> (trial % 64);
+    std::ranges::sort(ids);
+    IdList list;
+    for (const std::int64_t id : ids) list.push_back(id);
+    for (auto next = ids.begin(); next != ids.end();) {
+      CHECK(list.front() == *next);
+      const std::size_t count = random() % 50;
+      const std::vector<std::int64_t> sample = list.sample(count);
+      CHECK(std::ranges::includes(next, ids.end(), sample.begin(), sample.end()));
+      const std::vector<std::int64_t> taken = list.take(count);
+      REQUIRE(std::ssize(taken) == std::min(static_cast<std::ptrdiff_t>(count), ids.end() - next));
+      CHECK(sample.size() == taken.size());
+      CHECK(std::equal(taken.begin(), taken.end(), next));
+      next += std::ssize(taken);
+    }
+    CHECK(list.empty());
+  }
+  IdList close;
+  for (std::int64_t id = 0; id < 100'000; ++id) close.push_back(5'000'000'000 + id * 4);
+  CHECK(close.bytes() < 140'000);
 }
 
 TEST_CASE("a chunk is opened only when writing into it would decompress most of it") {

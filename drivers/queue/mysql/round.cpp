@@ -216,6 +216,7 @@ void drain_round(Session& session, const QueuedTable& backlog, DrainReport& repo
     report.more = false;
     report.add(page);
     if (page.written_rows + page.failed_rows == 0) return;
+    backlog.on_done(page.written_rows + page.failed_rows);
     throttle.pace(page.written_rows);
   }
 }

@@ -1,10 +1,12 @@
 #include "drivers/queue/postgres/landing.h"
 
 #include <map>
+#include <utility>
 
 #include <fmt/format.h>
 
 #include "core/sift.h"
+#include "drivers/queue/postgres/queued_sql.h"
 #include "drivers/queue/queue.h"
 
 namespace ebbkeep::postgres {
@@ -13,8 +15,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr auto time_allowed = std::chrono::seconds{15};
-constexpr std::size_t statement_rows = 20'000;
-constexpr std::size_t most_steps = 20'000;
 constexpr std::size_t held_failures = 500;
 
 /// SQL for when a JSON value of the time column is, for the table `t`.
@@ -33,17 +33,22 @@ class Landing {
   Landing(Session& session, const QueuedTable& backlog, const Stretch& stretch)
       : db_(session.db), backlog_(backlog), stretch_(stretch), target_(target_sql(db_, backlog)) {}
 
-  Landed run(Ids ids, const std::function<void()>& make_way) {
-    const std::vector<Row> steps = read_queued(db_, [&](bool careful) { return steps_sql(ids, careful); });
-    make_way();
-    deadline_ = Clock::now() + time_allowed;
-    for (const Row& step : steps) {
-      if (landed_.complete) take_step(step[0].maybe_text(), parse_ids(step[1].text()));
+  Landed run(IdList& left, std::size_t count, const std::function<void()>& make_way) {
+    while (count > 0 && !left.empty() && landed_.complete) {
+      const std::vector<std::int64_t> ids = left.take(std::min(count, most_ids));
+      count -= ids.size();
+      const std::vector<Row> steps = read_queued(db_, [&](bool careful) { return steps_sql(ids, careful); });
+      if (!deadline_) {
+        make_way();
+        deadline_ = Clock::now() + time_allowed;
+      }
+      for (const Row& step : steps) {
+        if (landed_.complete) take_step(step[0].maybe_text(), parse_ids(step[1].text()));
+      }
+      store_failures();
+      if (!written_.empty()) retire(ids_sql(written_));
+      landed_.written += std::ssize(std::exchange(written_, {}));
     }
-    landed_.complete &= steps.size() < most_steps;
-    store_failures();
-    if (!written_.empty()) retire(ids_sql(written_));
-    landed_.written = static_cast<std::int64_t>(written_.size());
     return landed_;
   }
 
@@ -57,8 +62,7 @@ class Landing {
     const std::string sql = db_.value(fmt::format("SELECT ebbkeep.steps_sql({}, $1, $2)", target_),
                                       {source_sql(backlog_, "(TABLE wanted)::bigint[]", careful), careful})
                                 .text();
-    return fmt::format("WITH wanted AS MATERIALIZED (SELECT {}) SELECT * FROM ({}) steps LIMIT {}", ids_sql(ids), sql,
-                       most_steps);
+    return fmt::format("WITH wanted AS MATERIALIZED (SELECT {}) SELECT * FROM ({}) steps", ids_sql(ids), sql);
   }
 
   const Upsert& upsert_for(const std::string& columns) {
@@ -90,8 +94,10 @@ class Landing {
       if (error && tried.size() == 1) fail(tried, *error);
       return !error;
     };
-    const auto proceed = [&] { return Clock::now() < deadline_ || (written_.empty() && landed_.failed == 0); };
-    landed_.complete = sift(ids.size(), statement_rows, attempt, proceed) == ids.size();
+    const auto proceed = [&] {
+      return Clock::now() < deadline_ || (written_.empty() && landed_.written + landed_.failed == 0);
+    };
+    landed_.complete = sift(ids.size(), ids.size(), attempt, proceed) == ids.size();
   }
 
   void fail(Ids ids, const std::string& error) {
@@ -166,9 +172,9 @@ class Landing {
   const QueuedTable& backlog_;
   const Stretch& stretch_;
   std::string target_;
-  Clock::time_point deadline_;
+  std::optional<Clock::time_point> deadline_;  ///< Set once the way is made.
   std::map<std::string, Upsert> upserts_;
-  std::vector<std::int64_t> written_;
+  std::vector<std::int64_t> written_;  ///< Not yet removed from the queue.
   std::vector<std::string> failures_;  ///< Rows for VALUES.
   std::int64_t unstored_ = 0;
   Landed landed_;
@@ -187,9 +193,9 @@ void date_failed_rows(Session& session, const QueuedTable& backlog) {
   transaction.commit();
 }
 
-Landed land(Session& session, const QueuedTable& backlog, const Stretch& stretch, Ids ids,
+Landed land(Session& session, const QueuedTable& backlog, const Stretch& stretch, IdList& ids, std::size_t count,
             const std::function<void()>& make_way) {
-  return Landing(session, backlog, stretch).run(ids, make_way);
+  return Landing(session, backlog, stretch).run(ids, count, make_way);
 }
 
 }  // namespace ebbkeep::postgres

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include <fmt/format.h>
 
 #include "core/layout.h"
+#include "drivers/queue/postgres/queued_sql.h"
 
 namespace ebbkeep::postgres {
 namespace {
@@ -15,13 +15,6 @@ namespace {
 constexpr int checks_keys_in_memory = 21600;
 constexpr std::size_t sampled_keys = 24;
 constexpr std::size_t sampled_rows = 4000;
-
-std::vector<std::int64_t> sample(Ids ids, std::size_t count) {
-  std::vector<std::int64_t> chosen;
-  std::ranges::sample(ids, std::back_inserter(chosen), static_cast<std::ptrdiff_t>(count),
-                      std::minstd_rand{ids.size()});
-  return chosen;
-}
 
 /// What is not declared, the server chooses for each chunk.
 Layout layout_of(Connection& db, const QueuedTable& backlog, const Chunk& chunk) {
@@ -82,7 +75,7 @@ double sample_corrections(Connection& db, const QueuedTable& backlog, const Stre
       .value(fmt::format("SELECT coalesce(avg((SELECT count(*) FROM (SELECT FROM {} t WHERE {} LIMIT 1) found)), 1) "
                          "FROM (SELECT {} FROM {} OFFSET 0) s",
                          db.quote(backlog.table.relation.name), match, selected,
-                         source_sql(backlog, ids_sql(sample(stretch.ids, sampled_keys)), true)))
+                         source_sql(backlog, ids_sql(stretch.ids.sample(sampled_keys)), true)))
       .real();
 }
 
@@ -131,10 +124,16 @@ ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stret
   const Layout layout = layout_of(db, backlog, *std::ranges::find(stretch.chunks, true, &Chunk::compressed));
   if (stretch.ids.size() > 2 * sampled_rows) {
     // If some of the rows are reason enough to open the chunk, all of them are.
-    ChunkLoad part = load_of(db, backlog, stretch, sample(stretch.ids, sampled_rows), layout);
+    ChunkLoad part = load_of(db, backlog, stretch, stretch.ids.sample(sampled_rows), layout);
     if (choose_way(part) == Way::open) return part;
   }
-  return load_of(db, backlog, stretch, stretch.ids, layout);
+  const std::vector<std::int64_t> ids = stretch.ids.sample(most_ids);
+  ChunkLoad load = load_of(db, backlog, stretch, ids, layout);
+  // So many rows have shown which batches are touched, and the rest are taken to fall where they do.
+  for (ChunkLoad::Touch& touch : load.touches) {
+    touch.rows_each = touch.rows_each * static_cast<std::int64_t>(stretch.ids.size()) / std::ssize(ids);
+  }
+  return load;
 }
 
 }  // namespace ebbkeep::postgres

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "drivers/queue/postgres/survey.h"
+#include "drivers/queue/postgres/stretch.h"
 
 namespace ebbkeep::postgres {
 

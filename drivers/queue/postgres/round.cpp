@@ -6,11 +6,17 @@
 
 #include "drivers/queue/postgres/landing.h"
 #include "drivers/queue/postgres/load.h"
+#include "drivers/queue/postgres/queued_sql.h"
+#include "drivers/queue/postgres/survey.h"
 
 namespace ebbkeep::postgres {
 namespace {
 
-constexpr std::size_t plain_batch = 20'000;
+using Clock = std::chrono::steady_clock;
+
+/// A round starts nothing new after this long, so that other tables get a turn, unless it has yet to repay its survey.
+constexpr auto round_time = std::chrono::seconds{10};
+constexpr int surveys_per_round = 10;
 
 /// Takes one stretch's rows in, by the cheapest way that it can get the locks for.
 class Visit {
@@ -25,9 +31,10 @@ class Visit {
     visit_.chunk = fmt::format("{}", fmt::join(names, "+"));
   }
 
-  DrainReport run(Throttle& throttle) {
+  DrainReport run(Throttle& throttle, Clock::time_point deadline) {
     reporting_errors(report_, [&] {
       while (!left_.empty() && !report_.more && !report_.converting && !(report_.hold = throttle.hold())) {
+        if ((report_.more = Clock::now() > deadline)) break;
         const std::int64_t before = visit_.written_rows;
         with_retry(
             session_, [&] { transact(); }, 6);
@@ -51,13 +58,14 @@ class Visit {
       visit_.touched_share = load_->touched_share();
       batch_ = static_cast<std::size_t>(direct_batch(*load_));
     }
-    const Ids ids = visit_.way == Way::open ? left_ : left_.first(std::min(left_.size(), batch_));
-    const Landed landed = visit_.way == Way::open ? land_in_open_chunks(ids) : land_directly(ids);
+    IdList rest = left_;
+    const Landed landed = visit_.way == Way::open ? land_in_open_chunks(rest) : land_directly(rest);
     transaction.commit();
+    left_ = std::move(rest);
     visit_.written_rows += landed.written;
     visit_.failed_rows += landed.failed;
     report_.more = !landed.complete;
-    left_ = left_.subspan(ids.size());
+    backlog_.on_done(landed.written + landed.failed);
   }
 
   /// Takes the locks that keep the survey true. False when there is nothing to do with it now.
@@ -83,9 +91,10 @@ class Visit {
   }
 
   // Here and below, an error that a change of plan may cure is thrown as a conflict, to be retried.
-  Landed land_in_open_chunks(Ids ids) {
+  Landed land_in_open_chunks(IdList& ids) {
     try {
-      const Landed landed = land(session_, backlog_, stretch_, ids, [&] { call_on_chunks("decompress_chunk"); });
+      const Landed landed =
+          land(session_, backlog_, stretch_, ids, ids.size(), [&] { call_on_chunks("decompress_chunk"); });
       call_on_chunks("compress_chunk");
       return landed;
     } catch (const DatabaseError& error) {
@@ -97,22 +106,23 @@ class Visit {
     }
   }
 
-  void enter_compressed_chunks(Ids ids) {
+  void enter_compressed_chunks(std::size_t rows) {
     if (!load_) return;
     // A key check can miss a row that the compression job is moving. This keeps the job out, and no application.
     db_.run(fmt::format("LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE", fmt::join(compressed_, ", ")));
-    const double part = static_cast<double>(ids.size()) / static_cast<double>(stretch_.ids.size());
+    const double part = static_cast<double>(rows) / static_cast<double>(stretch_.ids.size());
     db_.run(
         "INSERT INTO ebbkeep.unsettled (name, first_tick, last_tick, rewritten) VALUES ($1, $2, $3, $4)",
         {backlog_.name(), stretch_.first_tick, stretch_.last_tick, fmt::format("{:f}", load_->touched_share() * part)});
   }
 
-  Landed land_directly(Ids ids) {
+  Landed land_directly(IdList& ids) {
+    const std::size_t rows = std::min(ids.size(), batch_);
     try {
-      return land(session_, backlog_, stretch_, ids, [&] { enter_compressed_chunks(ids); });
+      return land(session_, backlog_, stretch_, ids, rows, [&] { enter_compressed_chunks(rows); });
     } catch (const DatabaseError& error) {
-      if (error.fault() != Fault::statement_timeout || ids.size() == 1) throw;
-      batch_ = (ids.size() + 7) / 8;
+      if (error.fault() != Fault::statement_timeout || rows == 1) throw;
+      batch_ = (rows + 7) / 8;
       throw DatabaseError(Fault::conflict, error.code(), error.what());
     }
   }
@@ -123,8 +133,8 @@ class Visit {
   const Survey& survey_;
   const Stretch& stretch_;
   std::vector<std::string> compressed_;  ///< Quoted.
-  Ids left_;
-  std::size_t batch_ = plain_batch;  ///< Rows in a transaction that opens nothing.
+  IdList left_;
+  std::size_t batch_ = most_ids;  ///< Rows in a transaction that opens nothing.
   std::optional<ChunkLoad> load_;
   ChunkVisit visit_;
   DrainReport report_;
@@ -133,19 +143,22 @@ class Visit {
 }  // namespace
 
 void drain_round(Session& session, const QueuedTable& backlog, DrainReport& report) {
+  const Clock::time_point started = Clock::now();
   Survey found;
   with_retry(session, [&] {
     date_failed_rows(session, backlog);
     found = survey(session, backlog);
   });
   report.more = found.partial;
+  const Clock::time_point surveyed = Clock::now();
+  const auto deadline = surveyed + std::max<Clock::duration>(round_time, surveys_per_round * (surveyed - started));
 
   // Creating a chunk locks the hypertable against creating another, so rows without one are taken in turn.
   std::vector<const Stretch*> independent;
   Throttle throttle(session);
   for (const Stretch& stretch : found.stretches) {
     if (stretch.chunks.empty()) {
-      report.add(Visit(session, backlog, found, stretch).run(throttle));
+      report.add(Visit(session, backlog, found, stretch).run(throttle, deadline));
     } else {
       independent.push_back(&stretch);
     }
@@ -156,7 +169,7 @@ void drain_round(Session& session, const QueuedTable& backlog, DrainReport& repo
     std::unique_lock guard(mutex);
     Throttle& own_throttle = throttles.try_emplace(&own, own).first->second;
     guard.unlock();
-    const DrainReport share = Visit(own, backlog, found, *independent[index]).run(own_throttle);
+    const DrainReport share = Visit(own, backlog, found, *independent[index]).run(own_throttle, deadline);
     guard.lock();
     report.add(share);
   });

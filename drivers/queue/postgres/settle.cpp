@@ -3,7 +3,8 @@
 
 #include <fmt/format.h>
 
-#include "drivers/queue/postgres/survey.h"
+#include "drivers/queue/postgres/queued_sql.h"
+#include "drivers/queue/postgres/stretch.h"
 #include "drivers/time_sql.h"
 
 namespace ebbkeep::postgres {

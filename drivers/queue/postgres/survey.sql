@@ -1,6 +1,6 @@
 -- An odd slot is a stretch that has chunks. Elsewhere rows are grouped by the chunk that they will create.
 SELECT array_agg(id ORDER BY id), expired, slot, start, min(tick), max(tick),
-       to_jsonb(min(t)) #>> '{{}}', to_jsonb(max(t)) #>> '{{}}'
+       to_jsonb(min(t)) #>> '{{}}', to_jsonb(max(t)) #>> '{{}}', {oldest}, {newest}
 FROM (SELECT id, t, expired, tick, slot,
              CASE WHEN slot % 2 = 0 THEN (floor(tick::numeric / {length}) * {length})::bigint END AS start
       FROM (SELECT id, t, expired, tick, width_bucket(tick, '{{{bounds}}}'::bigint[]) AS slot
@@ -10,4 +10,3 @@ FROM (SELECT id, t, expired, tick, slot,
                   OFFSET 0) ticked
             OFFSET 0) slotted) placed
 GROUP BY expired, slot, start
-ORDER BY expired DESC, count(*) DESC, min(tick)
