@@ -329,12 +329,8 @@ AggregateRecord declared_record(const Aggregate& aggregate, const AggregatePlan&
 AggregatePlan plan_aggregate(const Aggregate& aggregate, const Server& server, const AggregateFacts& facts,
                              const Config& config) {
   AggregatePlan result = Planner(aggregate, server, facts).plan();
-  Plan& plan = result.plan;
-  if (plan.steps.empty() || !aggregate.record || aggregate.form() == Form::absent) return result;
-  plan.superseded = superseded(aggregate.record->entry, fingerprint_of(aggregate), config, server);
-  if (plan.superseded) {
-    plan.notes.push_back(fmt::format("this declaration was superseded by one from {}; only ebbkeep ensure puts it back",
-                                     aggregate.record->entry.origin));
+  if (aggregate.record && aggregate.form() != Form::absent) {
+    mark_superseded(result.plan, aggregate.record->entry, fingerprint_of(aggregate), config, server);
   }
   return result;
 }

@@ -41,6 +41,14 @@ bool superseded(const Record& record, const std::string& mine, const Config& con
   return std::find(record.former_authors.begin(), record.former_authors.end(), mine) != record.former_authors.end();
 }
 
+void mark_superseded(Plan& plan, const Record& record, const std::string& mine, const Config& config,
+                     const Server& server) {
+  plan.superseded = !plan.steps.empty() && superseded(record, mine, config, server);
+  if (!plan.superseded) return;
+  plan.notes.push_back(
+      fmt::format("this declaration was superseded by one from {}; only ebbkeep ensure puts it back", record.origin));
+}
+
 void sign(Record& record, const std::string& mine, const Config& config) {
   if (record.author == mine) return;
   std::vector<std::string>& former = record.former_authors;

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "core/ascii.h"
+#include "core/text.h"
 
 namespace ebbkeep {
 namespace {
@@ -116,6 +117,14 @@ bool satisfies(const Layout& live, const Layout& declared, std::string_view time
   auto order = live.orderby.value_or(std::vector<OrderColumn>{});
   if (order.size() == declared.orderby->size() + 1 && order.back().name == time_column) order.pop_back();
   return order == *declared.orderby;
+}
+
+std::string describe(const Layout& layout) {
+  std::vector<std::string> parts;
+  if (layout.segmentby)
+    parts.push_back("segmentby " + (layout.segmentby->empty() ? "nothing" : format_columns(*layout.segmentby)));
+  if (layout.orderby) parts.push_back("orderby " + format_order(*layout.orderby));
+  return parts.empty() ? "layout chosen by the server" : join(parts, "; ");
 }
 
 }  // namespace ebbkeep

@@ -22,4 +22,7 @@ std::string format_order(const std::vector<OrderColumn>& columns);
 /// the time column to the order.
 bool satisfies(const Layout& live, const Layout& declared, std::string_view time_column);
 
+/// `segmentby a, b; orderby c DESC`
+std::string describe(const Layout& layout);
+
 }  // namespace ebbkeep

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "core/append.h"
 #include "core/planner.h"
 #include "core/text.h"
 
@@ -46,7 +47,6 @@ std::vector<Plan> one_per_name(std::vector<Plan> plans) {
     if (plan.aggregate) aggregates[plan.name] = &plan;
   }
   const auto folded = [&](const Plan& plan) { return !plan.aggregate && aggregates.contains(plan.name); };
-  const auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
   for (const Plan& plan : plans) {
     if (!folded(plan)) continue;
     Plan& whole = *aggregates.at(plan.name);

@@ -202,14 +202,6 @@ class Planner {
     return true;
   }
 
-  static std::string describe(const Layout& layout) {
-    std::vector<std::string> parts;
-    if (layout.segmentby)
-      parts.push_back("segmentby " + (layout.segmentby->empty() ? "nothing" : format_columns(*layout.segmentby)));
-    if (layout.orderby) parts.push_back("orderby " + format_order(*layout.orderby));
-    return parts.empty() ? "layout chosen by the server" : join(parts, "; ");
-  }
-
   JobChange retention_job_change(const std::optional<NativeJob>& job, Mechanism wanted, bool job_comparable) {
     if (!job) return wanted == Mechanism::native ? JobChange::add : JobChange::none;
     if (wanted == Mechanism::native) {
@@ -336,12 +328,7 @@ Plan plan_table(const Table& table, const Server& server, const Facts& facts, co
              table.in_force != table.declared.expiry;
     });
   }
-  plan.superseded =
-      !plan.steps.empty() && table.record && superseded(*table.record, fingerprint(table.declared), config, server);
-  if (plan.superseded) {
-    plan.notes.push_back(fmt::format("this declaration was superseded by one from {}; only ebbkeep ensure puts it back",
-                                     table.record->origin));
-  }
+  if (table.record) mark_superseded(plan, *table.record, fingerprint(table.declared), config, server);
   return plan;
 }
 

@@ -84,15 +84,9 @@ class Run {
 
   /// Keeps a failure in the plan's outcome, unless it ends the session.
   bool succeeds(const Plan& plan, const std::function<void()>& work) {
-    try {
-      work();
-      return true;
-    } catch (const std::runtime_error& error) {
-      const auto* database = dynamic_cast<const DatabaseError*>(&error);
-      if (database != nullptr && database->ends_session()) throw;
-      if (!outcome(plan).error) outcome(plan).error = error.what();
-      return false;
-    }
+    const std::optional<Failure> failure = failure_of(work);
+    if (failure && !outcome(plan).error) outcome(plan).error = failure->message;
+    return !failure;
   }
 
   void note_applied(const Plan& plan, Step step) {

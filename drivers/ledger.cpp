@@ -7,17 +7,6 @@
 namespace ebbkeep {
 namespace {
 
-using Assignments = std::vector<std::pair<std::string, std::string>>;
-
-std::string_view now_sql(const Session& session) {
-  return session.postgres() ? "clock_timestamp()" : "NOW(6)";
-}
-
-std::string key_sql(const Session& session, const QualifiedName& table, std::string_view alias = "") {
-  return fmt::format("{0}schema_name = {1} AND {0}table_name = {2}", alias, session.db.literal(table.schema),
-                     session.db.literal(table.name));
-}
-
 std::string entry_columns(const Session& session) {
   return "t.schema_name, t.table_name, t.name, t.time_column, t.time_unit, t.time_zone, t.deferred_writes, t.conflict, "
          "t.conflict_update, t.owns_compression_job, t.owns_retention_job, t.converting, t.author, t.origin, "
@@ -70,6 +59,15 @@ std::string truth(bool flag) {
 }
 
 }  // namespace
+
+std::string now_sql(const Session& session) {
+  return session.postgres() ? "clock_timestamp()" : "NOW(6)";
+}
+
+std::string key_sql(const Session& session, const QualifiedName& table, std::string_view alias) {
+  return fmt::format("{0}schema_name = {1} AND {0}table_name = {2}", alias, session.db.literal(table.schema),
+                     session.db.literal(table.name));
+}
 
 std::map<QualifiedName, LedgerEntry> read_ledger(Session& session, const std::optional<QualifiedName>& only) {
   std::map<QualifiedName, LedgerEntry> entries;
@@ -128,7 +126,7 @@ std::string record_sql(const Session& session, const QualifiedName& table, const
                                {"author", db.literal(record.author)},
                                {"origin", db.literal(record.origin)},
                                {"former_authors", db.literal(json_list(record.former_authors))},
-                               {"applied_at", std::string(now_sql(session))}});
+                               {"applied_at", now_sql(session)}});
   return upsert_sql(session, "tables", 2, values);
 }
 
@@ -161,7 +159,7 @@ void record_run(Session& session, std::string_view task, std::string_view name, 
   session.db.run(upsert_sql(session, "runs", 2,
                             {{"name", "$1"},
                              {"task", "$2"},
-                             {"finished_at", std::string(now_sql(session))},
+                             {"finished_at", now_sql(session)},
                              {"succeeded", truth(succeeded)},
                              {"summary", "$3"}}),
                  {name, task, summary});

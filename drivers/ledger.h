@@ -48,8 +48,15 @@ void record_run(Session& session, std::string_view task, std::string_view name, 
                 std::string_view summary);
 std::vector<LastRun> read_runs(Session& session);
 
+// SQL for any of ebbkeep's own tables.
+
+using Assignments = std::vector<std::pair<std::string, std::string>>;
+
+/// The time at which a statement runs.
+std::string now_sql(const Session& session);
+/// True for the row about a relation.
+std::string key_sql(const Session& session, const QualifiedName& table, std::string_view alias = "");
 /// `INSERT` of one row of SQL values that replaces the row with the same first `keys` columns.
-std::string upsert_sql(const Session& session, std::string_view own_table, std::size_t keys,
-                       const std::vector<std::pair<std::string, std::string>>& values);
+std::string upsert_sql(const Session& session, std::string_view own_table, std::size_t keys, const Assignments& values);
 
 }  // namespace ebbkeep

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "core/append.h"
 #include "core/authorship.h"
 #include "core/planner.h"
 #include "drivers/ledger.h"
@@ -11,10 +12,6 @@ namespace ebbkeep {
 namespace {
 
 using Statements = std::vector<std::string>;
-
-void append(Statements& sql, const Statements& more) {
-  sql.insert(sql.end(), more.begin(), more.end());
-}
 
 /// Migrated rows fire triggers, even disabled ones, so a conversion drops them and puts them back.
 struct Triggers {

@@ -13,13 +13,6 @@
 namespace ebbkeep {
 namespace {
 
-std::string describe(const Layout& layout) {
-  std::vector<std::string> parts;
-  if (layout.segmentby) parts.push_back("segmentby (" + format_columns(*layout.segmentby) + ")");
-  if (layout.orderby) parts.push_back("orderby (" + format_order(*layout.orderby) + ")");
-  return join(parts);
-}
-
 void print_plan(const Arguments& arguments, const Recompression& plan) {
   const std::string_view verb = !plan.changes_layout ? "has" : arguments.dry_run ? "would get" : "now has";
   print_line(fmt::format("{}: {} {}", arguments.table.value(), verb, describe(plan.layout)), Colour::bold);

@@ -6,22 +6,12 @@
 
 #include <fmt/core.h>
 
+#include "core/append.h"
 #include "core/text.h"
 #include "drivers/ledger.h"
 
 namespace ebbkeep {
 namespace {
-
-using Assignments = std::vector<std::pair<std::string, std::string>>;
-
-std::string clock_sql(const Session& session) {
-  return session.postgres() ? "clock_timestamp()" : "NOW(6)";
-}
-
-std::string key_sql(const Session& session, const QualifiedName& aggregate) {
-  return fmt::format("schema_name = {} AND table_name = {}", session.db.literal(aggregate.schema),
-                     session.db.literal(aggregate.name));
-}
 
 std::string time_sql(const Session& session, const std::optional<Instant>& time) {
   return time ? session.db.time_literal(*time) : "NULL";
@@ -112,10 +102,6 @@ Assignments progress_assignments(const Session& session, const AggregateRecord& 
           {"retry_at", "NULL"}};
 }
 
-void append(Assignments& all, const Assignments& more) {
-  all.insert(all.end(), more.begin(), more.end());
-}
-
 template <class Found>
 std::optional<Found> find_in(const std::map<QualifiedName, Found>& all, const QualifiedName& name) {
   const auto found = all.find(name);
@@ -150,7 +136,7 @@ Instant reload(Session& session, const std::vector<Aggregate*>& aggregates) {
   }
   const std::vector<Row> rows = db.rows(
       fmt::format("SELECT {}, schema_name, table_name, {} FROM (SELECT 1) one LEFT JOIN {} h ON table_name IN ({})",
-                  db.micros(clock_sql(session)), db.micros("horizon"), session.own("horizons"), names));
+                  db.micros(now_sql(session)), db.micros("horizon"), session.own("horizons"), names));
   std::map<QualifiedName, Instant> horizons;
   for (const Row& row : rows) {
     if (!row[1].null()) horizons.emplace(QualifiedName{row[1].text(), row[2].text()}, row[3].instant());
@@ -181,7 +167,7 @@ std::string declare_sql(const Session& session, const QualifiedName& aggregate, 
                   {"author", db.literal(record.entry.author)},
                   {"origin", db.literal(record.entry.origin)},
                   {"former_authors", db.literal(json_list(record.entry.former_authors))},
-                  {"applied_at", clock_sql(session)}});
+                  {"applied_at", now_sql(session)}});
   if (restart) append(values, progress_assignments(session, {}, {}));
   return upsert_sql(session, "aggregates", 2, values);
 }

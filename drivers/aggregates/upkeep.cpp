@@ -37,16 +37,11 @@ Grid grid_of(Session& session, const Aggregate& aggregate) {
 }  // namespace
 
 bool failed(RefreshReport& report, const std::function<void()>& work) {
-  try {
-    work();
-    return false;
-  } catch (const std::runtime_error& error) {
-    const auto* database = dynamic_cast<const DatabaseError*>(&error);
-    if (database != nullptr && database->ends_session()) throw;
-    if (!report.error) report.error = error.what();
-    report.more = false;
-    return database == nullptr || database->fault() != Fault::lock_timeout;
-  }
+  const std::optional<Failure> failure = failure_of(work);
+  if (!failure) return false;
+  if (!report.error) report.error = failure->message;
+  report.more = false;
+  return failure->fault != Fault::lock_timeout;
 }
 
 Span Upkeep::Moment::clip(Span span) const {

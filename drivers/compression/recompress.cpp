@@ -131,14 +131,11 @@ void rewrite_chunks(Session& session, const Table& table, Recompression& plan, c
   for (StaleChunk& chunk : plan.chunks) {
     throttle.wait(progress);
     progress("rewriting chunks", done++, std::ssize(plan.chunks));
-    try {
-      std::int64_t rows = 0;
-      with_retry(session, [&] { rows = rewrite(session.db, table, chunk); });
-      if (done < std::ssize(plan.chunks)) throttle.pace(rows);
-    } catch (const DatabaseError& error) {
-      if (error.ends_session()) throw;
-      chunk.error = error.what();
-    }
+    std::int64_t rows = 0;
+    const std::optional<Failure> failure =
+        failure_of([&] { with_retry(session, [&] { rows = rewrite(session.db, table, chunk); }); });
+    if (failure) chunk.error = failure->message;
+    if (!failure && done < std::ssize(plan.chunks)) throttle.pace(rows);
   }
 }
 
