@@ -130,6 +130,7 @@ LoadedConfig load_config(const ConfigSource& source) {
   if (auto errors = remarks.errors(); !errors.empty()) throw ConfigError(std::move(errors));
   merged.config.origin =
       fmt::format("{}:{}", host_name(), file ? fs::absolute(*file).lexically_normal().string() : url_flag);
+  if (source.file) merged.config.options = " -c " + shell_word(source.file->string());
   merged.config.loaded_at = std::chrono::steady_clock::now();
   return {std::move(merged.config), remarks.warnings(), take_sections(merged)};
 }

@@ -255,6 +255,9 @@ class Planner {
     if (keeps_start) window.start_offset = live->start_offset;
     if (live != nullptr && !declared_.end_offset) window.end_offset = live->end_offset;
     if (refuse_erasing(source, window)) return;
+    if (!window.end_offset || nominal(*window.end_offset) < Duration{}) {
+      note("its job's window ends in the future, which is left alone; to change that, declare an end_offset");
+    }
 
     const std::optional<Instant> lost =
         lost_before(source.relation, source.horizon, source.declared_time.unit, server_.now);
@@ -329,6 +332,7 @@ AggregateRecord declared_record(const Aggregate& aggregate, const AggregatePlan&
 AggregatePlan plan_aggregate(const Aggregate& aggregate, const Server& server, const AggregateFacts& facts,
                              const Config& config) {
   AggregatePlan result = Planner(aggregate, server, facts).plan();
+  result.plan.options = config.options;
   if (aggregate.record && aggregate.form() != Form::absent) {
     mark_superseded(result.plan, aggregate.record->entry, fingerprint_of(aggregate), config, server);
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/ascii.h"
+
 namespace ebbkeep {
 namespace {
 
@@ -55,6 +57,11 @@ std::string_view to_string(RelationKind kind) {
 
 const Column* Relation::column(std::string_view column_name) const {
   return first(columns, [&](const Column& candidate) { return candidate.name == column_name; });
+}
+
+const Column* Relation::column(std::string_view column_name, Dialect dialect) const {
+  if (dialect == Dialect::postgres) return column(column_name);
+  return first(columns, [&](const Column& candidate) { return lower_case(candidate.name) == lower_case(column_name); });
 }
 
 const Index* Relation::primary_key() const {

@@ -85,6 +85,8 @@ struct Index {
   bool exclusion = false;
   bool constraint = false;  ///< Backs a table constraint of the same name.
   bool ordered = false;     ///< A valid, whole B-tree: good for ranges.
+  bool arbiter = true;      ///< An upsert can name it, if it is unique.
+  bool loose = false;       ///< A collation makes some different strings equal in it.
 };
 
 /// A TimescaleDB policy.
@@ -107,8 +109,8 @@ struct NativeJob {
 struct Hypertable {
   std::string time_column;
   std::optional<Duration> chunk_length;
-  std::optional<std::int64_t> chunk_ticks;  ///< On integer time.
-  bool has_integer_now = false;
+  std::optional<std::int64_t> chunk_ticks;         ///< On integer time.
+  std::optional<std::string> integer_now;          ///< The name of its clock function.
   std::optional<std::int64_t> oldest_chunk_ticks;  ///< Where the first chunk starts, on integer time.
   int dimensions = 1;
   std::optional<Layout> layout;  ///< Set when compression is enabled.
@@ -138,6 +140,8 @@ struct Rights {
   bool update = true;
   bool remove = true;
   bool owner = true;
+  bool sees_every_row = true;  ///< Under row-level security, as is the next.
+  bool removes_every_row = true;
 };
 
 struct Relation {
@@ -152,13 +156,19 @@ struct Relation {
   bool row_security = false;
   bool transactional = true;        ///< False for MySQL engines that cannot roll back.
   std::int64_t estimated_rows = 0;  ///< From statistics, without children or chunks.
+  bool unlogged = false;
+  bool has_parent = false;
+  std::vector<QualifiedName> ancestors;  ///< By inheritance or partitioning, nearest first.
   std::string owner;
+  bool owner_logs_in = true;  ///< TimescaleDB's jobs connect as that role.
   Rights rights;
   std::vector<Problem> obstacles;      ///< What the catalog holds against conversion, apart from keys.
   std::vector<Problem> incoming_keys;  ///< Obstacles too, unless the table is empty.
 
   [[nodiscard]] bool exists() const { return kind != RelationKind::absent; }
   [[nodiscard]] const Column* column(std::string_view column_name) const;
+  /// As the dialect would find it: MySQL ignores case.
+  [[nodiscard]] const Column* column(std::string_view column_name, Dialect dialect) const;
   [[nodiscard]] const Index* primary_key() const;
   /// An ordered index that starts with the column.
   [[nodiscard]] const Index* index_on(std::string_view column_name) const;
@@ -195,8 +205,9 @@ struct Table {
   Relation relation;
   std::optional<Relation> archive;
   std::optional<Record> record;
-  std::optional<Expiry> in_force;  ///< Its row in `ebbkeep.retention`.
-  bool feeds_rollup = false;       ///< A declared rollup table reads it.
+  std::optional<Expiry> in_force;   ///< Its row in `ebbkeep.retention`.
+  std::optional<Expiry> inherited;  ///< Without one, that of its nearest ancestor.
+  bool feeds_rollup = false;        ///< A declared rollup table reads it.
 
   /// Empty when the column is missing or its type does not fit the declaration.
   [[nodiscard]] std::optional<TimeColumn> time() const;

@@ -149,6 +149,7 @@ struct Config {
   std::vector<std::string> disabled_tables;
   std::vector<AggregateDeclaration> aggregates;  ///< Each after the aggregate it is built on.
   std::string origin;                            ///< `host:path` of the file.
+  std::string options;  ///< What a suggested command needs to read the same file: nothing, or ` -c FILE`.
   std::chrono::steady_clock::time_point loaded_at;
 
   [[nodiscard]] const TableDeclaration* table(std::string_view name) const;

@@ -28,8 +28,8 @@ std::string_view to_string(Risk risk) {
 
 std::string_view to_string(StepKind kind) {
   constexpr std::array names{
-      "record",    "convert",          "chunk_interval",    "enable_compression", "compression_policy",
-      "retention", "create_aggregate", "rebuild_aggregate", "refresh_policy"};
+      "stop_job",           "record",    "convert",          "chunk_interval",    "enable_compression",
+      "compression_policy", "retention", "create_aggregate", "rebuild_aggregate", "refresh_policy"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -66,7 +66,7 @@ std::string command_for(const Plan& plan, const Step& step) {
   std::string command = "ebbkeep ensure";
   if (step.risk == Risk::destructive) command += " --fix";
   if (step.kind == StepKind::convert && step.risk != Risk::safe && step.bytes > in_place_limit) command += " --online";
-  return command + " --table " + shell_word(plan.name);
+  return command + " --table " + shell_word(plan.name) + plan.options;
 }
 
 }  // namespace ebbkeep

@@ -14,6 +14,7 @@ namespace ebbkeep {
 enum class Risk { safe, attended, destructive };
 
 enum class StepKind {
+  stop_job,  ///< Removes a native retention job ahead of a retention step that has to wait.
   record,
   convert,
   chunk_interval,
@@ -53,6 +54,7 @@ enum class State { ok, absent, blocked, pending };
 /// What it takes to bring one table or aggregate in line, and how far that got.
 struct Plan {
   std::string name;
+  std::string options;  ///< As in Config.
   bool aggregate = false;
   std::string form;  ///< What it is now, such as `hypertable` or `rollup table`.
   bool absent = false;

@@ -7,6 +7,7 @@
 #include "core/authorship.h"
 #include "core/expiry.h"
 #include "core/layout.h"
+#include "core/quote.h"
 #include "core/text.h"
 
 namespace ebbkeep {
@@ -19,10 +20,30 @@ bool is_utc(std::string_view zone) {
   return zone == "UTC" || zone == "Etc/UTC" || zone == "GMT" || zone == "Etc/GMT";
 }
 
-/// Why a native job would drop rows that the declaration keeps, if it would.
-std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const Server& server) {
+/// A job checks neither `time_unit` nor its clock. One that someone added under a clock of their own is their choice.
+std::optional<std::string> integer_misfit(const Table& table, const TimeColumn& time, bool has_rows) {
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  const bool has_job = live && live->retention_job;
+  const bool own_job = table.record && table.record->owns_retention_job;
+  if (live && live->integer_now && live->integer_now != clock_function(time) && (!has_job || own_job)) {
+    return fmt::format("a native job would take the time from {}(), which may be no clock in this unit",
+                       *live->integer_now);
+  }
+  if (!has_job && !(live ? live->oldest_chunk_ticks.has_value() : has_rows))
+    return "no row has yet confirmed time_unit";
+  return std::nullopt;
+}
+
+/// Why a native job could drop rows that the declaration keeps, or could not run.
+std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const Server& server,
+                                         bool has_rows) {
   if (table.feeds_rollup) return "a rollup table must be refreshed before rows go";
-  if (time.kind != TimeKind::local && time.kind != TimeKind::date) return std::nullopt;
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  if (!table.relation.owner_logs_in && !(live && live->retention_job)) {
+    return fmt::format("a native job would log in as its owner, {}, which may not", table.relation.owner);
+  }
+  if (time.unit) return integer_misfit(table, time, has_rows);
+  if (time.kind == TimeKind::instant) return std::nullopt;
   // The job reads zoneless times in the server's zone.
   const bool agrees = time.zone && !is_utc(*time.zone) ? time.zone == server.zone : !server.zone_ahead_of_utc;
   if (agrees) return std::nullopt;
@@ -30,7 +51,7 @@ std::optional<std::string> native_misfit(const Table& table, const TimeColumn& t
 }
 
 /// Who would expire the rows under the declaration alone, given whether the table is a hypertable by then.
-Mechanism declared_mechanism(const Table& table, const Server& server, bool hypertable) {
+Mechanism declared_mechanism(const Table& table, const Server& server, bool hypertable, bool has_rows) {
   const Expiry& expiry = table.declared.expiry;
   const std::optional<TimeColumn> time = table.time();
   if (!expiry.retention || !time) return Mechanism::none;
@@ -43,8 +64,26 @@ Mechanism declared_mechanism(const Table& table, const Server& server, bool hype
         time->unit && live->oldest_chunk_ticks && *live->oldest_chunk_ticks < ticks_in(seventies, *time->unit);
     if (live->time_column != time->name || suspect) return Mechanism::engine;
   }
-  return server.timescale == Timescale::full && !native_misfit(table, *time, server) ? Mechanism::native
-                                                                                     : Mechanism::chunks;
+  return server.timescale == Timescale::full && !native_misfit(table, *time, server, has_rows) ? Mechanism::native
+                                                                                               : Mechanism::chunks;
+}
+
+Duration length_of(std::int64_t ticks, TimeUnit unit) {
+  const std::int64_t rate = ticks_per_second(unit);
+  constexpr std::int64_t reach = INT64_MAX / 2'000'000;
+  return std::chrono::seconds{std::clamp(ticks / rate, -reach, reach)} + Duration{ticks % rate * 1'000'000 / rate};
+}
+
+/// A job's age limit, when it can be compared with a declared one.
+std::optional<Interval> age_limit(const NativeJob& job, const std::optional<TimeUnit>& unit) {
+  if (job.ticks && unit) return in_days(length_of(*job.ticks, *unit));
+  return job.by_creation ? std::nullopt : job.after;
+}
+
+std::optional<Interval> job_retention(const Table& table) {
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  if (!live || !live->retention_job) return std::nullopt;
+  return age_limit(*live->retention_job, table.in_force.value_or(table.declared.expiry).time.unit);
 }
 
 class Planner {
@@ -82,7 +121,7 @@ class Planner {
     const Duration wanted = nominal(*declared_.chunk_interval);
     if (time_.unit ? live_.chunk_ticks == ticks_in(wanted, *time_.unit) : live_.chunk_length == wanted) return;
     const Duration length =
-        time_.unit ? length_of(live_.chunk_ticks.value_or(0)) : live_.chunk_length.value_or(Duration{});
+        time_.unit ? length_of(live_.chunk_ticks.value_or(0), *time_.unit) : live_.chunk_length.value_or(Duration{});
     add({.kind = StepKind::chunk_interval,
          .summary =
              fmt::format("chunk interval {} -> {}", to_string(in_days(length)), to_string(*declared_.chunk_interval))});
@@ -105,7 +144,10 @@ class Planner {
     }
     if (!layout()) return;
     const std::string wanted = to_string(*declared_.compress_after);
-    if (!job) {
+    if (!job && !table_.relation.owner_logs_in) {
+      block({{fmt::format("a compression job would log in as its owner, {}, which may not", table_.relation.owner),
+              fmt::format("ALTER ROLE {} LOGIN", quote_name(Dialect::postgres, table_.relation.owner))}});
+    } else if (!job) {
       add({.kind = StepKind::compression_policy,
            .risk = inherited_,
            .summary = "compress after " + wanted,
@@ -121,9 +163,10 @@ class Planner {
   void retention() {
     const Expiry& expiry = declared_.expiry;
     const std::optional<NativeJob> job = server_.timescale == Timescale::full ? live_.retention_job : std::nullopt;
-    const Mechanism wanted = declared_mechanism(table_, server_, hypertable_);
+    const Mechanism wanted = declared_mechanism(table_, server_, hypertable_, facts_.has_rows);
     if (wanted == Mechanism::chunks && server_.timescale == Timescale::full) {
-      plan_.notes.push_back("ebbkeep drops its chunks itself: " + native_misfit(table_, time_, server_).value());
+      plan_.notes.push_back("ebbkeep drops its chunks itself: " +
+                            native_misfit(table_, time_, server_, facts_.has_rows).value());
     }
     note_pause(job, "retention");
     const std::optional<Interval> after = job && expiry.retention ? comparable(*job, "retention") : std::nullopt;
@@ -184,6 +227,7 @@ class Planner {
         plan_.notes.push_back(
             fmt::format("it keeps its compression layout ({}); adopt the declared one with: ebbkeep recompress {}",
                         describe(*live_.layout), shell_word(declared_.name)));
+        warn_of_sparse_segments();
       }
       return true;
     }
@@ -193,13 +237,17 @@ class Planner {
     add({.kind = StepKind::enable_compression,
          .risk = inherited_,
          .summary = fmt::format("enable compression ({})", describe(wanted))});
-    if (facts_.rows_per_segment && *facts_.rows_per_segment < sparse_segment_rows) {
-      plan_.notes.push_back(
-          fmt::format("warning: segmentby {} leaves segments nearly empty (about {:.0f} of 1,000 rows), so "
-                      "compression may grow the table; measure it with: ebbkeep advise {}",
-                      format_columns(wanted.segmentby.value()), *facts_.rows_per_segment, shell_word(declared_.name)));
-    }
+    warn_of_sparse_segments();
     return true;
+  }
+
+  void warn_of_sparse_segments() {
+    if (facts_.rows_per_segment && *facts_.rows_per_segment < sparse_segment_rows) {
+      plan_.notes.push_back(fmt::format(
+          "warning: segmentby {} leaves segments nearly empty (about {:.0f} of 1,000 rows), so "
+          "compression may grow the table; measure it with: ebbkeep advise {}",
+          format_columns(declared_.layout.segmentby.value()), *facts_.rows_per_segment, shell_word(declared_.name)));
+    }
   }
 
   JobChange retention_job_change(const std::optional<NativeJob>& job, Mechanism wanted, bool job_comparable) {
@@ -219,6 +267,7 @@ class Planner {
     const Expiry& expiry = declared_.expiry;
     if (!expiry.retention) return Risk::safe;
     if (table_.in_force && expires_sooner(expiry, *table_.in_force)) return Risk::destructive;
+    if (table_.inherited && expires_sooner(expiry, *table_.inherited)) return Risk::destructive;
     if (job && live_.time_column != time_.name) return Risk::destructive;
     if (after) {
       const bool keeps_as_much =
@@ -243,8 +292,7 @@ class Planner {
 
   /// The job's age limit; nothing, and a note, when it cannot be compared with a declared one.
   std::optional<Interval> comparable(const NativeJob& job, std::string_view policy) {
-    if (job.ticks && time_.unit) return in_days(length_of(*job.ticks));
-    if (job.after && !job.by_creation) return job.after;
+    if (const std::optional<Interval> after = age_limit(job, time_.unit)) return after;
     plan_.notes.push_back(
         fmt::format("{} job {} {}, so it cannot be compared and is left alone", policy, job.id,
                     job.by_creation ? "counts from when chunks were created" : "has an unfamiliar setting"));
@@ -254,12 +302,6 @@ class Planner {
   /// On integer time an interval has to become a fixed `length`.
   [[nodiscard]] bool matches(const NativeJob& job, const Interval& interval, Duration length) const {
     return job.ticks ? job.ticks == ticks_in(length, time_.unit.value()) : job.after == interval;
-  }
-
-  [[nodiscard]] Duration length_of(std::int64_t ticks) const {
-    const std::int64_t rate = ticks_per_second(time_.unit.value());
-    constexpr std::int64_t reach = INT64_MAX / 2'000'000;
-    return std::chrono::seconds{std::clamp(ticks / rate, -reach, reach)} + Duration{ticks % rate * 1'000'000 / rate};
   }
 
   const Table& table_;
@@ -273,7 +315,64 @@ class Planner {
   Risk inherited_ = Risk::safe;  ///< A step that needs the conversion waits as long as that does.
 };
 
+/// Whether a running native job drops rows that the declaration plainly keeps.
+bool job_overreaches(const Table& table, const Server& server) {
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  if (server.timescale != Timescale::full || !live || !live->retention_job || live->retention_job->paused) return false;
+  const Expiry& expiry = table.declared.expiry;
+  if (!expiry.retention) return table.declared.says_forever || (table.record && table.record->owns_retention_job);
+  const std::optional<Interval> after = job_retention(table);
+  return expiry.keep_where || expiry.archive_to ||
+         (after && never_shorter(*expiry.retention, *after) && !never_shorter(*after, *expiry.retention));
+}
+
+/// Such a job must not go on while the step that would change it waits or is blocked.
+void stop_overreaching_job(const Table& table, const Server& server, Plan& plan) {
+  const auto retention = std::ranges::find(plan.steps, StepKind::retention, &Step::kind);
+  const bool planned = retention != plan.steps.end();
+  if ((planned ? retention->risk == Risk::safe : plan.problems.empty()) || !job_overreaches(table, server) ||
+      !table.relation.rights.owner) {
+    return;
+  }
+  if (planned) {
+    retention->job = JobChange::none;
+    retention->summary = describe_change(at_least_the_job(table, table.in_force), table.declared.expiry);
+  }
+  plan.steps.insert(plan.steps.begin(),
+                    {.kind = StepKind::stop_job,
+                     .summary = "remove the native job, which drops rows that the declaration keeps",
+                     .job = JobChange::remove});
+}
+
+void plan_steps(const Table& table, const Server& server, const Facts& facts, const Config& config, Plan& plan) {
+  plan.mechanism = mechanism(table, server);
+  Planner planner(table, server, facts, plan);
+  planner.record(config);
+  planner.partitioning();
+  planner.compression();
+  planner.retention();
+  if (facts.problems.empty()) return;
+  plan.problems.insert(plan.problems.begin(), facts.problems.begin(), facts.problems.end());
+  // Taking a native job off a table that is in doubt is the one thing left that is safe.
+  std::erase_if(plan.steps, [&](const Step& step) {
+    return step.kind != StepKind::retention || step.job != JobChange::remove || table.in_force != table.declared.expiry;
+  });
+}
+
 }  // namespace
+
+std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<Expiry>& in_force) {
+  const std::optional<Interval> after = job_retention(table);
+  if (!after) return in_force;
+  Expiry expiry = in_force.value_or(Expiry{.time = table.declared.expiry.time, .retention = after});
+  if (!in_force) expiry.time.column = table.relation.hypertable.value().time_column;
+  if (expiry.retention && never_shorter(*after, *expiry.retention)) expiry.retention = after;
+  return expiry;
+}
+
+std::string clock_function(const TimeColumn& time) {
+  return fmt::format("now_{}_{}", to_string(time.unit.value()), time.type);
+}
 
 std::int64_t ticks_in(Duration duration, TimeUnit unit) {
   const std::int64_t rate = ticks_per_second(unit);
@@ -289,7 +388,7 @@ Interval in_days(Duration duration) {
 
 bool needs_clock(const Table& table, const Config& config) {
   const std::optional<Hypertable>& live = table.relation.hypertable;
-  return table.relation.kind == RelationKind::hypertable && live->chunk_ticks && !live->has_integer_now &&
+  return table.relation.kind == RelationKind::hypertable && live->chunk_ticks && !live->integer_now &&
          live->time_column == table.declared.expiry.time.column &&
          std::any_of(config.aggregates.begin(), config.aggregates.end(), [&](const AggregateDeclaration& each) {
            return each.definition && each.definition->source == table.declared.name;
@@ -297,7 +396,7 @@ bool needs_clock(const Table& table, const Config& config) {
 }
 
 Mechanism mechanism(const Table& table, const Server& server) {
-  const Mechanism declared = declared_mechanism(table, server, table.relation.hypertable.has_value());
+  const Mechanism declared = declared_mechanism(table, server, table.relation.hypertable.has_value(), true);
   if (declared == Mechanism::none || declared == Mechanism::engine) return declared;
   // While a step waits, the policy in force may still need the engine, or not have been handed to a job.
   if (table.in_force && (table.in_force->keep_where || table.in_force->archive_to)) return Mechanism::engine;
@@ -308,26 +407,14 @@ Mechanism mechanism(const Table& table, const Server& server) {
 
 Plan plan_table(const Table& table, const Server& server, const Facts& facts, const Config& config) {
   Plan plan{.name = table.declared.name,
+            .options = config.options,
             .form = std::string(to_string(table.relation.kind)),
             .problems = defects(table, server)};
-  if (!plan.problems.empty()) return plan;
-  plan.absent = !table.relation.exists();
-  if (plan.absent) return plan;
-
-  plan.mechanism = mechanism(table, server);
-  Planner planner(table, server, facts, plan);
-  planner.record(config);
-  planner.partitioning();
-  planner.compression();
-  planner.retention();
-  if (!facts.problems.empty()) {
-    plan.problems.insert(plan.problems.begin(), facts.problems.begin(), facts.problems.end());
-    // Taking a native job off a table that is in doubt is the one thing left that is safe.
-    std::erase_if(plan.steps, [&](const Step& step) {
-      return step.kind != StepKind::retention || step.job != JobChange::remove ||
-             table.in_force != table.declared.expiry;
-    });
+  if (plan.problems.empty()) {
+    plan.absent = !table.relation.exists();
+    if (!plan.absent) plan_steps(table, server, facts, config, plan);
   }
+  stop_overreaching_job(table, server, plan);
   if (table.record) mark_superseded(plan, *table.record, fingerprint(table.declared), config, server);
   return plan;
 }

@@ -32,6 +32,9 @@ struct Facts {
 /// What stops ebbkeep from touching the table at all: a missing column, a wrong type or a missing privilege.
 std::vector<Problem> defects(const Table& table, const Server& server);
 
+/// What to say of a relation whose rows `role` may not all reach.
+Problem hidden_rows(const Relation& relation, const std::string& role);
+
 /// What stops a plain table from becoming a hypertable.
 std::vector<Problem> conversion_obstacles(const Table& table, const Facts& facts);
 
@@ -44,8 +47,14 @@ std::int64_t ticks_in(Duration duration, TimeUnit unit);
 /// A duration as days and a remainder.
 Interval in_days(Duration duration);
 
+/// The function in the schema `ebbkeep` that tells the time as an integer column counts it.
+std::string clock_function(const TimeColumn& time);
+
 /// Whether a declared aggregate reads this integer-time hypertable, which has no `integer_now` function yet.
 bool needs_clock(const Table& table, const Config& config);
+
+/// A policy in force, lengthened to what the table's native retention job keeps, if it has one: that is in force too.
+std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<Expiry>& in_force);
 
 /// Who expires the table's rows as it stands.
 Mechanism mechanism(const Table& table, const Server& server);

@@ -5,6 +5,7 @@
 #include "core/planner.h"
 #include "core/quote.h"
 #include "core/text.h"
+#include "core/type_fit.h"
 
 namespace ebbkeep {
 namespace {
@@ -75,13 +76,32 @@ void check_archive(const Table& table, const Server& server, Problems& problems)
                                     quote(archive.name), quote(table.relation.name))});
     return;
   }
-  if (archive.name == table.relation.name)
+  if (archive.name == table.relation.name ||
+      (archive.kind == RelationKind::partitioned && std::ranges::count(table.relation.ancestors, archive.name) > 0)) {
     problems.push_back({"archive_to names the table itself", "name another table"});
+  }
+  if (archive.kind == RelationKind::view) {
+    problems.push_back({fmt::format("archive {} is a view, so its rows could end anywhere", declared), "name a table"});
+  }
+  if (archive.unlogged && !table.relation.unlogged) {
+    problems.push_back({fmt::format("archive {} is unlogged, so a crash would empty it", declared),
+                        fmt::format("ALTER TABLE {} SET LOGGED", quote(archive.name))});
+  }
   for (const Column& column : table.relation.columns) {
-    if (archive.column(column.name) != nullptr) continue;
-    problems.push_back(
-        {fmt::format("archive {} lacks the column {}", declared, column.name),
-         fmt::format("ALTER TABLE {} ADD COLUMN {} {}", quote(archive.name), quote(column.name), column.type)});
+    const Column* target = archive.column(column.name, server.dialect);
+    if (target == nullptr) {
+      problems.push_back(
+          {fmt::format("archive {} lacks the column {}", declared, column.name),
+           fmt::format("ALTER TABLE {} ADD COLUMN {} {}", quote(archive.name), quote(column.name), column.type)});
+    } else if (target->generated && !column.generated) {
+      problems.push_back(
+          {fmt::format("archive {} computes {} itself, so its values would be lost", declared, target->name),
+           "make it an ordinary column there"});
+    } else if (narrower(target->type, column.type)) {
+      problems.push_back(
+          {fmt::format("archive {} has {} as {}, too narrow for {}", declared, target->name, target->type, column.type),
+           retype_sql(server.dialect, archive.name, target->name, column.type)});
+    }
   }
   for (const Relation* relation : {&table.relation, &archive}) {
     if (relation->transactional) continue;
@@ -119,6 +139,12 @@ Problem key_obstacle(const Relation& relation, const Index& index, const std::st
 
 }  // namespace
 
+Problem hidden_rows(const Relation& relation, const std::string& role) {
+  return {fmt::format("row-level security may hide rows of {} from ebbkeep", to_string(relation.name)),
+          fmt::format("CREATE POLICY ebbkeep ON {} TO {} USING (true), and exempt that role from restrictive policies",
+                      quote_name(Dialect::postgres, relation.name), role)};
+}
+
 Problems defects(const Table& table, const Server& server) {
   const Relation& relation = table.relation;
   const TableDeclaration& declared = table.declared;
@@ -138,6 +164,9 @@ Problems defects(const Table& table, const Server& server) {
       relation, server,
       {{"SELECT", !relation.rights.select}, {"DELETE", declared.expiry.retention && !relation.rights.remove}},
       problems);
+  const Expiry& expiry = declared.expiry;
+  const bool by_rows = expiry.retention && (!relation.hypertable || expiry.keep_where || expiry.archive_to);
+  if (by_rows && !relation.rights.removes_every_row) problems.push_back(hidden_rows(relation, server.user));
   const bool uses_timescale = relation.hypertable || (declared.wants_hypertable() && server.has_hypertables());
   if (!relation.rights.owner && (uses_timescale || declared.drop_partitions)) {
     problems.push_back({fmt::format("{} does not own it", server.user),
@@ -166,7 +195,19 @@ Problems conversion_obstacles(const Table& table, const Facts& facts) {
   }
   if (time.is_epoch() && time.type != "bigint" && (time.type != "integer" || time.unit != TimeUnit::s)) {
     problems.push_back({fmt::format("{} has type {}, which cannot partition a hypertable", time.name, time.type),
-                        fmt::format("ALTER TABLE {} ALTER COLUMN {} TYPE bigint", name, column)});
+                        retype_sql(Dialect::postgres, relation.name, time.name, "bigint")});
+  }
+  if (!time.is_epoch() && time.type != "date" && !time.type.ends_with(" time zone")) {
+    const char* const base = time.kind == TimeKind::instant ? "timestamptz"
+                             : time.kind == TimeKind::date  ? "date"
+                                                            : "timestamp";
+    problems.push_back(
+        {fmt::format("{} has the domain type {}, which cannot partition a hypertable", time.name, time.type),
+         retype_sql(Dialect::postgres, relation.name, time.name, base)});
+  }
+  if (relation.column(time.name)->generated) {
+    problems.push_back({fmt::format("{} is generated, so it cannot partition a hypertable", time.name),
+                        "remove chunk_interval and compress_after, or name another time_column"});
   }
   if (facts.undated_rows) {
     problems.push_back({fmt::format("some rows have a NULL or infinite {}", time.name),
@@ -213,14 +254,16 @@ Problems write_obstacles(const Table& table, const Server& server) {
   require_columns(relation, "conflict", writes.conflict, problems);
   require_columns(relation, "conflict_update", writes.conflict_update.value_or(std::vector<std::string>{}), problems);
   const auto matches = [&](const Index& index) {
-    return index.unique && std::is_permutation(index.columns.begin(), index.columns.end(), writes.conflict.begin(),
-                                               writes.conflict.end());
+    return index.unique && index.arbiter &&
+           std::is_permutation(index.columns.begin(), index.columns.end(), writes.conflict.begin(),
+                               writes.conflict.end());
   };
   if (problems.empty() && !writes.conflict.empty() &&
       std::none_of(relation.indexes.begin(), relation.indexes.end(), matches)) {
-    problems.push_back({fmt::format("no unique key matches conflict ({})", join(writes.conflict)),
-                        fmt::format("ALTER TABLE {} ADD UNIQUE ({})", quote_name(server.dialect, relation.name),
-                                    quote_names(server.dialect, writes.conflict))});
+    problems.push_back(
+        {fmt::format("no unique key matches conflict ({}), deferrable and partial ones apart", join(writes.conflict)),
+         fmt::format("ALTER TABLE {} ADD UNIQUE ({})", quote_name(server.dialect, relation.name),
+                     quote_names(server.dialect, writes.conflict))});
   }
   if (writes.deferred) {
     require_rights(

@@ -1,6 +1,7 @@
 #include "daemon/arguments.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <span>
 
@@ -8,6 +9,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "daemon/json.h"
 #include "daemon/output.h"
 #include "daemon/version.h"
 
@@ -137,11 +139,17 @@ std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
   }
   if (!mistake.empty()) {
     print_diagnostic("ebbkeep: " + mistake + "; see ebbkeep --help");
+    if (std::ranges::count(std::span(argv, static_cast<std::size_t>(argc)), std::string_view("--json")) > 0) {
+      print_json({{"ok", false}, {"errors", {mistake}}});
+    }
     return Exit::usage;
   }
   arguments.command = app.get_subcommands().front()->get_name();
   if (arguments.source.url) hide(*arguments.source.url, {argv, static_cast<std::size_t>(argc)});
   if (file) arguments.source.file = *file;
+  // libpq would apply it to every session, and the caller's zone would pass for the server's.
+  if (const char* zone = std::getenv("PGTZ")) arguments.zone = zone;
+  unsetenv("PGTZ");
   return arguments;
 }
 

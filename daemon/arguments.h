@@ -22,6 +22,7 @@ struct Arguments {
   std::optional<std::string> file;
   std::optional<std::string> from;
   std::optional<std::string> to;
+  std::optional<std::string> zone;  ///< $PGTZ, in which `write` reads times.
   std::vector<std::string> segmentby;
   bool print = false;
   bool dry_run = false;

@@ -114,6 +114,8 @@ class Connection {
 
   [[nodiscard]] virtual Dialect dialect() const = 0;
   [[nodiscard]] virtual bool in_transaction() const = 0;
+  /// Whether the server keeps every table's name in lower case, as MySQL can be set to.
+  [[nodiscard]] virtual bool folds_names() const = 0;
 
   /// Runs SQL with `$1`-style parameters, on both dialects. Without parameters it may hold several statements, and
   /// returns the last one's result. Throws DatabaseError.

@@ -137,7 +137,7 @@ class Run {
     if (succeeds(plan, [&] { apply(plan, false, ready); })) return;
     // Trouble with chunks or compression must not keep a retention, least of all a longer one, from being applied.
     const auto vital = [&](const Step& step) {
-      return ready(step) && (step.kind == StepKind::record || step.kind == StepKind::retention);
+      return ready(step) && (step.kind <= StepKind::record || step.kind == StepKind::retention);
     };
     if (!std::all_of(plan.steps.begin(), plan.steps.end(), vital)) apply(plan, false, vital);
   }

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "drivers/epoch_unit.h"
 #include "drivers/gate.h"
+#include "drivers/keep_where.h"
 #include "drivers/probe.h"
 #include "drivers/storage.h"
 #include "drivers/time_sql.h"
@@ -57,7 +59,10 @@ class Inquiry {
     }
     if (converts_) exists(name_, facts_.has_rows);
     const auto& segmentby = table_.declared.layout.segmentby;
-    if (plan.step(StepKind::enable_compression) != nullptr && segmentby && !segmentby->empty()) {
+    const std::optional<Hypertable>& live = table_.relation.hypertable;
+    const bool new_layout = plan.step(StepKind::enable_compression) != nullptr ||
+                            (live && live->layout && live->layout->segmentby != segmentby);
+    if (new_layout && segmentby && !segmentby->empty()) {
       questions_.ask(segment_query(session_, table_, time_), [this](const Answer& answer) {
         if (!answer.value.null()) facts_.rows_per_segment = answer.value.real();
       });
@@ -74,26 +79,24 @@ class Inquiry {
   void check_declaration() {
     const Expiry& expiry = table_.declared.expiry;
     // A lock that hides the answer holds up only a declaration that has never been checked.
-    const auto failed = [](const Answer& answer, bool known) { return answer.error && !(answer.busy && known); };
     if (expiry.retention && expiry.keep_where) {
       const bool known = table_.in_force && table_.in_force->keep_where == expiry.keep_where;
       questions_.ask(keep_where_query(session_, table_.relation, *expiry.keep_where), [=, this](const Answer& answer) {
-        if (failed(answer, known)) report("keep_where does not run", answer, "correct it");
+        const std::optional<Problem> flaw = keep_where_flaw(answer);
+        if (flaw && !(answer.busy && known)) facts_.problems.push_back(*flaw);
       });
     }
     if (time_.is_epoch()) {
       const bool known = table_.in_force && table_.in_force->time == expiry.time;
-      questions_.ask(median_query(session_, table_.relation, time_), [=, this](const Answer& answer) {
-        if (failed(answer, known)) report("its times cannot be sampled", answer, "");
+      questions_.ask(unit_query(session_, table_.relation, time_), [=, this](const Answer& answer) {
+        if (answer.error && !(answer.busy && known)) {
+          facts_.problems.push_back(
+              {"its times cannot be sampled: " + *answer.error, answer.busy ? "try again when it is not locked" : ""});
+        }
         if (const std::optional<Problem> problem = implausible_unit(time_, answer.value))
           facts_.problems.push_back(*problem);
       });
     }
-  }
-
-  void report(std::string_view fact, const Answer& answer, const char* remedy) {
-    facts_.problems.push_back(
-        {fmt::format("{}: {}", fact, *answer.error), answer.busy ? "try again when it is not locked" : remedy});
   }
 
   /// Without an answer `found` keeps its cautious default.

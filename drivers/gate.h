@@ -52,11 +52,4 @@ class Gate {
   Expiry granted_;  ///< What `last_` was made from.
 };
 
-/// A probe that fails unless `keep_where` is one whole predicate on the relation.
-std::string keep_where_query(const Session& session, const Relation& relation, std::string_view keep_where);
-
-/// A probe for the median of a sample of an epoch column, and the verdict on its answer.
-std::string median_query(const Session& session, const Relation& relation, const TimeColumn& time);
-std::optional<Problem> implausible_unit(const TimeColumn& time, const Value& median);
-
 }  // namespace ebbkeep

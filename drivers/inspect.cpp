@@ -53,9 +53,7 @@ Catalog inspect(Session& session, const std::optional<std::string>& only) {
 
   // One look-up serves the tables, their archives and the aggregates built on them, in that order.
   std::vector<QualifiedName> names;
-  const auto look_up = [&](const std::string& name) {
-    names.push_back(locate(name, session.db.dialect(), config.table_prefix));
-  };
+  const auto look_up = [&](const std::string& name) { names.push_back(session.locate(name)); };
   for (const TableDeclaration& declared : config.tables) {
     if (only && declared.name != *only) continue;
     catalog.tables.push_back({.declared = declared});
@@ -86,12 +84,17 @@ Catalog inspect(Session& session, const std::optional<std::string>& only) {
   }
   if (catalog.server.format == 0 || catalog.tables.empty()) return catalog;
 
-  const auto ledger = read_ledger(session, only ? std::optional(catalog.tables.front().relation.name) : std::nullopt);
+  const Relation& first = catalog.tables.front().relation;
+  const auto ledger = read_ledger(session, only && !first.has_parent ? std::optional(first.name) : std::nullopt);
   for (Table& table : catalog.tables) {
-    const auto entry = ledger.find(table.relation.name);
-    if (entry == ledger.end()) continue;
-    table.record = entry->second.record;
-    table.in_force = entry->second.in_force;
+    if (const auto entry = ledger.find(table.relation.name); entry != ledger.end()) {
+      table.record = entry->second.record;
+      table.in_force = entry->second.in_force;
+    }
+    for (const QualifiedName& ancestor : table.relation.ancestors) {
+      if (!table.in_force && !table.inherited && ledger.contains(ancestor))
+        table.inherited = ledger.at(ancestor).in_force;
+    }
   }
   return catalog;
 }

@@ -35,13 +35,15 @@ void migrate(Session& session) {
   if (session.postgres() && session.db.rows("SELECT FROM pg_namespace WHERE nspname = 'ebbkeep'").empty()) {
     session.db.run("CREATE SCHEMA ebbkeep");
   }
-  const std::string_view folder = session.postgres() ? "postgres/schema/" : "mysql/schema/";
-  for (int format = stored + 1; format <= current_format; ++format) {
+  if (session.postgres()) act_as_keeper(session.db);
+  const auto run_scripts = [&](const std::string& start) {
     for (const auto& [path, script] : sql_files()) {
-      if (!path.starts_with(fmt::format("{}{}_", folder, format))) continue;
+      if (!path.starts_with((session.postgres() ? "postgres/" : "mysql/") + start)) continue;
       session.db.run(session.postgres() ? std::string(script) : with_own_names(session, script));
     }
-  }
+  };
+  for (int format = stored + 1; format <= current_format; ++format) run_scripts(fmt::format("schema/{}_", format));
+  run_scripts("routines/");
   session.db.run(fmt::format("INSERT INTO {} VALUES ({})", session.own("format"), current_format));
   transaction.commit();
 }
@@ -55,16 +57,10 @@ int stored_format(Session& session) {
             "c "
             "JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'ebbkeep' AND relname = $1"
           : "SELECT 1 FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1";
-  const Value readable =
-      session.db.value(exists, {locate("ebbkeep.format", session.db.dialect(), session.config.table_prefix).name});
+  const Value readable = session.db.value(exists, {session.locate("ebbkeep.format").name});
   if (readable.null()) return 0;
   if (!readable.flag()) {
-    throw DatabaseError(Fault::privilege, "42501",
-                        session.db
-                            .value("SELECT format('schema ebbkeep: it belongs to the role %1$I; connect as that "
-                                   "role, or run: GRANT %1$I TO %2$I', pg_get_userbyid(nspowner), current_user) "
-                                   "FROM pg_namespace WHERE nspname = 'ebbkeep'")
-                            .text());
+    throw DatabaseError(Fault::privilege, "42501", session.db.value(sql_file("postgres/foreign_schema.sql")).text());
   }
   const std::int64_t format =
       session.db.value("SELECT coalesce(max(version), 0) FROM " + session.own("format")).integer();
@@ -76,12 +72,31 @@ int stored_format(Session& session) {
   return static_cast<int>(format);
 }
 
+void act_as_keeper(Connection& db) {
+  db.run(
+      "SELECT set_config('role', pg_get_userbyid(keeper), true) "
+      "FROM (SELECT coalesce((SELECT relowner FROM pg_class WHERE relnamespace = n.oid AND relname = 'format'), "
+      "nspowner) "
+      "FROM pg_namespace n WHERE nspname = 'ebbkeep') own (keeper) WHERE pg_has_role(keeper, 'USAGE')");
+}
+
 Problem schema_denial(const Server& server) {
   const std::string database = quote_name(server.dialect, server.database);
   return {fmt::format("{} may not create ebbkeep's own tables", server.user),
           server.dialect == Dialect::postgres
               ? fmt::format("GRANT CREATE ON DATABASE {} TO {}", database, server.user)
               : fmt::format("GRANT CREATE, SELECT, INSERT, UPDATE, DELETE ON {}.* TO {}", database, server.user)};
+}
+
+void needing_grant(const Server& server, std::string_view privileges, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const DatabaseError& error) {
+    if (error.fault() != Fault::privilege || server.dialect != Dialect::mysql) throw;
+    throw DatabaseError(Fault::privilege, error.code(),
+                        fmt::format("{}; GRANT {} ON {}.* TO {}", error.what(), privileges,
+                                    quote_name(server.dialect, server.database), server.user));
+  }
 }
 
 void prepare_schema(Session& session) {

@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/ascii.h"
 #include "core/embedded.h"
 
 namespace ebbkeep {
@@ -18,8 +19,14 @@ std::string_view sql_file(std::string_view path) {
   return sql_files().at(path);
 }
 
+QualifiedName Session::locate(std::string_view declared) const {
+  QualifiedName name = ebbkeep::locate(declared, db.dialect(), config.table_prefix);
+  if (db.folds_names()) name.name = lower_case(name.name);
+  return name;
+}
+
 std::string Session::own(std::string_view table) const {
-  return db.quote(locate("ebbkeep." + std::string(table), db.dialect(), config.table_prefix));
+  return db.quote(locate("ebbkeep." + std::string(table)));
 }
 
 void Session::sleep(Duration duration) const {

@@ -24,6 +24,8 @@ struct Session {
   WorkerSlots* spare = nullptr;
 
   [[nodiscard]] bool postgres() const { return db.dialect() == Dialect::postgres; }
+  /// Where a declared name points.
+  [[nodiscard]] QualifiedName locate(std::string_view declared) const;
   /// The quoted name of one of ebbkeep's own tables: `own("tables")`.
   [[nodiscard]] std::string own(std::string_view table) const;
   /// Throws Fault::stopped when a stop is requested meanwhile.

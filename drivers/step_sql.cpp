@@ -45,6 +45,21 @@ Statements conversion_sql(const Table& table, const Step& step, const Triggers& 
   return sql;
 }
 
+/// Of the declaration, which may be in error, it records only the author.
+Statements stop_job_sql(const Session& session, const Table& table, const Step& step, Record record) {
+  const QualifiedName& name = table.relation.name;
+  record.time = table.record ? table.record->time : TimeDeclaration{table.relation.hypertable.value().time_column};
+  record.writes = table.record ? table.record->writes : WriteRule{};
+  Statements sql{record_sql(session, name, record)};
+  if (const std::optional<Expiry> in_force = at_least_the_job(table, table.in_force);
+      in_force && in_force != table.in_force) {
+    sql.push_back(in_force_sql(session, name, *in_force));
+  }
+  sql.push_back(advance_horizon_sql(session, name, job_reach_sql(table)));
+  sql.push_back(job_sql(table, step));
+  return sql;
+}
+
 void write_table_sql(const Session& session, const Table& table, const Triggers& triggers, Plan& plan) {
   const TableDeclaration& declared = table.declared;
   const QualifiedName& name = table.relation.name;
@@ -57,6 +72,12 @@ void write_table_sql(const Session& session, const Table& table, const Triggers&
 
   for (Step& step : plan.steps) {
     Statements& sql = step.sql;
+    if (step.kind == StepKind::stop_job) {
+      record.owns_retention_job = false;
+      sql = stop_job_sql(session, table, step, record);
+      stored.clear();
+      continue;
+    }
     const bool retention = step.kind == StepKind::retention;
     if (step.job == JobChange::add || step.job == JobChange::remove) {
       (retention ? record.owns_retention_job : record.owns_compression_job) = step.job == JobChange::add;
@@ -73,8 +94,7 @@ void write_table_sql(const Session& session, const Table& table, const Triggers&
     if (step.kind == StepKind::enable_compression) sql.push_back(layout_sql(name, declared.layout));
     if (retention && table.in_force != declared.expiry) sql.push_back(in_force_sql(session, name, declared.expiry));
     if (retention && (step.job == JobChange::alter || step.job == JobChange::remove)) {
-      sql.push_back(
-          advance_horizon_sql(session, name, job_reach_sql(table, table.relation.hypertable->retention_job.value())));
+      sql.push_back(advance_horizon_sql(session, name, job_reach_sql(table)));
     }
     if (step.job == JobChange::add) append(sql, clock_sql(table));
     if (step.job != JobChange::none) sql.push_back(job_sql(table, step));

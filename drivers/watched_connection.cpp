@@ -73,6 +73,7 @@ class WatchedConnection final : public Connection {
 
   [[nodiscard]] Dialect dialect() const override { return dialect_; }
   [[nodiscard]] bool in_transaction() const override { return in_transaction_; }
+  [[nodiscard]] bool folds_names() const override { return wire_->folds_names(); }
 
   Result run(std::string_view sql, const Parameters& parameters) override {
     Result result;

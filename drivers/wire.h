@@ -27,6 +27,7 @@ class Wire {
   virtual void begin() = 0;
   virtual void end(bool commit) = 0;
   virtual bool lock(std::string_view name, bool wait) = 0;
+  [[nodiscard]] virtual bool folds_names() const { return false; }
 
   // Another thread calls these while a statement runs.
   virtual void cancel() = 0;

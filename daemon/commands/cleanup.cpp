@@ -9,7 +9,7 @@ namespace ebbkeep {
 Exit cleanup_command(Invocation& invocation) {
   const std::string& name = invocation.arguments.table.value();
   Session& session = invocation.write();
-  const QualifiedName table = locate(name, session.db.dialect(), session.config.table_prefix);
+  const QualifiedName table = session.locate(name);
   const Cleanup cleanup = clean_up(session, table);
   if (!cleanup.abandoned && !cleanup.dropped && !observe(session, inspect_server(session), {table}).at(0).exists()) {
     invocation.require_declared_table();

@@ -121,6 +121,7 @@ std::optional<std::string> key_behind(const Step& step) {
   switch (step.kind) {
     case StepKind::record:
       return std::nullopt;
+    case StepKind::stop_job:
     case StepKind::retention:
       return step.job == JobChange::none ? std::nullopt : std::optional<std::string>{"retention"};
     case StepKind::chunk_interval:

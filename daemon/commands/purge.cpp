@@ -237,7 +237,8 @@ Exit purge_command(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments;
   invocation.require_declared_table();
   Session& session = arguments.dry_run ? invocation.read() : invocation.write();
-  const Authority authority{Risk::attended, Conversion::never, false, {StepKind::record, StepKind::retention}};
+  const Authority authority{
+      Risk::attended, Conversion::never, false, {StepKind::stop_job, StepKind::record, StepKind::retention}};
   EnsureReport ensured;
   if (!arguments.dry_run) ensured = ensure(session, authority, Counting::cheap, arguments.table);
   const Catalog catalog = inspect(session);

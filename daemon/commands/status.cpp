@@ -87,6 +87,8 @@ void add_table_lines(const Subject& subject, std::vector<TableLine>& lines) {
                        : backlog.rows == 0 ? "none"
                                            : "about " + counted(*backlog.rows, "row");
     if (backlog.overdue > Duration{}) text += ", overdue by " + format_duration(*backlog.overdue);
+    const std::optional<Expiry>& in_force = subject.table->in_force;
+    if (in_force && in_force != subject.table->declared.expiry) text += ", by the declaration that is waiting";
     lines.push_back({{"  backlog", text}});
   }
   if (const QueueCounts& queue = subject.queue;

@@ -32,7 +32,7 @@ Exit write_command(Invocation& invocation) {
   WriteReport report;
   {
     ProgressBar bar;
-    report = write_lines(session, catalog, *catalog.table(name), lines, bar.callback());
+    report = write_lines(session, catalog, *catalog.table(name), lines, invocation.arguments.zone, bar.callback());
   }
   if (invocation.arguments.json) {
     print_json({{"table", name},

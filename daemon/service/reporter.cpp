@@ -157,6 +157,13 @@ void Reporter::drift_failed(const Config& config, const std::string& error) {
   for (const TableDeclaration& table : config.tables) count_run("drift", table.name, false);
 }
 
+void Reporter::locked_out(const Config& config) {
+  for (const TableDeclaration& table : config.tables) {
+    planned_[table.name] = State::blocked;
+    publish_state(table.name);
+  }
+}
+
 void Reporter::not_purged(const std::string& table) {
   held("retention", table, std::nullopt);
   if (unpurgeable_.erase(table) > 0) publish_state(table);

@@ -31,6 +31,8 @@ class Reporter {
   /// A run that ended without a report.
   void failed(const std::string& task, const std::string& name, const std::string& error);
   void drift_failed(const Config& config, const std::string& error);
+  /// The database answers, but ebbkeep cannot read its catalog: no table is being looked after.
+  void locked_out(const Config& config);
   /// A table whose purge is not the daemon's to run now.
   void not_purged(const std::string& table);
   /// Sets or clears what holds one piece of bulk work back.

@@ -82,7 +82,13 @@ void Tasks::run(Task task) {
 void Tasks::sample() {
   if (reconnecting_) return;
   const auto work = [this, config = config_](Session& session) -> std::function<void()> {
-    const auto catalog = std::make_shared<const Catalog>(inspect(session));
+    CatalogPtr catalog;
+    if (const auto failure = failure_of([&] { catalog = std::make_shared<const Catalog>(inspect(session)); })) {
+      // A lock or a timeout passes.
+      if (failure->fault != Fault::privilege && failure->fault != Fault::other)
+        throw std::runtime_error(failure->message);
+      return [this, failure] { lock_out(failure->message); };
+    }
     // The tasks need not wait for the figures.
     loop_.post([this, config, catalog] {
       if (config->database == config_->database) note_server(catalog->server);
@@ -267,6 +273,12 @@ void Tasks::note_ending(const std::string& topic, const Ending& ending) {
   });
 }
 
+void Tasks::lock_out(const std::string& reason) {
+  notices_.update("connection", {{Severity::error, "cannot work: " + reason}});
+  reporter_.locked_out(*config_);
+  set_health(Health::locked_out, "cannot work: " + reason);
+}
+
 void Tasks::note_server(const Server& server) {
   reconnect_pause_ = {};
   notices_.update("connection", {});
@@ -279,7 +291,7 @@ void Tasks::set_health(Health health, const std::string& status) {
   metrics_.set(Metric::database_up, {}, health == Health::down ? 0 : 1);
   if (std::exchange(health_, health) == health) return;
   on_status_(status);
-  if (health == Health::down) return;
+  if (health == Health::down || health == Health::locked_out) return;
   metrics_.set(Metric::database_standby, {}, health == Health::standby ? 1 : 0);
   log(Severity::info, status);
   ensured_ = false;

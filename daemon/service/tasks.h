@@ -23,7 +23,7 @@ class Tasks {
   void run(Task task);
 
  private:
-  enum class Health { unknown, down, standby, restoring, working };
+  enum class Health { unknown, down, locked_out, standby, restoring, working };
   using CatalogPtr = std::shared_ptr<const Catalog>;
 
   void run_all();
@@ -43,6 +43,7 @@ class Tasks {
   void again(const Unit& unit, Duration rest);
   /// Takes in how light work ended, which is what tells whether the database is there.
   void note_ending(const std::string& topic, const Ending& ending);
+  void lock_out(const std::string& reason);
   void note_server(const Server& server);
   void set_health(Health health, const std::string& status);
 

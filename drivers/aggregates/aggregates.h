@@ -25,6 +25,9 @@ void apply_aggregate_step(Session& session, const Plan& plan, const Step& step);
 /// shortened. Returns why retention must wait, if it must.
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source, Instant cutoff);
 
+/// Whether any recorded aggregate reads the table, declared here or not.
+bool feeds_aggregates(Session& session, const Table& source);
+
 /// Inside the transaction that wrote rows between two times (inclusive): notes that their buckets are owed a refresh.
 /// Does nothing for a table without aggregates. On PostgreSQL `ebbkeep.note_late(regclass, timestamptz, timestamptz)`
 /// does the same for the SQL functions.

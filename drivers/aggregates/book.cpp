@@ -129,11 +129,12 @@ Instant reload(Session& session, const std::vector<Aggregate*>& aggregates) {
       distinct.insert(db.literal(relation->name.name));
     }
   }
-  const std::string names = join({distinct.begin(), distinct.end()});
   std::map<QualifiedName, AggregateRecord> records;
-  for (const Row& row : db.rows(records_sql(session, names))) {
-    records.emplace(QualifiedName{row[0].text(), row[1].text()}, decode_record(row));
+  for (const Row& row : db.rows(records_sql(session, join({distinct.begin(), distinct.end()})))) {
+    const auto added = records.emplace(QualifiedName{row[0].text(), row[1].text()}, decode_record(row)).first;
+    distinct.insert(db.literal(added->second.source.name));
   }
+  const std::string names = join({distinct.begin(), distinct.end()});
   const std::vector<Row> rows = db.rows(
       fmt::format("SELECT {}, schema_name, table_name, {} FROM (SELECT 1) one LEFT JOIN {} h ON table_name IN ({})",
                   db.micros(now_sql(session)), db.micros("horizon"), session.own("horizons"), names));
@@ -146,6 +147,10 @@ Instant reload(Session& session, const std::vector<Aggregate*>& aggregates) {
     each->horizon = find_in(horizons, each->relation.name);
     for (Source* source : {&each->source, &each->declared_source}) {
       source->horizon = find_in(horizons, source->relation.name);
+      // A source that is no longer where the record says has been renamed, and lost what it lost before.
+      const bool renamed = each->record && each->relation.exists() &&
+                           (each->source.relation.name != each->record->source || !each->source.relation.exists());
+      if (renamed) source->horizon = std::max(source->horizon, find_in(horizons, each->record->source));
       source->record = find_in(records, source->relation.name);
       // Only an aggregate that is kept bucket by bucket has progress to speak of.
       if (source->record && source->record->source.name.empty()) source->record.reset();

@@ -51,7 +51,10 @@ class Planning {
     find_source(draft);
     if (!draft.facts.time) return;
     ask_definition(draft);
-    if (session_.postgres()) ask_schema(draft);
+    if (session_.postgres()) {
+      ask_schema(draft);
+      ask_rights(draft);
+    }
     if (aggregate.form() == Form::continuous) find_dependents(draft, aggregate);
   }
 
@@ -95,7 +98,7 @@ class Planning {
     }
     const std::optional<Hypertable>& chunks = source.relation.hypertable;
     // Integer time gets its clock from a step that comes first.
-    if (server_.timescale != Timescale::full || !chunks || (chunks->chunk_ticks && !chunks->has_integer_now)) return;
+    if (server_.timescale != Timescale::full || !chunks || (chunks->chunk_ticks && !chunks->integer_now)) return;
     questions_.ask(fmt::format("SELECT concat_ws(': ', error_message, error_detail) FROM "
                                "_timescaledb_functions.cagg_validate_query({}) WHERE NOT is_valid",
                                session_.db.literal(continuous_query(session_, definition, axis, source.relation.name))),
@@ -113,6 +116,26 @@ class Planning {
                      draft.facts.problems.push_back(
                          {fmt::format("{} may not create it", server_.user),
                           fmt::format("GRANT CREATE ON SCHEMA {} TO {}", db.quote(schema), db.quote(server_.user))});
+                   });
+  }
+
+  /// It belongs to whoever owns the one that it replaces, or else its source, whichever role runs this.
+  void ask_rights(Draft& draft) {
+    const Relation& old = draft.aggregate.relation;
+    const Draft* lowest = &draft;
+    while (lowest->on_new_source()) lowest = lowest->below;
+    const Relation& source = lowest->aggregate.declared_source.relation;
+    const Connection& db = session_.db;
+    const bool needs_job = server_.timescale == Timescale::full;
+    questions_.ask(fmt::format(fmt::runtime(sql_file("postgres/aggregate_rights.sql")),
+                               fmt::arg("owned", old.exists() ? old.oid : source.oid), fmt::arg("old", old.oid),
+                               fmt::arg("schema", db.literal(old.name.schema)), fmt::arg("needs_job", needs_job),
+                               fmt::arg("name", db.literal(db.quote(old.name)))),
+                   [&draft](const Answer& answer) {
+                     if (answer.value.null()) return;
+                     draft.grants = answer.value.list();
+                     if (!draft.grants.front().empty()) draft.heir = draft.grants.front();
+                     draft.grants.erase(draft.grants.begin());
                    });
   }
 

@@ -17,6 +17,8 @@ struct Draft {
   std::string from;        ///< SQL for its declared source as it will be.
   AggregateFacts facts;
   bool lacks_schema = false;
+  std::optional<std::string> heir;  ///< The role that is to own it, if not ours.
+  std::vector<std::string> grants;  ///< Statements for those who are to read it.
   std::optional<Instant> first_row;
   Instant rebuildable_from;
   std::optional<Instant> unknown_loss;

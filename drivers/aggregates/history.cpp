@@ -22,7 +22,8 @@ std::optional<Instant> unknown_loss(const Value& answer, const Axis& axis, const
   if (times.size() < 2) return std::nullopt;
   const Instant first_row = times.size() > 2 ? times[2] : all_time.to;
   if (grid.end_of(times[0]) > first_row) return std::nullopt;
-  return axis.instant(std::min(first_row, grid.end_of(times[1])));
+  // That row may be one that came late, so its own bucket is in doubt too, even if it starts with it.
+  return axis.instant(std::min(first_row + Duration{1}, grid.end_of(times[1])));
 }
 
 }  // namespace ebbkeep

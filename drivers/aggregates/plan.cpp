@@ -10,8 +10,10 @@
 #include "drivers/aggregates/statements.h"
 #include "drivers/aggregates/survey.h"
 
+#include "core/append.h"
 #include "drivers/inspect.h"
 #include "drivers/ledger.h"
+#include "drivers/schema.h"
 
 namespace ebbkeep {
 namespace {
@@ -19,6 +21,14 @@ namespace {
 std::string record_sql(const Session& session, const Draft& draft, bool restart) {
   return declare_sql(session, draft.aggregate.relation.name,
                      declared_record(draft.aggregate, draft.planned, session.config), restart);
+}
+
+/// Stores a horizon that the survey had to infer: from rows that someone removed, or from the source's former name.
+void keep_horizon(const Session& session, const Draft& draft, const Source& source, std::vector<std::string>& sql) {
+  const std::optional<AggregateRecord>& record = draft.aggregate.record;
+  if (source.horizon && (draft.unknown_loss || (record && record->source != source.relation.name))) {
+    sql.push_back(advance_horizon_sql(session, source.relation.name, session.db.time_literal(*source.horizon)));
+  }
 }
 
 std::vector<std::string> build_sql(Session& session, const Draft& draft) {
@@ -36,16 +46,24 @@ std::vector<std::string> build_sql(Session& session, const Draft& draft) {
     // without its record.
     const std::string scratch = session.own("new_" + fingerprint(name.name));
     sql = create_sql(session, aggregate, draft.planned, axis, scratch);
+    keep_horizon(session, draft, aggregate.declared_source, sql);
     drop();
     sql.insert(sql.end(),
                {record_sql(session, draft, true), fmt::format("RENAME TABLE {} TO {}", scratch, db.quote(name))});
     return sql;
   }
+  keep_horizon(session, draft, aggregate.declared_source, sql);
   drop();
-  if (draft.lacks_schema) sql.push_back("CREATE SCHEMA IF NOT EXISTS " + db.quote(name.schema));
-  for (std::string& each : create_sql(session, aggregate, draft.planned, axis, db.quote(name))) {
-    sql.push_back(std::move(each));
+  if (draft.lacks_schema) {
+    sql.push_back("CREATE SCHEMA IF NOT EXISTS " + db.quote(name.schema) +
+                  (draft.heir ? " AUTHORIZATION " + db.quote(*draft.heir) : ""));
   }
+  append(sql, create_sql(session, aggregate, draft.planned, axis, db.quote(name)));
+  if (draft.heir) {
+    sql.push_back(
+        fmt::format("ALTER {} {} OWNER TO {}", kind_sql(draft.planned.form), db.quote(name), db.quote(*draft.heir)));
+  }
+  append(sql, draft.grants);
   if (draft.planned.window) sql.push_back(job_sql(session, aggregate, draft.planned, axis));
   sql.push_back(record_sql(session, draft, true));
   return sql;
@@ -54,9 +72,7 @@ std::vector<std::string> build_sql(Session& session, const Draft& draft) {
 std::vector<std::string> policy_sql(Session& session, const Draft& draft) {
   const Source& source = draft.aggregate.source;
   std::vector<std::string> sql;
-  if (draft.unknown_loss) {
-    sql.push_back(advance_horizon_sql(session, source.relation.name, session.db.time_literal(*draft.unknown_loss)));
-  }
+  keep_horizon(session, draft, source, sql);
   if (draft.planned.window) {
     sql.push_back(job_sql(session, draft.aggregate, draft.planned, Axis(session, source.time().value())));
   }
@@ -109,7 +125,7 @@ std::optional<Step> still_due(const Draft& draft, const Plan& plan, const Step& 
 
 std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, const std::vector<Plan>& tables,
                                   const std::optional<std::string>& only) {
-  Survey surveyed = survey(session, catalog.server, only ? std::optional(locate(session, *only)) : std::nullopt);
+  Survey surveyed = survey(session, catalog.server, only ? std::optional(session.locate(*only)) : std::nullopt);
 
   std::vector<Plan> plans;
   for (const Draft& draft : plan_with_sql(session, catalog.server, surveyed, tables))
@@ -123,7 +139,7 @@ std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, cons
 
 void apply_aggregate_step(Session& session, const Plan& plan, const Step& step) {
   const Server server = inspect_server(session);
-  const QualifiedName around = locate(session, plan.name);
+  const QualifiedName around = session.locate(plan.name);
   const QualifiedName name = survey(session, server, around).declared(plan.name).relation.name;
   with_locks(session, {name}, true, [&] {
     Survey surveyed = survey(session, server, around);
@@ -131,7 +147,9 @@ void apply_aggregate_step(Session& session, const Plan& plan, const Step& step) 
       if (draft.aggregate.declared.name != plan.name) continue;
       const std::optional<Step> due = still_due(draft, plan, step);
       if (!due) return;
-      for (const std::string& sql : due->sql) session.db.run(sql);
+      needing_grant(server, "CREATE, ALTER, DROP", [&] {
+        for (const std::string& sql : due->sql) session.db.run(sql);
+      });
     }
   });
 }

@@ -111,7 +111,7 @@ std::vector<AggregateStatus> aggregate_status(Session& session, const Catalog& c
 RefreshReport refresh_due(Session& session, const Catalog& catalog, const AggregateDeclaration& declared) {
   RefreshReport report;
   Survey surveyed;
-  failed(report, [&] { surveyed = survey(session, catalog.server, locate(session, declared.name)); });
+  failed(report, [&] { surveyed = survey(session, catalog.server, session.locate(declared.name)); });
   if (report.error) return report;
   Aggregate& aggregate = surveyed.declared(declared.name);
   attempt(session, aggregate, surveyed.now, report, [&] {
@@ -130,7 +130,7 @@ RefreshReport refresh_due(Session& session, const Catalog& catalog, const Aggreg
 
 std::vector<ManualRefresh> refresh_now(Session& session, const Server& server, const std::optional<std::string>& only,
                                        const std::optional<Span>& span, const OnProgress& progress) {
-  Survey surveyed = survey(session, server, only ? std::optional(locate(session, *only)) : std::nullopt);
+  Survey surveyed = survey(session, server, only ? std::optional(session.locate(*only)) : std::nullopt);
   const std::set<const Aggregate*> chosen = only ? with_those_below(surveyed, *only) : std::set<const Aggregate*>{};
   std::vector<ManualRefresh> results;
   for (Aggregate& aggregate : surveyed.aggregates) {

@@ -80,6 +80,10 @@ std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalo
   return std::nullopt;
 }
 
+bool feeds_aggregates(Session& session, const Table& source) {
+  return std::ranges::count(list_recorded(session), source.relation.name, &RecordedAggregate::source) > 0;
+}
+
 void note_late_rows(Session& session, const Table& source, Instant oldest, Instant newest) {
   const std::optional<TimeColumn> time = source.time();
   const auto point = [&](Instant instant, Duration slack) {

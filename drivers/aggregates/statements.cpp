@@ -51,8 +51,8 @@ std::vector<std::string> create_rollup_sql(const Session& session, const std::st
   const std::string query = empty_rollup_query(session, definition, axis, session.db.quote(source));
   if (!session.postgres()) {
     return {"DROP TABLE IF EXISTS " + name,
-            fmt::format("CREATE TABLE {} (`bucket` {} NULL, KEY (`bucket`)) ENGINE = InnoDB\n  {}", name,
-                        axis.bucket_type({definition.bucket}), query)};
+            fmt::format("CREATE TABLE {} ({}, `bucket` {} NULL, KEY (`bucket`)) ENGINE = InnoDB\n  {}", name,
+                        hidden_key, axis.bucket_type({definition.bucket}), query)};
   }
   // Groups may be NULL, so there is no key; a table in a publication needs some identity for its DELETEs.
   return {fmt::format("CREATE TABLE {} AS\n  {}\n  WITH NO DATA", name, query),
@@ -105,10 +105,12 @@ std::vector<std::string> create_sql(const Session& session, const Aggregate& agg
       name, continuous_query(session, definition, axis, source))};
 }
 
+std::string_view kind_sql(Form form) {
+  return form == Form::rollup ? "TABLE" : form == Form::view ? "VIEW" : "MATERIALIZED VIEW";
+}
+
 std::string drop_sql(const Session& session, const Aggregate& aggregate) {
-  const Form form = aggregate.form();
-  const char* const kind = form == Form::rollup ? "TABLE" : form == Form::view ? "VIEW" : "MATERIALIZED VIEW";
-  return fmt::format("DROP {} IF EXISTS {}", kind, session.db.quote(aggregate.relation.name));
+  return fmt::format("DROP {} IF EXISTS {}", kind_sql(aggregate.form()), session.db.quote(aggregate.relation.name));
 }
 
 std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,

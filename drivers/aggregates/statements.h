@@ -9,6 +9,10 @@
 // The SQL that defines aggregates.
 namespace ebbkeep {
 
+/// For a MySQL table: a server can insist on a primary key, and replicas delete slowly without one.
+inline constexpr std::string_view hidden_key =
+    "`ebbkeep_row` BIGINT NOT NULL AUTO_INCREMENT /*!80023 INVISIBLE */ /*M! INVISIBLE */ PRIMARY KEY";
+
 /// The definition's result for the buckets in `span`. May ask the server for the cheapest way to read them.
 std::string rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
                          const Relation& source, Span span);
@@ -28,6 +32,9 @@ std::string result_columns(const Session& session, const AggregateDefinition& de
 /// Statements that create the declared aggregate, empty and in the planned form, under a quoted name.
 std::vector<std::string> create_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
                                     const Axis& axis, const std::string& name);
+
+/// As ALTER and DROP name it.
+std::string_view kind_sql(Form form);
 
 std::string drop_sql(const Session& session, const Aggregate& aggregate);
 

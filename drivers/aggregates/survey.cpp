@@ -58,8 +58,8 @@ class Surveyor {
   Surveyor(Session& session, const Server& server)
       : session_(session), server_(server), continuous_(list_continuous(session, server)) {
     for (const AggregateDeclaration& declared : session.config.aggregates) {
-      mentions_.push_back({declared, true, locate(session, declared.name)});
-      if (declared.definition) mentions_.back().source = locate(session, declared.definition->source);
+      mentions_.push_back({declared, true, session.locate(declared.name)});
+      if (declared.definition) mentions_.back().source = session.locate(declared.definition->source);
     }
     if (server.format > 0) {
       for (const RecordedAggregate& each : list_recorded(session)) {
@@ -102,7 +102,7 @@ class Surveyor {
     }
     std::vector<const TableDeclaration*> candidates;
     for (const TableDeclaration& table : session_.config.tables) {
-      const QualifiedName name = locate(session_, table.name);
+      const QualifiedName name = session_.locate(table.name);
       if (!source_names.contains(name.name)) continue;
       wanted.insert(name);
       candidates.push_back(&table);
@@ -111,7 +111,7 @@ class Surveyor {
     place_absent(relations);
     auto next = relations.begin();
     for (const QualifiedName& name : wanted) relations_.emplace(name, std::move(*next++));
-    for (const TableDeclaration* table : candidates) tables_[relations_.at(locate(session_, table->name)).name] = table;
+    for (const TableDeclaration* table : candidates) tables_[relations_.at(session_.locate(table->name)).name] = table;
   }
 
   /// Names the schema that each would be created in.
@@ -242,10 +242,6 @@ Aggregate* Survey::behind(const Source& source) {
 Survey survey(Session& session, const Server& server, const std::optional<QualifiedName>& around) {
   const ReadScope scope(session.db);
   return Surveyor(session, server).survey(around);
-}
-
-QualifiedName locate(const Session& session, std::string_view declared) {
-  return locate(declared, session.db.dialect(), session.config.table_prefix);
 }
 
 std::string width_query(const Session& session, const Aggregate& aggregate) {

@@ -23,9 +23,6 @@ struct Survey {
 /// relation. Changes nothing and waits for no user table.
 Survey survey(Session& session, const Server& server, const std::optional<QualifiedName>& around = std::nullopt);
 
-/// Where a declared name points.
-QualifiedName locate(const Session& session, std::string_view declared);
-
 /// A probe for the width of a continuous aggregate's buckets, and its reader.
 std::string width_query(const Session& session, const Aggregate& aggregate);
 std::optional<Interval> read_length(const Value& value, const std::optional<TimeUnit>& unit);

@@ -5,11 +5,13 @@
 
 #include <fmt/core.h>
 
+#include "core/planner.h"
 #include "core/text.h"
 #include "drivers/aggregates/book.h"
 #include "drivers/aggregates/history.h"
 #include "drivers/aggregates/statements.h"
 #include "drivers/aggregates/survey.h"
+#include "drivers/aggregates/widen.h"
 #include "drivers/ledger.h"
 
 namespace ebbkeep {
@@ -19,6 +21,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 TimeColumn usable_time(const Source& source) {
+  if (!source.relation.rights.sees_every_row)
+    throw std::runtime_error(to_string(hidden_rows(source.relation, "CURRENT_USER")));
   if (std::optional<TimeColumn> time = source.time()) return *time;
   if (!source.relation.exists()) throw std::runtime_error(fmt::format("its source {} does not exist", source.name));
   throw std::runtime_error(fmt::format(
@@ -68,7 +72,10 @@ Session& Upkeep::book() {
 }
 
 void Upkeep::repeat(const Turn& turn) {
-  if (!std::exchange(inspected_, true) && may_have_lost_rows()) guard_history();
+  if (!std::exchange(inspected_, true)) {
+    if (aggregate_.form() == Form::rollup) widen_columns(session_, aggregate_, axis_);
+    if (!guarded_ && may_have_lost_rows()) guard_history();
+  }
 
   std::optional<Instant> cursor;
   for (bool more = true; more && !halted_;) {
@@ -195,14 +202,18 @@ void Upkeep::compute_continuous(Span span) {
 
 void Upkeep::guard_history() {
   if (std::exchange(guarded_, true)) return;
-  const std::optional<Instant> floor = look(reload(session_, {&aggregate_})).floor;
-  // A level below that has just been rebuilt has lost nothing that it will not fill in again.
-  const std::optional<AggregateRecord>& below = aggregate_.source.record;
-  if (below && below->definition && !below->filled) return;
-  const std::optional<Instant> horizon =
-      unknown_loss(session_.db.value(history_query(aggregate_, axis_, floor)), axis_, grid_);
-  if (!horizon) return;
-  session_.db.run(advance_horizon_sql(session_, aggregate_.source.relation.name, session_.db.time_literal(*horizon)));
+  // A row that was kept, or came late, ends one emptied stretch and may be followed by another.
+  for (std::optional<Instant> reached;;) {
+    const std::optional<Instant> floor = look(reload(session_, {&aggregate_})).floor;
+    // A level below that has just been rebuilt has lost nothing that it will not fill in again.
+    const std::optional<AggregateRecord>& below = aggregate_.source.record;
+    if (below && below->definition && !below->filled) return;
+    const std::optional<Instant> horizon =
+        unknown_loss(session_.db.value(history_query(aggregate_, axis_, floor)), axis_, grid_);
+    if (horizon <= reached) return;
+    reached = horizon;
+    session_.db.run(advance_horizon_sql(session_, aggregate_.source.relation.name, session_.db.time_literal(*horizon)));
+  }
 }
 
 /// Looking for lost rows opens the source's oldest chunk, so it is only done where there is a reason.
@@ -253,6 +264,7 @@ void Upkeep::extend(std::optional<Instant> until) {
 }
 
 void Upkeep::pay() {
+  guard_history();
   const QualifiedName& name = aggregate_.relation.name;
   // One pass, oldest first, so that a steady stream of late rows cannot keep it going.
   repeat([&](const Moment& moment) {
@@ -299,6 +311,7 @@ std::optional<Instant> Upkeep::spoilt_until(Instant cutoff, Instant now) {
 }
 
 void Upkeep::finalise(Instant end) {
+  guard_history();
   const std::optional<AggregateRecord> before = aggregate_.record;
   if (!before || !before->filled) refresh();
   if (before && before->progress) {

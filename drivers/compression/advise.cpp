@@ -19,7 +19,7 @@ constexpr std::size_t most_column_lookups = 3;
 Table find_table(Session& session, const Server& server, const std::string& name) {
   const TableDeclaration* declared = session.config.table(name);
   Table table{.declared = declared != nullptr ? *declared : TableDeclaration{.name = name}};
-  table.relation = observe(session, server, {locate(name, server.dialect, session.config.table_prefix)}).at(0);
+  table.relation = observe(session, server, {session.locate(name)}).at(0);
   return table;
 }
 
@@ -63,8 +63,12 @@ std::vector<Trial> asked_for(const Table& table, const std::string& time,
   std::vector<Trial> trials;
   if (declared.segmentby) add_trial(trials, "declared", segmented_by(*declared.segmentby, declared, time));
   if (live && live->segmentby) add_trial(trials, "current", segmented_by(*live->segmentby, *live, time));
-  for (const std::vector<std::string>& columns : given)
+  for (const std::vector<std::string>& columns : given) {
+    if (std::ranges::count(columns, time) > 0) {
+      throw std::runtime_error(table.declared.name + ": its time column cannot segment it; leave out " + time);
+    }
     add_trial(trials, "given", segmented_by(columns, declared, time));
+  }
   return trials;
 }
 

@@ -137,7 +137,7 @@ void Examination::last_runs() {
   for (const LastRun& run : read_runs(session_)) {
     if (run.succeeded || (catalog_.table(run.name) == nullptr && config_.aggregate(run.name) == nullptr)) continue;
     add(serious, "last_run", run.name,
-        {fmt::format("its last {} failed: {}", run.task, run.summary),
+        {fmt::format("its last {} went wrong: {}", run.task, run.summary),
          fmt::format("put that right, then run: ebbkeep {} {}",
                      run.task == "retention" ? "purge --table"
                      : run.task == "drain"   ? "drain --table"

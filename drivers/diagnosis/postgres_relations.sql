@@ -13,7 +13,8 @@ WITH RECURSIVE tree (root, id) AS (
   SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = id
 ), sizes AS (
   SELECT root,
-         sum(greatest(c.reltuples, pg_stat_get_live_tuples(c.oid))) FILTER (WHERE c.relkind = 'r')::bigint AS row_count,
+         sum(CASE WHEN c.reltuples > 0 THEN c.reltuples ELSE pg_stat_get_live_tuples(c.oid) END)
+           FILTER (WHERE c.relkind = 'r')::bigint AS row_count,
          sum(greatest(c.relpages, 0)::bigint + coalesce(t.relpages, 0)) * current_setting('block_size')::bigint AS bytes
   FROM tree
   JOIN pg_class c ON c.oid = id

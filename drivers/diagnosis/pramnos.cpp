@@ -31,7 +31,7 @@ void convert(FrameworkPolicy& policy) {
 std::optional<std::pair<std::string, Relation>> find_pramnos_table(Session& session, const Server& server,
                                                                    const std::string& table) {
   const std::vector names{"pramnos." + table, table};
-  const auto place = [&](const std::string& name) { return locate(name, server.dialect, session.config.table_prefix); };
+  const auto place = [&](const std::string& name) { return session.locate(name); };
   auto relations = observe(session, server, {place(names[0]), place(names[1])});
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (relations[i].exists()) return std::pair{names[i], std::move(relations[i])};

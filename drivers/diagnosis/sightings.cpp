@@ -9,7 +9,7 @@
 #include "core/adoption.h"
 #include "core/text.h"
 #include "drivers/aggregates/survey.h"
-#include "drivers/gate.h"
+#include "drivers/epoch_unit.h"
 #include "drivers/inspect.h"
 #include "drivers/ledger.h"
 #include "drivers/probe.h"

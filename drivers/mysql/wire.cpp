@@ -19,6 +19,7 @@ Fault fault_of(unsigned number, std::string_view state) {
   const auto among = [&](std::initializer_list<unsigned> numbers) {
     return std::find(numbers.begin(), numbers.end(), number) != numbers.end();
   };
+  if (state.starts_with("45")) return Fault::bad_row;  // A trigger's SIGNAL, under any number.
   if (among({1205, 3572})) return Fault::lock_timeout;
   if (among({1020, 1213, 3058})) return Fault::conflict;
   if (among({1317, 1969, 3024})) return Fault::statement_timeout;
@@ -93,6 +94,12 @@ class MysqlWire final : public Wire {
 
   Result execute(std::string_view sql, const Parameters& parameters) override {
     const std::string text = "/* ebbkeep */ " + bind(sql, parameters);
+    // The server would hang up, and the row at fault would never be found.
+    if (text.size() + 2 > packet_limit_) {
+      throw DatabaseError(Fault::bad_row, "1153",
+                          fmt::format("a statement of {} is over the server's max_allowed_packet; raise that",
+                                      format_bytes(std::ssize(text))));
+    }
     MYSQL* const handle = handle_.get();
     if (mysql_real_query(handle, text.data(), text.size()) != 0) throw last_error();
     Result result;
@@ -123,6 +130,8 @@ class MysqlWire final : public Wire {
         wait ? lock_seconds() : 0);
     return execute(sql, {name}).rows.at(0).at(0).flag();
   }
+
+  [[nodiscard]] bool folds_names() const override { return folds_names_; }
 
   void cancel() override { MysqlWire(endpoint_, lock_timeout_).execute(fmt::format("KILL QUERY {}", thread_), {}); }
 
@@ -200,10 +209,13 @@ class MysqlWire final : public Wire {
   void configure_session() {
     const Row server = execute(
                            "SELECT @@sql_mode, @@log_bin AND @@binlog_format = 'STATEMENT', "
-                           "(SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID())",
+                           "(SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID()), "
+                           "@@max_allowed_packet, @@lower_case_table_names = 1",
                            {})
                            .rows.at(0);
     peer_ = server[2];
+    folds_names_ = server[4].flag();
+    packet_limit_ = static_cast<std::size_t>(server[3].integer());
     // Modes that change how SQL reads stay, because users write `keep_where` for their own server.
     std::string modes = "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION";
     for (const char* mode : {"ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE"}) {
@@ -223,6 +235,8 @@ class MysqlWire final : public Wire {
   int socket_ = -1;
   unsigned long thread_ = 0;
   Value peer_;  ///< Our address and port, as the server sees them.
+  std::size_t packet_limit_ = SIZE_MAX;
+  bool folds_names_ = false;
   bool holds_locks_ = false;
 };
 

@@ -29,7 +29,10 @@ void find_relations(Connection& db, std::vector<Relation>& relations) {
     relation.has_children = row[5].flag();
     relation.row_security = row[6].flag();
     relation.referenced = row[14].flag();
+    relation.unlogged = row[15].flag();
+    relation.has_parent = row[16].flag();
     relation.owner = row[7].text();
+    relation.owner_logs_in = row[17].flag();
     relation.rights = {row[8].flag(), row[9].flag(), row[10].flag(), row[11].flag(), row[12].flag(), row[13].flag()};
   }
 }
@@ -85,8 +88,17 @@ void describe(Session& session, const Server& server, std::vector<Relation>& rel
                                 row[5].flag(), row[6].flag(), row[7].flag()});
   });
   for_rows(db, relations, exists, sql_file("postgres/indexes.sql"), {}, [](Relation& relation, const Row& row) {
-    relation.indexes.push_back(
-        {row[1].text(), row[2].list(), row[3].flag(), row[4].flag(), row[5].flag(), row[6].flag(), row[7].flag()});
+    relation.indexes.push_back({row[1].text(), row[2].list(), row[3].flag(), row[4].flag(), row[5].flag(),
+                                row[6].flag(), row[7].flag(), row[8].flag(), row[9].flag()});
+  });
+  const auto descends = [](const Relation& relation) { return relation.has_parent; };
+  for_rows(db, relations, descends, sql_file("postgres/ancestors.sql"), {}, [](Relation& relation, const Row& row) {
+    relation.ancestors.push_back({row[1].text(), row[2].text()});
+  });
+  const auto secured = [](const Relation& relation) { return relation.row_security; };
+  for_rows(db, relations, secured, sql_file("postgres/visible_rows.sql"), {}, [](Relation& relation, const Row& row) {
+    relation.rights.sees_every_row = row[1].flag();
+    relation.rights.removes_every_row = row[1].flag() && row[2].flag();
   });
   if (!server.has_hypertables()) return;
 

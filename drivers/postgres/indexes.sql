@@ -7,7 +7,9 @@ SELECT i.indrelid, c.relname,
        i.indisprimary, i.indisunique, i.indisexclusion,
        EXISTS (SELECT FROM pg_constraint
                WHERE conrelid = i.indrelid AND conindid = i.indexrelid AND contype IN ('p', 'u', 'x')),
-       m.amname = 'btree' AND i.indisvalid AND i.indpred IS NULL
+       m.amname = 'btree' AND i.indisvalid AND i.indpred IS NULL,
+       i.indisvalid AND i.indpred IS NULL AND i.indimmediate,
+       EXISTS (SELECT FROM pg_collation WHERE oid = ANY (i.indcollation) AND NOT collisdeterministic)
 FROM pg_index i
 JOIN pg_class c ON c.oid = i.indexrelid
 JOIN pg_am m ON m.oid = c.relam

@@ -9,7 +9,10 @@ SELECT w.place - 1, c.oid, n.nspname, c.relkind, greatest(c.reltuples, 0)::bigin
        has_table_privilege(c.oid, 'UPDATE'),
        has_table_privilege(c.oid, 'DELETE'),
        pg_has_role(c.relowner, 'USAGE'),
-       c.oid IN (SELECT confrelid FROM pg_constraint WHERE contype = 'f')
+       c.oid IN (SELECT confrelid FROM pg_constraint WHERE contype = 'f'),
+       c.relpersistence = 'u',
+       EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
+       (SELECT rolcanlogin FROM pg_roles WHERE oid = c.relowner)
 FROM ROWS FROM (jsonb_array_elements_text($1::jsonb), jsonb_array_elements_text($2::jsonb))
        WITH ORDINALITY AS w (schema, name, place)
 JOIN pg_class c ON c.relname = w.name::name AND length(c.relname) = length(w.name)

@@ -78,11 +78,14 @@ Fault fault_of(const std::string& state) {
   if (among({"40"})) return Fault::conflict;
   if (among({"57014"})) return Fault::statement_timeout;
   if (among({"08", "57P", "25P03", "25P04"})) return Fault::connection;
-  if (among({"22", "23", "44", "P0001", "P0004", "428C9", "54000"})) return Fault::bad_row;
+  if (among({"22", "23", "27", "2F005", "44", "P0", "428C9", "54000"})) return Fault::bad_row;
   if (among({"42501"})) return Fault::privilege;
   if (among({"42P01", "42703", "42704", "42883", "3F000"})) return Fault::missing;
   if (among({"25006"})) return Fault::read_only;
-  return Fault::other;
+  // A class that neither PostgreSQL nor TimescaleDB defines comes from an application's trigger.
+  const bool defined = among({"0",  "10", "20", "21", "24", "25", "26", "28", "2B", "2D", "2F", "34", "38", "39",
+                              "3B", "3D", "42", "53", "54", "55", "57", "58", "72", "F0", "HV", "TS", "XX"});
+  return defined ? Fault::other : Fault::bad_row;
 }
 
 /// libpq's text on one line: the message with its detail and hint, without the echo of the statement.
@@ -138,6 +141,12 @@ const char* c_string(const std::string& text) {
   return text.c_str();
 }
 
+/// For a role named ebbkeep, "$user" would put ebbkeep's own tables ahead of the application's.
+constexpr std::string_view hide_own_schema =
+    "SELECT set_config('search_path', array_to_string(ARRAY(SELECT quote_ident(s) FROM unnest(current_schemas(false)) "
+    "s "
+    "WHERE s <> 'ebbkeep'), ','), true) WHERE 'ebbkeep' = ANY (current_schemas(false))";
+
 class PostgresWire final : public Wire {
  public:
   PostgresWire(const Endpoint& endpoint, Duration lock_timeout)
@@ -148,8 +157,8 @@ class PostgresWire final : public Wire {
         // A killed or frozen ebbkeep must not keep its locks: the server checks that it is there, and not idle.
         begin_(fmt::format("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {}; SET LOCAL jit = off; "
                            "SET LOCAL idle_in_transaction_session_timeout = '60s'; "
-                           "SET LOCAL client_connection_check_interval = '1s'; SET LOCAL extra_float_digits = 3",
-                           std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count())) {
+                           "SET LOCAL client_connection_check_interval = '1s'; SET LOCAL extra_float_digits = 3; {}",
+                           std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count(), hide_own_schema)) {
     forbid_reconnecting(connection_);
   }
 

@@ -2,7 +2,8 @@
 DROP VIEW IF EXISTS ebbkeep.queued, ebbkeep.queue_counts, ebbkeep.queue;
 
 CREATE VIEW ebbkeep.queue AS
-SELECT id, tablename, targetdate, data, status, processedat, errormessage FROM {queue};
+SELECT id, tablename, targetdate, data, status, createdat, processedat, errormessage FROM {queue};
+ALTER VIEW ebbkeep.queue ALTER createdat SET DEFAULT now() AT TIME ZONE {zone};
 COMMENT ON VIEW ebbkeep.queue IS {binding};
 
 -- Default privileges must not open a way round the gate.

@@ -6,16 +6,13 @@
 
 #include "drivers/ensure.h"
 #include "drivers/inspect.h"
+#include "drivers/schema.h"
 
 namespace ebbkeep {
 namespace {
 
 constexpr std::string_view own_queue = "ebbkeep.deferredwrites";
 constexpr std::string_view queue_columns = "tablename, targetdate, data, status, createdat, processedat, errormessage";
-
-QualifiedName located(const Session& session, std::string_view declared) {
-  return locate(declared, session.db.dialect(), session.config.table_prefix);
-}
 
 /// The quoted name, and the grants that our role lacks on it, if any. No row when the table does not exist.
 std::vector<Row> look_up(Session& session, const QualifiedName& name) {
@@ -30,7 +27,7 @@ std::vector<Row> look_up(Session& session, const QualifiedName& name) {
 /// Rows that waited in ebbkeep's own queue must not be stranded when another takes its place.
 void hand_over(Session& session, const std::string& queue) {
   const std::string own = session.own("deferredwrites");
-  if (look_up(session, located(session, own_queue)).at(0)[0].text() == queue) return;
+  if (look_up(session, session.locate(own_queue)).at(0)[0].text() == queue) return;
   if (session.db.rows(fmt::format("SELECT 1 FROM {} LIMIT 1", own)).empty()) return;
   Transaction transaction(session.db);
   transaction.lock("queue");
@@ -47,7 +44,8 @@ void bind_functions(Session& session, const std::string& queue) {
   Connection& db = session.db;
   const std::string zone =
       session.config.queue.time_zone.value_or(db.value("SELECT current_setting('TimeZone')").text());
-  const std::string binding = fmt::format("{}, where applications write times in {}", queue, zone);
+  const std::string binding =
+      fmt::format("Format {}: {}, where applications write times in {}", current_format, queue, zone);
   const auto bound = [&] {
     return db.value("SELECT obj_description(to_regclass('ebbkeep.queue'), 'pg_class')").maybe_text() == binding;
   };
@@ -59,8 +57,10 @@ void bind_functions(Session& session, const std::string& queue) {
   Transaction transaction(db);
   transaction.lock("queue");
   if (bound()) return;
+  act_as_keeper(db);
   db.run(fmt::format(fmt::runtime(sql_file("queue/bind.sql")), fmt::arg("queue", queue),
-                     fmt::arg("binding", db.literal(binding)), fmt::arg("marks", db.literal(marks))));
+                     fmt::arg("binding", db.literal(binding)), fmt::arg("zone", db.literal(zone)),
+                     fmt::arg("marks", db.literal(marks))));
   transaction.commit();
 }
 
@@ -68,10 +68,10 @@ void bind_functions(Session& session, const std::string& queue) {
 
 Queue find_queue(Session& session) {
   const std::string& declared = session.config.queue.table;
-  const std::vector<Row> found = look_up(session, located(session, declared));
+  const std::vector<Row> found = look_up(session, session.locate(declared));
   if (!found.empty() && found[0][1].null()) return {found[0][0].text(), std::nullopt};
 
-  const std::vector<Row> own = look_up(session, located(session, own_queue));
+  const std::vector<Row> own = look_up(session, session.locate(own_queue));
   Queue queue{own.empty() ? "" : own[0][0].text(), std::nullopt};
   if (found.empty()) {
     queue.problem = {fmt::format("the queue {} does not exist", declared), "create it, or correct queue.table"};
@@ -83,10 +83,10 @@ Queue find_queue(Session& session) {
 
 void prepare_queue(Session& session) {
   const std::string& declared = session.config.queue.table;
-  if (declared.starts_with("ebbkeep.") && look_up(session, located(session, declared)).empty()) {
+  if (declared.starts_with("ebbkeep.") && look_up(session, session.locate(declared)).empty()) {
     session.db.run(fmt::format(fmt::runtime(session.postgres() ? "CREATE TABLE IF NOT EXISTS {} (LIKE {} INCLUDING ALL)"
                                                                : "CREATE TABLE IF NOT EXISTS {} LIKE {}"),
-                               session.db.quote(located(session, declared)), session.own("deferredwrites")));
+                               session.db.quote(session.locate(declared)), session.own("deferredwrites")));
   }
   const Queue queue = find_queue(session);
   with_retry(
@@ -114,9 +114,13 @@ Catalog recorded_catalog(Session& session, const std::optional<std::string>& onl
 std::vector<QueueCounts> count_queue(Session& session) {
   const Queue queue = find_queue(session);
   if (queue.table.empty()) return {};
-  // `createdat` has no zone on PostgreSQL. It is on the clock of the session that queued the row, taken to be ours.
-  const std::string oldest = session.postgres() ? "min(createdat) FILTER (WHERE status = 0)::timestamptz"
-                                                : "min(CASE WHEN status = 0 THEN createdat END)";
+  // `createdat` has no zone on PostgreSQL: it is on the applications' clock.
+  const std::string oldest =
+      session.postgres()
+          ? fmt::format(
+                "min(createdat) FILTER (WHERE status = 0) AT TIME ZONE coalesce({}, current_setting('TimeZone'))",
+                session.db.literal(session.config.queue.time_zone))
+          : "min(CASE WHEN status = 0 THEN createdat END)";
   std::vector<QueueCounts> counts;
   for (const Row& row : session.db.rows(fmt::format(
            "SELECT tablename, count(CASE WHEN status = 0 THEN 1 END), count(CASE WHEN status = 2 THEN 1 END),"

@@ -10,10 +10,13 @@ namespace ebbkeep {
 namespace {
 
 /// Commits the rows before the first bad one, and returns the report as it then stands.
-WriteReport commit_rows(Session& session, RowWriter& writer, JsonRows rows, WriteReport& report) {
+WriteReport commit_rows(Session& session, RowWriter& writer, JsonRows rows, const std::optional<std::string>& zone,
+                        WriteReport& report) {
   WriteReport after = report;
   Transaction transaction(session.db);
-  if (session.postgres()) session.db.run("SET CONSTRAINTS ALL IMMEDIATE");
+  if (session.postgres())
+    session.db.run("SET CONSTRAINTS ALL IMMEDIATE" +
+                   (zone ? "; SET LOCAL TimeZone = " + session.db.literal(*zone) : ""));
   const auto attempt = [&](std::size_t first, std::size_t last) {
     const JsonRows tried = rows.subspan(first, last - first);
     std::int64_t queued = 0;
@@ -40,8 +43,8 @@ WriteReport commit_rows(Session& session, RowWriter& writer, JsonRows rows, Writ
   return after;
 }
 
-void write_batches(Session& session, const Table& table, JsonLines& lines, const OnProgress& progress,
-                   WriteReport& report) {
+void write_batches(Session& session, const Table& table, JsonLines& lines, const std::optional<std::string>& zone,
+                   const OnProgress& progress, WriteReport& report) {
   const auto writer = session.postgres() ? postgres::row_writer(session, table) : mysql::row_writer(session, table);
   Throttle throttle(session);
   for (bool ended = false; !ended && !report.error;) {
@@ -52,7 +55,7 @@ void write_batches(Session& session, const Table& table, JsonLines& lines, const
     const std::size_t step = table.relation.transactional ? batch.rows.size() : 1;
     for (JsonRows left = batch.rows; !left.empty() && !report.error; left = left.subspan(step)) {
       with_retry(
-          session, [&] { report = commit_rows(session, *writer, left.first(step), report); }, 10);
+          session, [&] { report = commit_rows(session, *writer, left.first(step), zone, report); }, 10);
     }
     if (report.error) return;
     report.committed_line = batch.last_line;
@@ -66,14 +69,14 @@ void write_batches(Session& session, const Table& table, JsonLines& lines, const
 }  // namespace
 
 WriteReport write_lines(Session& session, const Catalog& catalog, const Table& table, JsonLines& lines,
-                        const OnProgress& progress) {
+                        const std::optional<std::string>& zone, const OnProgress& progress) {
   WriteReport report;
   if (const std::optional<Problem> obstacle = write_obstacle(table, catalog.server)) {
     report.error = to_string(*obstacle);
     return report;
   }
   try {
-    write_batches(session, table, lines, progress, report);
+    write_batches(session, table, lines, zone, progress, report);
     if (report.written_rows > 0) refresh_late_buckets(session, catalog, table);
   } catch (const std::runtime_error& error) {
     if (!report.error) report.error = error.what();

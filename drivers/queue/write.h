@@ -21,7 +21,8 @@ struct WriteReport {
 };
 
 /// Writes the rows in order, as `ebbkeep.write` would, and stops at the first that cannot be written. Never throws.
+/// On PostgreSQL, times without an offset are read in `zone`, if given.
 WriteReport write_lines(Session& session, const Catalog& catalog, const Table& table, JsonLines& lines,
-                        const OnProgress& progress);
+                        const std::optional<std::string>& zone, const OnProgress& progress);
 
 }  // namespace ebbkeep

@@ -6,13 +6,17 @@ namespace ebbkeep::retention {
 
 Claims::Claims(Session& session, const Server& server) {
   const Config& config = session.config;
-  const auto add = [&](const std::string& name) {
-    names_.emplace(locate(name, server.dialect, config.table_prefix), name);
-  };
+  const auto add = [&](const std::string& name) { names_.emplace(session.locate(name), name); };
   for (const TableDeclaration& table : config.tables) add(table.name);
   for (const std::string& name : config.disabled_tables) add(name);
+  for (const TableDeclaration& table : config.tables) {
+    if (table.expiry.archive_to) add(*table.expiry.archive_to);
+  }
   if (server.format == 0) return;
-  for (const auto& [table, entry] : read_ledger(session)) names_.emplace(table, entry.record.name);
+  for (const auto& [table, entry] : read_ledger(session)) {
+    names_.emplace(table, entry.record.name);
+    if (entry.in_force && entry.in_force->archive_to) add(*entry.in_force->archive_to);
+  }
 }
 
 std::optional<std::string> Claims::on(const QualifiedName& table, bool visible) const {

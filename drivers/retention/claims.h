@@ -8,8 +8,8 @@
 
 namespace ebbkeep::retention {
 
-/// The tables whose rows some declaration speaks for: those in the configuration, enabled or not, and those recorded
-/// from elsewhere. Purging one table must not reach into another of them.
+/// The tables whose rows some declaration speaks for: those in the configuration, enabled or not, those recorded
+/// from elsewhere, and their archives. Purging one table must not reach into another of them.
 class Claims {
  public:
   Claims(Session& session, const Server& server);

@@ -5,7 +5,9 @@
 
 #include <fmt/core.h>
 
+#include "core/ascii.h"
 #include "core/text.h"
+#include "drivers/schema.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -47,8 +49,7 @@ std::optional<std::string> partition_value(std::string expression, const Terms& 
   if (expression == terms.time.name) return terms.bound;
   for (const std::string_view function : {"to_days", "to_seconds", "year", "unix_timestamp"}) {
     const std::string call = fmt::format("{}({})", function, terms.time.name);
-    if (std::ranges::equal(expression, call,
-                           [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); })) {
+    if (lower_case(expression) == lower_case(call) || lower_case(expression) == lower_case("floor(" + call + ")")) {
       return fmt::format("{}({})", function, terms.bound);
     }
   }
@@ -120,8 +121,10 @@ std::vector<Part> list_droppable(Session& session, const Server& server, const T
 
 std::optional<Dropped> drop_part(Session& session, const Server& server, const Table& table, Gate& gate,
                                  const Part& part) {
-  return session.postgres() ? drop_postgres(session, server, table, gate, part)
-                            : drop_mysql(session, server, table, gate, part);
+  if (session.postgres()) return drop_postgres(session, server, table, gate, part);
+  std::optional<Dropped> dropped;
+  needing_grant(server, "ALTER, DROP, LOCK TABLES", [&] { dropped = drop_mysql(session, server, table, gate, part); });
+  return dropped;
 }
 
 }  // namespace ebbkeep::retention

@@ -42,13 +42,16 @@ void Key::add(const Column& column) {
     const bool time = column.time_kind >= TimeKind::instant && column.time_kind <= TimeKind::date;
     parts_.push_back({name, time ? "to_json(" + name + ") #>> '{}'" : name, Form::text, "::" + column.type});
   } else if (type_among(column.type, {"binary", "varbinary"})) {
-    parts_.push_back({name, "HEX(" + name + ")", Form::hex});
+    parts_.push_back({name, fmt::format("CONCAT('X''', HEX({}), '''')", name), Form::literal});
+  } else if (type_among(column.type, {"char", "varchar"})) {
+    // Some character sets do not come back from UTF-8 as they were.
+    parts_.push_back({name, fmt::format("CONCAT('_', CHARSET({0}), ' X''', HEX({0}), '''')", name), Form::literal});
   } else if (type_among(column.type, {"float", "double"})) {
-    parts_.push_back({name, "CAST(" + name + " AS DOUBLE)", Form::number});
+    parts_.push_back({name, "CAST(" + name + " AS DOUBLE)", Form::literal});
   } else if (type_among(column.type,
                         {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "bit", "enum", "set"})) {
     // The last three sort by their number, and compare by it only with a number.
-    parts_.push_back({name, name + " + 0", Form::number});
+    parts_.push_back({name, name + " + 0", Form::literal});
   } else {
     parts_.push_back({name, name});
   }
@@ -71,7 +74,7 @@ Key Key::of_rows(Dialect dialect, const Relation& relation, const std::string& t
   const std::string hash = postgres ? fmt::format("hashtext(ROW({})::text)", join(fields))
                                     : fmt::format("CRC32(CONCAT_WS(',', {}))", join(fields));
   Key key(dialect, relation, {time_column});
-  key.parts_.push_back({hash, hash, Form::number});
+  key.parts_.push_back({hash, hash, Form::literal});
   return key;
 }
 
@@ -93,9 +96,7 @@ Tuple Key::read(const Row& row) const {
   Tuple value;
   for (const Part& part : parts_) {
     const std::string& text = row.at(value.size()).text();
-    value.push_back(part.form == Form::number ? text
-                    : part.form == Form::hex  ? "X'" + text + "'"
-                                              : quote_text(dialect_, text) + part.cast);
+    value.push_back(part.form == Form::literal ? text : quote_text(dialect_, text) + part.cast);
   }
   return value;
 }

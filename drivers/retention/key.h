@@ -37,7 +37,7 @@ class Key {
   [[nodiscard]] std::string among(const std::vector<Tuple>& values, std::string_view columns) const;
 
  private:
-  enum class Form { text, number, hex };
+  enum class Form { text, literal };
   struct Part {
     std::string sql;
     std::string select;

@@ -47,6 +47,7 @@ void count_part(const Scope& scope, const References& references, const ExpiredI
 /// Each key that changes other rows, with the rows that it reaches by the shortest way there.
 std::vector<Cascade> list_cascades(Session& session, const References& references, const std::string& expired) {
   Connection& db = session.db;
+  const ReadScope reading(db);
   std::map<std::size_t, std::optional<std::string>> doomed{{0, expired}};
   std::vector<Cascade> cascades;
   for (const References::Link& link : references.links) {

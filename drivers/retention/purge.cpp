@@ -72,6 +72,9 @@ std::optional<std::string> left_alone(const Table& table, const Server& server) 
   if (hypertable && hypertable->retention_job && hypertable->retention_job->paused && by != Mechanism::engine) {
     return "left alone, because its retention job is paused";
   }
+  if (by == Mechanism::native && hypertable->retention_job && hypertable->retention_job->by_creation) {
+    return "left to its retention job, which counts from when chunks were created";
+  }
   return std::nullopt;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "drivers/keep_where.h"
+
 namespace ebbkeep::retention {
 namespace {
 
@@ -23,7 +25,7 @@ const Relation& archive_of(const Scope& scope, const Permit& permit) {
 std::string archived_columns(const Scope& scope, const Relation& archive) {
   std::vector<std::string> names;
   for (const Column& column : scope.table.relation.columns) {
-    const Column* target = archive.column(column.name);
+    const Column* target = archive.column(column.name, scope.session.db.dialect());
     if (target == nullptr ? !column.generated : !target->generated) names.push_back(column.name);
   }
   return quote_names(scope.session.db.dialect(), names);
@@ -80,14 +82,18 @@ std::int64_t copy_exactly(Connection& db, const std::string& insert) {
 
 std::int64_t remove_mysql(const Scope& scope, const Permit& permit, const Window& window, bool newest_first) {
   Connection& db = scope.session.db;
-  const std::string removal = mysql_delete(scope, permit, window, newest_first);
-  if (!permit.expiry().archive_to) return db.run(removal).affected;
+  const auto remove = [&] {
+    const std::int64_t rows = db.run(mysql_delete(scope, permit, window, newest_first)).affected;
+    if (const auto doubt = permit.expiry().keep_where ? keep_where_warning(db) : std::nullopt) throw Blocked(*doubt);
+    return rows;
+  };
+  if (!permit.expiry().archive_to) return remove();
   const Relation& archive = archive_of(scope, permit);
   // The copy holds every row that the DELETE can take, so equal counts mean equal rows.
   const std::int64_t copied =
       copy_exactly(db, fmt::format("INSERT INTO {0} ({1}) SELECT {1} FROM {2}", db.quote(archive.name),
                                    archived_columns(scope, archive), scope.rows(window.where, window.index)));
-  return require_archived(db.run(removal).affected, copied, archive);
+  return require_archived(remove(), copied, archive);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/expiry.h"
+#include "core/planner.h"
 #include "core/text.h"
 #include "drivers/time_sql.h"
 
@@ -48,7 +49,7 @@ Terms terms_of(const Session& session, const Table& table, const Permit& permit)
 
 std::variant<Terms, Problem> expected_terms(Session& session, const Table& table, Instant now) {
   const Expiry& declared = table.declared.expiry;
-  const auto common = common_expiry(declared, table.in_force.value_or(declared), now);
+  const auto common = common_expiry(declared, at_least_the_job(table, table.in_force).value_or(declared), now);
   if (const auto* problem = std::get_if<Problem>(&common)) return *problem;
   return terms_of(session, table, std::get<Expiry>(common), now);
 }

@@ -52,8 +52,8 @@ void read_dimension(Relation& relation, const Row& row) {
   }
   if (relation.kind == RelationKind::table) relation.kind = RelationKind::hypertable;
   relation.has_children = false;
-  relation.hypertable =
-      Hypertable{.time_column = row[2].text(), .chunk_ticks = row[4].maybe_integer(), .has_integer_now = row[5].flag()};
+  relation.hypertable = Hypertable{
+      .time_column = row[2].text(), .chunk_ticks = row[4].maybe_integer(), .integer_now = row[5].maybe_text()};
   if (!row[3].null()) relation.hypertable->chunk_length = Duration{row[3].integer()};
 }
 
@@ -71,7 +71,7 @@ void find_hypertables(Lookup& lookup) {
 
   lookup.read(
       "SELECT hypertable_schema, hypertable_name, column_name, (extract(epoch FROM time_interval) * 1000000)::bigint, "
-      "integer_interval, integer_now_func IS NOT NULL FROM timescaledb_information.dimensions "
+      "integer_interval, integer_now_func FROM timescaledb_information.dimensions "
       "WHERE hypertable_name = ANY ($1::name[]) ORDER BY dimension_number",
       [](const Relation& relation) { return relation.kind != RelationKind::view; }, read_dimension);
   lookup.read(

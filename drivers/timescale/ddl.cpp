@@ -29,8 +29,8 @@ std::string chunk_span(const Table& table) {
 }
 
 std::string set_clock(const TimeColumn& time, const QualifiedName& target) {
-  return fmt::format("SELECT set_integer_now_func({}, 'ebbkeep.now_{}_{}', replace_if_exists => true)",
-                     regclass(target), to_string(time.unit.value()), time.type);
+  return fmt::format("SELECT set_integer_now_func({}, 'ebbkeep.{}', replace_if_exists => true)", regclass(target),
+                     clock_function(time));
 }
 
 }  // namespace
@@ -60,13 +60,13 @@ std::vector<std::string> clock_sql(const Table& table) {
   const std::optional<Hypertable>& live = table.relation.hypertable;
   const TimeColumn time = table.time().value();
   if (table.relation.kind != RelationKind::hypertable || !time.unit || live->time_column != time.name ||
-      live->has_integer_now)
+      live->integer_now)
     return {};
   return {set_clock(time, table.relation.name)};
 }
 
 std::string job_sql(const Table& table, const Step& step) {
-  const bool retention = step.kind == StepKind::retention;
+  const bool retention = step.kind != StepKind::compression_policy;
   const std::string_view policy = retention ? "retention" : "compression";
   const std::string name = regclass(table.relation.name);
   if (step.job == JobChange::remove) return fmt::format("SELECT remove_{}_policy({})", policy, name);
@@ -92,8 +92,9 @@ std::string alter_job_sql(std::int64_t job, std::string_view arguments) {
       arguments, job);
 }
 
-std::string job_reach_sql(const Table& table, const NativeJob& job) {
-  const std::optional<TimeUnit>& unit = table.declared.expiry.time.unit;
+std::string job_reach_sql(const Table& table) {
+  const NativeJob& job = table.relation.hypertable.value().retention_job.value();
+  const std::optional<TimeUnit> unit = table.in_force.value_or(table.declared.expiry).time.unit;
   if (job.ticks && unit) return fmt::format("now() - make_interval(secs => {})", *job.ticks / ticks_per_second(*unit));
   return job.after ? "now() - INTERVAL " + text(to_string(*job.after)) : "now()";
 }

@@ -26,6 +26,6 @@ std::string job_sql(const Table& table, const Step& step);
 std::string alter_job_sql(std::int64_t job, std::string_view arguments);
 
 /// SQL for the latest cutoff that a live retention job can have applied.
-std::string job_reach_sql(const Table& table, const NativeJob& job);
+std::string job_reach_sql(const Table& table);
 
 }  // namespace ebbkeep

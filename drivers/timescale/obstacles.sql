@@ -57,5 +57,8 @@ UNION ALL
 SELECT oid, 'row-level security is forced on its owner', format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', name), false
 FROM t WHERE relrowsecurity AND relforcerowsecurity AND row_security_active(oid)
 UNION ALL
+SELECT t.oid, format('its index %s is not valid', indexrelid::regclass), format('DROP INDEX %s', indexrelid::regclass), false
+FROM t JOIN pg_index ON indrelid = t.oid WHERE indisunique AND NOT indisvalid AND t.relkind = 'r'
+UNION ALL
 SELECT oid, 'it is unlogged', format('ALTER TABLE %s SET LOGGED', name), false
 FROM t WHERE relpersistence = 'u' AND $2::int < 22300

@@ -147,7 +147,7 @@ TEST_CASE("drift: integer time gets a clock and policies in its own unit") {
       "CREATE TABLE t (at bigint NOT NULL); INSERT INTO t SELECT extract(epoch FROM now() - d * interval '1 day') * "
       "1000 "
       "FROM unnest(ARRAY[1, 20, 70]) d; CREATE TABLE u (at int NOT NULL); SELECT create_hypertable('u', 'at', "
-      "chunk_time_interval => 60)");
+      "chunk_time_interval => 60); INSERT INTO u SELECT extract(epoch FROM now())");
   const auto configure = [&](const std::string& retention) {
     site.configure(declare("t", policies("1 day", "7 days", retention) + "time_unit = \"ms\"") +
                    declare("u", policies("1 day", "7 days", retention) + "time_unit = \"s\""));

@@ -7,11 +7,7 @@
 namespace ebbkeep::test {
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr const char* cap = "";  // Sanitizers map terabytes.
-#else
-constexpr const char* cap = "ulimit -d 200000; ";
-#endif
+constexpr const char* cap = sanitized ? "" : "ulimit -d 200000; ";
 
 /// Runs a shell command in which `"$0"` is the binary and `"$1"` a file.
 Outcome capped(const std::string& script, const std::filesystem::path& file) {

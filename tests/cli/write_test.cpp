@@ -93,7 +93,7 @@ TEST_CASE("write: an endless line is refused in bounded memory, and the longest 
   declare_readings(site);
   const Outcome endless = site.ebbkeep({"write", "readings", "/dev/zero"});
   CHECK(endless.says("line 1: it is longer than 16 MiB"));
-  CHECK(endless.peak_kilobytes < site.must({"write", "readings"}).peak_kilobytes + 40'000);
+  CHECK(endless.peak_kilobytes < site.must({"write", "readings"}).peak_kilobytes + (sanitized ? 200'000 : 40'000));
 
   site.sql("ALTER TABLE readings ALTER note TYPE text");
   const auto row_of = [](std::size_t bytes) {

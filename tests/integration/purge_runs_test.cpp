@@ -23,6 +23,12 @@ void on_each_layout(std::int64_t old, std::int64_t fresh, const std::string& mor
       site.sql(site.mysql() ? "ANALYZE TABLE t" : "ANALYZE t");
       site.configure(keeps_30_days("t", more));
       site.must({"ensure"});
+      if (!site.mysql()) {
+        // Other sessions add the pages that they read to the table's count, at the latest when they end.
+        site.sql("ALTER TABLE t SET (autovacuum_enabled = false)");
+        site.reconnect();
+        REQUIRE(eventually([&] { return site.count("pg_stat_activity WHERE datname = current_database()") == 1; }));
+      }
       check(site, indexed);
     }
   }

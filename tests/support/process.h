@@ -10,6 +10,13 @@
 
 namespace ebbkeep::test {
 
+/// Whether a sanitizer is built in. It multiplies the memory that a program maps and uses.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool sanitized = true;
+#else
+inline constexpr bool sanitized = false;
+#endif
+
 /// A finished program.
 struct Outcome {
   int status = 0;  ///< The exit status, or 128 plus the signal.

@@ -195,7 +195,7 @@ void require_rollback(Session& session, const QueuedTable& backlog) {
   const Value engine = session.db.value(
       "SELECT ENGINE FROM information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE) "
       "WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1 AND TRANSACTIONS <> 'YES'",
-      {locate(session.config.queue.table, Dialect::mysql, session.config.table_prefix).name});
+      {session.locate(session.config.queue.table).name});
   if (backlog.table.relation.transactional && engine.null()) return;
   const std::string table = engine.null() ? session.db.quote(backlog.table.relation.name) : backlog.queue;
   throw std::runtime_error(

@@ -1,9 +1,11 @@
 #include "drivers/queue/mysql/row_sql.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/core.h>
 
+#include "core/ascii.h"
 #include "core/text.h"
 #include "core/written_time.h"
 #include "drivers/aggregates/aggregates.h"
@@ -27,6 +29,12 @@ bool holds_time(const Column& column) {
          column.time_kind == TimeKind::date;
 }
 
+/// The server would round it without a word.
+bool has_fraction(const std::string& number) {
+  const long double value = std::strtold(number.c_str(), nullptr);
+  return std::isfinite(value) && value != std::trunc(value);
+}
+
 bool among(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::count(names, name) > 0;
 }
@@ -39,7 +47,8 @@ RowSql::RowSql(Session& session, const Table& table, std::optional<std::string> 
       table_(table),
       rule_(table.declared.writes),
       time_(table.time().value()),
-      zone_(std::move(zone)) {}
+      zone_(std::move(zone)),
+      feeds_(feeds_aggregates(session, table)) {}
 
 const Column& RowSql::column(const Field& field) const {
   const Column* found = table_.relation.column(field.name);
@@ -121,7 +130,13 @@ std::string RowSql::literal(const Field& field) {
       to.type.find("char") != std::string::npos || to.type.find("text") != std::string::npos || to.type == "json";
   if (field.kind == Field::Kind::boolean && !textual) return field.text;
   // Anywhere else a number goes as text, which the server converts exactly to the column's type.
-  if (field.kind == Field::Kind::number && to.type.starts_with("bit")) return field.text;
+  if (to.type.starts_with("bit") &&
+      (field.kind == Field::Kind::number || (!field.text.empty() && std::ranges::all_of(field.text, is_digit)))) {
+    return field.text;
+  }
+  if (to.time_kind == TimeKind::integer && has_fraction(field.text)) {
+    throw bad_row(fmt::format("column \"{}\": {:.60} is not a whole number", field.name, field.json()));
+  }
   return quote_text(Dialect::mysql, field.text);
 }
 
@@ -224,7 +239,7 @@ void RowSql::write(JsonRows rows) {
     }
     left = left.subspan(run);
   }
-  if (!session_.config.aggregates.empty()) note_late(rows);
+  if (feeds_) note_late(rows);
 }
 
 }  // namespace ebbkeep::mysql

@@ -47,6 +47,7 @@ class RowSql {
   const WriteRule& rule_;
   TimeColumn time_;
   std::optional<std::string> zone_;
+  bool feeds_;
   std::map<Instant, Duration> server_offsets_;
 };
 

@@ -29,6 +29,8 @@ class Visit {
       if (chunk.compressed) compressed_.push_back(db_.quote(chunk.name));
     }
     visit_.chunk = fmt::format("{}", fmt::join(names, "+"));
+    // Creating a chunk locks the hypertable and the tables that it references until the commit, so one row does that.
+    if (creates_chunk()) batch_ = 1;
   }
 
   DrainReport run(Throttle& throttle, Clock::time_point deadline) {
@@ -48,13 +50,21 @@ class Visit {
   }
 
  private:
+  [[nodiscard]] bool creates_chunk() const { return stretch_.chunks.empty() && stretch_.start; }
+
+  /// In compressed rows TimescaleDB compares keys byte by byte, so it would let an equal key in beside the stored one.
+  [[nodiscard]] bool must_open() const {
+    return std::ranges::any_of(backlog_.table.relation.indexes,
+                               [](const Index& index) { return index.unique && index.loose; });
+  }
+
   void transact() {
     Transaction transaction(db_);
     if (!admit(transaction)) return;
     use_drain_settings(session_);
     if (!compressed_.empty() && !load_) {
       load_ = measure_load(session_, backlog_, stretch_);
-      visit_.way = choose_way(*load_);
+      visit_.way = must_open() ? Way::open : choose_way(*load_);
       visit_.touched_share = load_->touched_share();
       batch_ = static_cast<std::size_t>(direct_batch(*load_));
     }
@@ -65,6 +75,7 @@ class Visit {
     visit_.written_rows += landed.written;
     visit_.failed_rows += landed.failed;
     report_.more = !landed.complete;
+    if (creates_chunk()) batch_ = visit_.written_rows > 0 ? most_ids : std::min(2 * batch_, most_ids);
     backlog_.on_done(landed.written + landed.failed);
   }
 
@@ -99,6 +110,7 @@ class Visit {
       return landed;
     } catch (const DatabaseError& error) {
       const Fault fault = error.fault();
+      if (must_open()) throw;
       if (fault != Fault::lock_timeout && fault != Fault::conflict && fault != Fault::statement_timeout) throw;
       visit_.way = Way::direct;
       visit_.fell_back = true;

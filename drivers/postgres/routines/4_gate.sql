@@ -2,7 +2,7 @@
 -- set, so that its trigger, which runs with ebbkeep's rights, knows for certain whose rights to check.
 
 -- Whether a role could itself insert or upsert rows that name these columns.
-CREATE FUNCTION ebbkeep.may_write(who name, target ebbkeep.targets, given text[]) RETURNS boolean
+CREATE OR REPLACE FUNCTION ebbkeep.may_write(who name, target ebbkeep.targets, given text[]) RETURNS boolean
 LANGUAGE sql STABLE AS $$
   SELECT has_schema_privilege(who, target.schema_name, 'USAGE')
      AND has_any_column_privilege(who, target.relation, 'INSERT')
@@ -17,14 +17,14 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Whether the current role may know how many of a table's rows are queued.
-CREATE FUNCTION ebbkeep.may_see(wanted text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.may_see(wanted text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN has_table_privilege('ebbkeep.deferredwrites', 'SELECT')
       OR EXISTS (SELECT FROM ebbkeep.targets
                  WHERE name = wanted AND has_any_column_privilege(relation, 'SELECT, INSERT'));
 END $$;
 
-CREATE FUNCTION ebbkeep.require_rows(name text, rows jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.require_rows(name text, rows jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
   flaw text := 'the rows must be a JSON array of objects';
 BEGIN
@@ -37,14 +37,14 @@ BEGIN
   END IF;
 END $$;
 
-CREATE FUNCTION ebbkeep.named_columns(rows jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.named_columns(rows jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
   SELECT ARRAY(SELECT DISTINCT jsonb_object_keys(data) FROM jsonb_array_elements(rows) data)
 $$;
 
-CREATE VIEW ebbkeep.intake AS SELECT NULL::name AS caller, NULL::text AS name, NULL::jsonb AS rows WHERE false;
+CREATE OR REPLACE VIEW ebbkeep.intake AS SELECT NULL::name AS caller, NULL::text AS name, NULL::jsonb AS rows WHERE false;
 ALTER VIEW ebbkeep.intake ALTER caller SET DEFAULT current_user;
 
-CREATE FUNCTION ebbkeep.take_in() RETURNS trigger
+CREATE OR REPLACE FUNCTION ebbkeep.take_in() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   target ebbkeep.targets := ebbkeep.target(NEW.name);
@@ -56,18 +56,18 @@ BEGIN
   INSERT INTO ebbkeep.queue (tablename, targetdate, data)
   SELECT target.name,
          date_trunc('second', coalesce(ebbkeep.moment(data -> target.time_column, target.time_type, target.time_unit,
-                                                      target.time_zone), now()) AT TIME ZONE 'UTC'),
+                                                      target.time_zone) + target.rounding, now()) AT TIME ZONE 'UTC'),
          data
   FROM jsonb_array_elements(NEW.rows) data;
   RETURN NEW;
 END $$;
-CREATE TRIGGER take_in INSTEAD OF INSERT ON ebbkeep.intake FOR EACH ROW EXECUTE FUNCTION ebbkeep.take_in();
+CREATE OR REPLACE TRIGGER take_in INSTEAD OF INSERT ON ebbkeep.intake FOR EACH ROW EXECUTE FUNCTION ebbkeep.take_in();
 
-CREATE VIEW ebbkeep.retries AS SELECT NULL::name AS caller, NULL::text AS name, NULL::bigint AS retried WHERE false;
+CREATE OR REPLACE VIEW ebbkeep.retries AS SELECT NULL::name AS caller, NULL::text AS name, NULL::bigint AS retried WHERE false;
 ALTER VIEW ebbkeep.retries ALTER caller SET DEFAULT current_user;
 
 -- Others may have queued the rows, so this takes the right to write every column. `retried` is NULL without it.
-CREATE FUNCTION ebbkeep.put_back() RETURNS trigger
+CREATE OR REPLACE FUNCTION ebbkeep.put_back() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   IF has_table_privilege(NEW.caller, 'ebbkeep.deferredwrites', 'UPDATE') OR EXISTS (
@@ -81,7 +81,7 @@ BEGIN
   END IF;
   RETURN NEW;
 END $$;
-CREATE TRIGGER put_back INSTEAD OF INSERT ON ebbkeep.retries FOR EACH ROW EXECUTE FUNCTION ebbkeep.put_back();
+CREATE OR REPLACE TRIGGER put_back INSTEAD OF INSERT ON ebbkeep.retries FOR EACH ROW EXECUTE FUNCTION ebbkeep.put_back();
 
 GRANT INSERT (name, rows) ON ebbkeep.intake TO PUBLIC;
 GRANT INSERT (name), SELECT (retried) ON ebbkeep.retries TO PUBLIC;

@@ -2,22 +2,22 @@
 -- why a row ends the same whichever way it goes. A `source` is a FROM item named q, with the columns id and data.
 
 -- These two are planned anew for every write, and a body given with RETURN is not parsed again for that.
-CREATE FUNCTION ebbkeep.as_instant(value jsonb) RETURNS timestamptz LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION ebbkeep.as_instant(value jsonb) RETURNS timestamptz LANGUAGE sql STABLE
 RETURN CASE WHEN jsonb_typeof(value) = 'number' THEN to_timestamp(value::float8) ELSE (value #>> '{}')::timestamptz END;
 
 -- A time with an offset is moved to the column's declared zone. Without one it is read as INSERT would read it.
-CREATE FUNCTION ebbkeep.as_wall_time(value jsonb, zone text) RETURNS timestamp LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION ebbkeep.as_wall_time(value jsonb, zone text) RETURNS timestamp LANGUAGE sql STABLE
 RETURN CASE WHEN jsonb_typeof(value) = 'number'
               OR zone IS NOT NULL AND value #>> '{}' ~* ':[0-9.]+ ?(Z|UTC|[+-][0-9:]+)$'
             THEN ebbkeep.as_instant(value) AT TIME ZONE coalesce(zone, 'UTC')
             ELSE (value #>> '{}')::timestamp END;
 
-CREATE FUNCTION ebbkeep.ticks_per_second(unit text) RETURNS float8 LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.ticks_per_second(unit text) RETURNS float8 LANGUAGE sql IMMUTABLE AS $$
   SELECT CASE unit WHEN 's' THEN 1 WHEN 'ms' THEN 1e3 WHEN 'us' THEN 1e6 WHEN 'ns' THEN 1e9 END::float8
 $$;
 
 -- When a value of the time column is.
-CREATE FUNCTION ebbkeep.moment(value jsonb, time_type oid, unit text, zone text) RETURNS timestamptz
+CREATE OR REPLACE FUNCTION ebbkeep.moment(value jsonb, time_type oid, unit text, zone text) RETURNS timestamptz
 LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN time_type = 'timestamptz'::regtype THEN ebbkeep.as_instant(value)
               WHEN time_type = 'timestamp'::regtype
@@ -27,7 +27,7 @@ LANGUAGE sql STABLE AS $$
               ELSE to_timestamp((value #>> '{}')::float8 / ebbkeep.ticks_per_second(unit)) END
 $$;
 
-CREATE FUNCTION ebbkeep.try_moment(value jsonb, time_type oid, unit text, zone text) RETURNS timestamptz
+CREATE OR REPLACE FUNCTION ebbkeep.try_moment(value jsonb, time_type oid, unit text, zone text) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN ebbkeep.moment(value, time_type, unit, zone);
@@ -35,7 +35,7 @@ EXCEPTION WHEN data_exception OR feature_not_supported THEN
   RETURN NULL;
 END $$;
 
-CREATE FUNCTION ebbkeep.try_cast(value text, INOUT result anyelement) LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.try_cast(value text, INOUT result anyelement) LANGUAGE plpgsql STABLE AS $$
 BEGIN
   result := value;
 EXCEPTION WHEN data_exception OR syntax_error OR program_limit_exceeded OR statement_too_complex THEN
@@ -43,7 +43,7 @@ EXCEPTION WHEN data_exception OR syntax_error OR program_limit_exceeded OR state
 END $$;
 
 -- Why a value is not an acceptable row; NULL when it is.
-CREATE FUNCTION ebbkeep.flaw(data jsonb) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.flaw(data jsonb) RETURNS text LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN jsonb_typeof(data) IS DISTINCT FROM 'object' THEN 'a row must be a JSON object'
               WHEN data @? 'strict $.**{64} ? (@.type() == "object" || @.type() == "array")'
               THEN 'a row may be nested 64 levels deep at most'
@@ -52,14 +52,14 @@ CREATE FUNCTION ebbkeep.flaw(data jsonb) RETURNS text LANGUAGE sql STABLE AS $$
 $$;
 
 -- SQL for the time column's value in q.data; NULL for an epoch, which is read like any other column.
-CREATE FUNCTION ebbkeep.time_sql(time_column text, time_type oid, zone text) RETURNS text LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.time_sql(time_column text, time_type oid, zone text) RETURNS text LANGUAGE sql STABLE AS $$
   SELECT CASE WHEN time_type = 'timestamptz'::regtype THEN format('ebbkeep.as_instant(q.data -> %L)', time_column)
               WHEN time_type IN ('timestamp'::regtype, 'date'::regtype)
               THEN format('ebbkeep.as_wall_time(q.data -> %L, %L)', time_column, zone) END
 $$;
 
 -- SQL for a key column's value in q.data. When `careful`, a value that cannot be read is NULL rather than an error.
-CREATE FUNCTION ebbkeep.key_sql(target ebbkeep.targets, key text, careful boolean) RETURNS text
+CREATE OR REPLACE FUNCTION ebbkeep.key_sql(target ebbkeep.targets, key text, careful boolean) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   c ebbkeep.columns;
@@ -69,6 +69,8 @@ BEGIN
   IF NOT FOUND THEN
     RAISE invalid_column_reference USING MESSAGE =
       format('%s: it has no column "%s"; correct its declaration', target.name, key);
+  ELSIF NOT careful AND (SELECT typcategory IN ('A', 'C') OR oid = 'jsonb'::regtype FROM pg_type WHERE oid = c.type_id) THEN
+    RETURN format('(SELECT r.%1$I FROM jsonb_to_record(q.data) r (%1$I %2$s))', key, c.type);
   ELSIF NOT careful THEN
     RETURN format('(%s)::%s', coalesce(value, format('q.data ->> %L', key)), c.type);
   ELSIF value IS NOT NULL THEN
@@ -82,7 +84,7 @@ END $$;
 
 -- A query for the steps (columns, ids) that, taken in order, end as taking the rows one by one would. The rows of a
 -- step name the same columns and share no key. Rows that are not objects have NULL columns.
-CREATE FUNCTION ebbkeep.steps_sql(target ebbkeep.targets, source text, careful boolean) RETURNS text
+CREATE OR REPLACE FUNCTION ebbkeep.steps_sql(target ebbkeep.targets, source text, careful boolean) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   keys text;
@@ -127,7 +129,7 @@ END $$;
 
 -- PostgreSQL checks the proposed row of an upsert even when it goes on to update. These are the omitted columns that
 -- could fail that check, each with its default, so that an existing row's values can stand in for them.
-CREATE FUNCTION ebbkeep.needed_columns(target ebbkeep.targets, given text[]) RETURNS TABLE (name text, fallback text)
+CREATE OR REPLACE FUNCTION ebbkeep.needed_columns(target ebbkeep.targets, given text[]) RETURNS TABLE (name text, fallback text)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   RETURN QUERY
@@ -145,7 +147,7 @@ END $$;
 
 -- The statement that writes a source's rows, which all name the `given` columns and share no key. `within` is a
 -- predicate that holds for their times, and keeps other chunks from being read.
-CREATE FUNCTION ebbkeep.upsert_sql(target ebbkeep.targets, given text[], source text, within text DEFAULT 'true')
+CREATE OR REPLACE FUNCTION ebbkeep.upsert_sql(target ebbkeep.targets, given text[], source text, within text DEFAULT 'true')
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
   relation text := format('%I.%I', target.schema_name, target.table_name);

@@ -1,11 +1,11 @@
 -- What applications call. All of it runs with the caller's rights. The views queued and queue_counts, and the function
 -- queue_marks, depend on `queue.table`: see queue/bind.sql.
 
-CREATE FUNCTION ebbkeep.has_timescale() RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.has_timescale() RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT to_regclass('timescaledb_information.jobs') IS NOT NULL
 $$;
 
-CREATE FUNCTION ebbkeep.policy_cutoff(schema_name name, table_name name, unit text) RETURNS timestamptz
+CREATE OR REPLACE FUNCTION ebbkeep.policy_cutoff(schema_name name, table_name name, unit text) RETURNS timestamptz
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
   after jsonb;
@@ -20,13 +20,13 @@ BEGIN
 END $$;
 
 -- A value as text that every session reads back the same.
-CREATE FUNCTION ebbkeep.portable(value anyelement) RETURNS jsonb LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION ebbkeep.portable(value anyelement) RETURNS jsonb LANGUAGE sql STABLE
 SET DateStyle = 'ISO' SET IntervalStyle = 'iso_8601' SET extra_float_digits = 3 AS $$
   SELECT to_jsonb(value::text)
 $$;
 
 -- Reads the rows now, so that the caller hears of a bad value, and its zone and date style decide what a time means.
-CREATE FUNCTION ebbkeep.enqueue(target ebbkeep.targets, rows jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.enqueue(target ebbkeep.targets, rows jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   given text[] := ebbkeep.named_columns(rows);
   time_value text := ebbkeep.time_sql(target.time_column, target.time_type, target.time_zone);
@@ -55,21 +55,21 @@ END $$;
 
 -- Whether an error is what a write meets when compression gets to its chunk first. Under a stricter isolation level,
 -- a serialization failure is the caller's to handle.
-CREATE FUNCTION ebbkeep.lost_race(state text) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION ebbkeep.lost_race(state text) RETURNS boolean LANGUAGE sql STABLE AS $$
   SELECT state IN ('55P03', '40P01', '53400')
       OR state = '40001' AND current_setting('transaction_isolation') = 'read committed'
 $$;
 
 -- Whether a row is queued for the same time. Failed rows count, so that the drain can note them as superseded. The
 -- queue grows and empties faster than its statistics follow, so the planner is given no choice.
-CREATE FUNCTION ebbkeep.is_behind(name text, moment timestamptz, zone text) RETURNS boolean LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION ebbkeep.is_behind(name text, moment timestamptz, zone text) RETURNS boolean LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
   RETURN EXISTS (SELECT FROM ebbkeep.queued WHERE status IN (0, 2) AND tablename = name
                  AND targetdate = ANY (ebbkeep.queue_marks(moment, zone)));
 END $$;
 
-CREATE FUNCTION ebbkeep.write("table" text, "row" jsonb, at timestamptz DEFAULT NULL) RETURNS boolean
+CREATE OR REPLACE FUNCTION ebbkeep.write("table" text, "row" jsonb, at timestamptz DEFAULT NULL) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
   target ebbkeep.targets := ebbkeep.target("table");
@@ -88,7 +88,7 @@ BEGIN
     cutoff := ebbkeep.policy_cutoff(target.schema_name, target.table_name, target.time_unit);
     direct := (coalesce(at, moment) < cutoff) IS NOT TRUE;
     IF direct AND target.conflict <> '[]' THEN
-      direct := NOT ebbkeep.is_behind(target.name, moment, target.time_zone);
+      direct := NOT ebbkeep.is_behind(target.name, moment + target.rounding, target.time_zone);
     END IF;
   END IF;
 
@@ -120,7 +120,7 @@ BEGIN
   RETURN direct;
 END $$;
 
-CREATE FUNCTION ebbkeep.write_many("table" text, rows jsonb, OUT written bigint, OUT queued bigint)
+CREATE OR REPLACE FUNCTION ebbkeep.write_many("table" text, rows jsonb, OUT written bigint, OUT queued bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
   target ebbkeep.targets := ebbkeep.target("table");
@@ -144,7 +144,7 @@ BEGIN
   ), sorted AS MATERIALIZED (
     SELECT id, moment,
            (moment < cutoff) IS TRUE
-             OR keeps_order AND ebbkeep.is_behind(target.name, moment, target.time_zone) AS waits
+             OR keeps_order AND ebbkeep.is_behind(target.name, moment + target.rounding, target.time_zone) AS waits
     FROM dated)
   SELECT array_agg(id) FILTER (WHERE NOT waits), jsonb_agg(rows -> (id::integer - 1)) FILTER (WHERE waits),
          array_agg(moment) FILTER (WHERE NOT waits)

@@ -1,0 +1,102 @@
+// A native job drops chunks whatever ebbkeep thinks, so it may exist only where it drops what the declaration expires.
+#include <doctest/doctest.h>
+
+#include "tests/cli/ensure_scene.h"
+
+namespace ebbkeep::test {
+namespace {
+
+bool has_job(Site& site, const std::string& table = "t") {
+  return !job_field(site, table, "retention", "job_id").empty();
+}
+
+}  // namespace
+
+TEST_CASE("native retention: the job stops at once when a declaration that keeps more has to wait or is blocked") {
+  if (!available(Backend::timescale)) return;
+  for (const std::string keys :
+       {"retention = '1 month'\nkeep_where = 'v = 1'", "retention = '5 years'\narchive_to = 'cold'",
+        "retention = '5 years'\nkeep_where = 'misspelt'"}) {
+    CAPTURE(keys);
+    Site site{Backend::timescale};
+    create_days(site, "t", 0);
+    const std::string usual = declare("t", "chunk_interval = '1 day'\nretention = '30 days'");
+    site.configure(usual);
+    site.must({"ensure"});
+    REQUIRE(has_job(site));
+
+    site.configure(declare("t", keys));
+    CHECK(steps_of(dry_run(site)).starts_with("stop_job:safe"));
+    CHECK(site.ebbkeep({"ensure"}).says("remove the native job"));
+    CHECK_FALSE(has_job(site));
+    site.sql("INSERT INTO t VALUES (1, now() - interval '40 days', 1)");
+    site.ebbkeep({"purge", "--all"});
+    CHECK(site.count("t") == 1);
+    CHECK(site.text("SELECT retention, keep_where FROM ebbkeep.retention") == "30 days|NULL");
+
+    site.configure(usual);
+    site.must({"ensure"});
+    CHECK(has_job(site));
+  }
+}
+
+TEST_CASE("native retention: what a job keeps is in force, for purge too, even once the job is gone") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  create_days(site, "t", 0);
+  site.configure(declare("t", "chunk_interval = '1 day'\nretention = '30 days'"));
+  site.must({"ensure"});
+  site.sql(R"(SELECT alter_job(job_id, config => config || '{"drop_after": "5 years"}')
+              FROM timescaledb_information.jobs WHERE proc_name = 'policy_retention')");
+  REQUIRE(
+      eventually([&] { return site.count("timescaledb_information.job_stats WHERE job_status = 'Running'") == 0; }));
+  site.sql("INSERT INTO t VALUES (1, now() - interval '2 years', 0)");
+  CHECK(site.ebbkeep({"purge", "--all"}).says("ensure --fix"));
+  CHECK(site.count("t") == 1);
+
+  site.configure(declare("t", "retention = '30 days'\nkeep_where = 'v = 1'"));
+  for (int run = 0; run < 2; ++run) CHECK(site.ebbkeep({"purge", "--all"}).says("ensure --fix"));
+  CHECK_FALSE(has_job(site));
+  CHECK(site.count("t") == 1);
+  site.must({"ensure", "--fix"});
+  site.must({"purge", "--all"});
+  CHECK(site.count("t") == 0);
+}
+
+TEST_CASE("native retention: on integer time no job is added under someone else's clock, or before there are rows") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  site.sql(R"(
+    CREATE TABLE t (at bigint NOT NULL); CREATE TABLE empty (LIKE t);
+    SELECT create_hypertable('t', 'at', chunk_time_interval => 86400);
+    CREATE FUNCTION latest() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT max(at) FROM public.t';
+    SELECT set_integer_now_func('t', 'latest');
+    INSERT INTO t SELECT extract(epoch FROM now()) + days * 86400 FROM unnest(ARRAY[-40, -2, -1, 3000]) days)");
+  const std::string keys = "time_unit = 's'\nchunk_interval = '1 day'\nretention = '30 days'";
+  site.configure(declare("t", keys) + declare("empty", keys));
+  CHECK(site.must({"ensure"}).says("latest()"));
+  check_in_line(site);
+  CHECK_FALSE(has_job(site));
+  CHECK_FALSE(has_job(site, "empty"));
+  site.must({"purge"});
+  CHECK(site.count("t") == 3);
+
+  site.sql("INSERT INTO empty SELECT extract(epoch FROM now())");
+  site.must({"ensure"});
+  CHECK(has_job(site, "empty"));
+}
+
+TEST_CASE("native retention: under an owner that may not log in ebbkeep drops the chunks, and compression is blocked") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  create_days(site, "t", 40);
+  site.admin(
+      fmt::format("CREATE ROLE {0}_owner; GRANT {0}_owner TO {0}; ALTER TABLE t OWNER TO {0}_owner", site.user()));
+  site.configure(declare("t", "chunk_interval = '1 day'\ncompress_after = '7 days'\nretention = '30 days'"));
+  CHECK(site.ebbkeep({"ensure", "--dry-run"}).says("_owner\" LOGIN"));
+  CHECK_FALSE(site.ebbkeep({"ensure"}).says("failed"));
+  site.must({"purge"});
+  CHECK(site.count("t") <= 31);
+}
+
+}  // namespace ebbkeep::test

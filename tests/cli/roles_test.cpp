@@ -1,0 +1,81 @@
+// Who owns what ebbkeep makes, and what a role is told when it lacks a right.
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "core/text.h"
+#include "tests/support/aging.h"
+
+namespace ebbkeep::test {
+namespace {
+
+std::string hourly(const std::string& columns = "n = 'count(*)'") {
+  return "[aggregates.'reports.hourly']\nsource = 't'\nbucket = '1 hour'\ncolumns = { " + columns + " }\n";
+}
+
+}  // namespace
+
+TEST_CASE("roles: a schema whose name is on the search path hides none of the application's tables") {
+  Site site(Backend::postgres);
+  create_aged(site, "runs", 3, 1);
+  // As "$user" does for a role named ebbkeep.
+  site.admin("ALTER ROLE " + site.user() + " SET search_path = ebbkeep, public");
+  site.configure(keeps_30_days("runs") +
+                 "[aggregates.hourly]\nsource = 'runs'\nbucket = '1 hour'\ncolumns = { n = 'count(*)' }");
+  site.must({"ensure"});
+  site.must({"purge"});
+  CHECK(site.count("public.runs") == 1);
+  CHECK(site.count("public.hourly") >= 3);
+}
+
+TEST_CASE("roles: a daemon locked out of the schema says so in its metrics, and a superuser can hand that over") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 3, 1);
+  site.configure(keeps_30_days("t"));
+  site.must({"--url", DatabaseServer::shared(Backend::postgres).url(site.database()), "ensure"});
+  const std::string remedy = "SELECT ebbkeep.hand_over('" + site.user() + "')";
+  CHECK(site.ebbkeep({"status"}).says(remedy));
+
+  Daemon daemon(site);
+  CHECK(daemon.reaches(R"(table_state{state="blocked",table="t"})", 1));
+  CHECK(daemon.logs(remedy));
+  site.admin(remedy);
+  CHECK(daemon.reaches(R"(table_state{state="ok",table="t"})", 1));
+  CHECK(eventually([&] { return site.count("t") == 1; }));
+}
+
+TEST_CASE("roles: what a superuser's ensure makes is the owner's, and a rebuild keeps an aggregate's readers") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    create_aged(site, "t", 3, 0);
+    site.sql("ALTER TABLE t DROP CONSTRAINT t_pkey; CREATE SCHEMA ebbkeep");
+    const std::string table = "[tables.t]\ntime_column = 'at'\nchunk_interval = '7 days'\n";
+    const std::string superuser = DatabaseServer::shared(backend).url(site.database());
+    site.configure(table + hourly());
+    site.must({"--url", superuser, "ensure"});
+    site.must({"refresh"});
+    CHECK(site.number("SELECT sum(n) FROM reports.hourly") == 3);
+
+    const std::string reader = site.user() + "_reader";
+    site.admin(fmt::format(
+        "CREATE ROLE {0} LOGIN; GRANT USAGE ON SCHEMA reports TO {0}; GRANT SELECT ON reports.hourly TO {0}", reader));
+    site.configure(table + hourly("n = 'count(*)', top = 'max(id)'"));
+    site.must({"--url", superuser, "ensure", "--fix"});
+    site.must({"refresh"});
+    CHECK(site.connect(reader)->value("SELECT max(top) FROM reports.hourly").integer() == 3);
+  }
+}
+
+TEST_CASE("roles: MySQL's refusal to build a rollup or drop a partition comes with the GRANT") {
+  Site site(Backend::mysql);
+  create_aged(site, "t", 1, 0);
+  site.sql(
+      "CREATE TABLE parted (at timestamp(3) NOT NULL) PARTITION BY RANGE (FLOOR(UNIX_TIMESTAMP(at))) "
+      "(PARTITION p0 VALUES LESS THAN (1700000000), PARTITION p1 VALUES LESS THAN MAXVALUE)");
+  site.admin(fmt::format("REVOKE ALTER, DROP, LOCK TABLES ON {0}.* FROM {0}", site.database()));
+  site.configure("[tables.t]\ntime_column = 'at'\n" + hourly() + keeps_30_days("parted", "drop_partitions = true"));
+  CHECK(site.ebbkeep({"ensure"}).says("GRANT CREATE, ALTER, DROP ON"));
+  CHECK(site.ebbkeep({"purge", "--table", "parted"}).says("GRANT ALTER, DROP, LOCK TABLES ON"));
+}
+
+}  // namespace ebbkeep::test
