@@ -77,20 +77,24 @@ void in_parallel(Session& session, std::size_t count, const std::function<void(S
       if (!failure) failure = std::current_exception();
     }
   };
-  const auto assist = [&] {
+  const auto assist = [&](std::unique_ptr<Connection> db) {
     try {
-      const std::unique_ptr<Connection> db = session.connect();
+      if (!db || !reusable(*db)) db = session.connect();
       Session own{*db, session.config, session.stop, session.spare};
       take_turns(own);
+      const std::lock_guard guard(mutex);
+      if (!failure) session.idle.push_back(std::move(db));
     } catch (const DatabaseError&) {
       // The server has no connection to spare, so the others do this one's share.
     }
     session.spare->release();
   };
   {
+    std::vector<std::unique_ptr<Connection>> warm;
+    if (count > 1) warm.swap(session.idle);
     std::vector<std::jthread> threads;
     while (threads.size() + 1 < count && session.spare != nullptr && session.spare->try_acquire()) {
-      threads.emplace_back(assist);
+      threads.emplace_back(assist, threads.size() < warm.size() ? std::move(warm[threads.size()]) : nullptr);
     }
     take_turns(session);
   }

@@ -22,6 +22,8 @@ struct Session {
   const Config& config;
   std::stop_token stop;
   WorkerSlots* spare = nullptr;
+  /// Left by in_parallel for its next call, since a new connection is slow until its caches are warm.
+  std::vector<std::unique_ptr<Connection>> idle = {};
 
   [[nodiscard]] bool postgres() const { return db.dialect() == Dialect::postgres; }
   /// Where a declared name points.
