@@ -93,6 +93,19 @@ TEST_CASE("write: the later write wins where the column rounds both into one sec
   CHECK(site.text("SELECT v FROM t") == "2");
 }
 
+TEST_CASE("write: a backlog that the statistics know nothing of is not read") {
+  Site site(Backend::postgres);
+  declare_readings(site);
+  site.sql(R"(ALTER TABLE ebbkeep.deferredwrites SET (autovacuum_enabled = false);
+              INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data)
+              SELECT 'readings', '2020-01-01'::timestamp + n * interval '1 s', '{}' FROM generate_series(1, 5000) n)");
+  CHECK(site.connect()
+            ->value(
+                "SELECT ebbkeep.write('readings', '" + reading(1, 0, R"("value":1)") +
+                "'); SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^deferredwrites'")
+            .integer() == 0);
+}
+
 TEST_CASE("write: how long a row has been queued does not depend on its writer's zone") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);

@@ -61,12 +61,22 @@ CREATE OR REPLACE FUNCTION ebbkeep.lost_race(state text) RETURNS boolean LANGUAG
 $$;
 
 -- Whether a row is queued for the same time. Failed rows count, so that the drain can note them as superseded. The
--- queue grows and empties faster than its statistics follow, so the planner is given no choice.
+-- queue grows and empties faster than its statistics follow, so the planner is given no choice: it would keep a list of
+-- times out of the index condition.
 CREATE OR REPLACE FUNCTION ebbkeep.is_behind(name text, moment timestamptz, zone text) RETURNS boolean LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+  mark timestamp;
+  previous timestamp;
 BEGIN
-  RETURN EXISTS (SELECT FROM ebbkeep.queued WHERE status IN (0, 2) AND tablename = name
-                 AND targetdate = ANY (ebbkeep.queue_marks(moment, zone)));
+  FOREACH mark IN ARRAY ebbkeep.queue_marks(moment, zone) LOOP
+    CONTINUE WHEN mark IS NULL OR mark = previous;
+    previous := mark;
+    IF EXISTS (SELECT FROM ebbkeep.queued WHERE status IN (0, 2) AND tablename = name AND targetdate = mark) THEN
+      RETURN true;
+    END IF;
+  END LOOP;
+  RETURN false;
 END $$;
 
 CREATE OR REPLACE FUNCTION ebbkeep.write("table" text, "row" jsonb, at timestamptz DEFAULT NULL) RETURNS boolean
