@@ -107,6 +107,7 @@ LineBatch JsonLines::next() {
   }
   batch.ended |= batch.error.has_value();
   batch.last_line = line_;
+  batch.bytes_read = bytes_read_;
   return batch;
 }
 

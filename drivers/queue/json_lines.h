@@ -13,6 +13,7 @@ namespace ebbkeep {
 struct LineBatch {
   std::vector<JsonRow> rows;
   std::int64_t last_line = 0;        ///< The last one read well, blank or not.
+  std::int64_t bytes_read = 0;       ///< Of the whole input, so far.
   std::optional<std::string> error;  ///< What is wrong with the line after it.
   bool ended = false;                ///< Nothing follows: the input is over, or there is an error.
 };
@@ -29,7 +30,6 @@ class JsonLines {
   /// A few megabytes of rows; fewer when a pipe is slow, so that no row waits long for those after it.
   LineBatch next();
 
-  [[nodiscard]] std::int64_t bytes_read() const { return bytes_read_; }
   /// 0 for a pipe.
   [[nodiscard]] std::int64_t bytes_in_all() const;
 

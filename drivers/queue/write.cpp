@@ -1,5 +1,7 @@
 #include "drivers/queue/write.h"
 
+#include <future>
+
 #include "core/sift.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/queue/backlog.h"
@@ -47,9 +49,12 @@ void write_batches(Session& session, const Table& table, JsonLines& lines, const
                    const OnProgress& progress, WriteReport& report) {
   const auto writer = session.postgres() ? postgres::row_writer(session, table) : mysql::row_writer(session, table);
   Throttle throttle(session);
-  for (bool ended = false; !ended && !report.error;) {
-    const LineBatch batch = lines.next();
-    ended = batch.ended;
+  // A file is parsed while the server works. A pipe is not, since a read of it could outlast an error.
+  const std::launch when = lines.bytes_in_all() > 0 ? std::launch::async : std::launch::deferred;
+  std::future<LineBatch> next = std::async(when, &JsonLines::next, &lines);
+  while (next.valid() && !report.error) {
+    const LineBatch batch = next.get();
+    if (!batch.ended) next = std::async(when, &JsonLines::next, &lines);
     throttle.wait(progress);
     // A table that cannot roll back keeps what a failed statement had written, so there each row goes alone.
     const std::size_t step = table.relation.transactional ? batch.rows.size() : 1;
@@ -62,7 +67,7 @@ void write_batches(Session& session, const Table& table, JsonLines& lines, const
     report.error = batch.error;
     if (batch.error) report.bad_line = batch.last_line + 1;
     throttle.pace(std::ssize(batch.rows));
-    if (progress) progress("bytes", lines.bytes_read(), lines.bytes_in_all());
+    if (progress) progress("bytes", batch.bytes_read, lines.bytes_in_all());
   }
 }
 
