@@ -24,6 +24,7 @@ std::int64_t scaled(std::int64_t rows);
 
 /// Wall-clock seconds.
 double timed(const std::function<void()>& work);
+double median_of(int runs, const std::function<void()>& work);
 
 /// Prints ebbkeep's time beside a baseline's, with baseline / ebbkeep and the least that ratio should be.
 void compare(const std::string& what, double seconds, const std::string& baseline, double baseline_seconds,

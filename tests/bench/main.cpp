@@ -73,6 +73,13 @@ double timed(const std::function<void()>& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+double median_of(int runs, const std::function<void()>& work) {
+  std::vector<double> seconds(static_cast<std::size_t>(runs));
+  std::ranges::generate(seconds, [&] { return timed(work); });
+  std::ranges::sort(seconds);
+  return seconds[seconds.size() / 2];
+}
+
 void compare(const std::string& what, double seconds, const std::string& baseline, double baseline_seconds,
              std::optional<double> target) {
   const double ratio = baseline_seconds / seconds;

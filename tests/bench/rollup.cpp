@@ -47,13 +47,6 @@ void load(test::Site& site, const Shape& shape) {
   site.admin("CHECKPOINT");
 }
 
-double median_of(int runs, const std::function<void()>& work) {
-  std::vector<double> seconds(static_cast<std::size_t>(runs));
-  std::ranges::generate(seconds, [&] { return timed(work); });
-  std::ranges::sort(seconds);
-  return seconds[seconds.size() / 2];
-}
-
 /// MySQL has no materialized views, so its users empty a summary table and fill it again.
 double time_full_refresh(test::Site& site) {
   const bool continuous = site.backend() == Backend::timescale;
