@@ -30,7 +30,7 @@ void adopt_hypertable(const Hypertable& live, TableDeclaration& declared) {
     retention = dropped_after;
   if (declared.of_aggregate) return;
 
-  declared.chunk_interval = live.chunk_length ? in_days(*live.chunk_length) : exactly(live.chunk_ticks, unit);
+  declared.chunk_interval = live.chunk_length ? from_duration(*live.chunk_length) : exactly(live.chunk_ticks, unit);
   declared.compress_after = age_limit(live.compression_job, unit);
   declared.layout = live.layout.value_or(Layout{});
 }

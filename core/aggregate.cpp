@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/mechanism.h"
+
 namespace ebbkeep {
 namespace {
 
@@ -111,25 +113,6 @@ std::optional<NativeJob> Aggregate::job() const {
 
 std::string Aggregate::bucket_column() const {
   return relation.hypertable ? relation.hypertable->time_column : "bucket";
-}
-
-Interval from_duration(Duration duration) {
-  const auto days = chrono::duration_cast<chrono::days>(duration);
-  return {.days = static_cast<std::int32_t>(days.count()), .micros = (duration - days).count()};
-}
-
-Interval from_ticks(std::int64_t ticks, TimeUnit unit) {
-  const std::int64_t rate = ticks_per_second(unit);
-  constexpr std::int64_t ten_thousand_years = chrono::seconds{chrono::years{10'000}}.count();
-  const chrono::seconds whole{std::clamp(ticks / rate, -ten_thousand_years, ten_thousand_years)};
-  return from_duration(whole + Duration{ticks % rate * 1'000'000 / rate});
-}
-
-std::optional<Interval> native_retention(const Relation& relation, const std::optional<TimeUnit>& unit) {
-  if (!relation.hypertable || !relation.hypertable->retention_job) return std::nullopt;
-  const NativeJob& job = *relation.hypertable->retention_job;
-  if (job.by_creation) return std::nullopt;
-  return job.ticks && unit ? from_ticks(*job.ticks, *unit) : job.after;
 }
 
 std::optional<Instant> lost_before(const Relation& relation, const std::optional<Instant>& horizon,

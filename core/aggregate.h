@@ -84,15 +84,6 @@ struct Aggregate {
   [[nodiscard]] std::string bucket_column() const;
 };
 
-/// In whole days and what is left.
-Interval from_duration(Duration duration);
-
-/// The interval that a native job on integer time writes as a number.
-Interval from_ticks(std::int64_t ticks, TimeUnit unit);
-
-/// How old a row is when the relation's native retention job may drop it, if that can be told.
-std::optional<Interval> native_retention(const Relation& relation, const std::optional<TimeUnit>& unit);
-
 /// The time before which the relation's rows may be missing: a live native job reaches past the stored horizon.
 std::optional<Instant> lost_before(const Relation& relation, const std::optional<Instant>& horizon,
                                    const std::optional<TimeUnit>& unit, Instant now);

@@ -38,6 +38,20 @@ std::int64_t ticks_per_second(TimeUnit unit) {
   return facts(unit).ticks_per_second;
 }
 
+std::int64_t ticks_in(Duration duration, TimeUnit unit) {
+  const std::int64_t rate = ticks_per_second(unit);
+  if (rate > 1'000'000) return std::min<std::int64_t>(duration.count(), INT64_MAX / 1000) * 1000;
+  const std::int64_t micros_per_tick = 1'000'000 / rate;
+  return (duration.count() + micros_per_tick - 1) / micros_per_tick;
+}
+
+Interval from_ticks(std::int64_t ticks, TimeUnit unit) {
+  const std::int64_t rate = ticks_per_second(unit);
+  constexpr std::int64_t ten_thousand_years = std::chrono::seconds{std::chrono::years{10'000}}.count();
+  const std::chrono::seconds whole{std::clamp(ticks / rate, -ten_thousand_years, ten_thousand_years)};
+  return from_duration(whole + Duration{ticks % rate * 1'000'000 / rate});
+}
+
 bool DailyWindow::contains(std::chrono::minutes time_of_day) const {
   return opens <= closes ? opens <= time_of_day && time_of_day < closes : opens <= time_of_day || time_of_day < closes;
 }

@@ -17,6 +17,9 @@ enum class TimeUnit { s, ms, us, ns };
 std::string_view to_string(TimeUnit unit);
 std::optional<TimeUnit> parse_time_unit(std::string_view text);
 std::int64_t ticks_per_second(TimeUnit unit);
+/// A duration in an epoch column's unit, rounded up; and back.
+std::int64_t ticks_in(Duration duration, TimeUnit unit);
+Interval from_ticks(std::int64_t ticks, TimeUnit unit);
 
 /// The column that dates a row, and how to read it.
 struct TimeDeclaration {

@@ -94,4 +94,9 @@ Instant operator-(Instant from, const Interval& interval) {
   return chrono::sys_days{date} + (from - midnight) - fixed_part(interval);
 }
 
+Interval from_duration(Duration duration) {
+  const auto days = std::chrono::duration_cast<std::chrono::days>(duration);
+  return {.days = static_cast<std::int32_t>(days.count()), .micros = (duration - days).count()};
+}
+
 }  // namespace ebbkeep

@@ -38,4 +38,7 @@ bool never_shorter(const Interval& a, const Interval& b);
 /// Calendar subtraction in UTC. A day that the month lacks becomes its last.
 Instant operator-(Instant from, const Interval& interval);
 
+/// A duration as days and a remainder.
+Interval from_duration(Duration duration);
+
 }  // namespace ebbkeep

@@ -16,76 +16,6 @@ namespace {
 /// Below this many rows a compressed batch costs more than it saves.
 constexpr double sparse_segment_rows = 10;
 
-bool is_utc(std::string_view zone) {
-  return zone == "UTC" || zone == "Etc/UTC" || zone == "GMT" || zone == "Etc/GMT";
-}
-
-/// A job checks neither `time_unit` nor its clock. One that someone added under a clock of their own is their choice.
-std::optional<std::string> integer_misfit(const Table& table, const TimeColumn& time, bool has_rows) {
-  const std::optional<Hypertable>& live = table.relation.hypertable;
-  const bool has_job = live && live->retention_job;
-  const bool own_job = table.record && table.record->owns_retention_job;
-  if (live && live->integer_now && live->integer_now != clock_function(time) && (!has_job || own_job)) {
-    return fmt::format("a native job would take the time from {}(), which may be no clock in this unit",
-                       *live->integer_now);
-  }
-  if (!has_job && !(live ? live->oldest_chunk_ticks.has_value() : has_rows))
-    return "no row has yet confirmed time_unit";
-  return std::nullopt;
-}
-
-/// Why a native job could drop rows that the declaration keeps, or could not run.
-std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const Server& server,
-                                         bool has_rows) {
-  if (table.feeds_rollup) return "a rollup table must be refreshed before rows go";
-  const std::optional<Hypertable>& live = table.relation.hypertable;
-  if (!table.relation.owner_logs_in && !(live && live->retention_job)) {
-    return fmt::format("a native job would log in as its owner, {}, which may not", table.relation.owner);
-  }
-  if (time.unit) return integer_misfit(table, time, has_rows);
-  if (time.kind == TimeKind::instant) return std::nullopt;
-  // The job reads zoneless times in the server's zone.
-  const bool agrees = time.zone && !is_utc(*time.zone) ? time.zone == server.zone : !server.zone_ahead_of_utc;
-  if (agrees) return std::nullopt;
-  return fmt::format("a native job would read {} in the server's zone, {}", time.name, server.zone);
-}
-
-/// Who would expire the rows under the declaration alone, given whether the table is a hypertable by then.
-Mechanism declared_mechanism(const Table& table, const Server& server, bool hypertable, bool has_rows) {
-  const Expiry& expiry = table.declared.expiry;
-  const std::optional<TimeColumn> time = table.time();
-  if (!expiry.retention || !time) return Mechanism::none;
-  // TimescaleDB cannot drop any chunk of a table that a foreign key references.
-  if (!hypertable || expiry.keep_where || expiry.archive_to || table.relation.referenced) return Mechanism::engine;
-  if (const std::optional<Hypertable>& live = table.relation.hypertable) {
-    // A chunk from the 1970s holds epoch 0, which means no time, or betrays a wrong unit. Only the engine checks both.
-    constexpr auto seventies = std::chrono::years{10};
-    const bool suspect =
-        time->unit && live->oldest_chunk_ticks && *live->oldest_chunk_ticks < ticks_in(seventies, *time->unit);
-    if (live->time_column != time->name || suspect) return Mechanism::engine;
-  }
-  return server.timescale == Timescale::full && !native_misfit(table, *time, server, has_rows) ? Mechanism::native
-                                                                                               : Mechanism::chunks;
-}
-
-Duration length_of(std::int64_t ticks, TimeUnit unit) {
-  const std::int64_t rate = ticks_per_second(unit);
-  constexpr std::int64_t reach = INT64_MAX / 2'000'000;
-  return std::chrono::seconds{std::clamp(ticks / rate, -reach, reach)} + Duration{ticks % rate * 1'000'000 / rate};
-}
-
-/// A job's age limit, when it can be compared with a declared one.
-std::optional<Interval> age_limit(const NativeJob& job, const std::optional<TimeUnit>& unit) {
-  if (job.ticks && unit) return in_days(length_of(*job.ticks, *unit));
-  return job.by_creation ? std::nullopt : job.after;
-}
-
-std::optional<Interval> job_retention(const Table& table) {
-  const std::optional<Hypertable>& live = table.relation.hypertable;
-  if (!live || !live->retention_job) return std::nullopt;
-  return age_limit(*live->retention_job, table.in_force.value_or(table.declared.expiry).time.unit);
-}
-
 class Planner {
  public:
   Planner(const Table& table, const Server& server, const Facts& facts, Plan& plan)
@@ -120,11 +50,10 @@ class Planner {
     if (!declared_.chunk_interval) return;
     const Duration wanted = nominal(*declared_.chunk_interval);
     if (time_.unit ? live_.chunk_ticks == ticks_in(wanted, *time_.unit) : live_.chunk_length == wanted) return;
-    const Duration length =
-        time_.unit ? length_of(live_.chunk_ticks.value_or(0), *time_.unit) : live_.chunk_length.value_or(Duration{});
+    const Interval length = time_.unit ? from_ticks(live_.chunk_ticks.value_or(0), *time_.unit)
+                                       : from_duration(live_.chunk_length.value_or(Duration{}));
     add({.kind = StepKind::chunk_interval,
-         .summary =
-             fmt::format("chunk interval {} -> {}", to_string(in_days(length)), to_string(*declared_.chunk_interval))});
+         .summary = fmt::format("chunk interval {} -> {}", to_string(length), to_string(*declared_.chunk_interval))});
   }
 
   void compression() {
@@ -292,7 +221,8 @@ class Planner {
 
   /// The job's age limit; nothing, and a note, when it cannot be compared with a declared one.
   std::optional<Interval> comparable(const NativeJob& job, std::string_view policy) {
-    if (const std::optional<Interval> after = age_limit(job, time_.unit)) return after;
+    if (job.ticks && time_.unit) return from_ticks(*job.ticks, *time_.unit);
+    if (job.after && !job.by_creation) return job.after;
     plan_.notes.push_back(
         fmt::format("{} job {} {}, so it cannot be compared and is left alone", policy, job.id,
                     job.by_creation ? "counts from when chunks were created" : "has an unfamiliar setting"));
@@ -315,18 +245,7 @@ class Planner {
   Risk inherited_ = Risk::safe;  ///< A step that needs the conversion waits as long as that does.
 };
 
-/// Whether a running native job drops rows that the declaration plainly keeps.
-bool job_overreaches(const Table& table, const Server& server) {
-  const std::optional<Hypertable>& live = table.relation.hypertable;
-  if (server.timescale != Timescale::full || !live || !live->retention_job || live->retention_job->paused) return false;
-  const Expiry& expiry = table.declared.expiry;
-  if (!expiry.retention) return table.declared.says_forever || (table.record && table.record->owns_retention_job);
-  const std::optional<Interval> after = job_retention(table);
-  return expiry.keep_where || expiry.archive_to ||
-         (after && never_shorter(*expiry.retention, *after) && !never_shorter(*after, *expiry.retention));
-}
-
-/// Such a job must not go on while the step that would change it waits or is blocked.
+/// A job that overreaches must not go on while the step that would change it waits or is blocked.
 void stop_overreaching_job(const Table& table, const Server& server, Plan& plan) {
   const auto retention = std::ranges::find(plan.steps, StepKind::retention, &Step::kind);
   const bool planned = retention != plan.steps.end();
@@ -360,50 +279,6 @@ void plan_steps(const Table& table, const Server& server, const Facts& facts, co
 }
 
 }  // namespace
-
-std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<Expiry>& in_force) {
-  const std::optional<Interval> after = job_retention(table);
-  if (!after) return in_force;
-  Expiry expiry = in_force.value_or(Expiry{.time = table.declared.expiry.time, .retention = after});
-  if (!in_force) expiry.time.column = table.relation.hypertable.value().time_column;
-  if (expiry.retention && never_shorter(*after, *expiry.retention)) expiry.retention = after;
-  return expiry;
-}
-
-std::string clock_function(const TimeColumn& time) {
-  return fmt::format("now_{}_{}", to_string(time.unit.value()), time.type);
-}
-
-std::int64_t ticks_in(Duration duration, TimeUnit unit) {
-  const std::int64_t rate = ticks_per_second(unit);
-  if (rate > 1'000'000) return std::min<std::int64_t>(duration.count(), INT64_MAX / 1000) * 1000;
-  const std::int64_t micros_per_tick = 1'000'000 / rate;
-  return (duration.count() + micros_per_tick - 1) / micros_per_tick;
-}
-
-Interval in_days(Duration duration) {
-  const auto days = std::chrono::floor<std::chrono::days>(duration);
-  return {.days = static_cast<std::int32_t>(days.count()), .micros = (duration - days).count()};
-}
-
-bool needs_clock(const Table& table, const Config& config) {
-  const std::optional<Hypertable>& live = table.relation.hypertable;
-  return table.relation.kind == RelationKind::hypertable && live->chunk_ticks && !live->integer_now &&
-         live->time_column == table.declared.expiry.time.column &&
-         std::any_of(config.aggregates.begin(), config.aggregates.end(), [&](const AggregateDeclaration& each) {
-           return each.definition && each.definition->source == table.declared.name;
-         });
-}
-
-Mechanism mechanism(const Table& table, const Server& server) {
-  const Mechanism declared = declared_mechanism(table, server, table.relation.hypertable.has_value(), true);
-  if (declared == Mechanism::none || declared == Mechanism::engine) return declared;
-  // While a step waits, the policy in force may still need the engine, or not have been handed to a job.
-  if (table.in_force && (table.in_force->keep_where || table.in_force->archive_to)) return Mechanism::engine;
-  const bool handed_over =
-      table.relation.hypertable->retention_job || (table.record && table.record->owns_retention_job);
-  return handed_over ? declared : Mechanism::chunks;
-}
 
 Plan plan_table(const Table& table, const Server& server, const Facts& facts, const Config& config) {
   Plan plan{.name = table.declared.name,

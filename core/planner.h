@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/mechanism.h"
 #include "core/plan.h"
 
 namespace ebbkeep {
@@ -41,23 +42,6 @@ std::vector<Problem> conversion_obstacles(const Table& table, const Facts& facts
 /// What stops compression, and what stops `write` and the drain. Neither holds up retention.
 std::vector<Problem> compression_obstacles(const Table& table, const Server& server);
 std::vector<Problem> write_obstacles(const Table& table, const Server& server);
-
-/// A duration in an epoch column's unit, rounded up.
-std::int64_t ticks_in(Duration duration, TimeUnit unit);
-/// A duration as days and a remainder.
-Interval in_days(Duration duration);
-
-/// The function in the schema `ebbkeep` that tells the time as an integer column counts it.
-std::string clock_function(const TimeColumn& time);
-
-/// Whether a declared aggregate reads this integer-time hypertable, which has no `integer_now` function yet.
-bool needs_clock(const Table& table, const Config& config);
-
-/// A policy in force, lengthened to what the table's native retention job keeps, if it has one: that is in force too.
-std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<Expiry>& in_force);
-
-/// Who expires the table's rows as it stands.
-Mechanism mechanism(const Table& table, const Server& server);
 
 /// The steps from what was observed to what is declared. Pure.
 Plan plan_table(const Table& table, const Server& server, const Facts& facts, const Config& config);

@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "core/expiry.h"
-#include "core/planner.h"
+#include "core/mechanism.h"
 #include "drivers/epoch_unit.h"
 #include "drivers/keep_where.h"
 #include "drivers/ledger.h"

@@ -139,13 +139,6 @@ std::string in_force_sql(const Session& session, const QualifiedName& table, con
   return upsert_sql(session, "retention", 2, values);
 }
 
-std::optional<Instant> read_horizon(Session& session, const QualifiedName& table) {
-  return session.db
-      .value(fmt::format("SELECT {} FROM {} WHERE {}", session.db.micros("horizon"), session.own("horizons"),
-                         key_sql(session, table)))
-      .maybe_instant();
-}
-
 std::string advance_horizon_sql(const Session& session, const QualifiedName& table, std::string_view cutoff) {
   return fmt::format("INSERT INTO {} (schema_name, table_name, horizon) VALUES ({}, {}, {})\n  {}",
                      session.own("horizons"), session.db.literal(table.schema), session.db.literal(table.name), cutoff,

@@ -31,8 +31,7 @@ std::string record_sql(const Session& session, const QualifiedName& table, const
 std::string in_force_sql(const Session& session, const QualifiedName& table, const Expiry& expiry);
 
 /// The latest cutoff that ebbkeep has applied to a table or seen a native job given. A live job reaches further.
-std::optional<Instant> read_horizon(Session& session, const QualifiedName& table);
-/// Moves the horizon forward, never back. `cutoff` is SQL for a time.
+/// This moves that horizon forward, never back. `cutoff` is SQL for a time.
 std::string advance_horizon_sql(const Session& session, const QualifiedName& table, std::string_view cutoff);
 
 struct LastRun {

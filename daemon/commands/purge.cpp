@@ -181,9 +181,10 @@ std::vector<std::string> preview_lines(const PurgePreview& preview) {
                                      : fmt::format("would delete {} from before {}", rows, before)};
   if (!preview.drops.empty()) {
     lines.push_back(counted(std::ssize(preview.drops), preview.chunks ? "chunk" : "partition") +
-                    " wholly expired, to be dropped");
+                    " wholly expired, to be dropped unless a row there stays");
   }
-  if (preview.pinned_rows > 0) lines.push_back(counted(preview.pinned_rows, "more row") + " pinned by foreign keys");
+  if (preview.pinned_rows > 0)
+    lines.push_back(counted(preview.pinned_rows, "more row") + " pinned by foreign keys, as the other tables stand");
   if (preview.undated_rows > 0) lines.push_back(counted(preview.undated_rows, "row") + " with no time kept");
   for (const Cascade& each : preview.cascades) {
     lines.push_back(

@@ -68,7 +68,7 @@ void add_table_lines(const Subject& subject, std::vector<TableLine>& lines) {
   const Hypertable live = subject.table->relation.hypertable.value_or(Hypertable{});
   std::string size = storage.bytes ? format_bytes(*storage.bytes) : "unknown";
   if (storage.chunks) size += " in " + counted(*storage.chunks, "chunk");
-  if (storage.chunks && live.chunk_length) size += " of " + to_string(in_days(*live.chunk_length));
+  if (storage.chunks && live.chunk_length) size += " of " + to_string(from_duration(*live.chunk_length));
   lines.push_back({{"  size", size}});
   lines.push_back({{"  key", subject.key().empty() ? "none" : "(" + join(subject.key()) + ")"}});
   if (live.layout) {

@@ -28,9 +28,9 @@ void Examination::jobs_and_indexes() {
 std::string Examination::catch_up(const Table& table) const {
   const auto& live = table.relation.hypertable;
   const auto name = shell_word(table.declared.name);
-  if (live && live->retention_job) return fmt::format("run its job with: CALL run_job({})", live->retention_job->id);
-  if (table.in_force != table.declared.expiry)
+  if (at_least_the_job(table, table.in_force) != table.declared.expiry)
     return "see what is waiting with: ebbkeep ensure --dry-run --table " + name;
+  if (live && live->retention_job) return fmt::format("run its job with: CALL run_job({})", live->retention_job->id);
   return "check that the daemon runs, and see what holds them with: ebbkeep purge --dry-run --table " + name;
 }
 
@@ -42,7 +42,8 @@ void Examination::backlog() {
     const auto& [rows, overdue] = std::tie(backlogs[i].rows, backlogs[i].overdue);
     if (!overdue && defects(table, catalog_.server).empty()) {
       add(warning, "unchecked", table.declared.name,
-          {"its oldest rows could not be read", "if it is locked, run ebbkeep doctor again later"});
+          {"its oldest rows could not be read",
+           "if it is locked, run ebbkeep doctor again later; else see why with: ebbkeep purge --dry-run"});
     }
     if (!overdue || *overdue <= retention_grace(table, catalog_.server, config_)) continue;
     add(serious, "retention_behind", table.declared.name,

@@ -37,7 +37,7 @@ std::string to_string(const PurgeReport& report) {
   } else if (!report.hold && !report.blocked && !report.error) {
     parts.emplace_back(report.more ? "nothing deleted yet" : "nothing to delete");
   }
-  if (skipped.pinned > 0) parts.push_back(counted(skipped.pinned, "row") + " pinned by foreign keys");
+  if (skipped.pinned > 0) parts.push_back(counted(skipped.pinned, "row") + " pinned by foreign keys or triggers");
   if (skipped.locked > 0) parts.push_back(counted(skipped.locked, "row") + " locked by other transactions");
   if (skipped.undated > 0) parts.push_back(counted(skipped.undated, "row") + " with no time kept");
   if (report.undropped) parts.push_back(*report.undropped);

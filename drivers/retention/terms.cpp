@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/expiry.h"
-#include "core/planner.h"
+#include "core/mechanism.h"
 #include "core/text.h"
 #include "drivers/time_sql.h"
 

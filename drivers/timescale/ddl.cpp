@@ -25,7 +25,7 @@ std::string span(const TimeColumn& time, const Interval& interval, Duration leng
 
 std::string chunk_span(const Table& table) {
   const Duration length = nominal(table.declared.chunk_interval.value_or(default_chunk_interval));
-  return span(table.time().value(), in_days(length), length);
+  return span(table.time().value(), from_duration(length), length);
 }
 
 std::string set_clock(const TimeColumn& time, const QualifiedName& target) {
