@@ -69,6 +69,10 @@ TEST_CASE("drain: a new chunk is committed with its first row, so the applicatio
 TEST_CASE("drain: a key under a collation that ignores case is not stored twice in a compressed chunk") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);
+  if (site.count("pg_collation WHERE collprovider = 'i'") == 0) {
+    MESSAGE("this PostgreSQL was built without ICU, so it has no such collation");
+    return;
+  }
   site.sql(R"(CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
               CREATE TABLE t (k text COLLATE blind, at timestamptz, g int DEFAULT 0, v int, PRIMARY KEY (k, at));
               INSERT INTO t SELECT 'a' || n, '2024-01-01Z', n % 10, 0 FROM generate_series(1, 5000) n)");

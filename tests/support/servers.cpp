@@ -87,19 +87,25 @@ Words small_innodb() {
           "--loose-innodb-log-file-size=32M", "--loose-innodb-redo-log-capacity=32M"};
 }
 
-const fs::path& pristine_mysql() {
-  static const fs::path folder = [] {
-    fs::path made = make_data_folder(true);
-    const fs::path installer = mysqld().parent_path().parent_path() / "bin/mariadb-install-db";
-    Words command = mariadb() ? Words{installer, "--no-defaults", "--auth-root-authentication-method=normal",
-                                      "--skip-test-db", "--skip-name-resolve"}
-                              : Words{mysqld(), "--no-defaults", "--initialize-insecure", "--skip-log-bin"};
-    append(command, {"--datadir=" + made.string(), "--tmpdir=" + made.string()});
-    append(command, small_innodb());
-    run_tool(unprivileged(command));
-    fs::remove(made / "auto.cnf");  // The server's UUID, which copies must not share.
-    return made;
-  }();
+fs::path initialise_mysql(const Words& settings) {
+  fs::path made = make_data_folder(true);
+  const fs::path installer = mysqld().parent_path().parent_path() / "bin/mariadb-install-db";
+  Words command = mariadb() ? Words{installer, "--no-defaults", "--auth-root-authentication-method=normal",
+                                    "--skip-test-db", "--skip-name-resolve"}
+                            : Words{mysqld(), "--no-defaults", "--initialize-insecure", "--skip-log-bin"};
+  append(command, {"--datadir=" + made.string(), "--tmpdir=" + made.string()});
+  append(command, small_innodb());
+  append(command, settings);
+  run_tool(unprivileged(command));
+  fs::remove(made / "auto.cnf");  // The server's UUID, which copies must not share.
+  return made;
+}
+
+fs::path pristine_mysql(const ServerOptions& options) {
+  // Oracle's server takes this setting only when its folder is made.
+  const std::string folding = "lower-case-table-names=1";
+  if (std::ranges::count(options.settings, folding) > 0) return initialise_mysql({"--" + folding});
+  static const fs::path folder = initialise_mysql({});
   return folder;
 }
 
@@ -157,7 +163,9 @@ struct DatabaseServer::State {
   /// On SIGQUIT PostgreSQL kills its backends and writes nothing, but frees its shared memory.
   void crash() { end(mysql() ? SIGKILL : SIGQUIT); }
 
-  void copy_pristine() const { run_tool({"cp", "-aT", mysql() ? pristine_mysql() : pristine_postgres(), folder}); }
+  void copy_pristine() const {
+    run_tool({"cp", "-aT", mysql() ? pristine_mysql(options) : pristine_postgres(), folder});
+  }
 
   /// Settings go in the file, since ALTER SYSTEM could not override them on the command line.
   [[nodiscard]] Words prepare_postgres() const {
