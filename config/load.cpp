@@ -44,7 +44,7 @@ std::string read_password(const fs::path& file) {
   return std::string{password};
 }
 
-void settle_password(Section& written, const Origin& url, std::string& password, Remarks& remarks) {
+void settle_password(Section& written, const Origin& url, std::string& password, bool connects, Remarks& remarks) {
   const bool on_command_line = url.source == url_flag && !password.empty();
   if (on_command_line) remarks.warn(url, "other users can read a password on the command line; use a password_file");
   const auto* const setting = written.find("password_file");
@@ -55,11 +55,13 @@ void settle_password(Section& written, const Origin& url, std::string& password,
     password = read_password(file);
     written.set({setting->key, file.string(), setting->origin});
   } catch (const std::invalid_argument& error) {
-    remarks.error(written, setting->key, error.what());
+    // systemd shows a credential only to the service itself: not even to the check that a reload runs.
+    const bool hidden = !connects && file.string().starts_with("/run/credentials/");
+    hidden ? remarks.warn(written, setting->key, error.what()) : remarks.error(written, setting->key, error.what());
   }
 }
 
-void settle_database(Merged& merged, const Origin& file, Remarks& remarks) {
+void settle_database(Merged& merged, const Origin& file, bool connects, Remarks& remarks) {
   auto& written = merged.database.written;
   auto& endpoint = merged.config.database;
   const auto* const url = written.find("url");
@@ -73,7 +75,7 @@ void settle_database(Merged& merged, const Origin& file, Remarks& remarks) {
   }
   const auto origin = url->origin;
   written.set({"url", to_string(endpoint), origin});
-  settle_password(written, origin, endpoint.password, remarks);
+  settle_password(written, origin, endpoint.password, connects, remarks);
 }
 
 /// A replica as it may be shown.
@@ -123,7 +125,7 @@ LoadedConfig load_config(const ConfigSource& source) {
   if (source.url) layers.sections.push_back({"database", "", {{"url", *source.url, {url_flag}}}, {url_flag}});
   auto merged = merge(layers.sections, remarks);
   if (layers.complete) {
-    settle_database(merged, {file.value_or(url_flag).string(), 1}, remarks);
+    settle_database(merged, {file.value_or(url_flag).string(), 1}, source.connects, remarks);
     settle_replicas(merged, remarks);
     settle_declarations(merged, remarks);
   }

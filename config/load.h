@@ -25,6 +25,7 @@ class ConfigError : public std::runtime_error {
 struct ConfigSource {
   std::optional<std::filesystem::path> file;  ///< Else $EBBKEEP_CONFIG; else the default file, unless there is a URL.
   std::optional<std::string> url;             ///< Replaces `database.url`.
+  bool connects = true;                       ///< False when it is only validated.
 };
 
 struct LoadedConfig {

@@ -147,6 +147,7 @@ std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
   arguments.command = app.get_subcommands().front()->get_name();
   if (arguments.source.url) hide(*arguments.source.url, {argv, static_cast<std::size_t>(argc)});
   if (file) arguments.source.file = *file;
+  arguments.source.connects = arguments.command != "check";
   // libpq would apply it to every session, and the caller's zone would pass for the server's.
   if (const char* zone = std::getenv("PGTZ")) arguments.zone = zone;
   unsetenv("PGTZ");

@@ -141,3 +141,13 @@ TEST_CASE_FIXTURE(Check, "check accepts the example file, which declares nothing
   CHECK(outcome.number("/aggregates") == 0);
   CHECK(check(uncommented, {"--json"}).number("/tables") == 8);
 }
+
+TEST_CASE("check: a systemd credential that is out of sight stops only a command that would connect") {
+  const Folder folder;
+  const std::string file = folder.write(
+      "ebbkeep.toml",
+      "[database]\nurl = 'postgresql://127.0.0.1:1/app'\npassword_file = '/run/credentials/none.service/password'");
+  const Outcome checked = run_program({{binary(), "-c", file, "check"}});
+  CHECK((checked.status == 0 && checked.says("warning: ")));
+  CHECK(run_program({{binary(), "-c", file, "status"}}).status == 78);
+}
