@@ -19,7 +19,8 @@ void Examination::plan() {
   const bool homeless = server.format == 0 && !server.may_create_schema;
   if (homeless) add_blocker(serious, whole_database, schema_denial(server));
   for (const Plan& plan : plan_database(given_, catalog_, Counting::cheap).plans) {
-    if (plan.absent)
+    const AggregateDeclaration* const aggregate = config_.aggregate(plan.name);
+    if (plan.absent && (aggregate == nullptr || !aggregate->definition))
       add(notice, "absent", plan.name, {"it is declared, but does not exist", "create it, or correct its name"});
     for (const Problem& problem : plan.problems) {
       if (!homeless || problem != schema_denial(server)) add_blocker(serious, plan.name, problem);
