@@ -183,6 +183,11 @@ void latency() {
   const double ours = latency_during(purge_all);
   const double loop = latency_during(limit_loop);
   compare("99th percentile during purge", ours, "during the ctid loop", loop, 1);
+  const double alone = latency_during([](Site& site) {
+    site.folder().write("ebbkeep.d/alone.toml", "[daemon]\nworkers = 1");
+    purge_all(site);
+  });
+  compare("the same on one connection", alone, "during the ctid loop", loop, 1);
   compare("99th percentile during purge", ours, "idle",
           latency_during([](Site& site) { site.sql("SELECT pg_sleep(3)"); }));
 }

@@ -17,15 +17,20 @@ using namespace test;
 
 constexpr int tables = 100;
 constexpr int fault_every = 10;
+constexpr std::int64_t most_kilobytes = 30'000;
 
 struct Footprint {
   std::int64_t kilobytes = 0;
   std::int64_t descriptors = 0;
 };
 
-Footprint footprint(int pid) {
+std::int64_t status_field(int pid, const std::string& label) {
   const std::string status = read_file(fmt::format("/proc/{}/status", pid));
-  return {std::stoll(status.substr(status.find("VmRSS:") + 6)),
+  return std::stoll(status.substr(status.find(label) + label.size()));
+}
+
+Footprint footprint(int pid) {
+  return {status_field(pid, "VmRSS:"),
           std::distance(std::filesystem::directory_iterator{fmt::format("/proc/{}/fd", pid)}, {})};
 }
 
@@ -126,13 +131,39 @@ void soak(Backend backend) {
   }
   const Footprint warm = peak(samples, 1);
   const Footprint last = peak(samples, 3);
-  require(
-      std::all_of(samples.begin(), samples.end(), [](const Footprint& sample) { return sample.kilobytes < 30'000; }),
-      "memory stays under 30 MB");
+  require(std::all_of(samples.begin(), samples.end(),
+                      [](const Footprint& sample) { return sample.kilobytes < most_kilobytes; }),
+          "memory stays under 30 MB");
   require(last.kilobytes <= warm.kilobytes + 1'000 && last.descriptors <= warm.descriptors + 4,
           "memory and descriptors are flat");
 }
 
+/// The same daemon, with two million rows to drain into compressed chunks.
+void backlog() {
+  if (!available(Backend::timescale)) return;
+  Site site{server(Backend::timescale), Backend::timescale};
+  declare(site);
+  site.folder().write("ebbkeep.d/late.toml", "[tables.late]\nchunk_interval = '7 days'\ncompress_after = '7 days'");
+  site.must({"ensure"});
+  const std::string rows = fmt::format(
+      "n AS id, now() - interval '40 days' + n % 1000003 * interval '2 s' AS ts FROM generate_series(1, {}) n",
+      scaled(2'000'000));
+  site.sql("INSERT INTO late SELECT " + rows +
+           " WHERE n % 2 = 0; SELECT compress_chunk(c, true) FROM show_chunks('late') c");
+  site.sql(
+      "INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data) SELECT 'late', ts, to_jsonb(r) FROM (SELECT " +
+      rows + ") r");
+  Daemon daemon{site, "retention_every = \"5 s\"\ndrift_every = \"5 s\"\nsample_every = \"2 s\""};
+  const auto drained = [&] {
+    return daemon.metric(R"(deferred_written_rows_total{table="late"})") == scaled(2'000'000);
+  };
+  require(eventually(drained, std::chrono::minutes{5}), "the backlog is drained");
+  const std::int64_t most = status_field(daemon.pid(), "VmHWM:");
+  note("most, while draining", fmt::format("{} kB resident", most));
+  require(most < most_kilobytes, "memory stays under 30 MB");
+}
+
+const Workload draining{"soak/backlog", backlog};
 const Workload postgres{"soak/postgres", [] { soak(Backend::postgres); }};
 const Workload mysql{"soak/mysql", [] { soak(Backend::mysql); }};
 
