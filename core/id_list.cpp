@@ -18,33 +18,28 @@ void IdList::push_back(std::int64_t id) {
   ++size_;
 }
 
-std::int64_t IdList::next(Cursor& cursor) const {
+std::int64_t IdRange::next() {
+  --size_;
   for (int shift = 0;; shift += 7) {
-    const std::uint64_t byte = gaps_.at(cursor.byte++);
-    cursor.id += (byte % continued) << shift;
-    if (byte < continued) return static_cast<std::int64_t>(cursor.id);
+    const std::uint64_t byte = *gaps_++;
+    previous_ += (byte % continued) << shift;
+    if (byte < continued) return static_cast<std::int64_t>(previous_);
   }
 }
 
-std::int64_t IdList::front() const {
-  Cursor cursor = first_;
-  return next(cursor);
-}
-
-std::vector<std::int64_t> IdList::take(std::size_t count) {
+std::vector<std::int64_t> IdRange::take(std::size_t count) {
   std::vector<std::int64_t> ids(std::min(count, size_));
-  for (std::int64_t& id : ids) id = next(first_);
-  size_ -= ids.size();
+  for (std::int64_t& id : ids) id = next();
   return ids;
 }
 
-std::vector<std::int64_t> IdList::sample(std::size_t count) const {
+std::vector<std::int64_t> IdRange::sample(std::size_t count) const {
   std::vector<std::int64_t> chosen;
   std::minstd_rand random{size_};
-  Cursor cursor = first_;
-  for (std::size_t left = size_; left > 0 && chosen.size() < count; --left) {
-    const std::int64_t id = next(cursor);
-    if (random() % left < count - chosen.size()) chosen.push_back(id);
+  for (IdRange rest = *this; !rest.empty() && chosen.size() < count;) {
+    const bool wanted = random() % rest.size() < count - chosen.size();
+    const std::int64_t id = rest.next();
+    if (wanted) chosen.push_back(id);
   }
   return chosen;
 }

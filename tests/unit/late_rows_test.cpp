@@ -86,8 +86,9 @@ TEST_CASE("a list of ids gives back what it was given, in about a byte each when
     std::vector<std::int64_t> ids(random() % 300);
     for (std::int64_t& id : ids) id = static_cast<std::int64_t>(random()) >> (trial % 64);
     std::ranges::sort(ids);
-    IdList list;
-    for (const std::int64_t id : ids) list.push_back(id);
+    IdList whole;
+    for (const std::int64_t id : ids) whole.push_back(id);
+    IdRange list = whole.all();
     for (auto next = ids.begin(); next != ids.end();) {
       CHECK(list.front() == *next);
       const std::size_t count = random() % 50;

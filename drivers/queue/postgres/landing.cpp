@@ -33,7 +33,7 @@ class Landing {
   Landing(Session& session, const QueuedTable& backlog, const Stretch& stretch)
       : db_(session.db), backlog_(backlog), stretch_(stretch), target_(target_sql(db_, backlog)) {}
 
-  Landed run(IdList& left, std::size_t count, const std::function<void()>& make_way) {
+  Landed run(IdRange& left, std::size_t count, const std::function<void()>& make_way) {
     while (count > 0 && !left.empty() && landed_.complete) {
       const std::vector<std::int64_t> ids = left.take(std::min(count, most_ids));
       count -= ids.size();
@@ -193,7 +193,7 @@ void date_failed_rows(Session& session, const QueuedTable& backlog) {
   transaction.commit();
 }
 
-Landed land(Session& session, const QueuedTable& backlog, const Stretch& stretch, IdList& ids, std::size_t count,
+Landed land(Session& session, const QueuedTable& backlog, const Stretch& stretch, IdRange& ids, std::size_t count,
             const std::function<void()>& make_way) {
   return Landing(session, backlog, stretch).run(ids, count, make_way);
 }

@@ -75,7 +75,7 @@ double sample_corrections(Connection& db, const QueuedTable& backlog, const Stre
       .value(fmt::format("SELECT coalesce(avg((SELECT count(*) FROM (SELECT FROM {} t WHERE {} LIMIT 1) found)), 1) "
                          "FROM (SELECT {} FROM {} OFFSET 0) s",
                          db.quote(backlog.table.relation.name), match, selected,
-                         source_sql(backlog, ids_sql(stretch.ids.sample(sampled_keys)), true)))
+                         source_sql(backlog, ids_sql(stretch.ids.all().sample(sampled_keys)), true)))
       .real();
 }
 
@@ -124,10 +124,10 @@ ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stret
   const Layout layout = layout_of(db, backlog, *std::ranges::find(stretch.chunks, true, &Chunk::compressed));
   if (stretch.ids.size() > 2 * sampled_rows) {
     // If some of the rows are reason enough to open the chunk, all of them are.
-    ChunkLoad part = load_of(db, backlog, stretch, stretch.ids.sample(sampled_rows), layout);
+    ChunkLoad part = load_of(db, backlog, stretch, stretch.ids.all().sample(sampled_rows), layout);
     if (choose_way(part) == Way::open) return part;
   }
-  const std::vector<std::int64_t> ids = stretch.ids.sample(most_ids);
+  const std::vector<std::int64_t> ids = stretch.ids.all().sample(most_ids);
   ChunkLoad load = load_of(db, backlog, stretch, ids, layout);
   // So many rows have shown which batches are touched, and the rest are taken to fall where they do.
   for (ChunkLoad::Touch& touch : load.touches) {

@@ -22,7 +22,12 @@ constexpr int surveys_per_round = 10;
 class Visit {
  public:
   Visit(Session& session, const QueuedTable& backlog, const Survey& survey, const Stretch& stretch)
-      : session_(session), db_(session.db), backlog_(backlog), survey_(survey), stretch_(stretch), left_(stretch.ids) {
+      : session_(session),
+        db_(session.db),
+        backlog_(backlog),
+        survey_(survey),
+        stretch_(stretch),
+        left_(stretch.ids.all()) {
     std::vector<std::string> names;
     for (const Chunk& chunk : stretch.chunks) {
       names.push_back(chunk.name.name);
@@ -68,10 +73,10 @@ class Visit {
       visit_.touched_share = load_->touched_share();
       batch_ = static_cast<std::size_t>(direct_batch(*load_));
     }
-    IdList rest = left_;
+    IdRange rest = left_;
     const Landed landed = visit_.way == Way::open ? land_in_open_chunks(rest) : land_directly(rest);
     transaction.commit();
-    left_ = std::move(rest);
+    left_ = rest;
     visit_.written_rows += landed.written;
     visit_.failed_rows += landed.failed;
     report_.more = !landed.complete;
@@ -102,7 +107,7 @@ class Visit {
   }
 
   // Here and below, an error that a change of plan may cure is thrown as a conflict, to be retried.
-  Landed land_in_open_chunks(IdList& ids) {
+  Landed land_in_open_chunks(IdRange& ids) {
     try {
       const Landed landed =
           land(session_, backlog_, stretch_, ids, ids.size(), [&] { call_on_chunks("decompress_chunk"); });
@@ -128,7 +133,7 @@ class Visit {
         {backlog_.name(), stretch_.first_tick, stretch_.last_tick, fmt::format("{:f}", load_->touched_share() * part)});
   }
 
-  Landed land_directly(IdList& ids) {
+  Landed land_directly(IdRange& ids) {
     const std::size_t rows = std::min(ids.size(), batch_);
     try {
       return land(session_, backlog_, stretch_, ids, rows, [&] { enter_compressed_chunks(rows); });
@@ -145,7 +150,7 @@ class Visit {
   const Survey& survey_;
   const Stretch& stretch_;
   std::vector<std::string> compressed_;  ///< Quoted.
-  IdList left_;
+  IdRange left_;
   std::size_t batch_ = most_ids;  ///< Rows in a transaction that opens nothing.
   std::optional<ChunkLoad> load_;
   ChunkVisit visit_;
