@@ -217,6 +217,7 @@ class Planner {
       return {};
     }
     settle_window(source, bucket, windows.empty() ? nullptr : windows.data());
+    if (result_.removed_job) return {"remove its job, whose window reaches rows that are gone"};
     if (!result_.window) return {};
     if (windows.empty() || !job) return {"add a job that refreshes " + describe(result_.policy)};
 
@@ -271,7 +272,11 @@ class Planner {
       window.start_offset = live != nullptr && safe(live->start_offset)
                                 ? live->start_offset
                                 : from_duration(std::max(hours, chrono::hours{}));
-      note(fmt::format("{}, so its job refreshes only the last {} until {} fit", fact, text_of(window.start_offset),
+      if (live != nullptr && !safe(live->start_offset) && !holds_two_buckets(window, bucket)) {
+        result_.removed_job = live->job;
+        return;
+      }
+      note(fmt::format("{}, so a job may refresh only the last {} until {} fit", fact, text_of(window.start_offset),
                        to_string(result_.policy.start_offset)));
       if (!declared_.start_offset) result_.policy.start_offset = window.start_offset.value();
     }

@@ -30,6 +30,7 @@ struct AggregatePlan {
   Form form = Form::absent;  ///< Once the steps are taken.
   RefreshPolicy policy;
   std::optional<NativeWindow> window;  ///< For the native job to add (`job` is 0) or to change.
+  std::optional<std::int64_t> removed_job;
 };
 
 /// Whether a definition over that time column can be a continuous aggregate, as far as can be told without asking.

@@ -26,7 +26,8 @@ bool expires_sooner(const Expiry& next, const Expiry& previous) {
 std::variant<Expiry, Problem> common_expiry(const Expiry& declared, const std::optional<Expiry>& in_force,
                                             Instant now) {
   if (!declared.retention) return Problem{"no retention is declared", ""};
-  if (!in_force) return Problem{"its first retention has not been applied", "run: ebbkeep ensure"};
+  if (!in_force)
+    return Problem{"its first retention has not been applied", "run: ebbkeep ensure, which says if that takes --fix"};
   const std::string fix = "if the declaration is right, run: ebbkeep ensure --fix";
   if (!in_force->retention) return Problem{"the policy in force keeps every row", fix};
   if (declared.time != in_force->time) return Problem{"the policy in force has another time column, unit or zone", fix};

@@ -1,6 +1,7 @@
 #include "core/mechanism.h"
 
 #include <algorithm>
+#include <array>
 
 #include <fmt/core.h>
 
@@ -16,7 +17,8 @@ std::optional<std::string> integer_misfit(const Table& table, const TimeColumn& 
   const std::optional<Hypertable>& live = table.relation.hypertable;
   const bool has_job = live && live->retention_job;
   const bool own_job = table.record && table.record->owns_retention_job;
-  if (live && live->integer_now && live->integer_now != clock_function(time) && (!has_job || own_job)) {
+  if (live && live->integer_now && live->integer_now != clock_function(time) && !lacks_clock(table) &&
+      (!has_job || own_job)) {
     return fmt::format("a native job would take the time from {}(), which may be no clock in this unit",
                        *live->integer_now);
   }
@@ -85,7 +87,9 @@ std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<E
   if (!after) return in_force;
   Expiry expiry = in_force.value_or(Expiry{.time = table.declared.expiry.time, .retention = after});
   if (!in_force) expiry.time.column = table.relation.hypertable.value().time_column;
-  if (expiry.retention && never_shorter(*after, *expiry.retention)) expiry.retention = after;
+  // On integer time a job holds the retention as the longest span that it can have.
+  const bool same = expiry.retention && expiry.time.unit && nominal(*after) == longest(*expiry.retention);
+  if (expiry.retention && !same && never_shorter(*after, *expiry.retention)) expiry.retention = after;
   return expiry;
 }
 
@@ -93,13 +97,26 @@ std::string clock_function(const TimeColumn& time) {
   return fmt::format("now_{}_{}", to_string(time.unit.value()), time.type);
 }
 
-bool needs_clock(const Table& table, const Config& config) {
+bool lacks_clock(const Table& table) {
   const std::optional<Hypertable>& live = table.relation.hypertable;
-  return table.relation.kind == RelationKind::hypertable && live->chunk_ticks && !live->integer_now &&
-         live->time_column == table.declared.expiry.time.column &&
-         std::any_of(config.aggregates.begin(), config.aggregates.end(), [&](const AggregateDeclaration& each) {
-           return each.definition && each.definition->source == table.declared.name;
-         });
+  std::optional<TimeColumn> time = table.time();
+  if (table.relation.kind != RelationKind::hypertable || !time || !time->unit || live->time_column != time->name)
+    return false;
+  if (!live->integer_now) return true;
+  // Under a clock in another unit, a job would read its own setting wrongly.
+  if (live->retention_job || live->integer_now == clock_function(*time)) return false;
+  return std::ranges::any_of(std::array{TimeUnit::s, TimeUnit::ms, TimeUnit::us, TimeUnit::ns}, [&](TimeUnit other) {
+    time->unit = other;
+    return live->integer_now == clock_function(*time);
+  });
+}
+
+bool needs_clock(const Table& table, const Config& config) {
+  const auto reads_it = [&](const AggregateDeclaration& each) {
+    return each.definition && each.definition->source == table.declared.name;
+  };
+  return lacks_clock(table) &&
+         (table.relation.hypertable->integer_now || std::ranges::any_of(config.aggregates, reads_it));
 }
 
 Mechanism mechanism(const Table& table, const Server& server) {

@@ -24,7 +24,9 @@ bool job_overreaches(const Table& table, const Server& server);
 /// The function in the schema `ebbkeep` that tells the time as an integer column counts it.
 std::string clock_function(const TimeColumn& time);
 
-/// Whether a declared aggregate reads this integer-time hypertable, which has no `integer_now` function yet.
+/// Whether an integer-time hypertable has no `integer_now` function, or one of ebbkeep's from an earlier `time_unit`.
+bool lacks_clock(const Table& table);
+/// Whether that matters before any job is added: the clock is wrong, or a declared aggregate reads the table.
 bool needs_clock(const Table& table, const Config& config);
 
 /// A policy in force, lengthened to what the table's native retention job keeps, if it has one: that is in force too.

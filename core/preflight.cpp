@@ -165,7 +165,8 @@ Problems defects(const Table& table, const Server& server) {
       {{"SELECT", !relation.rights.select}, {"DELETE", declared.expiry.retention && !relation.rights.remove}},
       problems);
   const Expiry& expiry = declared.expiry;
-  const bool by_rows = expiry.retention && (!relation.hypertable || expiry.keep_where || expiry.archive_to);
+  const bool by_rows =
+      expiry.retention && (!relation.hypertable || relation.referenced || expiry.keep_where || expiry.archive_to);
   if (by_rows && !relation.rights.removes_every_row) problems.push_back(hidden_rows(relation, server.user));
   const bool uses_timescale = relation.hypertable || (declared.wants_hypertable() && server.has_hypertables());
   if (!relation.rights.owner && (uses_timescale || declared.drop_partitions)) {

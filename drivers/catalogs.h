@@ -21,7 +21,7 @@ void describe(Session& session, const Server& server, std::vector<Relation>& rel
 
 namespace timescale {
 /// Finds the hypertables and continuous aggregates among relations that PostgreSQL's catalog has described.
-void describe(Session& session, std::vector<Relation>& relations);
+void describe(Session& session, const Server& server, std::vector<Relation>& relations);
 }  // namespace timescale
 
 /// `2.28.3` or `10.11.19-MariaDB` as 22803 or 101119.

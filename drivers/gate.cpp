@@ -41,6 +41,11 @@ std::variant<Permit, Problem> Gate::open(Session& session, Transaction& /*transa
                     entry && entry->in_force ? at_least_the_job(table_, entry->in_force) : std::nullopt, now_);
   if (const auto* problem = std::get_if<Problem>(&common)) return *problem;
 
+  // A function in `keep_where` may read rows that a policy hides. This way the server raises instead.
+  const bool secured = table_.relation.row_security || (table_.archive && table_.archive->row_security);
+  if (session.postgres() && std::get<Expiry>(common).keep_where && !secured)
+    session.db.run("SET LOCAL row_security = off");
+
   Permit permit;
   permit.expiry_ = std::get<Expiry>(common);
   if (last_) {

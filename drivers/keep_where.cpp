@@ -11,9 +11,9 @@ std::string keep_where_query(const Session& session, const Relation& relation, s
   if (!session.postgres()) {
     // The join gives one row of NULLs, which is enough to tell the predicate's type.
     return fmt::format(
-        "EXPLAIN DELETE {0} FROM {0} WHERE {1}; "
+        "PREPARE ebbkeep_delete FROM {1}; DEALLOCATE PREPARE ebbkeep_delete; "
         "SELECT CHARSET(({2}\n)) FROM (SELECT 1 AS ebbkeep_one) ebbkeep_one LEFT JOIN {0} ON false",
-        table, whole, keep_where);
+        table, session.db.literal(fmt::format("DELETE {0} FROM {0} WHERE {1}", table, whole)), keep_where);
   }
   // With row security off, a policy raises rather than hides rows. The table's own policies are checked elsewhere.
   return fmt::format("SET LOCAL row_security = off; SELECT 1 FROM {} AS {} WHERE {} LIMIT 0",
@@ -36,7 +36,8 @@ std::optional<Problem> keep_where_flaw(const Answer& answer) {
 
 std::optional<Problem> keep_where_warning(Connection& db) {
   for (const Row& warning : db.rows("SHOW WARNINGS")) {
-    if (warning[0].text() == "Note") continue;
+    const bool deprecation = warning[1].integer() == 1287 || warning[1].integer() == 1681;
+    if (warning[0].text() == "Note" || deprecation) continue;
     return Problem{"keep_where cannot be read for every row: " + warning[2].text(), "correct it, or that row"};
   }
   return std::nullopt;

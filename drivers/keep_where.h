@@ -16,8 +16,8 @@ std::string keep_where_query(const Session& session, const Relation& relation, s
 /// The verdict on its answer.
 std::optional<Problem> keep_where_flaw(const Answer& answer);
 
-/// Call it straight after a DELETE with a `keep_where` on MySQL. MariaDB takes a value that it cannot read for false,
-/// and only warns.
+/// Call it straight after a statement with a `keep_where` on MySQL. MariaDB takes a value that it cannot read for
+/// false, and only warns.
 std::optional<Problem> keep_where_warning(Connection& db);
 
 }  // namespace ebbkeep

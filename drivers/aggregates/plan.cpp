@@ -58,13 +58,11 @@ std::vector<std::string> build_sql(Session& session, const Draft& draft) {
     sql.push_back("CREATE SCHEMA IF NOT EXISTS " + db.quote(name.schema) +
                   (draft.heir ? " AUTHORIZATION " + db.quote(*draft.heir) : ""));
   }
+  if (draft.heir) sql.push_back("SET LOCAL ROLE " + db.quote(*draft.heir));
   append(sql, create_sql(session, aggregate, draft.planned, axis, db.quote(name)));
-  if (draft.heir) {
-    sql.push_back(
-        fmt::format("ALTER {} {} OWNER TO {}", kind_sql(draft.planned.form), db.quote(name), db.quote(*draft.heir)));
-  }
   append(sql, draft.grants);
   if (draft.planned.window) sql.push_back(job_sql(session, aggregate, draft.planned, axis));
+  if (draft.heir) sql.emplace_back("SET LOCAL role TO DEFAULT");
   sql.push_back(record_sql(session, draft, true));
   return sql;
 }
@@ -73,6 +71,7 @@ std::vector<std::string> policy_sql(Session& session, const Draft& draft) {
   const Source& source = draft.aggregate.source;
   std::vector<std::string> sql;
   keep_horizon(session, draft, source, sql);
+  if (draft.planned.removed_job) sql.push_back(fmt::format("SELECT delete_job({})", *draft.planned.removed_job));
   if (draft.planned.window) {
     sql.push_back(job_sql(session, draft.aggregate, draft.planned, Axis(session, source.time().value())));
   }

@@ -105,12 +105,10 @@ std::vector<std::string> create_sql(const Session& session, const Aggregate& agg
       name, continuous_query(session, definition, axis, source))};
 }
 
-std::string_view kind_sql(Form form) {
-  return form == Form::rollup ? "TABLE" : form == Form::view ? "VIEW" : "MATERIALIZED VIEW";
-}
-
 std::string drop_sql(const Session& session, const Aggregate& aggregate) {
-  return fmt::format("DROP {} IF EXISTS {}", kind_sql(aggregate.form()), session.db.quote(aggregate.relation.name));
+  const Form form = aggregate.form();
+  const char* const kind = form == Form::rollup ? "TABLE" : form == Form::view ? "VIEW" : "MATERIALIZED VIEW";
+  return fmt::format("DROP {} IF EXISTS {}", kind, session.db.quote(aggregate.relation.name));
 }
 
 std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,

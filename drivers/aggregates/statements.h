@@ -33,9 +33,6 @@ std::string result_columns(const Session& session, const AggregateDefinition& de
 std::vector<std::string> create_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
                                     const Axis& axis, const std::string& name);
 
-/// As ALTER and DROP name it.
-std::string_view kind_sql(Form form);
-
 std::string drop_sql(const Session& session, const Aggregate& aggregate);
 
 /// The statement that adds or changes the native job as planned.

@@ -44,6 +44,32 @@ Types mysql_types(Session& session, const std::string& query) {
   return types;
 }
 
+/// The clause that keeps a text column comparing as it does, which a new type would otherwise reset.
+std::string collation_sql(Session& session, const Relation& table, const std::string& column) {
+  const Value collation =
+      session.postgres()
+          ? session.db.value(
+                "SELECT nullif(attcollation, 0)::regcollation FROM pg_attribute WHERE attrelid = $1 AND attname = $2",
+                {table.oid, column})
+          : session.db.value(
+                "SELECT COLLATION_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() "
+                "AND TABLE_NAME = $1 AND COLUMN_NAME = $2",
+                {table.name.name, column});
+  return collation.null() ? "" : " COLLATE " + collation.text();
+}
+
+/// PostgreSQL does not change the type of a column that a view reads.
+bool under_view(Session& session, const Relation& table, const std::string& column) {
+  return session.postgres() &&
+         !session.db
+              .rows(
+                  "SELECT FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid "
+                  "WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass "
+                  "AND refobjid = $1 AND attname = $2",
+                  {table.oid, column})
+              .empty();
+}
+
 }  // namespace
 
 void widen_columns(Session& session, const Aggregate& rollup, const Axis& axis) {
@@ -53,11 +79,18 @@ void widen_columns(Session& session, const Aggregate& rollup, const Axis& axis) 
        session.postgres() ? postgres_types(session, rollup, query) : mysql_types(session, query)) {
     const Column* stored = rollup.relation.column(name);
     if (stored == nullptr || !narrower(stored->type, type)) continue;
-    const std::string sql = retype_sql(session.db.dialect(), rollup.relation.name, name, type);
+    const std::string sql = retype_sql(session.db.dialect(), rollup.relation.name, name, type) +
+                            collation_sql(session, rollup.relation, name);
     if (narrower(type, stored->type) && !is_integer_type(stored->type)) {
       throw std::runtime_error(
           fmt::format("its column {} is {}, and its definition now gives {}; choose a type that holds both, as in: {}",
                       name, stored->type, type, sql));
+    }
+    if (under_view(session, rollup.relation, name)) {
+      if (refuses_misfits(stored->type, type)) continue;
+      throw std::runtime_error(
+          fmt::format("its column {} must become {}, and a view reads it; drop the view, refresh, and create it again",
+                      name, type));
     }
     with_retry(session, [&] {
       Transaction transaction(session.db);

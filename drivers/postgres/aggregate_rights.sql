@@ -1,11 +1,14 @@
--- A list: the role to hand a new aggregate to, or nothing; then the grants that it gets. A role that cannot be given it
+-- A list: the role to create an aggregate as, or nothing; then the grants that it gets. A role that cannot be given it
 -- may at least read it.
 SELECT to_json(CASE WHEN inherits THEN rolname::text ELSE '' END || ARRAY(
   SELECT format('GRANT %s ON %s TO %s', privilege_type, {name}, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
          || CASE WHEN is_grantable THEN ' WITH GRANT OPTION' ELSE '' END
   FROM pg_class, aclexplode(relacl) WHERE oid = {old} AND grantee <> relowner
   UNION ALL
-  SELECT format('GRANT SELECT ON %s TO %I', {name}, rolname) WHERE NOT inherits AND rolname <> current_user))
+  SELECT format('GRANT SELECT ON %s TO %I', {name}, rolname) WHERE NOT inherits AND rolname <> current_user
+  UNION ALL
+  SELECT format('GRANT USAGE ON SCHEMA %I TO %I', {schema}, rolname)
+  WHERE NOT inherits AND rolname <> current_user AND to_regnamespace(quote_ident({schema})) IS NULL))
 FROM pg_class c
 JOIN pg_roles r ON r.oid = c.relowner
 CROSS JOIN LATERAL (

@@ -102,7 +102,7 @@ void describe(Session& session, const Server& server, std::vector<Relation>& rel
   });
   if (!server.has_hypertables()) return;
 
-  timescale::describe(session, relations);
+  timescale::describe(session, server, relations);
   std::string obstacles(sql_file("timescale/obstacles.sql"));
   if (server.version >= 150000) obstacles += sql_file("timescale/schema_publications.sql");
   const auto plain = [](const Relation& relation) {

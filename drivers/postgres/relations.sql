@@ -18,3 +18,6 @@ FROM ROWS FROM (jsonb_array_elements_text($1::jsonb), jsonb_array_elements_text(
 JOIN pg_class c ON c.relname = w.name::name AND length(c.relname) = length(w.name)
 JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE CASE WHEN w.schema = '' THEN pg_table_is_visible(c.oid) ELSE n.nspname = w.schema END
+  -- In ebbkeep's schema, a bare name finds only an aggregate.
+  AND (w.schema <> '' OR n.nspname <> 'ebbkeep' OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum = 1
+                                                           AND attname = 'bucket'))

@@ -141,11 +141,11 @@ const char* c_string(const std::string& text) {
   return text.c_str();
 }
 
-/// For a role named ebbkeep, "$user" would put ebbkeep's own tables ahead of the application's.
-constexpr std::string_view hide_own_schema =
+/// For a role named ebbkeep, "$user" would put ebbkeep's own tables ahead of the application's. They go last.
+constexpr std::string_view own_schema_last =
     "SELECT set_config('search_path', array_to_string(ARRAY(SELECT quote_ident(s) FROM unnest(current_schemas(false)) "
     "s "
-    "WHERE s <> 'ebbkeep'), ','), true) WHERE 'ebbkeep' = ANY (current_schemas(false))";
+    "WHERE s <> 'ebbkeep') || '{ebbkeep}', ','), true) WHERE 'ebbkeep' = ANY (current_schemas(false))";
 
 class PostgresWire final : public Wire {
  public:
@@ -158,7 +158,7 @@ class PostgresWire final : public Wire {
         begin_(fmt::format("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {}; SET LOCAL jit = off; "
                            "SET LOCAL idle_in_transaction_session_timeout = '60s'; "
                            "SET LOCAL client_connection_check_interval = '1s'; SET LOCAL extra_float_digits = 3; {}",
-                           std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count(), hide_own_schema)) {
+                           std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count(), own_schema_last)) {
     forbid_reconnecting(connection_);
   }
 

@@ -81,11 +81,12 @@ std::vector<Listed> read_parts(Session& session, const Table& table, const Terms
   return listed;
 }
 
-/// Sets `from` and `filter`. A part is addressed directly unless that would pass by something on the declared table.
+/// Sets `from` and `filter`. A part is addressed directly unless that would pass by something on the declared table,
+/// or meet something that the declared table's users do not.
 void address(const Session& session, const Table& table, const Terms& terms, const Listed& root, Listed& listed) {
   Part& part = listed.part;
   const std::string alias = " AS " + session.db.quote(table.relation.name.name);
-  if (part.oid == root.part.oid || (!root.watched && listed.owned && !part.compressed)) {
+  if (part.oid == root.part.oid || (!root.watched && !listed.watched && listed.owned && !part.compressed)) {
     part.from = "ONLY " + session.db.quote(part.name) + alias;
     return;
   }

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/text.h"
+#include "drivers/keep_where.h"
 #include "drivers/retention/references.h"
 
 namespace ebbkeep::retention {
@@ -54,7 +55,13 @@ class Sweep {
     for (Edge& edge : edges_) {
       if (edge.doomed.empty()) continue;
       const std::string stays = must_stay(edge, expired_in);
-      if (!stays.empty()) pin(edge, all_of({referring(edge, listed(edge.doomed)), stays}));
+      if (stays.empty()) continue;
+      pin(edge, all_of({referring(edge, listed(edge.doomed)), stays}));
+      if (scope_.session.postgres() || nodes_[edge.link.child].keepers.empty()) continue;
+      if (const std::optional<Problem> doubt = keep_where_warning(db_)) {
+        throw Blocked(
+            {fmt::format("it cascades to {}, whose {}", to_string(edge.link.key.child), doubt->fact), doubt->remedy});
+      }
     }
     for (; !pending_.empty(); pending_.pop_front()) {
       const auto& [below, values] = pending_.front();

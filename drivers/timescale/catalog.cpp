@@ -144,7 +144,7 @@ void read_jobs(Connection& db, Lookup& lookup) {
 
 }  // namespace
 
-void describe(Session& session, std::vector<Relation>& relations) {
+void describe(Session& session, const Server& server, std::vector<Relation>& relations) {
   Lookup lookup(session.db);
   for (Relation& relation : relations) {
     if (relation.kind == RelationKind::table || relation.kind == RelationKind::view)
@@ -152,7 +152,8 @@ void describe(Session& session, std::vector<Relation>& relations) {
   }
   find_hypertables(lookup);
   read_layouts(lookup);
-  read_jobs(session.db, lookup);
+  // The Apache edition runs no job, not even one left from before.
+  if (server.timescale == Timescale::full) read_jobs(session.db, lookup);
 }
 
 }  // namespace ebbkeep::timescale

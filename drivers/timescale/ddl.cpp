@@ -57,12 +57,8 @@ std::string chunk_interval_sql(const Table& table) {
 }
 
 std::vector<std::string> clock_sql(const Table& table) {
-  const std::optional<Hypertable>& live = table.relation.hypertable;
-  const TimeColumn time = table.time().value();
-  if (table.relation.kind != RelationKind::hypertable || !time.unit || live->time_column != time.name ||
-      live->integer_now)
-    return {};
-  return {set_clock(time, table.relation.name)};
+  if (!lacks_clock(table)) return {};
+  return {set_clock(table.time().value(), table.relation.name)};
 }
 
 std::string job_sql(const Table& table, const Step& step) {

@@ -74,6 +74,49 @@ TEST_CASE("a rollup table follows its source's columns when they are widened") {
   }
 }
 
+TEST_CASE("a widened column keeps its collation, and a view stops only a widening that matters") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    const std::string exact = site.mysql() ? " COLLATE utf8mb4_bin" : " COLLATE \"C\"";
+    const std::string change = site.mysql() ? "ALTER TABLE t MODIFY " : "ALTER TABLE t ALTER ";
+    const std::string to = site.mysql() ? " " : " TYPE ";
+    site.sql("CREATE TABLE t (at timestamp NULL, g varchar(5)" + exact + ", v int)");
+    site.sql("INSERT INTO t VALUES (now() - INTERVAL '5' HOUR, 'a', 1), (now() - INTERVAL '5' HOUR, 'B', 1)");
+    site.configure(
+        "[tables.t]\ntime_column = 'at'\n[aggregates.hourly]\nsource = 't'\nbucket = '1 hour'\ngroup_by = ['g']\n"
+        "columns = { top = 'max(v)' }");
+    site.must({"refresh"});
+    site.sql(change + "g" + to + "varchar(20)" + exact);
+    site.must({"refresh"});
+    CHECK(site.text(site.mysql()
+                        ? "SELECT COLLATION(g) FROM hourly LIMIT 1"
+                        : "SELECT COLLATION FOR (g) FROM hourly LIMIT 1") == (site.mysql() ? "utf8mb4_bin" : "\"C\""));
+    if (site.mysql()) continue;
+    site.sql("CREATE VIEW dash AS TABLE hourly; ALTER TABLE t ALTER g TYPE varchar(40), ALTER v TYPE bigint");
+    site.must({"refresh"});
+    site.sql("ALTER TABLE t ALTER v TYPE numeric");
+    CHECK(site.ebbkeep({"refresh"}).says("drop the view"));
+  }
+}
+
+TEST_CASE("a native job that would erase what a truncated source has lost is removed") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  Events events(site);
+  events.fill(10, 1);
+  const std::string all = events.recomputed();
+  events.declare(daily_sums("30 days"));
+  site.must({"ensure"});
+  site.must({"refresh"});
+  site.sql("TRUNCATE events");
+  site.must({"refresh"});
+  site.must({"ensure"});
+  CHECK(site.count("timescaledb_information.jobs WHERE proc_name ~ 'refresh'") == 0);
+  CHECK(site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
+  CHECK(events.stored() == all);
+}
+
 TEST_CASE("a late row inside one level's window reaches a level above whose window is shorter") {
   for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
     INFO(to_string(backend));

@@ -86,6 +86,43 @@ TEST_CASE("native retention: on integer time no job is added under someone else'
   CHECK(has_job(site, "empty"));
 }
 
+TEST_CASE("native retention: a corrected time_unit gets its clock, and months survive a stopped job") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  site.sql("CREATE TABLE t (at bigint NOT NULL)");
+  const std::string keys = "chunk_interval = '1 day'\nretention = '1 year'\n";
+  site.configure(declare("t", keys + "time_unit = 'ms'"));
+  site.must({"ensure"});
+  site.sql("INSERT INTO t SELECT extract(epoch FROM now())");
+  site.configure(declare("t", keys + "time_unit = 's'"));
+  site.must({"ensure", "--fix"});
+  CHECK(site.text("SELECT integer_now_func FROM timescaledb_information.dimensions") == "now_s_bigint");
+  site.must({"ensure"});
+  CHECK(site.count("t") == 1);
+
+  site.configure(declare("t", keys + "time_unit = 's'\narchive_to = 'cold'"));
+  site.ebbkeep({"ensure"});
+  site.sql("CREATE TABLE cold (LIKE t)");
+  CHECK(steps_of(dry_run(site)) == "retention:safe");
+}
+
+TEST_CASE("native retention: a job left over on the Apache edition holds nothing back") {
+  if (!available(Backend::timescale)) return;
+  DatabaseServer server{Backend::timescale};
+  Site site{server, Backend::timescale};
+  create_days(site, "t", 40);
+  site.configure(declare("t", "chunk_interval = '1 day'\nretention = '1 year'"));
+  site.must({"ensure"});
+  site.admin("ALTER SYSTEM SET timescaledb.license = apache");
+  server.stop();
+  server.start();
+  site.reconnect();
+  site.configure(declare("t", "retention = '30 days'"));
+  site.must({"ensure", "--fix"});
+  site.must({"purge"});
+  CHECK(site.count("t") <= 31);
+}
+
 TEST_CASE("native retention: under an owner that may not log in ebbkeep drops the chunks, and compression is blocked") {
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};

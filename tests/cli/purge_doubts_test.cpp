@@ -33,7 +33,10 @@ TEST_CASE("purge: on MySQL a keep_where that is text, reads text as a number, or
   site.configure(keeps_30_days("t", "keep_where = 'hold OR id < 0'"));
   CHECK(site.ebbkeep({"purge", "--all"}).status == 1);
   CHECK(site.count("t") == 4);
-  site.configure(keeps_30_days("t", "keep_where = \"hold = 'Y'\""));
+  // Neither a view nor a deprecated operator is a reason for doubt.
+  site.sql("CREATE VIEW yes AS SELECT 'Y' AS flag");
+  site.admin(fmt::format("REVOKE SHOW VIEW ON {0}.* FROM {0}", site.database()));
+  site.configure(keeps_30_days("t", "keep_where = 'hold IN (SELECT flag FROM yes) && true'"));
   site.must({"ensure", "--fix"});
   site.must({"purge", "--all"});
   CHECK(site.text("SELECT id FROM t") == "1");
@@ -48,12 +51,38 @@ TEST_CASE("purge: rows that row-level security hides are neither taken for gone 
   site.configure(keeps_30_days("t", "keep_where = 'id IN (SELECT id FROM holds)'"));
   check_refused(site, "rows hidden from ebbkeep");
 
+  site.sql(
+      "CREATE FUNCTION held(bigint) RETURNS boolean LANGUAGE sql AS 'SELECT EXISTS (SELECT FROM holds WHERE id = $1)'");
+  site.configure(keeps_30_days("t", "keep_where = 'held(id)'"));
+  CHECK(site.ebbkeep({"purge", "--all"}).says("row-level security"));
+  CHECK(site.count("t") == 5);
+
   site.admin("ALTER TABLE holds DISABLE ROW LEVEL SECURITY");
   site.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id > 3)");
   check_refused(site, "CREATE POLICY ebbkeep ON");
   site.sql("CREATE POLICY ebbkeep ON t TO CURRENT_USER USING (true)");
   site.must({"purge", "--all"});
   CHECK(site.text("SELECT id FROM t ORDER BY id") == "1\n5");
+}
+
+TEST_CASE("purge: no cascade takes a row for which its own table's keep_where cannot be read") {
+  Site site(Backend::mysql);
+  create_aged(site, "parent", 1, 0);
+  create_aged(site, "t", 1, 0, ", hold char(1) DEFAULT 'Y', FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE");
+  site.configure(keeps_30_days("parent") + keeps_30_days("t", "keep_where = 'hold OR id < 0'"));
+  CHECK(site.ebbkeep({"purge", "--all"}).status == 1);
+  CHECK(site.count("t") == 1);
+}
+
+TEST_CASE("purge: a partition's own row-level security hides nothing from a purge of its parent") {
+  Site site(Backend::postgres);
+  site.sql(
+      "CREATE TABLE t (id int, at timestamptz) PARTITION BY RANGE (at); CREATE TABLE part PARTITION OF t DEFAULT;"
+      "ALTER TABLE part ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
+  fill_aged(site, "t", 3, 1);
+  site.configure(keeps_30_days("t"));
+  site.must({"purge", "--all"});
+  CHECK(site.count("t") == 1);
 }
 
 TEST_CASE("purge: an archive that would change or lose what it is given blocks its table") {

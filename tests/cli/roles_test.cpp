@@ -25,6 +25,11 @@ TEST_CASE("roles: a schema whose name is on the search path hides none of the ap
   site.must({"purge"});
   CHECK(site.count("public.runs") == 1);
   CHECK(site.count("public.hourly") >= 3);
+
+  site.sql("DROP TABLE public.runs CASCADE; ALTER TABLE public.hourly SET SCHEMA ebbkeep");
+  const Outcome plan = site.ebbkeep({"ensure", "--dry-run", "--json"});
+  CHECK(plan.at("/tables/0/state") == "absent");
+  CHECK(plan.at("/aggregates/0/form") != "absent");
 }
 
 TEST_CASE("roles: a daemon locked out of the schema says so in its metrics, and a superuser can hand that over") {
@@ -63,6 +68,24 @@ TEST_CASE("roles: what a superuser's ensure makes is the owner's, and a rebuild 
     site.must({"--url", superuser, "ensure", "--fix"});
     site.must({"refresh"});
     CHECK(site.connect(reader)->value("SELECT max(top) FROM reports.hourly").integer() == 3);
+  }
+}
+
+TEST_CASE("roles: a member of the owner's role makes aggregates that the owner can read") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+    for (const char* login : {"LOGIN", "NOLOGIN"}) {
+      INFO(to_string(backend), " ", login);
+      Site site(backend);
+      create_aged(site, "t", 3, 0);
+      site.admin(
+          fmt::format("ALTER TABLE t DROP CONSTRAINT t_pkey; CREATE ROLE {0}_owner {1}; GRANT {0}_owner TO {0};"
+                      "ALTER TABLE t OWNER TO {0}_owner",
+                      site.user(), login));
+      site.configure("[tables.t]\ntime_column = 'at'\nchunk_interval = '7 days'\n" + hourly());
+      site.must({"ensure"});
+      site.must({"refresh"});
+      CHECK(site.number("SET LOCAL ROLE " + site.user() + "_owner; SELECT sum(n) FROM reports.hourly") == 3);
+    }
   }
 }
 

@@ -20,6 +20,9 @@ TEST_CASE("a type is narrower than one whose values it could round, cut or refus
                                           {"date", "timestamp with time zone"},
                                           {"datetime", "datetime(6)"},
                                           {"timestamp(0) with time zone", "timestamp with time zone"},
+                                          {"time", "time(6)"},
+                                          {"time(0) without time zone", "time without time zone"},
+                                          {"enum('a')", "enum('a','b')"},
                                           {"bigint", "text"}}) {
     INFO(narrow, " and ", wide);
     CHECK(narrower(narrow, wide));
@@ -28,10 +31,13 @@ TEST_CASE("a type is narrower than one whose values it could round, cut or refus
   }
   for (const auto& [one, other] : Pairs{{"numeric(10,2)", "numeric(10,5)"},
                                         {"bigint", "double precision"},
+                                        {"double(10,2)", "double"},
+                                        {"money", "numeric"},
                                         {"timestamp without time zone", "timestamp with time zone"}}) {
     CHECK((narrower(one, other) && narrower(other, one)));
   }
   CHECK_FALSE(narrower("datetime(3)", "timestamp(3)"));
+  CHECK_FALSE(narrower("varchar(50)", "int"));
   CHECK_FALSE(narrower("jsonb", "json"));
   CHECK_FALSE(narrower("text", "uuid"));
 }
