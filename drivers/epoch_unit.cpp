@@ -25,7 +25,7 @@ std::string values_sql(const Session& session, const Relation& relation, const T
 
 /// Pages from all over; where those are nearly empty, the first rows too.
 std::string postgres_sample(const Session& session, const Relation& relation, const TimeColumn& time) {
-  const std::string first = values_sql(session, relation, time, "WHERE", "", sampled_rows);
+  std::string first = values_sql(session, relation, time, "WHERE", "", sampled_rows);
   // Compressed rows cannot be sampled.
   if (relation.hypertable && relation.hypertable->layout) return first;
   const std::string pages = fmt::format("TABLESAMPLE SYSTEM (least(100, 100.0 * {} / greatest(({}), 1))) WHERE",

@@ -19,7 +19,7 @@ using namespace test;
 /// A table of 60 days that keeps 30, with an hourly aggregate. A twentieth as many rows come late, for 20 days ago.
 class Tour {
  public:
-  Tour(Backend backend, std::int64_t rows) : site_(server(backend), backend), rows_(rows), late_(rows / 20) {
+  Tour(Backend backend, std::int64_t rows) : site_(server(backend), backend), late_(rows / 20) {
     site_.sql(fmt::format(
         "CREATE TABLE t (device int NOT NULL, at {} NOT NULL, value double precision, PRIMARY KEY (device, at));"
         "INSERT INTO t SELECT n % 100, {}, n % 97 FROM {}; CREATE INDEX t_at ON t (at)",
@@ -136,7 +136,6 @@ columns = {{ mean = 'avg(value)' }})",
   }
 
   Site site_;
-  std::int64_t rows_;
   std::int64_t late_;
   std::vector<std::pair<std::string, double>> times_;
 };

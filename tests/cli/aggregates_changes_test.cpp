@@ -79,15 +79,13 @@ TEST_CASE("a widened column keeps its collation, and a view stops only a widenin
     INFO(to_string(backend));
     Site site(backend);
     const std::string exact = site.mysql() ? " COLLATE utf8mb4_bin" : " COLLATE \"C\"";
-    const std::string change = site.mysql() ? "ALTER TABLE t MODIFY " : "ALTER TABLE t ALTER ";
-    const std::string to = site.mysql() ? " " : " TYPE ";
     site.sql("CREATE TABLE t (at timestamp NULL, g varchar(5)" + exact + ", v int)");
     site.sql("INSERT INTO t VALUES (now() - INTERVAL '5' HOUR, 'a', 1), (now() - INTERVAL '5' HOUR, 'B', 1)");
     site.configure(
         "[tables.t]\ntime_column = 'at'\n[aggregates.hourly]\nsource = 't'\nbucket = '1 hour'\ngroup_by = ['g']\n"
         "columns = { top = 'max(v)' }");
     site.must({"refresh"});
-    site.sql(change + "g" + to + "varchar(20)" + exact);
+    site.sql((site.mysql() ? "ALTER TABLE t MODIFY g varchar(20)" : "ALTER TABLE t ALTER g TYPE varchar(20)") + exact);
     site.must({"refresh"});
     CHECK(site.text(site.mysql()
                         ? "SELECT COLLATION(g) FROM hourly LIMIT 1"

@@ -1,5 +1,6 @@
 // What an earlier release stored opens whole, and what a later one stored is refused.
 #include <doctest/doctest.h>
+#include <fmt/core.h>
 
 #include "drivers/schema.h"
 #include "tests/support/late_rows.h"
@@ -13,7 +14,7 @@ TEST_CASE("format: an older one keeps its records and its queue, and gets this r
     declare_readings(site, "retention = \"100 years\"");
     enqueue(site, {reading(1, 0, R"("value":7)")});
     const std::string own = site.mysql() ? "ebbkeep_" : "ebbkeep.";
-    const std::string records = "SELECT * FROM " + own + "tables JOIN " + own + "retention USING (table_name)";
+    const std::string records = fmt::format("SELECT * FROM {0}tables JOIN {0}retention USING (table_name)", own);
     const std::string before = site.text(records);
     // The tables have not changed since format 1.
     site.sql("UPDATE " + own + "format SET version = 1");

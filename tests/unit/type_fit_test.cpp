@@ -1,5 +1,6 @@
 #include "core/type_fit.h"
 
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -24,7 +25,8 @@ TEST_CASE("a type is narrower than one whose values it could round, cut or refus
                                           {"time(0) without time zone", "time without time zone"},
                                           {"enum('a')", "enum('a','b')"},
                                           {"bigint", "text"}}) {
-    INFO(narrow, " and ", wide);
+    const std::string shown = narrow;
+    INFO(shown);
     CHECK(narrower(narrow, wide));
     CHECK((wide == "text" || !narrower(wide, narrow)));
     CHECK_FALSE(narrower(narrow, narrow));
