@@ -15,6 +15,21 @@ namespace ebbkeep {
 
 const EmbeddedFiles& sql_files();
 
+namespace {
+
+/// Over every session's `idle`: calls of in_parallel on one session can be nested.
+std::mutex idle_mutex;
+
+std::unique_ptr<Connection> take_idle(Session& session) {
+  const std::lock_guard guard(idle_mutex);
+  if (session.idle.empty()) return nullptr;
+  std::unique_ptr<Connection> db = std::move(session.idle.back());
+  session.idle.pop_back();
+  return db;
+}
+
+}  // namespace
+
 std::string_view sql_file(std::string_view path) {
   return sql_files().at(path);
 }
@@ -77,12 +92,13 @@ void in_parallel(Session& session, std::size_t count, const std::function<void(S
       if (!failure) failure = std::current_exception();
     }
   };
-  const auto assist = [&](std::unique_ptr<Connection> db) {
+  const auto assist = [&] {
     try {
+      std::unique_ptr<Connection> db = take_idle(session);
       if (!db || !reusable(*db)) db = session.connect();
       Session own{*db, session.config, session.stop, session.spare};
       take_turns(own);
-      const std::lock_guard guard(mutex);
+      const std::scoped_lock guard(mutex, idle_mutex);
       if (!failure) session.idle.push_back(std::move(db));
     } catch (const DatabaseError&) {
       // The server has no connection to spare, so the others do this one's share.
@@ -90,11 +106,9 @@ void in_parallel(Session& session, std::size_t count, const std::function<void(S
     session.spare->release();
   };
   {
-    std::vector<std::unique_ptr<Connection>> warm;
-    if (count > 1) warm.swap(session.idle);
     std::vector<std::jthread> threads;
     while (threads.size() + 1 < count && session.spare != nullptr && session.spare->try_acquire()) {
-      threads.emplace_back(assist, threads.size() < warm.size() ? std::move(warm[threads.size()]) : nullptr);
+      threads.emplace_back(assist);
     }
     take_turns(session);
   }
