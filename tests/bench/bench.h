@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tests/support/site.h"
 
@@ -25,6 +26,8 @@ std::int64_t scaled(std::int64_t rows);
 /// Wall-clock seconds.
 double timed(const std::function<void()>& work);
 double median_of(int runs, const std::function<void()>& work);
+/// The median seconds of each contender, which take turns, so that none alone has the server while it is cold.
+std::vector<double> in_turns(int rounds, const std::vector<std::function<double()>>& contenders);
 
 /// Prints ebbkeep's time beside a baseline's, with baseline / ebbkeep and the least that ratio should be.
 void compare(const std::string& what, double seconds, const std::string& baseline, double baseline_seconds,

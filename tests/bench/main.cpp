@@ -74,10 +74,20 @@ double timed(const std::function<void()>& work) {
 }
 
 double median_of(int runs, const std::function<void()>& work) {
-  std::vector<double> seconds(static_cast<std::size_t>(runs));
-  std::ranges::generate(seconds, [&] { return timed(work); });
-  std::ranges::sort(seconds);
-  return seconds[seconds.size() / 2];
+  return in_turns(runs, {[&] { return timed(work); }}).front();
+}
+
+std::vector<double> in_turns(int rounds, const std::vector<std::function<double()>>& contenders) {
+  std::vector<std::vector<double>> seconds(contenders.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t i = 0; i < contenders.size(); ++i) seconds[i].push_back(contenders[i]());
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& own : seconds) {
+    std::ranges::sort(own);
+    medians.push_back(own[own.size() / 2]);
+  }
+  return medians;
 }
 
 void compare(const std::string& what, double seconds, const std::string& baseline, double baseline_seconds,

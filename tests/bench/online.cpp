@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <csignal>
+#include <set>
 
 #include "tests/bench/bench.h"
 #include "tests/support/twin_writers.h"
@@ -25,16 +26,24 @@ double migrate(Site& site, const std::string& chunk_interval) {
   });
 }
 
-void idle(std::int64_t rows, const std::string& chunk_interval, const std::string& change,
-          std::optional<double> target) {
+void idle(std::int64_t rows, const std::string& chunk_interval, const std::string& change, std::optional<double> target,
+          int rounds = 1) {
   if (!available(Backend::timescale)) return;
-  Site ours(server(Backend::timescale), Backend::timescale);
-  Site theirs(server(Backend::timescale), Backend::timescale);
-  load(ours, rows, chunk_interval, change);
-  const double seconds = ours.must({"ensure", "--online"}).seconds;
-  load(theirs, rows, chunk_interval, change);
-  compare("ensure --online", seconds, "migrate_data", migrate(theirs, chunk_interval), target);
-  require(checksum(ours, "app.readings") == checksum(theirs, "app.readings"), "the rows differ");
+  std::set<std::string> checksums;
+  const auto convert = [&](const std::function<double(Site&)>& method) {
+    Site site(server(Backend::timescale), Backend::timescale);
+    load(site, rows, chunk_interval, change);
+    const double seconds = method(site);
+    checksums.insert(checksum(site, "app.readings"));
+    return seconds;
+  };
+  const std::vector<double> seconds =
+      in_turns(rounds, {[&] { return convert([](Site& site) {
+                                return site.must({"ensure", "--online"}).seconds;
+                              }); },
+                        [&] { return convert([&](Site& site) { return migrate(site, chunk_interval); }); }});
+  compare("ensure --online", seconds[0], "migrate_data", seconds[1], target);
+  require(checksums.size() == 1, "the rows differ");
 }
 
 void under_writes(std::int64_t rows, const std::string& chunk_interval, bool killed) {
@@ -61,7 +70,7 @@ void under_writes(std::int64_t rows, const std::string& chunk_interval, bool kil
 
 const std::string no_foreign_key = "ALTER TABLE app.readings DROP CONSTRAINT readings_device_fkey";
 
-const Workload plain{"online/idle/plain", [] { idle(4'000'000, "1 day", no_foreign_key, 2); }};
+const Workload plain{"online/idle/plain", [] { idle(4'000'000, "1 day", no_foreign_key, 2, 3); }};
 const Workload foreign_key{"online/idle/foreign-key", [] { idle(2'000'000, "7 days", "SELECT", 2); }};
 const Workload indexed{
     "online/idle/secondary-indexes", [] {

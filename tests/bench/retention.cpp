@@ -106,18 +106,25 @@ void pt_archiver(Site& site) {
   require(outcome.status == 0, "pt-archiver runs: " + outcome.err);
 }
 
+/// Where the margin to a target is narrow, it takes the medians of three rounds.
+void against(const Shape& shape, const std::string& name, const Method& peer, std::optional<double> target) {
+  const std::vector<double> seconds =
+      in_turns(target && !shape.snapshot ? 3 : 1,
+               {[&] { return measure(shape, purge_all); }, [&] { return measure(shape, peer); },
+                [&] { return measure(shape, one_delete); }});
+  compare("purge --all", seconds[0], name, seconds[1], target);
+  compare("purge --all", seconds[0], "one DELETE", seconds[2],
+          shape.backend == Backend::mysql ? std::nullopt : std::optional(0.8));
+}
+
 void against_loop(const Shape& shape, std::optional<double> target = std::nullopt) {
-  const double seconds = measure(shape, purge_all);
-  compare("purge --all", seconds, "one DELETE", measure(shape, one_delete), 0.8);
-  compare("purge --all", seconds, "ctid loop", measure(shape, limit_loop), target);
+  against(shape, "ctid loop", limit_loop, target);
 }
 
 void against_archiver(Shape shape, std::optional<double> target = std::nullopt) {
   shape.backend = Backend::mysql;
   shape.rows /= 2;
-  const double seconds = measure(shape, purge_all);
-  compare("purge --all", seconds, "pt-archiver", measure(shape, pt_archiver), target);
-  compare("purge --all", seconds, "one DELETE", measure(shape, one_delete));
+  against(shape, "pt-archiver", pt_archiver, target);
 }
 
 void ten_times(Backend backend, std::int64_t rows) {
