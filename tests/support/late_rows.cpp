@@ -24,11 +24,13 @@ conflict = ["device", "at"]
 }
 
 void fill_readings(Site& site, int days, int devices, int rows_each) {
+  // One transaction, so that the compression job cannot get to a chunk first.
+  const char* const compress =
+      site.backend() == Backend::timescale ? "; SELECT compress_chunk(c, true) FROM show_chunks('readings') c" : "";
   site.sql(
       fmt::format("INSERT INTO readings SELECT d, '2024-01-01Z'::timestamptz + (day * 86400 + s) * interval '1 s', 0 "
-                  "FROM generate_series(0, {} - 1) day, generate_series(1, {}) d, generate_series(0, {} - 1) s",
-                  days, devices, rows_each));
-  if (site.backend() == Backend::timescale) site.sql("SELECT compress_chunk(c, true) FROM show_chunks('readings') c");
+                  "FROM generate_series(0, {} - 1) day, generate_series(1, {}) d, generate_series(0, {} - 1) s{}",
+                  days, devices, rows_each, compress));
 }
 
 std::string reading(int device, int second, const std::string& rest) {
