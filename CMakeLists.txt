@@ -39,7 +39,7 @@ function(add_layer layer)
   target_include_directories(ebbkeep_${layer} PUBLIC ${PROJECT_SOURCE_DIR})
 endfunction()
 
-# Compiles a layer's files that match `pattern` into it, as `ebbkeep::<function>()` (see core/embedded.h).
+# Compiles a layer's files that match `pattern` into it, as `ebbkeep::<function>()` (see core/text/embedded.h).
 function(embed_files layer pattern function)
   file(GLOB_RECURSE paths CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/${layer} ${layer}/${pattern})
   set(entries "")
@@ -49,7 +49,7 @@ function(embed_files layer pattern function)
     string(APPEND entries "    {\"${path}\", R\"embedded(${text})embedded\"},\n")
   endforeach()
   file(CONFIGURE OUTPUT embedded/${function}.cpp @ONLY CONTENT [[
-#include "core/embedded.h"
+#include "core/text/embedded.h"
 namespace ebbkeep {
 const EmbeddedFiles& @function@() {
   static const EmbeddedFiles files{

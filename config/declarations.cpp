@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "config/layers.h"
-#include "core/adoption.h"
-#include "core/text.h"
+#include "core/diagnosis/adoption.h"
+#include "core/text/text.h"
 
 namespace ebbkeep::conf {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "config/toml_reader.h"
 #include "config/values.h"
-#include "core/ascii.h"
-#include "core/embedded.h"
-#include "core/text.h"
+#include "core/text/ascii.h"
+#include "core/text/embedded.h"
+#include "core/text/text.h"
 
 namespace ebbkeep {
 const EmbeddedFiles& preset_files();

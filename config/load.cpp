@@ -9,8 +9,8 @@
 #include "config/declarations.h"
 #include "config/layers.h"
 #include "config/values.h"
-#include "core/ascii.h"
-#include "core/text.h"
+#include "core/text/ascii.h"
+#include "core/text/text.h"
 
 namespace ebbkeep {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "config/settings.h"
-#include "core/declaration.h"
+#include "core/model/declaration.h"
 
 namespace ebbkeep {
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "config/values.h"
-#include "core/text.h"
+#include "core/text/text.h"
 
 namespace ebbkeep::conf {
 namespace {

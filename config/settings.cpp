@@ -8,8 +8,8 @@
 #include <numeric>
 #include <sstream>
 
-#include "core/ascii.h"
-#include "core/text.h"
+#include "core/text/ascii.h"
+#include "core/text/text.h"
 
 namespace ebbkeep::conf {
 namespace {

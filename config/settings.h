@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/declaration.h"
+#include "core/model/declaration.h"
 
 // A configuration as it is written: sections of keys and values, each with the place that it came from.
 namespace ebbkeep::conf {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "config/layers.h"
-#include "core/ascii.h"
+#include "core/text/ascii.h"
 
 namespace ebbkeep::conf {
 namespace {

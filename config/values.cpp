@@ -9,9 +9,9 @@
 #include <set>
 #include <stdexcept>
 
-#include "core/ascii.h"
-#include "core/layout.h"
-#include "core/text.h"
+#include "core/text/ascii.h"
+#include "core/model/layout.h"
+#include "core/text/text.h"
 
 namespace ebbkeep::conf {
 namespace {

@@ -9,8 +9,8 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
-#include "daemon/json.h"
-#include "daemon/output.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
 #include "daemon/version.h"
 
 namespace ebbkeep {

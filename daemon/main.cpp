@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
 #include "daemon/service/service.h"
 
 namespace ebbkeep {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
 
 namespace ebbkeep {
 namespace {

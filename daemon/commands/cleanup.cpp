@@ -1,7 +1,7 @@
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
-#include "drivers/inspect.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
+#include "drivers/catalog/inspect.h"
 #include "drivers/online/online.h"
 
 namespace ebbkeep {

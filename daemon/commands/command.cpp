@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "drivers/inspect.h"
-#include "drivers/schema.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep {
 

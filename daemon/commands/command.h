@@ -7,7 +7,7 @@
 
 #include "config/load.h"
 #include "daemon/arguments.h"
-#include "drivers/session.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep {
 

@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
 #include "drivers/queue/queue.h"
 
 namespace ebbkeep {

@@ -1,15 +1,15 @@
-#include "drivers/ensure.h"
+#include "drivers/ensure/ensure.h"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
-#include "daemon/plan_text.h"
-#include "drivers/inspect.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
+#include "daemon/output/plan_text.h"
+#include "drivers/catalog/inspect.h"
 
 namespace ebbkeep {
 namespace {

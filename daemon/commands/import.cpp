@@ -3,15 +3,15 @@
 #include <map>
 
 #include "config/proposal.h"
-#include "core/adoption.h"
-#include "core/text.h"
+#include "core/diagnosis/adoption.h"
+#include "core/text/text.h"
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
 #include "drivers/diagnosis/pramnos.h"
-#include "drivers/diagnosis/sightings.h"
-#include "drivers/ensure.h"
-#include "drivers/inspect.h"
+#include "drivers/diagnosis/discovery.h"
+#include "drivers/ensure/ensure.h"
+#include "drivers/catalog/inspect.h"
 
 namespace ebbkeep {
 namespace {
@@ -41,7 +41,7 @@ Proposal propose_connection(Session& session, const Server& server, const Loaded
     if (used->time_zone) section.set({"time_zone", *used->time_zone});
   } else if (const auto name = find_pramnos_queue(session, server)) {
     proposal.push_back({.section = {"queue", "", {{"table", *name}}},
-                        .notes = {"A Pramnos queue. To take it over, follow docs/late-writes.md."},
+                        .notes = {"A Pramnos queue. To take it over, follow docs/guides/late-writes.md."},
                         .commented = true});
   }
   return proposal;

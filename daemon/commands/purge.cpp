@@ -6,14 +6,14 @@
 
 #include <fmt/core.h>
 
-#include "core/planner.h"
-#include "core/text.h"
+#include "core/plan/planner.h"
+#include "core/text/text.h"
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
-#include "daemon/plan_text.h"
-#include "drivers/ensure.h"
-#include "drivers/inspect.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
+#include "daemon/output/plan_text.h"
+#include "drivers/ensure/ensure.h"
+#include "drivers/catalog/inspect.h"
 #include "drivers/retention/preview.h"
 
 namespace ebbkeep {

@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
-#include "core/layout.h"
-#include "core/text.h"
+#include "core/model/layout.h"
+#include "core/text/text.h"
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
 #include "drivers/compression/compression.h"
-#include "drivers/inspect.h"
+#include "drivers/catalog/inspect.h"
 
 namespace ebbkeep {
 namespace {

@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
-#include "daemon/plan_text.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
+#include "daemon/output/plan_text.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/ensure.h"
+#include "drivers/ensure/ensure.h"
 
 namespace ebbkeep {
 namespace {

@@ -2,17 +2,17 @@
 
 #include <fmt/core.h>
 
-#include "core/job_health.h"
-#include "core/layout.h"
-#include "core/text.h"
+#include "core/plan/job_health.h"
+#include "core/model/layout.h"
+#include "core/text/text.h"
 #include "daemon/commands/command.h"
-#include "daemon/json.h"
-#include "daemon/output.h"
-#include "daemon/plan_text.h"
-#include "drivers/ensure.h"
-#include "drivers/inspect.h"
-#include "drivers/ledger.h"
-#include "drivers/overview.h"
+#include "daemon/output/json.h"
+#include "daemon/output/terminal.h"
+#include "daemon/output/plan_text.h"
+#include "drivers/ensure/ensure.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/state/records.h"
+#include "drivers/diagnosis/overview.h"
 
 namespace ebbkeep {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "daemon/service/lane.h"
+#include "daemon/service/worker_pool.h"
 
 namespace ebbkeep {
 

@@ -11,7 +11,7 @@
 #include <boost/log/sources/record_ostream.hpp>
 #include <boost/log/sources/severity_logger.hpp>
 
-#include "core/text.h"
+#include "core/text/text.h"
 
 namespace ebbkeep {
 

@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include "core/job_health.h"
-#include "core/text.h"
-#include "daemon/plan_text.h"
+#include "core/plan/job_health.h"
+#include "core/text/text.h"
+#include "daemon/output/plan_text.h"
 
 namespace ebbkeep {
 namespace {

@@ -12,8 +12,8 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 
-#include "core/text.h"
-#include "daemon/output.h"
+#include "core/text/text.h"
+#include "daemon/output/terminal.h"
 #include "daemon/service/tasks.h"
 #include "daemon/version.h"
 

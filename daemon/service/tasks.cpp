@@ -5,12 +5,12 @@
 
 #include <fmt/core.h>
 
-#include "core/authorship.h"
-#include "core/expiry.h"
-#include "core/text.h"
-#include "drivers/inspect.h"
-#include "drivers/schema.h"
-#include "drivers/timescale/stand_in.h"
+#include "core/plan/authorship.h"
+#include "core/model/expiry.h"
+#include "core/text/text.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/state/schema.h"
+#include "drivers/timescale/native_job.h"
 
 namespace ebbkeep {
 namespace {

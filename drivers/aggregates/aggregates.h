@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "core/buckets.h"
-#include "core/plan.h"
-#include "drivers/session.h"
+#include "core/rollup/buckets.h"
+#include "core/plan/plan.h"
+#include "drivers/db/session.h"
 
 // What the rest of ebbkeep needs from aggregates.
 namespace ebbkeep {

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
-#include "drivers/time_sql.h"
+#include "core/text/text.h"
+#include "drivers/db/time_sql.h"
 
 namespace ebbkeep {
 

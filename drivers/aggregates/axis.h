@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/aggregate.h"
-#include "drivers/session.h"
+#include "core/rollup/aggregate.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep {
 

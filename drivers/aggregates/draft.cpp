@@ -7,7 +7,7 @@
 
 #include "drivers/aggregates/history.h"
 #include "drivers/aggregates/statements.h"
-#include "drivers/probe.h"
+#include "drivers/db/probe.h"
 
 namespace ebbkeep {
 namespace {
@@ -127,7 +127,7 @@ class Planning {
     const Relation& source = lowest->aggregate.declared_source.relation;
     const Connection& db = session_.db;
     const bool needs_job = server_.timescale == Timescale::full;
-    questions_.ask(fmt::format(fmt::runtime(sql_file("postgres/aggregate_rights.sql")),
+    questions_.ask(fmt::format(fmt::runtime(sql_file("aggregates/postgres/aggregate_rights.sql")),
                                fmt::arg("owned", old.exists() ? old.oid : source.oid), fmt::arg("old", old.oid),
                                fmt::arg("schema", db.literal(old.name.schema)), fmt::arg("needs_job", needs_job),
                                fmt::arg("name", db.literal(db.quote(old.name)))),

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/aggregate_planner.h"
-#include "drivers/aggregates/survey.h"
+#include "core/rollup/aggregate_planner.h"
+#include "drivers/aggregates/inventory.h"
 
 namespace ebbkeep {
 

@@ -2,18 +2,18 @@
 
 #include <fmt/core.h>
 
-#include "core/aggregate_planner.h"
-#include "core/authorship.h"
+#include "core/rollup/aggregate_planner.h"
+#include "core/plan/authorship.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/aggregates/book.h"
+#include "drivers/aggregates/aggregate_state.h"
 #include "drivers/aggregates/draft.h"
 #include "drivers/aggregates/statements.h"
-#include "drivers/aggregates/survey.h"
+#include "drivers/aggregates/inventory.h"
 
-#include "core/append.h"
-#include "drivers/inspect.h"
-#include "drivers/ledger.h"
-#include "drivers/schema.h"
+#include "core/text/append.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/state/records.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep {
 namespace {

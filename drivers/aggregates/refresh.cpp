@@ -4,11 +4,11 @@
 #include <cctz/time_zone.h>
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/aggregates/book.h"
-#include "drivers/aggregates/upkeep.h"
-#include "drivers/ledger.h"
+#include "drivers/aggregates/aggregate_state.h"
+#include "drivers/aggregates/refresher.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {

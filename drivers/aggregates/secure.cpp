@@ -3,13 +3,13 @@
 
 #include <fmt/core.h>
 
-#include "core/aggregate_planner.h"
-#include "core/text.h"
+#include "core/rollup/aggregate_planner.h"
+#include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/aggregates/book.h"
-#include "drivers/aggregates/upkeep.h"
-#include "drivers/ledger.h"
-#include "drivers/time_sql.h"
+#include "drivers/aggregates/aggregate_state.h"
+#include "drivers/aggregates/refresher.h"
+#include "drivers/state/records.h"
+#include "drivers/db/time_sql.h"
 
 namespace ebbkeep {
 namespace {

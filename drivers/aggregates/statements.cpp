@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "drivers/timescale/ddl.h"
 
 namespace ebbkeep {

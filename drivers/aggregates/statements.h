@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/aggregate_planner.h"
+#include "core/rollup/aggregate_planner.h"
 #include "drivers/aggregates/axis.h"
 
 // The SQL that defines aggregates.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/aggregate.h"
+#include "core/rollup/aggregate.h"
 #include "drivers/aggregates/axis.h"
 
 namespace ebbkeep {

@@ -4,8 +4,8 @@
 
 #include "drivers/compression/compression.h"
 #include "drivers/compression/sample.h"
-#include "drivers/inspect.h"
-#include "drivers/throttle.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/db/throttle.h"
 #include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep {

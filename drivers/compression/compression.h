@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/advice.h"
-#include "drivers/session.h"
+#include "core/compression/advice.h"
+#include "drivers/db/session.h"
 
 // Choosing a compression layout, and adopting one. Each function throws, naming the table, when it cannot start.
 namespace ebbkeep {

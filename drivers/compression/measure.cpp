@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "core/layout.h"
-#include "core/text.h"
+#include "core/model/layout.h"
+#include "core/text/text.h"
 #include "drivers/compression/sample.h"
 #include "drivers/timescale/ddl.h"
 

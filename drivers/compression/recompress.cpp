@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "core/layout.h"
+#include "core/model/layout.h"
 #include "drivers/compression/compression.h"
-#include "drivers/throttle.h"
+#include "drivers/db/throttle.h"
 #include "drivers/timescale/ddl.h"
 
 namespace ebbkeep {

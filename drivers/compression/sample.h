@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/advice.h"
-#include "drivers/session.h"
+#include "core/compression/advice.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep::compression {
 

@@ -3,9 +3,9 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "drivers/compression/sample.h"
-#include "drivers/storage.h"
+#include "drivers/catalog/storage.h"
 #include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep::compression {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "core/adoption.h"
-#include "core/planner.h"
+#include "core/diagnosis/adoption.h"
+#include "core/plan/planner.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/diagnosis/examination.h"
-#include "drivers/ensure.h"
-#include "drivers/schema.h"
+#include "drivers/ensure/ensure.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep::diagnosis {
 

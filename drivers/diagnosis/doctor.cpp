@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "drivers/diagnosis/examination.h"
-#include "drivers/inspect.h"
+#include "drivers/catalog/inspect.h"
 
 namespace ebbkeep::diagnosis {
 

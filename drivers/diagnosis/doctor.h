@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/findings.h"
-#include "drivers/session.h"
+#include "core/diagnosis/findings.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep {
 

@@ -3,10 +3,10 @@
 #include <string>
 #include <string_view>
 
-#include "core/findings.h"
-#include "drivers/diagnosis/sightings.h"
+#include "core/diagnosis/findings.h"
+#include "drivers/diagnosis/discovery.h"
 #include "drivers/queue/queue.h"
-#include "drivers/session.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep::diagnosis {
 

@@ -1,14 +1,14 @@
 #include <fmt/core.h>
 
-#include "core/adoption.h"
-#include "core/planner.h"
-#include "core/text.h"
+#include "core/diagnosis/adoption.h"
+#include "core/plan/planner.h"
+#include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/diagnosis/examination.h"
 #include "drivers/diagnosis/pramnos.h"
-#include "drivers/ledger.h"
+#include "drivers/state/records.h"
 #include "drivers/retention/purge.h"
-#include "drivers/storage.h"
+#include "drivers/catalog/storage.h"
 
 namespace ebbkeep::diagnosis {
 
@@ -157,7 +157,7 @@ void Examination::snapshots() {
   std::vector<Row> holders;
   try {
     holders = session_.db.rows(
-        sql_file(session_.postgres() ? "diagnosis/postgres_snapshots.sql" : "diagnosis/mysql_snapshots.sql"));
+        sql_file(session_.postgres() ? "diagnosis/postgres/snapshots.sql" : "diagnosis/mysql/snapshots.sql"));
   } catch (const DatabaseError& error) {
     if (error.fault() != Fault::privilege || session_.postgres()) throw;
     add(notice, "old_snapshot", whole_database,

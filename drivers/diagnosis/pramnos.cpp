@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/ascii.h"
-#include "drivers/inspect.h"
+#include "core/text/ascii.h"
+#include "drivers/catalog/inspect.h"
 
 namespace ebbkeep {
 namespace {

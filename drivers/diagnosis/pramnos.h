@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "core/catalog.h"
-#include "drivers/session.h"
+#include "core/model/catalog.h"
+#include "drivers/db/session.h"
 
 // What a Pramnos application keeps in its database.
 namespace ebbkeep {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "core/text.h"
-#include "drivers/session.h"
+#include "core/text/text.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep::online {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/connection.h"
+#include "drivers/db/connection.h"
 
 namespace ebbkeep::online {
 

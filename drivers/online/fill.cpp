@@ -1,8 +1,8 @@
 // Copying the heap, range by range, and building the copy's indexes.
 #include <fmt/format.h>
 
-#include "drivers/online/job.h"
-#include "drivers/throttle.h"
+#include "drivers/online/table_copy.h"
+#include "drivers/db/throttle.h"
 
 namespace ebbkeep::online {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
-#include "drivers/online/job.h"
+#include "core/text/text.h"
+#include "drivers/online/table_copy.h"
 #include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep {

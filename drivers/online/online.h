@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "core/catalog.h"
-#include "drivers/session.h"
+#include "core/model/catalog.h"
+#include "drivers/db/session.h"
 
 // Converting a table while the application uses it. Call each of these outside a transaction.
 namespace ebbkeep {

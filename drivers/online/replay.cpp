@@ -1,9 +1,9 @@
 // Applying the log to the copy.
 #include <fmt/format.h>
 
-#include "core/text.h"
-#include "drivers/online/job.h"
-#include "drivers/throttle.h"
+#include "core/text/text.h"
+#include "drivers/online/table_copy.h"
+#include "drivers/db/throttle.h"
 #include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep::online {

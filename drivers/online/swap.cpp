@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
-#include "drivers/online/job.h"
+#include "core/text/text.h"
+#include "drivers/online/table_copy.h"
 
 namespace ebbkeep::online {
 namespace {

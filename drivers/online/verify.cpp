@@ -1,7 +1,7 @@
 // Reading the copy back: its checksum against the table's, and its first statistics.
 #include <fmt/core.h>
 
-#include "drivers/online/job.h"
+#include "drivers/online/table_copy.h"
 
 namespace ebbkeep::online {
 namespace {

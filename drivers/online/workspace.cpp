@@ -3,9 +3,9 @@
 
 #include <fmt/format.h>
 
-#include "core/text.h"
-#include "drivers/inspect.h"
-#include "drivers/online/job.h"
+#include "core/text/text.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/online/table_copy.h"
 #include "drivers/timescale/ddl.h"
 
 namespace ebbkeep::online {

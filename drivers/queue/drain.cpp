@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "core/planner.h"
-#include "core/text.h"
+#include "core/plan/planner.h"
+#include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/ledger.h"
+#include "drivers/state/records.h"
 #include "drivers/queue/backlog.h"
 #include "drivers/queue/queue.h"
 

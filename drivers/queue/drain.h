@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "core/catalog.h"
-#include "core/chunk_way.h"
-#include "drivers/session.h"
-#include "drivers/throttle.h"
+#include "core/model/catalog.h"
+#include "core/drain/write_strategy.h"
+#include "drivers/db/session.h"
+#include "drivers/db/throttle.h"
 
 namespace ebbkeep {
 

@@ -9,7 +9,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/ascii.h"
+#include "core/text/ascii.h"
 
 namespace ebbkeep {
 namespace {

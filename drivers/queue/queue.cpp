@@ -4,9 +4,9 @@
 
 #include <fmt/format.h>
 
-#include "drivers/ensure.h"
-#include "drivers/inspect.h"
-#include "drivers/schema.h"
+#include "drivers/ensure/ensure.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep {
 namespace {

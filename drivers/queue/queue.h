@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/catalog.h"
-#include "drivers/session.h"
+#include "core/model/catalog.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <span>
 
-#include "core/catalog.h"
+#include "core/model/catalog.h"
 #include "drivers/queue/json_row.h"
-#include "drivers/session.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep {
 

@@ -2,11 +2,11 @@
 
 #include <future>
 
-#include "core/sift.h"
+#include "core/drain/bisect.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/queue/backlog.h"
 #include "drivers/queue/row_writer.h"
-#include "drivers/throttle.h"
+#include "drivers/db/throttle.h"
 
 namespace ebbkeep {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "core/catalog.h"
+#include "core/model/catalog.h"
 #include "drivers/queue/json_lines.h"
-#include "drivers/session.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep {
 

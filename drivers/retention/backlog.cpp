@@ -4,14 +4,14 @@
 
 #include <fmt/core.h>
 
-#include "core/planner.h"
-#include "core/text.h"
-#include "drivers/probe.h"
+#include "core/plan/planner.h"
+#include "core/text/text.h"
+#include "drivers/db/probe.h"
 #include "drivers/retention/key.h"
 #include "drivers/retention/parts.h"
 #include "drivers/retention/purge.h"
-#include "drivers/storage.h"
-#include "drivers/time_sql.h"
+#include "drivers/catalog/storage.h"
+#include "drivers/db/time_sql.h"
 
 namespace ebbkeep {
 namespace {

@@ -1,6 +1,6 @@
 #include "drivers/retention/claims.h"
 
-#include "drivers/ledger.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep::retention {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "drivers/session.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep::retention {
 

@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
-#include "core/ascii.h"
-#include "core/text.h"
-#include "drivers/schema.h"
+#include "core/text/ascii.h"
+#include "core/text/text.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep::retention {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/session.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep::retention {
 

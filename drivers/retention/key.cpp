@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 
 namespace ebbkeep::retention {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/connection.h"
+#include "drivers/db/connection.h"
 
 namespace ebbkeep::retention {
 

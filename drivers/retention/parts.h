@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/retention/terms.h"
+#include "drivers/retention/expiry_sql.h"
 
 namespace ebbkeep::retention {
 

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
-#include "drivers/keep_where.h"
+#include "core/text/text.h"
+#include "drivers/retention/keep_where.h"
 #include "drivers/retention/references.h"
 
 namespace ebbkeep::retention {

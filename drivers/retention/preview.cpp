@@ -5,10 +5,10 @@
 
 #include <fmt/core.h>
 
-#include "core/planner.h"
-#include "core/text.h"
+#include "core/plan/planner.h"
+#include "core/text/text.h"
 #include "drivers/retention/drop.h"
-#include "drivers/retention/sift.h"
+#include "drivers/retention/rowwise_delete.h"
 
 namespace ebbkeep {
 namespace {

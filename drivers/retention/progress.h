@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "core/batch_size.h"
+#include "core/purge/batch_size.h"
 #include "drivers/retention/purge.h"
 #include "drivers/retention/walk.h"
 

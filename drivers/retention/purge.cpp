@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/planner.h"
-#include "drivers/ledger.h"
-#include "drivers/retention/run.h"
+#include "core/plan/planner.h"
+#include "drivers/state/records.h"
+#include "drivers/retention/purge_run.h"
 
 namespace ebbkeep {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "core/plan.h"
-#include "drivers/session.h"
-#include "drivers/throttle.h"
+#include "core/plan/plan.h"
+#include "drivers/db/session.h"
+#include "drivers/db/throttle.h"
 
 namespace ebbkeep {
 namespace retention {

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "core/planner.h"
-#include "drivers/inspect.h"
+#include "core/plan/planner.h"
+#include "drivers/catalog/inspect.h"
 #include "drivers/retention/claims.h"
 
 namespace ebbkeep::retention {

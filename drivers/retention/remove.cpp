@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "drivers/keep_where.h"
+#include "drivers/retention/keep_where.h"
 
 namespace ebbkeep::retention {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "drivers/probe.h"
+#include "drivers/db/probe.h"
 
 namespace ebbkeep::retention {
 namespace {

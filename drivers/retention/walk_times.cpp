@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "drivers/retention/walk.h"
-#include "drivers/time_sql.h"
+#include "drivers/db/time_sql.h"
 
 namespace ebbkeep::retention {
 namespace {

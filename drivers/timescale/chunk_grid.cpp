@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/planner.h"
+#include "core/plan/planner.h"
 
 namespace ebbkeep {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/catalog.h"
+#include "core/model/catalog.h"
 
 // Where a plain table's rows will fall once it is a hypertable: chunks start at multiples of their length from 1970.
 namespace ebbkeep {

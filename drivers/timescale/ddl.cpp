@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "core/layout.h"
-#include "core/planner.h"
-#include "core/quote.h"
+#include "core/model/layout.h"
+#include "core/plan/planner.h"
+#include "core/model/quote.h"
 
 namespace ebbkeep {
 namespace {

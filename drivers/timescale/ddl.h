@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 // The statements that shape a hypertable and its jobs.
 namespace ebbkeep {

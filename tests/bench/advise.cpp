@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/bench/bench.h"
 #include "tests/support/layout_shapes.h"
 

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "core/ascii.h"
-#include "core/text.h"
+#include "core/text/ascii.h"
+#include "core/text/text.h"
 #include "tests/bench/bench.h"
 #include "tests/support/aging.h"
 #include "tests/support/late_rows.h"

@@ -4,7 +4,7 @@
 
 #include "config/load.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/inspect.h"
+#include "drivers/catalog/inspect.h"
 #include "tests/bench/bench.h"
 
 namespace ebbkeep::bench {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/bench/bench.h"
 
 namespace ebbkeep::bench {

@@ -10,7 +10,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/late_rows.h"
 #include "tests/support/rollups.h"
 

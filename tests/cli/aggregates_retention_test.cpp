@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/rollups.h"
 
 namespace ebbkeep::test {

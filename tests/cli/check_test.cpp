@@ -3,7 +3,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/process.h"
 
 using namespace ebbkeep;

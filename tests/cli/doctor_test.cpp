@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/site.h"
 
 using namespace ebbkeep;

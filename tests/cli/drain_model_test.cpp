@@ -8,7 +8,7 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/late_rows.h"
 
 // Random writes, among drains, kills, readers and the compression job, against a map that takes them one by one.

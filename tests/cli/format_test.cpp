@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "drivers/schema.h"
+#include "drivers/state/schema.h"
 #include "tests/support/late_rows.h"
 
 namespace ebbkeep::test {

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "config/load.h"
-#include "core/layout.h"
-#include "core/text.h"
+#include "core/model/layout.h"
+#include "core/text/text.h"
 #include "tests/support/site.h"
 
 using namespace ebbkeep;

@@ -3,7 +3,7 @@
 
 #include <regex>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/backlog.h"
 
 // The metrics, alert rules and dashboard, through a real Prometheus that scrapes the real daemon.

@@ -4,7 +4,7 @@
 #include <sstream>
 #include <string>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/site.h"
 #include "tests/support/twin_writers.h"
 

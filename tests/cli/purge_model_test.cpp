@@ -8,7 +8,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/aging.h"
 
 using namespace ebbkeep;

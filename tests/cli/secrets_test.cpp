@@ -4,7 +4,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/backlog.h"
 
 namespace ebbkeep::test {

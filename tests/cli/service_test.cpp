@@ -8,7 +8,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/backlog.h"
 #include "tests/support/descriptor.h"
 

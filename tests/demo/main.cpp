@@ -5,7 +5,7 @@
 #include <sstream>
 #include <thread>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/site.h"
 
 // `./dev demo`: the real binary, on a throwaway server.

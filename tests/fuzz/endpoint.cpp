@@ -1,4 +1,4 @@
-#include "core/endpoint.h"
+#include "core/model/endpoint.h"
 
 #include <cstdlib>
 #include <stdexcept>

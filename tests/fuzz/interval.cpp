@@ -1,4 +1,4 @@
-#include "core/interval.h"
+#include "core/time/interval.h"
 
 #include <cstdlib>
 #include <stdexcept>

@@ -3,7 +3,7 @@
 
 #include <doctest/doctest.h>
 
-#include "drivers/probe.h"
+#include "drivers/db/probe.h"
 #include "tests/support/site.h"
 
 namespace ebbkeep::test {

@@ -3,7 +3,7 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/late_rows.h"
 
 namespace ebbkeep::test {
@@ -221,7 +221,7 @@ TEST_CASE("ebbkeep.write: a table with row-level security is never queued") {
 TEST_CASE("ebbkeep.write_many: the manual's backfill of a CSV file runs as printed") {
   Site site(Backend::postgres);
   declare_readings(site);
-  std::ifstream page(source_folder() / "docs/late-writes.md");
+  std::ifstream page(source_folder() / "docs/guides/late-writes.md");
   const std::string manual{std::istreambuf_iterator<char>(page), {}};
   const std::size_t start = manual.find("CREATE TEMP TABLE backfill");
   const auto csv =

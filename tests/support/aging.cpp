@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "config/load.h"
-#include "drivers/inspect.h"
+#include "drivers/catalog/inspect.h"
 
 namespace ebbkeep::test {
 

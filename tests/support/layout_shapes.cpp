@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "core/layout.h"
+#include "core/model/layout.h"
 
 namespace ebbkeep::test {
 namespace {

@@ -15,7 +15,7 @@
 #include <optional>
 #include <thread>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/descriptor.h"
 
 namespace ebbkeep::test {

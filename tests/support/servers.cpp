@@ -9,7 +9,7 @@
 #include <mutex>
 #include <optional>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/process.h"
 
 namespace ebbkeep::test {

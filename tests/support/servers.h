@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/connection.h"
+#include "drivers/db/connection.h"
 
 // Real database servers on loopback, in temporary folders. They die with the test program, however it ends.
 // $EBBKEEP_PG_BIN and $EBBKEEP_MYSQL_BIN name the folders of other builds than the system's.

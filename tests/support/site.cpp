@@ -3,7 +3,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "core/text.h"
+#include "core/text/text.h"
 
 namespace ebbkeep::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/connection.h"
+#include "drivers/db/connection.h"
 #include "tests/support/process.h"
 #include "tests/support/servers.h"
 

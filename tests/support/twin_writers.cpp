@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 
 namespace ebbkeep::test {
 namespace {

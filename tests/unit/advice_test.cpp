@@ -1,4 +1,4 @@
-#include "core/advice.h"
+#include "core/compression/advice.h"
 
 #include <doctest/doctest.h>
 
@@ -6,8 +6,8 @@
 #include <cmath>
 #include <random>
 
-#include "core/layout.h"
-#include "core/online.h"
+#include "core/model/layout.h"
+#include "core/online/pacing.h"
 
 using namespace ebbkeep;
 using namespace std::chrono_literals;

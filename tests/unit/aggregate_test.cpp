@@ -1,8 +1,8 @@
 #include <doctest/doctest.h>
 #include <rapidcheck.h>
 
-#include "core/aggregate_planner.h"
-#include "core/text.h"
+#include "core/rollup/aggregate_planner.h"
+#include "core/text/text.h"
 
 namespace ebbkeep {
 namespace {

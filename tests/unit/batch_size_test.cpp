@@ -1,4 +1,4 @@
-#include "core/batch_size.h"
+#include "core/purge/batch_size.h"
 
 #include <doctest/doctest.h>
 

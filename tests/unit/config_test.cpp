@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "config/load.h"
-#include "core/text.h"
+#include "core/text/text.h"
 #include "tests/support/process.h"
 
 using namespace ebbkeep;

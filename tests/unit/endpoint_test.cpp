@@ -1,4 +1,4 @@
-#include "core/endpoint.h"
+#include "core/model/endpoint.h"
 
 #include <doctest/doctest.h>
 #include <rapidcheck.h>

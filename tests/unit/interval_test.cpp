@@ -1,4 +1,4 @@
-#include "core/interval.h"
+#include "core/time/interval.h"
 
 #include <doctest/doctest.h>
 #include <rapidcheck.h>

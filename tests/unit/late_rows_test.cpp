@@ -4,11 +4,11 @@
 
 #include <doctest/doctest.h>
 
-#include "core/chunk_way.h"
-#include "core/id_list.h"
-#include "core/sift.h"
-#include "core/text.h"
-#include "core/written_time.h"
+#include "core/drain/write_strategy.h"
+#include "core/drain/id_list.h"
+#include "core/drain/bisect.h"
+#include "core/text/text.h"
+#include "core/time/written_time.h"
 #include "drivers/queue/json_row.h"
 
 namespace ebbkeep {

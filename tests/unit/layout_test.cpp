@@ -1,4 +1,4 @@
-#include "core/layout.h"
+#include "core/model/layout.h"
 
 #include <doctest/doctest.h>
 #include <rapidcheck.h>

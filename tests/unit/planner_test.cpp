@@ -1,14 +1,14 @@
-#include "core/planner.h"
+#include "core/plan/planner.h"
 
 #include <array>
 #include <random>
 
 #include <doctest/doctest.h>
 
-#include "core/authorship.h"
-#include "core/expiry.h"
-#include "core/job_health.h"
-#include "core/text.h"
+#include "core/plan/authorship.h"
+#include "core/model/expiry.h"
+#include "core/plan/job_health.h"
+#include "core/text/text.h"
 
 namespace ebbkeep::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/type_fit.h"
+#include "core/model/type_fit.h"
 
 #include <string>
 #include <utility>

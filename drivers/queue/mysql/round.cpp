@@ -3,8 +3,8 @@
 
 #include <fmt/format.h>
 
-#include "core/sift.h"
-#include "core/text.h"
+#include "core/drain/bisect.h"
+#include "core/text/text.h"
 #include "drivers/queue/backlog.h"
 #include "drivers/queue/mysql/row_sql.h"
 #include "drivers/queue/queue.h"

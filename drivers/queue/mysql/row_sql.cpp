@@ -5,11 +5,11 @@
 
 #include <fmt/core.h>
 
-#include "core/ascii.h"
-#include "core/text.h"
-#include "core/written_time.h"
+#include "core/text/ascii.h"
+#include "core/text/text.h"
+#include "core/time/written_time.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/time_sql.h"
+#include "drivers/db/time_sql.h"
 
 namespace ebbkeep::mysql {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "core/text.h"
+#include "core/text/text.h"
 #include "drivers/queue/mysql/row_sql.h"
 #include "drivers/queue/queue.h"
 

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "core/sift.h"
+#include "core/drain/bisect.h"
 #include "drivers/queue/postgres/queued_sql.h"
 #include "drivers/queue/queue.h"
 

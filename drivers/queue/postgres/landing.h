@@ -1,6 +1,6 @@
 #pragma once
 
-#include "drivers/queue/postgres/stretch.h"
+#include "drivers/queue/postgres/chunk_backlog.h"
 
 namespace ebbkeep::postgres {
 

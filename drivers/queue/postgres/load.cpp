@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "core/layout.h"
+#include "core/model/layout.h"
 #include "drivers/queue/postgres/queued_sql.h"
 
 namespace ebbkeep::postgres {

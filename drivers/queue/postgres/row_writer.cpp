@@ -5,10 +5,10 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
-#include "core/written_time.h"
+#include "core/text/text.h"
+#include "core/time/written_time.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/postgres/copy.h"
+#include "drivers/db/postgres/copy.h"
 
 namespace ebbkeep::postgres {
 namespace {

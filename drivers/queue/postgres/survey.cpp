@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 
 #include "drivers/queue/postgres/queued_sql.h"
-#include "drivers/time_sql.h"
+#include "drivers/db/time_sql.h"
 
 namespace ebbkeep::postgres {
 namespace {

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/model/catalog.h"
+
+namespace ebbkeep {
+
+/// Whether a column of type `to` could round, cut or refuse a value of type `from`. Both are as one server's catalog
+/// spells them. A type that it does not know is suspect beside a number or a time.
+bool narrower(std::string_view to, std::string_view from);
+
+/// Whether a type holds whole numbers only.
+bool is_integer_type(std::string_view type);
+
+/// Whether the server raises an error, rather than rounding, for each value of `from` that `to` cannot hold.
+bool refuses_misfits(std::string_view to, std::string_view from);
+
+/// The statement that gives a column another type.
+std::string retype_sql(Dialect dialect, const QualifiedName& table, std::string_view column, std::string_view type);
+
+}  // namespace ebbkeep

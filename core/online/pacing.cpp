@@ -1,0 +1,34 @@
+#include "core/online/pacing.h"
+
+#include <algorithm>
+
+namespace ebbkeep {
+namespace {
+
+constexpr std::int64_t page_bytes = 8192;
+constexpr std::int64_t piece_bytes = std::int64_t{2} << 20;
+constexpr std::int64_t bulk_index_limit = std::int64_t{16} << 30;
+constexpr std::int64_t usual_rows_per_page = 100;
+
+}  // namespace
+
+std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits) {
+  const std::int64_t pages = std::max<std::int64_t>(heap.pages, 1);
+  std::int64_t piece = piece_bytes / std::max(heap.bytes / pages, page_bytes);
+  if (limits.max_rows_per_second) {
+    const std::int64_t rows_per_page = heap.rows > 0 ? (heap.rows + pages - 1) / pages : usual_rows_per_page;
+    piece = std::min(piece, *limits.max_rows_per_second / rows_per_page);
+  }
+  return std::max<std::int64_t>(piece, 1);
+}
+
+bool builds_indexes_last(const HeapSize& heap, const Limits& limits) {
+  return !limits.max_rows_per_second && heap.pages * page_bytes <= bulk_index_limit;
+}
+
+Duration lock_budget(int attempt, const Limits& limits, Duration deadlock_timeout) {
+  const Duration whole = std::min(limits.lock_timeout, deadlock_timeout / 2);
+  return whole / (attempt < 2 ? 4 : attempt < 4 ? 2 : 1);
+}
+
+}  // namespace ebbkeep

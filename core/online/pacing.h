@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "core/model/declaration.h"
+
+// How an online conversion divides its work and how long it may make the application wait.
+namespace ebbkeep {
+
+struct HeapSize {
+  std::int64_t pages = 0;
+  std::int64_t bytes = 0;  ///< With values stored out of line.
+  std::int64_t rows = 0;   ///< From statistics; not positive when there are none.
+};
+
+/// How many heap pages one transaction copies: a few megabytes, and no more than a second of the allowed rate.
+std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits);
+
+/// Building an index after the copy is much faster than filling it row by row, but it is one statement that can
+/// neither pause nor resume. So it is for tables whose indexes take minutes at most, and not under a rate limit.
+bool builds_indexes_last(const HeapSize& heap, const Limits& limits);
+
+/// The time that one attempt, counted from 0, may spend on all the locks that stop the application. Early attempts
+/// give up quickly. None lasts until the server looks for a deadlock, whose victim would be the application.
+Duration lock_budget(int attempt, const Limits& limits, Duration deadlock_timeout);
+
+}  // namespace ebbkeep

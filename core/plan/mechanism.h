@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/plan/plan.h"
+
+// Who expires a table's rows, and when a TimescaleDB job can be trusted to.
+namespace ebbkeep {
+
+/// How long a relation's native retention job keeps rows, when it has one that can be compared.
+std::optional<Interval> native_retention(const Relation& relation, const std::optional<TimeUnit>& unit);
+
+/// Why a native job could drop rows that the declaration keeps, or could not run.
+std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const Server& server,
+                                         bool has_rows);
+
+/// Who would expire the rows under the declaration alone, given whether the table is a hypertable by then.
+Mechanism declared_mechanism(const Table& table, const Server& server, bool hypertable, bool has_rows);
+
+/// Whether a running native job drops rows that the declaration plainly keeps.
+bool job_overreaches(const Table& table, const Server& server);
+
+/// The function in the schema `ebbkeep` that tells the time as an integer column counts it.
+std::string clock_function(const TimeColumn& time);
+
+/// Whether an integer-time hypertable has no `integer_now` function, or one of ebbkeep's from an earlier `time_unit`.
+bool lacks_clock(const Table& table);
+/// Whether that matters before any job is added: the clock is wrong, or a declared aggregate reads the table.
+bool needs_clock(const Table& table, const Config& config);
+
+/// A policy in force, lengthened to what the table's native retention job keeps, if it has one: that is in force too.
+std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<Expiry>& in_force);
+
+/// Who expires the table's rows as it stands.
+Mechanism mechanism(const Table& table, const Server& server);
+
+}  // namespace ebbkeep

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/plan/mechanism.h"
+#include "core/plan/plan.h"
+
+namespace ebbkeep {
+
+/// Plain `ensure` converts tables up to this size in place.
+inline constexpr std::int64_t in_place_limit = std::int64_t{100} << 20;
+
+/// For a hypertable that declares none; also TimescaleDB's own default.
+inline constexpr Interval default_chunk_interval{.days = 7};
+
+/// What only a table's rows can tell. They are read for tables that have steps, and for no others.
+struct Facts {
+  bool may_convert = true;  ///< False plans for the table as it is.
+  bool has_rows = true;
+  std::optional<std::int64_t> rows;
+  std::optional<std::int64_t> bytes;
+  bool expires_rows = true;  ///< The declaration expires a row that exists.
+  std::optional<std::int64_t> expired_rows;
+  bool estimated = false;
+  bool undated_rows = false;               ///< NULL or infinite times.
+  std::optional<double> rows_per_segment;  ///< In one chunk, under the declared layout.
+  std::vector<Problem> problems;           ///< A `keep_where` that does not run, or an implausible `time_unit`.
+};
+
+/// What stops ebbkeep from touching the table at all: a missing column, a wrong type or a missing privilege.
+std::vector<Problem> defects(const Table& table, const Server& server);
+
+/// What to say of a relation whose rows `role` may not all reach.
+Problem hidden_rows(const Relation& relation, const std::string& role);
+
+/// What stops a plain table from becoming a hypertable.
+std::vector<Problem> conversion_obstacles(const Table& table, const Facts& facts);
+
+/// What stops compression, and what stops `write` and the drain. Neither holds up retention.
+std::vector<Problem> compression_obstacles(const Table& table, const Server& server);
+std::vector<Problem> write_obstacles(const Table& table, const Server& server);
+
+/// The steps from what was observed to what is declared. Pure.
+Plan plan_table(const Table& table, const Server& server, const Facts& facts, const Config& config);
+
+}  // namespace ebbkeep

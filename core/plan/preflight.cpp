@@ -1,0 +1,278 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/plan/planner.h"
+#include "core/model/quote.h"
+#include "core/text/text.h"
+#include "core/model/type_fit.h"
+
+namespace ebbkeep {
+namespace {
+
+using Problems = std::vector<Problem>;
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+void require_columns(const Relation& relation, std::string_view key, const std::vector<std::string>& names,
+                     Problems& problems) {
+  for (const std::string& name : names) {
+    if (relation.column(name) == nullptr) {
+      problems.push_back(
+          {fmt::format("{} names {}, which is not one of its columns", key, name), fmt::format("correct {}", key)});
+    }
+  }
+}
+
+void require_rights(const Relation& relation, const Server& server,
+                    std::initializer_list<std::pair<const char*, bool>> lacking, Problems& problems) {
+  std::vector<std::string> names;
+  for (const auto& [name, missing] : lacking) {
+    if (missing) names.emplace_back(name);
+  }
+  if (!relation.rights.schema) {
+    problems.push_back(
+        {fmt::format("{} may not use schema {}", server.user, relation.name.schema),
+         fmt::format("GRANT USAGE ON SCHEMA {} TO {}", quote_name(server.dialect, relation.name.schema), server.user)});
+  }
+  if (names.empty()) return;
+  problems.push_back(
+      {fmt::format("{} lacks {} on {}", server.user, join(names), to_string(relation.name)),
+       fmt::format("GRANT {} ON {} TO {}", join(names), quote_name(server.dialect, relation.name), server.user)});
+}
+
+std::optional<Problem> time_defect(const Table& table) {
+  const TimeDeclaration& time = table.declared.expiry.time;
+  const Column* column = table.relation.column(time.column);
+  if (column == nullptr) {
+    std::vector<std::string> candidates;
+    for (const Column& each : table.relation.columns) {
+      if (each.time_kind != TimeKind::none && each.time_kind < TimeKind::integer) candidates.push_back(each.name);
+    }
+    return Problem{fmt::format("it has no column {}", time.column),
+                   candidates.empty() ? "correct time_column" : "set time_column to " + join(candidates, " or ")};
+  }
+  const std::string fact = fmt::format("{} has type {}", column->name, column->type);
+  if (column->time_kind == TimeKind::none) {
+    return Problem{fact + ", which holds no time", "set time_column to a timestamp, date or epoch column"};
+  }
+  if (!table.time()) {
+    return Problem{fact, time.unit ? "remove time_unit, which is for epoch columns"
+                                   : R"(set time_unit to "s", "ms", "us" or "ns")"};
+  }
+  return std::nullopt;
+}
+
+void check_archive(const Table& table, const Server& server, Problems& problems) {
+  const Relation& archive = table.archive.value();
+  const std::string& declared = table.declared.expiry.archive_to.value();
+  const auto quote = [&](const auto& name) { return quote_name(server.dialect, name); };
+  if (!archive.exists()) {
+    problems.push_back({fmt::format("archive_to names {}, which does not exist", declared),
+                        fmt::format(fmt::runtime(server.dialect == Dialect::postgres ? "CREATE TABLE {} (LIKE {})"
+                                                                                     : "CREATE TABLE {} LIKE {}"),
+                                    quote(archive.name), quote(table.relation.name))});
+    return;
+  }
+  if (archive.name == table.relation.name ||
+      (archive.kind == RelationKind::partitioned && std::ranges::count(table.relation.ancestors, archive.name) > 0)) {
+    problems.push_back({"archive_to names the table itself", "name another table"});
+  }
+  if (archive.kind == RelationKind::view) {
+    problems.push_back({fmt::format("archive {} is a view, so its rows could end anywhere", declared), "name a table"});
+  }
+  if (archive.unlogged && !table.relation.unlogged) {
+    problems.push_back({fmt::format("archive {} is unlogged, so a crash would empty it", declared),
+                        fmt::format("ALTER TABLE {} SET LOGGED", quote(archive.name))});
+  }
+  for (const Column& column : table.relation.columns) {
+    const Column* target = archive.column(column.name, server.dialect);
+    if (target == nullptr) {
+      problems.push_back(
+          {fmt::format("archive {} lacks the column {}", declared, column.name),
+           fmt::format("ALTER TABLE {} ADD COLUMN {} {}", quote(archive.name), quote(column.name), column.type)});
+    } else if (target->generated && !column.generated) {
+      problems.push_back(
+          {fmt::format("archive {} computes {} itself, so its values would be lost", declared, target->name),
+           "make it an ordinary column there"});
+    } else if (narrower(target->type, column.type)) {
+      problems.push_back(
+          {fmt::format("archive {} has {} as {}, too narrow for {}", declared, target->name, target->type, column.type),
+           retype_sql(server.dialect, archive.name, target->name, column.type)});
+    }
+  }
+  for (const Relation* relation : {&table.relation, &archive}) {
+    if (relation->transactional) continue;
+    problems.push_back(
+        {fmt::format("{} cannot roll back, so archiving could lose or repeat rows", to_string(relation->name)),
+         fmt::format("ALTER TABLE {} ENGINE = InnoDB", quote(relation->name))});
+  }
+  require_rights(archive, server, {{"INSERT", !archive.rights.insert}}, problems);
+}
+
+Problem key_obstacle(const Relation& relation, const Index& index, const std::string& time) {
+  const auto quote = [](const auto& name) { return quote_name(Dialect::postgres, name); };
+  const std::string_view kind = index.primary ? "primary key" : index.exclusion ? "exclusion constraint" : "unique key";
+  const std::string fact = fmt::format("{} ({}) lacks {}", kind, join(index.columns), time);
+  if (index.exclusion || contains(index.columns, "") || (!index.ordered && !index.constraint)) {
+    return {fmt::format("{} {} lacks {}", kind, index.name, time),
+            fmt::format("recreate it with {}{} among its key columns, after: {}", quote(time),
+                        index.exclusion ? " WITH =" : "",
+                        index.constraint
+                            ? fmt::format("ALTER TABLE {} DROP CONSTRAINT {}", quote(relation.name), quote(index.name))
+                            : "DROP INDEX " + quote(QualifiedName{relation.name.schema, index.name}))};
+  }
+  std::vector<std::string> columns = index.columns;
+  columns.push_back(time);
+  const std::string list = quote_names(Dialect::postgres, columns);
+  const std::string sql =
+      index.constraint
+          ? fmt::format("ALTER TABLE {0} DROP CONSTRAINT {1}, ADD CONSTRAINT {1} {2} ({3})", quote(relation.name),
+                        quote(index.name), index.primary ? "PRIMARY KEY" : "UNIQUE", list)
+          : fmt::format("DROP INDEX {}; CREATE UNIQUE INDEX {} ON {} ({})",
+                        quote(QualifiedName{relation.name.schema, index.name}), quote(index.name), quote(relation.name),
+                        list);
+  return {fact, fmt::format("rebuild it as ({}): {}", join(columns), sql)};
+}
+
+}  // namespace
+
+Problem hidden_rows(const Relation& relation, const std::string& role) {
+  return {fmt::format("row-level security may hide rows of {} from ebbkeep", to_string(relation.name)),
+          fmt::format("CREATE POLICY ebbkeep ON {} TO {} USING (true), and exempt that role from restrictive policies",
+                      quote_name(Dialect::postgres, relation.name), role)};
+}
+
+Problems defects(const Table& table, const Server& server) {
+  const Relation& relation = table.relation;
+  const TableDeclaration& declared = table.declared;
+  Problems problems;
+  if (!relation.exists()) {
+    // MySQL hides a table from a user with no right to it.
+    require_rights(relation, server, {{"SELECT, DELETE", !relation.rights.select}}, problems);
+    return problems;
+  }
+  if (relation.kind == RelationKind::view || relation.kind == RelationKind::materialized_view ||
+      relation.kind == RelationKind::other) {
+    return {{fmt::format("it is a {}, whose rows cannot be deleted for good", to_string(relation.kind)),
+             declared.of_aggregate ? "remove its retention" : "declare the table behind it instead"}};
+  }
+  if (const std::optional<Problem> problem = time_defect(table)) problems.push_back(*problem);
+  require_rights(
+      relation, server,
+      {{"SELECT", !relation.rights.select}, {"DELETE", declared.expiry.retention && !relation.rights.remove}},
+      problems);
+  const Expiry& expiry = declared.expiry;
+  const bool by_rows =
+      expiry.retention && (!relation.hypertable || relation.referenced || expiry.keep_where || expiry.archive_to);
+  if (by_rows && !relation.rights.removes_every_row) problems.push_back(hidden_rows(relation, server.user));
+  const bool uses_timescale = relation.hypertable || (declared.wants_hypertable() && server.has_hypertables());
+  if (!relation.rights.owner && (uses_timescale || declared.drop_partitions)) {
+    problems.push_back({fmt::format("{} does not own it", server.user),
+                        fmt::format("GRANT {} TO {}", quote_name(server.dialect, relation.owner), server.user)});
+  }
+  if (uses_timescale && server.hidden_schema) {
+    problems.push_back({fmt::format("TimescaleDB is in schema {}, outside the search path", *server.hidden_schema),
+                        fmt::format("ALTER ROLE {} SET search_path = \"$user\", public, {}", server.user,
+                                    quote_name(server.dialect, *server.hidden_schema))});
+  }
+  if (table.archive && declared.expiry.retention) check_archive(table, server, problems);
+  return problems;
+}
+
+Problems conversion_obstacles(const Table& table, const Facts& facts) {
+  const Relation& relation = table.relation;
+  const TimeColumn time = table.time().value();
+  const std::string name = quote_name(Dialect::postgres, relation.name);
+  const std::string column = quote_name(Dialect::postgres, time.name);
+  Problems problems = relation.obstacles;
+  if (facts.has_rows) problems.insert(problems.end(), relation.incoming_keys.begin(), relation.incoming_keys.end());
+  for (const Index& index : relation.indexes) {
+    if ((index.unique || index.exclusion) && !contains(index.columns, time.name)) {
+      problems.push_back(key_obstacle(relation, index, time.name));
+    }
+  }
+  if (time.is_epoch() && time.type != "bigint" && (time.type != "integer" || time.unit != TimeUnit::s)) {
+    problems.push_back({fmt::format("{} has type {}, which cannot partition a hypertable", time.name, time.type),
+                        retype_sql(Dialect::postgres, relation.name, time.name, "bigint")});
+  }
+  if (!time.is_epoch() && time.type != "date" && !time.type.ends_with(" time zone")) {
+    const char* const base = time.kind == TimeKind::instant ? "timestamptz"
+                             : time.kind == TimeKind::date  ? "date"
+                                                            : "timestamp";
+    problems.push_back(
+        {fmt::format("{} has the domain type {}, which cannot partition a hypertable", time.name, time.type),
+         retype_sql(Dialect::postgres, relation.name, time.name, base)});
+  }
+  if (relation.column(time.name)->generated) {
+    problems.push_back({fmt::format("{} is generated, so it cannot partition a hypertable", time.name),
+                        "remove chunk_interval and compress_after, or name another time_column"});
+  }
+  if (facts.undated_rows) {
+    problems.push_back({fmt::format("some rows have a NULL or infinite {}", time.name),
+                        fmt::format("give them a time: UPDATE {0} SET {1} = ... WHERE {1} IS NULL{2}", name, column,
+                                    time.is_epoch() ? "" : fmt::format(" OR NOT isfinite({})", column))});
+  }
+  return problems;
+}
+
+Problems compression_obstacles(const Table& table, const Server& server) {
+  const Layout& layout = table.declared.layout;
+  Problems problems;
+  require_columns(table.relation, "segmentby", layout.segmentby.value_or(std::vector<std::string>{}), problems);
+  for (const OrderColumn& order : layout.orderby.value_or(std::vector<OrderColumn>{})) {
+    require_columns(table.relation, "orderby", {order.name}, problems);
+  }
+  for (const Index& index : table.relation.indexes) {
+    if (!index.exclusion) continue;
+    problems.push_back(
+        {fmt::format("exclusion constraint {} prevents compression", index.name),
+         fmt::format("set compress_after = \"never\", or: ALTER TABLE {} DROP CONSTRAINT {}",
+                     quote_name(Dialect::postgres, table.relation.name), quote_name(Dialect::postgres, index.name))});
+  }
+  for (const Column& column : table.relation.columns) {
+    if (server.timescale_version >= 21600 || !column.referencing ||
+        (layout.segmentby && contains(*layout.segmentby, column.name)))
+      continue;
+    problems.push_back(
+        {fmt::format("before TimescaleDB 2.16, compression needs the foreign key column {} in segmentby", column.name),
+         "add it there, or upgrade the extension"});
+  }
+  if (table.relation.row_security) {
+    problems.push_back({"row-level security prevents compression",
+                        fmt::format("set compress_after = \"never\", or: ALTER TABLE {} DISABLE ROW LEVEL SECURITY",
+                                    quote_name(Dialect::postgres, table.relation.name))});
+  }
+  return problems;
+}
+
+Problems write_obstacles(const Table& table, const Server& server) {
+  const Relation& relation = table.relation;
+  const WriteRule& writes = table.declared.writes;
+  Problems problems;
+  require_columns(relation, "conflict", writes.conflict, problems);
+  require_columns(relation, "conflict_update", writes.conflict_update.value_or(std::vector<std::string>{}), problems);
+  const auto matches = [&](const Index& index) {
+    return index.unique && index.arbiter &&
+           std::is_permutation(index.columns.begin(), index.columns.end(), writes.conflict.begin(),
+                               writes.conflict.end());
+  };
+  if (problems.empty() && !writes.conflict.empty() &&
+      std::none_of(relation.indexes.begin(), relation.indexes.end(), matches)) {
+    problems.push_back(
+        {fmt::format("no unique key matches conflict ({}), deferrable and partial ones apart", join(writes.conflict)),
+         fmt::format("ALTER TABLE {} ADD UNIQUE ({})", quote_name(server.dialect, relation.name),
+                     quote_names(server.dialect, writes.conflict))});
+  }
+  if (writes.deferred) {
+    require_rights(
+        relation, server,
+        {{"INSERT", !relation.rights.insert}, {"UPDATE", !writes.conflict.empty() && !relation.rights.update}},
+        problems);
+  }
+  return problems;
+}
+
+}  // namespace ebbkeep

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/rollup/buckets.h"
+#include "core/model/catalog.h"
+
+// What was observed about an aggregate, and what follows from that alone.
+namespace ebbkeep {
+
+enum class Form {
+  absent,
+  view,
+  materialized_view,
+  continuous,
+  rollup,
+  foreign,  ///< A relation of that name that ebbkeep can neither refresh nor replace.
+};
+
+/// An aggregate's row in `ebbkeep.aggregates`.
+struct AggregateRecord {
+  Record entry;  ///< Its name, its source's time column and its author.
+  QualifiedName source;
+  std::optional<AggregateDefinition> definition;  ///< Set when ebbkeep made it.
+  std::optional<RefreshPolicy> policy;
+  std::optional<Progress> progress;   ///< Empty until there was something to aggregate.
+  bool filled = false;                ///< The first refresh is over.
+  std::optional<Instant> whole_from;  ///< Earlier buckets are missing, as their rows had expired before it was made.
+  std::optional<Instant> last_refresh;
+  std::optional<Instant> retry_at;  ///< After a failure.
+  bool owes = false;                ///< Late rows wait for their buckets.
+};
+
+/// A native refresh job's window. An offset that is not set leaves that end open.
+struct NativeWindow {
+  std::int64_t job = 0;
+  std::optional<Interval> start_offset;
+  std::optional<Interval> end_offset;
+};
+
+/// A table or an aggregate that another aggregate reads.
+struct Source {
+  std::string name;  ///< As declared, if it is.
+  Relation relation;
+  TimeDeclaration declared_time;
+  std::optional<Interval> retention;  ///< Declared.
+  std::optional<Instant> horizon;
+  std::optional<AggregateRecord> record;  ///< When it is an aggregate.
+
+  /// Empty when the column is missing or its type does not fit.
+  [[nodiscard]] std::optional<TimeColumn> time() const;
+  /// Its retention as declared, else as its native job has it.
+  [[nodiscard]] std::optional<Interval> kept() const;
+};
+
+struct Aggregate {
+  AggregateDeclaration declared;  ///< Only a name, unless `is_declared`.
+  bool is_declared = false;
+  Relation relation;
+  std::optional<AggregateRecord> record;
+  std::optional<Instant> horizon;  ///< Of its own retention.
+  Source source;                   ///< What it reads as it stands.
+  Source declared_source;          ///< What the declared definition reads.
+  std::vector<NativeWindow> windows;
+  QualifiedName storage;  ///< The table that holds its buckets.
+  bool populated = true;  ///< Of a materialized view, as is the next.
+  bool has_key = false;
+
+  [[nodiscard]] Form form() const;
+  [[nodiscard]] std::string_view form_name() const;
+  /// It is recomputed bucket by bucket.
+  [[nodiscard]] bool incremental() const { return form() == Form::continuous || form() == Form::rollup; }
+  /// ebbkeep recomputes its buckets: it does so for those that it made, or that a declaration has named.
+  [[nodiscard]] bool maintained() const;
+  /// The definition that ebbkeep made it from, if it did.
+  [[nodiscard]] const AggregateDefinition* made() const;
+  /// The declaration asks for another definition than it has.
+  [[nodiscard]] bool needs_building() const;
+  [[nodiscard]] std::optional<NativeJob> job() const;
+  /// The name of its own time column.
+  [[nodiscard]] std::string bucket_column() const;
+};
+
+/// The time before which the relation's rows may be missing: a live native job reaches past the stored horizon.
+std::optional<Instant> lost_before(const Relation& relation, const std::optional<Instant>& horizon,
+                                   const std::optional<TimeUnit>& unit, Instant now);
+
+/// The settings that the declaration asks for: each as declared, else as it is live, else its default. A default
+/// window holds two buckets and fits inside the retention of `source` and the aggregate's own.
+RefreshPolicy wanted_policy(const Aggregate& aggregate, const Source& source, const Interval& bucket);
+
+/// The settings that refreshes follow: those last applied, so that all processes agree.
+RefreshPolicy policy_in_force(const Aggregate& aggregate);
+
+/// Whether the schedule calls for a refresh by ebbkeep, apart from late rows.
+bool schedule_due(const Aggregate& aggregate, Instant now);
+
+/// Whether ebbkeep has a refresh of any kind to run unasked.
+bool refresh_is_due(const Aggregate& aggregate, Instant now);
+
+}  // namespace ebbkeep

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "core/plan/plan.h"
+
+// Plans in words, for the commands and the log alike.
+namespace ebbkeep {
+
+/// `1,200 rows, 3.1 MB` to convert, or `expires about 90 rows`; empty when a step touches no rows.
+std::string stakes(const Step& step);
+
+/// `summary (risk, stakes); apply it with: command`
+std::string describe_waiting(const Plan& plan, const Step& step);
+
+/// Why plain `ensure` leaves a large table unconverted, and the two ways on.
+Problem too_large(const Plan& plan, const Step& conversion);
+
+}  // namespace ebbkeep

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/rollup/aggregate.h"
+#include "drivers/db/session.h"
+
+// What ebbkeep writes down about aggregates: their records, and the buckets that late rows wait for.
+namespace ebbkeep {
+
+/// What each recorded aggregate reads, and its declared name.
+struct RecordedAggregate {
+  std::string name;
+  QualifiedName relation;
+  QualifiedName source;
+};
+std::vector<RecordedAggregate> list_recorded(Session& session);
+
+/// Brings the records and horizons of aggregates and their sources up to date. Returns the database's clock.
+Instant reload(Session& session, const std::vector<Aggregate*>& aggregates);
+
+/// A statement that stores the declared part of a record. With `restart`, all progress is forgotten.
+std::string declare_sql(const Session& session, const QualifiedName& aggregate, const AggregateRecord& record,
+                        bool restart);
+/// Stores the progress in the aggregate's record, and the age from which writers must note their rows as late.
+void save_progress(Session& session, const Aggregate& aggregate, Duration late_age);
+/// Puts off the next unasked refresh.
+void postpone(Session& session, const Aggregate& aggregate, Instant until);
+
+/// Holds every note.
+inline constexpr Span ever{std::chrono::sys_days{std::chrono::year{1} / 1 / 1},
+                           std::chrono::sys_days{std::chrono::year{9999} / 1 / 1}};
+
+/// Owes every aggregate over `source` the buckets of rows between two times, inclusive.
+void owe(Session& session, const QualifiedName& source, Span rows);
+/// The earliest such notes that start at `from` or later, in order.
+std::vector<Span> read_debts(Session& session, const QualifiedName& aggregate, Instant from);
+/// Takes `paid` off the notes that start inside it. Call it before recomputing, so that the recomputation sees the
+/// rows of every note that it takes.
+void settle(Session& session, const QualifiedName& aggregate, Span paid);
+
+/// Runs `work` in a transaction that holds the aggregates' locks, and commits. Whatever changes an aggregate's
+/// buckets, definition or horizon does so this way. While another process has one, it waits
+/// if `patient`, and otherwise returns false.
+bool with_locks(Session& session, const std::vector<QualifiedName>& aggregates, bool patient,
+                const std::function<void()>& work);
+
+}  // namespace ebbkeep

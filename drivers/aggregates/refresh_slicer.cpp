@@ -1,0 +1,51 @@
+#include "drivers/aggregates/refresh_slicer.h"
+
+#include <algorithm>
+
+namespace ebbkeep {
+namespace {
+
+constexpr std::int64_t rows_per_step = 250'000;
+
+}  // namespace
+
+std::optional<Instant> Stride::first_row(Span span) const {
+  // The least TIMESTAMP of MySQL is a second after 1970 began, so no earlier bucket can be stored.
+  if (!session_.postgres() && axis_.time().kind == TimeKind::instant) {
+    span.from = std::max(span.from, grid_.ceil(Instant{std::chrono::seconds{1}}));
+  }
+  return session_.db.value(axis_.seek(source_.name, axis_.time().name, span)).maybe_instant();
+}
+
+Instant Stride::end_of_step(Span span) const {
+  if (source_.hypertable && source_.hypertable->time_column == axis_.time().name) {
+    const Hypertable& chunks = *source_.hypertable;
+    const Duration length = chunks.chunk_ticks ? nominal(from_ticks(*chunks.chunk_ticks, axis_.time().unit.value()))
+                                               : chunks.chunk_length.value();
+    if (span.to - span.from <= length) return span.to;
+    const std::optional<Instant> first = first_row(span);
+    return first ? *first + length : span.to;
+  }
+  if (source_.index_on(axis_.time().name) == nullptr) {
+    // Each step reads the whole table, so they are few.
+    constexpr int buckets_per_step = 1000;
+    const Duration length = span.to - span.from;
+    return length / nominal(grid_.width) <= buckets_per_step ? span.to : span.from + length / 2;
+  }
+  const Value last = session_.db.value(axis_.seek(source_.name, axis_.time().name, span, rows_per_step));
+  return last.maybe_instant().value_or(span.to);
+}
+
+Span Stride::bounded(Span span) const {
+  constexpr int few_buckets = 4;
+  if (span.empty() || (span.to - span.from) / few_buckets <= nominal(grid_.width)) return span;
+  // Month buckets are spelt out one by one in the query.
+  constexpr int most_months = 100;
+  if (grid_.width.months != 0 && (span.to - span.from) / most_months > nominal(grid_.width)) {
+    span.to = grid_.floor(span.from + most_months * nominal(grid_.width));
+  }
+  const Instant end = std::min(span.to, end_of_step(span));
+  return {span.from, std::min(span.to, std::max(grid_.floor(end), grid_.around(span.from).to))};
+}
+
+}  // namespace ebbkeep

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "core/rollup/aggregate.h"
+#include "drivers/aggregates/aggregates.h"
+#include "drivers/aggregates/axis.h"
+#include "drivers/aggregates/refresh_slicer.h"
+#include "drivers/aggregates/inventory.h"
+
+namespace ebbkeep {
+
+/// Runs `work`, and turns its failure into the report's error. Returns whether the failure is likely to last.
+/// Throws only errors that end the session.
+bool failed(RefreshReport& report, const std::function<void()>& work);
+
+/// Refreshes a rollup table or a continuous aggregate, step by step. Each step takes the aggregate's lock, reads the
+/// horizon again and commits its own progress, so any number of processes may do this and any may be killed.
+class Upkeep {
+ public:
+  using Deadline = std::chrono::steady_clock::time_point;
+
+  /// With a deadline it starts no step after that, and yields to another process. Throws when the source's time
+  /// column is gone.
+  Upkeep(Session& session, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline = {});
+
+  /// The scheduled refresh: history if it is the first, else from where the last one left off to the window's end.
+  void refresh(bool only_if_due = false);
+  /// Computes buckets that never were, up to the window's end or to `until`.
+  void extend(std::optional<Instant> until = {});
+  /// Recomputes the buckets of late rows.
+  void pay();
+  /// Recomputes the closed and intact buckets that the span touches, and returns their span.
+  Span recompute(Span span);
+  /// The end of the buckets that a purge to `cutoff` would spoil, unless they are all final already.
+  std::optional<Instant> spoilt_until(Instant cutoff, Instant now);
+  /// Gives the buckets before `end` their last refresh. Throws when one cannot have it yet.
+  void finalise(Instant end);
+  /// Moves the horizon past rows that someone else has removed.
+  void guard_history();
+
+ private:
+  /// What a step knows once it holds the lock.
+  struct Moment {
+    Instant now;
+    std::optional<Instant> floor;   ///< No earlier bucket may be touched.
+    Instant ceiling;                ///< Later buckets are still open, or not yet computed one level down.
+    Span window;                    ///< Cut off at the ceiling.
+    Span due;                       ///< The window as the schedule has it.
+    std::optional<Instant> cursor;  ///< Where the previous step of this pass ended.
+
+    [[nodiscard]] Span clip(Span span) const;
+  };
+  /// Returns whether there is more to do.
+  using Turn = std::function<bool(const Moment&)>;
+
+  void repeat(const Turn& turn);
+  void count_step();
+  bool may_have_lost_rows();
+  Moment look(Instant now);
+  bool start(const Moment& moment);
+  void mark_refreshed(const Moment& moment);
+  Stride stride() { return {session_, aggregate_.source.relation, axis_, grid_}; }
+  void compute(const Moment& moment, Span span);
+  void compute_rollup(Span span);
+  void compute_continuous(Span span);
+  AggregateRecord& record() { return aggregate_.record.value(); }
+  Session& book();
+
+  Session& session_;
+  Aggregate& aggregate_;
+  RefreshReport& report_;
+  std::optional<Deadline> deadline_;
+  Axis axis_;
+  Grid grid_;
+  std::optional<AggregateDefinition> definition_;  ///< As surveyed.
+  bool halted_ = false;
+  bool inspected_ = false;
+  bool guarded_ = false;
+  std::optional<Span> computed_;  ///< By the step under way, as are the rows.
+  std::optional<std::int64_t> written_;
+  std::unique_ptr<Connection> second_;
+  std::optional<Session> second_session_;
+};
+
+/// Extends the aggregates below one, lowest first, and has them pay for their late rows.
+void bring_up_sources(Session& session, Survey& survey, const Aggregate& aggregate, std::optional<Instant> until,
+                      std::optional<Upkeep::Deadline> deadline);
+
+}  // namespace ebbkeep

@@ -1,0 +1,278 @@
+// The only file that includes libpqxx.
+#include "drivers/db/wire.h"
+
+#include <random>
+#include <sstream>
+
+#include <fmt/core.h>
+#include <pqxx/pqxx>
+
+#include "core/text/text.h"
+#include "drivers/db/postgres/copy.h"
+
+#if PQXX_VERSION_MAJOR < 7
+#include <pqxx/tablewriter>
+#endif
+
+namespace ebbkeep::postgres {
+namespace {
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#if PQXX_VERSION_MAJOR < 7
+void forbid_reconnecting(pqxx::connection& connection) {
+  connection.inhibit_reactivation(true);
+}
+
+pqxx::result exec_with(pqxx::nontransaction& work, const std::string& sql, const std::vector<const char*>& values) {
+  return work.exec_params(sql, pqxx::prepare::make_dynamic_params(values.begin(), values.end()));
+}
+
+void copy_lines(pqxx::nontransaction& work, const std::string& table, const std::string& columns,
+                std::string_view text) {
+  pqxx::tablewriter writer(work, table + " (" + columns + ")");
+  writer.write_raw_line(std::string(text));
+  writer.complete();
+}
+#else
+void forbid_reconnecting(pqxx::connection&) {}
+
+pqxx::result exec_with(pqxx::nontransaction& work, const std::string& sql, const std::vector<const char*>& values) {
+  pqxx::params parameters;
+  for (const char* value : values) value == nullptr ? parameters.append() : parameters.append(pqxx::zview(value));
+  return work.exec_params(sql, parameters);
+}
+
+void copy_lines(pqxx::nontransaction& work, const std::string& table, const std::string& columns,
+                std::string_view text) {
+  auto stream = pqxx::stream_to::raw_table(work, table, columns);
+  // These versions take no ready-made lines, so each is taken apart for them to put together again.
+  std::vector<std::optional<std::string> > row(1, std::string());
+  for (std::size_t at = 0; at <= text.size(); ++at) {
+    const char c = at < text.size() ? text[at] : '\n';
+    if (c == '\n') {
+      stream.write_row(row);
+      row.assign(1, std::string());
+    } else if (c == '\t') {
+      row.emplace_back(std::string());
+    } else if (c != '\\') {
+      *row.back() += c;
+    } else if (const char code = text.at(++at); code == 'N') {
+      row.back().reset();
+    } else {
+      const std::size_t known = std::string_view("bfnrtv").find(code);
+      *row.back() += known == std::string_view::npos ? code : "\b\f\n\r\t\v"[known];
+    }
+  }
+  stream.complete();
+}
+#endif
+#pragma GCC diagnostic pop
+
+Fault fault_of(const std::string& state) {
+  const auto among = [&](std::initializer_list<std::string_view> prefixes) {
+    return std::any_of(prefixes.begin(), prefixes.end(),
+                       [&](std::string_view each) { return state.starts_with(each); });
+  };
+  if (among({"55P03"})) return Fault::lock_timeout;
+  if (among({"40"})) return Fault::conflict;
+  if (among({"57014"})) return Fault::statement_timeout;
+  if (among({"08", "57P", "25P03", "25P04"})) return Fault::connection;
+  if (among({"22", "23", "27", "2F005", "44", "P0", "428C9", "54000"})) return Fault::bad_row;
+  if (among({"42501"})) return Fault::privilege;
+  if (among({"42P01", "42703", "42704", "42883", "3F000"})) return Fault::missing;
+  if (among({"25006"})) return Fault::read_only;
+  // A class that neither PostgreSQL nor TimescaleDB defines comes from an application's trigger.
+  const bool defined = among({"0",  "10", "20", "21", "24", "25", "26", "28", "2B", "2D", "2F", "34", "38", "39",
+                              "3B", "3D", "42", "53", "54", "55", "57", "58", "72", "F0", "HV", "TS", "XX"});
+  return defined ? Fault::other : Fault::bad_row;
+}
+
+/// libpq's text on one line: the message with its detail and hint, without the echo of the statement.
+std::string one_line(const std::string& text) {
+  std::istringstream lines(text);
+  std::vector<std::string> kept;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("CONTEXT:") || line.starts_with("QUERY:")) break;
+    const std::size_t start = line.find_first_not_of(" \t^");
+    if (start == std::string::npos || line.starts_with("LINE ")) continue;
+    const std::size_t label = line.find(":  ");
+    kept.push_back(line.substr(label != std::string::npos && label < line.find(' ') ? label + 3 : start));
+  }
+  return join(kept, ": ");
+}
+
+std::string conninfo(const Endpoint& endpoint) {
+  std::map<std::string, std::string> settings = endpoint.settings;
+  // insert() leaves what the user set.
+  settings.insert({{"connect_timeout", std::to_string(connect_timeout.count())},
+                   {"fallback_application_name", "ebbkeep"},
+                   {"keepalives_idle", "15"},
+                   {"keepalives_interval", "5"},
+                   {"keepalives_count", "3"}});
+  settings["client_encoding"] = "UTF8";
+  if (!endpoint.password.empty()) settings["password"] = endpoint.password;
+  std::string text;
+  for (const auto& [key, value] : settings) {
+    text += fmt::format("{}='{}' ", key, replace_all(replace_all(value, "\\", "\\\\"), "'", "\\'"));
+  }
+  return text;
+}
+
+Result decode(const pqxx::result& source) {
+  Result result;
+  result.affected = static_cast<std::int64_t>(source.affected_rows());
+  for (pqxx::row::size_type column = 0; column < source.columns(); ++column) {
+    result.columns.emplace_back(source.column_name(column));
+  }
+  result.rows.reserve(static_cast<std::size_t>(source.size()));
+  for (const auto& row : source) {
+    Row& fields = result.rows.emplace_back();
+    fields.reserve(result.columns.size());
+    for (const auto& field : row) fields.push_back(field.is_null() ? Value() : Value(field.c_str()));
+  }
+  return result;
+}
+
+const char* c_string(const std::string& text) {
+  if (text.find('\0') != std::string::npos) {
+    throw DatabaseError(Fault::bad_row, "22021", "PostgreSQL text cannot hold a NUL character");
+  }
+  return text.c_str();
+}
+
+/// For a role named ebbkeep, "$user" would put ebbkeep's own tables ahead of the application's. They go last.
+constexpr std::string_view own_schema_last =
+    "SELECT set_config('search_path', array_to_string(ARRAY(SELECT quote_ident(s) FROM unnest(current_schemas(false)) "
+    "s "
+    "WHERE s <> 'ebbkeep') || '{ebbkeep}', ','), true) WHERE 'ebbkeep' = ANY (current_schemas(false))";
+
+class PostgresWire final : public Wire {
+ public:
+  PostgresWire(const Endpoint& endpoint, Duration lock_timeout)
+      : connection_(conninfo(endpoint)),
+        socket_(connection_.sock()),
+        backend_(connection_.backendpid()),
+        tag_(fmt::format("/* ebbkeep {:08x} */ ", std::random_device{}())),
+        // A killed or frozen ebbkeep must not keep its locks: the server checks that it is there, and not idle.
+        begin_(fmt::format("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {}; SET LOCAL jit = off; "
+                           "SET LOCAL idle_in_transaction_session_timeout = '60s'; "
+                           "SET LOCAL client_connection_check_interval = '1s'; SET LOCAL extra_float_digits = 3; {}",
+                           std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count(), own_schema_last)) {
+    forbid_reconnecting(connection_);
+  }
+
+  Result execute(std::string_view sql, const Parameters& parameters) override {
+    const std::string text = tag_ + std::string(sql);
+    c_string(text);
+    std::vector<const char*> values;
+    for (const Value& value : parameters) values.push_back(value.null() ? nullptr : c_string(value.text()));
+    Result result;
+    translate([&](pqxx::nontransaction& work) {
+      result = decode(values.empty() ? work.exec(text) : exec_with(work, text, values));
+    });
+    return result;
+  }
+
+  void copy(const std::string& table, const std::string& columns, std::string_view lines) {
+    lines.remove_suffix(1);  // libpqxx ends the last line itself.
+    translate([&](pqxx::nontransaction& work) { copy_lines(work, table, columns, lines); });
+  }
+
+  void begin() override { execute(begin_, {}); }
+
+  // COMMIT of a failed transaction succeeds, as a rollback. Any other statement before it raises instead.
+  void end(bool commit) override {
+    try {
+      execute(commit ? "SELECT; COMMIT" : "ROLLBACK", {});
+    } catch (const DatabaseError& error) {
+      if (error.code() == "25P02") execute("ROLLBACK", {});
+      throw;
+    }
+  }
+
+  bool lock(std::string_view name, bool wait) override {
+    const std::string sql =
+        fmt::format("SELECT pg_{}advisory_xact_lock(hashtextextended('ebbkeep ' || $1, 0))", wait ? "" : "try_");
+    return execute(sql, {name}).rows.at(0).at(0).flag() || wait;
+  }
+
+  void cancel() override {
+    try {
+      connection_.cancel_query();
+    } catch (const pqxx::failure& error) {
+      throw DatabaseError(Fault::connection, "", one_line(error.what()));
+    }
+  }
+
+  // Behind a pooler the process id is made up, and only the tag finds the statement; run_job replaces even that. An
+  // observer that cannot see its own activity cannot judge ours.
+  [[nodiscard]] Activity activity(Wire& observer) const override {
+    const Result seen = observer.execute(
+        "SELECT bool_or(pid = pg_backend_pid()), bool_or(pid <> pg_backend_pid()), bool_or(wait_event_type = 'Lock') "
+        "FROM pg_stat_activity WHERE state = 'active' AND (pid IN (pg_backend_pid(), $1) OR starts_with(query, $2) "
+        "OR (usename = session_user AND backend_type = 'client backend' AND starts_with(query, 'CALL _timescaledb')))",
+        {backend_, tag_});
+    const Row& row = seen.rows.at(0);
+    if (row[2].flag()) return Activity::waiting_for_lock;
+    return row[0].flag() && !row[1].flag() ? Activity::gone : Activity::working;
+  }
+
+  void evict(Wire& observer) const override {
+    observer.execute(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE state LIKE 'idle in%' AND starts_with(query, $1)",
+        {tag_});
+  }
+
+  [[nodiscard]] int socket() const override { return socket_; }
+
+ private:
+  // Transactions are ours: in libpqxx 6 a `work` that has failed goes on in autocommit. That version also drops the
+  // SQLSTATE of the errors that are caught by type here.
+  template <class Call>
+  void translate(Call call) {
+    const auto fail = [&](const std::string& state, const std::exception& error) {
+      return DatabaseError(connection_.is_open() ? fault_of(state) : Fault::connection, state, one_line(error.what()));
+    };
+    try {
+      pqxx::nontransaction work(connection_);
+      call(work);
+    } catch (const pqxx::insufficient_privilege& error) {
+      throw fail("42501", error);
+    } catch (const pqxx::deadlock_detected& error) {
+      throw fail("40P01", error);
+    } catch (const pqxx::transaction_rollback& error) {
+      throw fail("40001", error);
+    } catch (const pqxx::sql_error& error) {
+      throw fail(error.sqlstate().empty() ? "08006" : std::string(error.sqlstate()), error);
+    } catch (const pqxx::failure& error) {
+      throw fail("08006", error);
+    }
+  }
+
+  pqxx::connection connection_;
+  int socket_;
+  int backend_;
+  std::string tag_;
+  std::string begin_;
+};
+
+}  // namespace
+
+std::unique_ptr<Wire> dial(const Endpoint& endpoint, Duration lock_timeout) {
+  try {
+    return std::make_unique<PostgresWire>(endpoint, lock_timeout);
+  } catch (const pqxx::failure& error) {
+    throw DatabaseError(Fault::connection, "08001", one_line(error.what()));
+  }
+}
+
+void copy_in(Connection& db, const QualifiedName& table, const std::vector<std::string>& columns,
+             std::string_view lines) {
+  if (lines.empty()) return;
+  use_wire(db, [&](Wire& wire) {
+    dynamic_cast<PostgresWire&>(wire).copy(db.quote(table), quote_names(Dialect::postgres, columns), lines);
+  });
+}
+
+}  // namespace ebbkeep::postgres

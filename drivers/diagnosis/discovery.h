@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/model/catalog.h"
+#include "drivers/db/session.h"
+
+namespace ebbkeep {
+
+/// A table or aggregate found in the database, whatever the configuration says.
+struct Sighting {
+  Table table;  ///< `declared` describes it as it is, and is `of_aggregate` for an aggregate.
+  std::optional<AggregateDeclaration> aggregate;
+  bool nameable = true;  ///< False when no declared name would lead to it.
+  /// A hypertable, an aggregate that something refreshes, or in ebbkeep's record. The others are only candidates.
+  bool managed = false;
+  bool populated = true;
+  std::optional<std::int64_t> rows;  ///< An estimate. Set for large tables only, as is the next.
+  std::optional<std::int64_t> bytes;
+};
+
+/// Hypertables, continuous aggregates, materialized views, what ebbkeep has recorded, and large tables that grow by
+/// time; in order of name. Changes nothing, and reads no more than a sample of any table.
+std::vector<Sighting> find_sightings(Session& session, const Server& server);
+
+/// The queue that the SQL functions write to, unless that is the default or there are none.
+std::optional<QueueSettings> queue_in_use(Session& session, const Server& server);
+
+/// `about 2,000,000 rows, 1.2 GB`
+std::string describe_size(const Sighting& sighting);
+
+}  // namespace ebbkeep
