@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "config/declarations.h"
-#include "core/text/ascii.h"
 #include "core/model/layout.h"
+#include "core/text/ascii.h"
 #include "core/text/text.h"
 
 namespace ebbkeep::conf {

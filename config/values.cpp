@@ -9,8 +9,8 @@
 #include <set>
 #include <stdexcept>
 
-#include "core/text/ascii.h"
 #include "core/model/layout.h"
+#include "core/text/ascii.h"
 #include "core/text/text.h"
 
 namespace ebbkeep::conf {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "core/text/ascii.h"
 #include "core/plan/planner.h"
+#include "core/text/ascii.h"
 
 namespace ebbkeep {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "core/model/quote.h"
 #include "core/plan/job_health.h"
 #include "core/plan/planner.h"
-#include "core/model/quote.h"
 
 namespace ebbkeep {
 

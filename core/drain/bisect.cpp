@@ -4,7 +4,8 @@
 
 namespace ebbkeep {
 
-std::size_t sift(std::size_t count, std::size_t largest, const Attempt& attempt, const std::function<bool()>& proceed) {
+std::size_t bisect_failures(std::size_t count, std::size_t largest, const Attempt& attempt,
+                            const std::function<bool()>& proceed) {
   std::size_t done = 0;
   std::size_t suspect_end = 0;  // While above `done`, a bad item lies before it.
   std::size_t stride = largest;

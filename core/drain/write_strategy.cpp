@@ -28,8 +28,8 @@ double decompressed_rows(const ChunkLoad& load) {
 
 }  // namespace
 
-std::string_view to_string(Way way) {
-  return way == Way::plain ? "plain" : way == Way::direct ? "direct" : "open";
+std::string_view to_string(WriteStrategy way) {
+  return way == WriteStrategy::plain ? "plain" : way == WriteStrategy::direct ? "direct" : "open";
 }
 
 std::int64_t ChunkLoad::queued_rows() const {
@@ -44,11 +44,11 @@ double ChunkLoad::touched_share() const {
   return std::min(1.0, static_cast<double>(batches) * batch_rows / std::max(1.0, static_cast<double>(stored_rows)));
 }
 
-Way choose_way(const ChunkLoad& load) {
+WriteStrategy choose_strategy(const ChunkLoad& load) {
   const auto stored = static_cast<double>(load.stored_rows);
   const double direct = decompressed_rows(load) * decompress_cost + load.touched_share() * stored * merge_cost +
                         static_cast<double>(load.queued_rows()) * (load.lookups * lookup_cost + stage_cost);
-  return direct < stored ? Way::direct : Way::open;
+  return direct < stored ? WriteStrategy::direct : WriteStrategy::open;
 }
 
 std::int64_t direct_batch(const ChunkLoad& load) {

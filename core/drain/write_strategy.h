@@ -7,13 +7,13 @@
 // The choice of how queued rows get into a chunk.
 namespace ebbkeep {
 
-enum class Way {
+enum class WriteStrategy {
   plain,   ///< Nothing is compressed there.
   direct,  ///< Write into the compressed chunk, then recompress the batches that were touched.
   open,    ///< Decompress it, write, and compress it, in one transaction.
 };
 
-std::string_view to_string(Way way);
+std::string_view to_string(WriteStrategy way);
 
 /// The most rows that TimescaleDB puts in one compressed batch.
 inline constexpr std::int64_t full_batch = 1000;
@@ -38,7 +38,7 @@ struct ChunkLoad {
 };
 
 /// The cheaper of `direct` and `open`, counting the work of leaving the chunk compressed and without dead space.
-Way choose_way(const ChunkLoad& load);
+WriteStrategy choose_strategy(const ChunkLoad& load);
 
 /// How many queued rows one direct transaction may take, so that it decompresses a bounded amount.
 std::int64_t direct_batch(const ChunkLoad& load);

@@ -4,8 +4,8 @@
 #include <array>
 #include <map>
 
-#include "core/text/append.h"
 #include "core/plan/planner.h"
+#include "core/text/append.h"
 #include "core/text/text.h"
 
 namespace ebbkeep {

@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "core/plan/authorship.h"
 #include "core/model/expiry.h"
 #include "core/model/layout.h"
 #include "core/model/quote.h"
+#include "core/plan/authorship.h"
 #include "core/text/text.h"
 
 namespace ebbkeep {

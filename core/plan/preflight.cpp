@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "core/plan/planner.h"
 #include "core/model/quote.h"
-#include "core/text/text.h"
 #include "core/model/type_fit.h"
+#include "core/plan/planner.h"
+#include "core/text/text.h"
 
 namespace ebbkeep {
 namespace {

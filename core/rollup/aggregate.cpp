@@ -164,7 +164,7 @@ bool refresh_is_due(const Aggregate& aggregate, Instant now) {
   if (aggregate.form() != Form::materialized_view && !aggregate.maintained()) return false;
   if (const std::optional<NativeJob> job = aggregate.job(); job && (job->paused || job->running)) return false;
   if (aggregate.record && aggregate.record->retry_at > now) return false;
-  return schedule_due(aggregate, now) || (aggregate.incremental() && aggregate.record->owes);
+  return schedule_due(aggregate, now) || (aggregate.incremental() && aggregate.record->invalidated);
 }
 
 }  // namespace ebbkeep

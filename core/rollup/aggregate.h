@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/rollup/buckets.h"
 #include "core/model/catalog.h"
+#include "core/rollup/buckets.h"
 
 // What was observed about an aggregate, and what follows from that alone.
 namespace ebbkeep {
@@ -31,7 +31,7 @@ struct AggregateRecord {
   std::optional<Instant> whole_from;  ///< Earlier buckets are missing, as their rows had expired before it was made.
   std::optional<Instant> last_refresh;
   std::optional<Instant> retry_at;  ///< After a failure.
-  bool owes = false;                ///< Late rows wait for their buckets.
+  bool invalidated = false;         ///< Late rows wait for their buckets.
 };
 
 /// A native refresh job's window. An offset that is not set leaves that end open.

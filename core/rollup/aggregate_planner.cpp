@@ -4,10 +4,11 @@
 
 #include <fmt/core.h>
 
+#include "core/model/quote.h"
 #include "core/plan/authorship.h"
 #include "core/plan/job_health.h"
-#include "core/model/quote.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 
 namespace ebbkeep {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/rollup/aggregate.h"
 #include "core/plan/plan.h"
+#include "core/rollup/aggregate.h"
 
 namespace ebbkeep {
 

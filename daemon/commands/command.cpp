@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "drivers/catalog/inspect.h"
-#include "drivers/state/schema.h"
+#include "drivers/ensure/install.h"
 
 namespace ebbkeep {
 

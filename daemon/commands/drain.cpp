@@ -1,4 +1,5 @@
 #include "drivers/queue/drain.h"
+#include "drivers/ensure/install.h"
 
 #include <algorithm>
 #include <atomic>
@@ -7,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
 #include "daemon/output/terminal.h"
@@ -120,7 +122,7 @@ Exit retry(const Arguments& arguments, Session& session) {
 
 Json report_json(const std::string& table, const DrainReport& report) {
   Json chunks = Json::array();
-  for (const ChunkVisit& visit : report.visits) {
+  for (const ChunkReport& visit : report.visits) {
     chunks.push_back({{"chunk", visit.chunk},
                       {"way", to_string(visit.way)},
                       {"fell_back", visit.fell_back},

@@ -7,8 +7,8 @@
 #include "core/text/text.h"
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
-#include "daemon/output/terminal.h"
 #include "daemon/output/plan_text.h"
+#include "daemon/output/terminal.h"
 #include "drivers/catalog/inspect.h"
 
 namespace ebbkeep {

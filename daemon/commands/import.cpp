@@ -5,13 +5,14 @@
 #include "config/proposal.h"
 #include "core/diagnosis/adoption.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
 #include "daemon/output/terminal.h"
-#include "drivers/diagnosis/pramnos.h"
-#include "drivers/diagnosis/discovery.h"
-#include "drivers/ensure/ensure.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/diagnosis/discovery.h"
+#include "drivers/diagnosis/pramnos.h"
+#include "drivers/ensure/ensure.h"
 
 namespace ebbkeep {
 namespace {
@@ -56,26 +57,26 @@ void note_job(const std::optional<NativeJob>& job, std::string_view policy, bool
   }
 }
 
-Proposed propose(const Sighting& sighting) {
-  const auto& [declared, relation] = std::tie(sighting.table.declared, sighting.table.relation);
-  Proposed proposed{sighting.aggregate ? conf::describe(*sighting.aggregate) : conf::describe(declared)};
+Proposed propose(const DiscoveredTable& discovered) {
+  const auto& [declared, relation] = std::tie(discovered.table.declared, discovered.table.relation);
+  Proposed proposed{discovered.aggregate ? conf::describe(*discovered.aggregate) : conf::describe(declared)};
   if (const auto& live = relation.hypertable) {
     note_job(live->compression_job, "compression", declared.compress_after.has_value(), proposed.notes);
     note_job(live->retention_job, "retention", declared.expiry.retention.has_value(), proposed.notes);
     note_job(live->refresh_job, "refresh", true, proposed.notes);
   }
-  if (!sighting.nameable) {
+  if (!discovered.nameable) {
     proposed.withdraw("", "no name can declare it, because of a dot in its name or the table_prefix");
-  } else if (!sighting.managed) {
+  } else if (!discovered.managed) {
     proposed.commented = true;
     proposed.notes.push_back(
-        sighting.aggregate
+        discovered.aggregate
             ? fmt::format("Candidate: a {} with no refresh policy. Declare it to have it refreshed.",
                           to_string(relation.kind))
-            : fmt::format("Candidate: {}. Check time_column, and choose a retention.", describe_size(sighting)));
+            : fmt::format("Candidate: {}. Check time_column, and choose a retention.", describe_size(discovered)));
   } else if (relation.kind == RelationKind::materialized_view) {
     proposed.notes.emplace_back("Its schedule_interval is not recorded; without one it is refreshed every hour.");
-  } else if (!sighting.aggregate && !sighting.table.time()) {
+  } else if (!discovered.aggregate && !discovered.table.time()) {
     proposed.withdraw(
         "", fmt::format("{} does not show a time; if it is an epoch, add its time_unit", declared.expiry.time.column));
   }
@@ -170,7 +171,7 @@ Exit import_command(Invocation& invocation) {
   Session& session = invocation.read();
   const Server server = inspect_server(session);
   Proposal proposal = propose_connection(session, server, invocation.loaded);
-  for (const Sighting& sighting : find_sightings(session, server)) proposal.push_back(propose(sighting));
+  for (const DiscoveredTable& discovered : discover_tables(session, server)) proposal.push_back(propose(discovered));
   make_harmless(session, proposal);
   propose_policies(session, server, proposal);
   std::ranges::stable_sort(proposal, {}, [](const Proposed& each) {

@@ -8,12 +8,13 @@
 
 #include "core/plan/planner.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
-#include "daemon/output/terminal.h"
 #include "daemon/output/plan_text.h"
-#include "drivers/ensure/ensure.h"
+#include "daemon/output/terminal.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/ensure/ensure.h"
 #include "drivers/retention/preview.h"
 
 namespace ebbkeep {

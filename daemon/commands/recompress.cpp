@@ -7,8 +7,8 @@
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
 #include "daemon/output/terminal.h"
-#include "drivers/compression/compression.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/compression/compression.h"
 
 namespace ebbkeep {
 namespace {

@@ -1,10 +1,11 @@
 #include <algorithm>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
-#include "daemon/output/terminal.h"
 #include "daemon/output/plan_text.h"
+#include "daemon/output/terminal.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/ensure/ensure.h"
 

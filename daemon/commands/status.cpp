@@ -2,17 +2,18 @@
 
 #include <fmt/core.h>
 
-#include "core/plan/job_health.h"
 #include "core/model/layout.h"
+#include "core/plan/job_health.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
-#include "daemon/output/terminal.h"
 #include "daemon/output/plan_text.h"
-#include "drivers/ensure/ensure.h"
+#include "daemon/output/terminal.h"
 #include "drivers/catalog/inspect.h"
-#include "drivers/state/records.h"
 #include "drivers/diagnosis/overview.h"
+#include "drivers/ensure/ensure.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {

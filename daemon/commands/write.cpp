@@ -1,4 +1,5 @@
 #include "drivers/queue/write.h"
+#include "drivers/ensure/install.h"
 
 #include <fmt/core.h>
 

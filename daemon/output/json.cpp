@@ -1,6 +1,7 @@
 #include "daemon/output/json.h"
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "daemon/output/terminal.h"
 
 namespace ebbkeep {

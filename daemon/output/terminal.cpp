@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 
 namespace ebbkeep {
 namespace {

@@ -24,9 +24,9 @@ void Dispatcher::configure(std::shared_ptr<const Config> config) {
   const int workers = config->daemon.workers;
   if (!config_ || config_->daemon.workers != workers) slots_ = std::make_shared<WorkerSlots>(workers);
   config_ = std::move(config);
-  lanes_[Weight::light].widen(1);
-  lanes_[Weight::drift].widen(1);
-  lanes_[Weight::heavy].widen(workers);
+  pools_[Weight::light].widen(1);
+  pools_[Weight::drift].widen(1);
+  pools_[Weight::heavy].widen(workers);
 }
 
 bool Dispatcher::start(const Unit& unit, Weight weight, Work work, std::function<void(const Ending&)> ended) {
@@ -51,7 +51,7 @@ bool Dispatcher::start(const Unit& unit, Weight weight, Work work, std::function
       ended(ending);
     });
   };
-  lanes_.at(weight).submit({config_, weight == Weight::heavy ? slots_ : nullptr, entry->second.get_token(), run, done});
+  pools_.at(weight).submit({config_, weight == Weight::heavy ? slots_ : nullptr, entry->second.get_token(), run, done});
   return true;
 }
 

@@ -58,7 +58,7 @@ class Dispatcher {
   std::shared_ptr<const Config> config_;
   std::shared_ptr<WorkerSlots> slots_;
   std::map<Unit, std::stop_source> running_;
-  std::map<Weight, Lane> lanes_;
+  std::map<Weight, WorkerPool> pools_;
 };
 
 }  // namespace ebbkeep

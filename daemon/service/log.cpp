@@ -12,6 +12,7 @@
 #include <boost/log/sources/severity_logger.hpp>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 
 namespace ebbkeep {
 

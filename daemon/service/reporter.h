@@ -8,8 +8,8 @@
 #include "daemon/service/log.h"
 #include "daemon/service/metrics.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/ensure/ensure.h"
 #include "drivers/diagnosis/overview.h"
+#include "drivers/ensure/ensure.h"
 #include "drivers/queue/drain.h"
 #include "drivers/retention/purge.h"
 

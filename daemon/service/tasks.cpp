@@ -5,11 +5,11 @@
 
 #include <fmt/core.h>
 
-#include "core/plan/authorship.h"
 #include "core/model/expiry.h"
+#include "core/plan/authorship.h"
 #include "core/text/text.h"
 #include "drivers/catalog/inspect.h"
-#include "drivers/state/schema.h"
+#include "drivers/ensure/install.h"
 #include "drivers/timescale/native_job.h"
 
 namespace ebbkeep {
@@ -37,7 +37,7 @@ bool purges_here(const Table& table, const Server& server) {
   }
   if (mechanism(table, server) != Mechanism::native) return true;
   const std::optional<NativeJob>& job = table.relation.hypertable.value().retention_job;
-  return job && needs_stand_in(*job, server);
+  return job && needs_running(*job, server);
 }
 
 }  // namespace
@@ -171,14 +171,14 @@ void Tasks::start_wanted(const CatalogPtr& catalog, const std::set<Unit>& wanted
       reporter_.not_purged(name);
     }
     if (table.relation.hypertable)
-      run_native_job(catalog->server, name, "compression", table.relation.hypertable->compression_job);
+      start_native_job(catalog->server, name, "compression", table.relation.hypertable->compression_job);
   }
   for (const AggregateStatus& aggregate : aggregates) {
     const std::optional<AggregateDefinition>& definition = config_->aggregate(aggregate.name)->definition;
     // Lower levels come first, and the end of one's refresh starts another round.
     if (!due("refresh", aggregate.name) || (definition && dispatcher_.busy({"refresh", definition->source}))) continue;
     aggregate.due ? refresh_aggregate(catalog, aggregate.name)
-                  : run_native_job(catalog->server, aggregate.name, "refresh", aggregate.job);
+                  : start_native_job(catalog->server, aggregate.name, "refresh", aggregate.job);
   }
 }
 
@@ -218,11 +218,11 @@ void Tasks::refresh_aggregate(const CatalogPtr& catalog, const std::string& name
   });
 }
 
-void Tasks::run_native_job(const Server& server, const std::string& name, const std::string& policy,
-                           const std::optional<NativeJob>& job) {
-  if (!job || !needs_stand_in(*job, server)) return;
+void Tasks::start_native_job(const Server& server, const std::string& name, const std::string& policy,
+                             const std::optional<NativeJob>& job) {
+  if (!job || !needs_running(*job, server)) return;
   start_heavy({policy + " job", name}, [name, policy, job](Session& session) -> std::function<void()> {
-    if (!stand_in(session, name, policy, *job)) return nullptr;
+    if (!run_native_job(session, name, policy, *job)) return nullptr;
     return [=] {
       log(Severity::info,
           fmt::format("{}: ran {} job {}, since TimescaleDB's scheduler is not running", name, policy, job->id));

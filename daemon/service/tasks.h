@@ -36,8 +36,8 @@ class Tasks {
   void purge_table(const CatalogPtr& catalog, const Table& table);
   void drain_table(const CatalogPtr& catalog, const Table& table);
   void refresh_aggregate(const CatalogPtr& catalog, const std::string& name);
-  void run_native_job(const Server& server, const std::string& name, const std::string& policy,
-                      const std::optional<NativeJob>& job);
+  void start_native_job(const Server& server, const std::string& name, const std::string& policy,
+                        const std::optional<NativeJob>& job);
 
   void start_heavy(const Unit& unit, Dispatcher::Work work);
   void again(const Unit& unit, Duration rest);

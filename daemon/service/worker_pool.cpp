@@ -6,7 +6,7 @@ namespace {
 /// One thread's connection, kept from job to job while it works and suits the job's configuration.
 class Worker {
  public:
-  std::exception_ptr run(const Job& job) {
+  std::exception_ptr run(const Assignment& job) {
     // A connection answers to one stop source for life, so a stopped one is replaced.
     if (stop_.stop_requested()) {
       db_.reset();
@@ -42,22 +42,22 @@ class Worker {
 
 }  // namespace
 
-void Lane::widen(int threads) {
+void WorkerPool::widen(int threads) {
   while (std::ssize(threads_) < threads)
     threads_.emplace_back([this](const std::stop_token& closing) { serve(closing); });
 }
 
-void Lane::submit(Job job) {
+void WorkerPool::submit(Assignment job) {
   const std::lock_guard guard(mutex_);
   jobs_.push_back(std::move(job));
   arrived_.notify_one();
 }
 
-void Lane::serve(const std::stop_token& closing) {
+void WorkerPool::serve(const std::stop_token& closing) {
   Worker worker;
   std::unique_lock guard(mutex_);
   while (arrived_.wait(guard, closing, [this] { return !jobs_.empty(); }) && !closing.stop_requested()) {
-    const Job job = std::move(jobs_.front());
+    const Assignment job = std::move(jobs_.front());
     jobs_.pop_front();
     guard.unlock();
     // Only a job that works in parallel takes more than its own slot, so this seldom waits.

@@ -14,7 +14,7 @@
 
 namespace ebbkeep {
 
-struct Job {
+struct Assignment {
   std::shared_ptr<const Config> config;
   std::shared_ptr<WorkerSlots> slots;  ///< One is held while it runs. May be empty.
   std::stop_token stop;
@@ -24,18 +24,18 @@ struct Job {
 };
 
 /// Threads that run jobs in the order given, each with a connection of its own, made when needed.
-class Lane {
+class WorkerPool {
  public:
   /// Starts threads until there are this many.
   void widen(int threads);
-  void submit(Job job);
+  void submit(Assignment job);
 
  private:
   void serve(const std::stop_token& closing);
 
   std::mutex mutex_;
   std::condition_variable_any arrived_;
-  std::deque<Job> jobs_;
+  std::deque<Assignment> jobs_;
   std::vector<std::jthread> threads_;
 };
 

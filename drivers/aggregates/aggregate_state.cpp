@@ -58,7 +58,7 @@ AggregateRecord decode_record(const Row& row) {
                          .whole_from = row[20].maybe_instant(),
                          .last_refresh = row[23].maybe_instant(),
                          .retry_at = row[24].maybe_instant(),
-                         .owes = row[26].flag()};
+                         .invalidated = row[26].flag()};
   if (!row[9].null()) record.definition = decode_definition(row);
   if (!row[13].null()) record.policy = {parse_interval(text(13)), parse_interval(text(14)), parse_interval(text(15))};
   if (!row[18].null()) record.entry.former_authors = row[18].list();
@@ -194,7 +194,7 @@ void postpone(Session& session, const Aggregate& aggregate, Instant until) {
   session.db.run(upsert_sql(session, "aggregates", 2, values));
 }
 
-void owe(Session& session, const QualifiedName& source, Span rows) {
+void invalidate(Session& session, const QualifiedName& source, Span rows) {
   Connection& db = session.db;
   db.run(fmt::format(
       "INSERT INTO {} (schema_name, table_name, oldest, newest) SELECT schema_name, table_name, {}, {} FROM {} "
@@ -203,7 +203,7 @@ void owe(Session& session, const QualifiedName& source, Span rows) {
       db.literal(source.schema), db.literal(source.name)));
 }
 
-std::vector<Span> read_debts(Session& session, const QualifiedName& aggregate, Instant from) {
+std::vector<Span> read_invalidations(Session& session, const QualifiedName& aggregate, Instant from) {
   Connection& db = session.db;
   std::vector<Span> debts;
   for (const Row& row : db.rows(fmt::format(
@@ -214,7 +214,7 @@ std::vector<Span> read_debts(Session& session, const QualifiedName& aggregate, I
   return debts;
 }
 
-void settle(Session& session, const QualifiedName& aggregate, Span paid) {
+void clear_invalidations(Session& session, const QualifiedName& aggregate, Span paid) {
   Connection& db = session.db;
   const std::string end = db.time_literal(paid.to);
   const std::string inside =

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/rollup/buckets.h"
 #include "core/plan/plan.h"
+#include "core/rollup/buckets.h"
 #include "drivers/db/session.h"
 
 // What the rest of ebbkeep needs from aggregates.

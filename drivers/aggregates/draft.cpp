@@ -14,10 +14,10 @@ namespace {
 
 class Planning {
  public:
-  Planning(Session& session, const Server& server, Survey& survey, const std::vector<Plan>& tables)
-      : session_(session), server_(server), survey_(survey), tables_(tables) {
-    drafts_.reserve(survey.aggregates.size());
-    for (Aggregate& aggregate : survey.aggregates) {
+  Planning(Session& session, const Server& server, Inventory& inventory, const std::vector<Plan>& tables)
+      : session_(session), server_(server), inventory_(inventory), tables_(tables) {
+    drafts_.reserve(inventory.aggregates.size());
+    for (Aggregate& aggregate : inventory.aggregates) {
       if (aggregate.is_declared) prepare(drafts_.emplace_back(Draft{aggregate}));
     }
     answer_strictly();
@@ -140,7 +140,7 @@ class Planning {
   }
 
   void find_dependents(Draft& draft, const Aggregate& base) {
-    for (const Aggregate& above : survey_.aggregates) {
+    for (const Aggregate& above : inventory_.aggregates) {
       if (above.form() != Form::continuous || above.source.relation.name != base.relation.name) continue;
       find_dependents(draft, above);
       draft.dependents.push_back(&above);
@@ -172,12 +172,13 @@ class Planning {
     const bool widens = aggregate.windows.empty() || (start && live && nominal(*start) > nominal(*live));
     if (aggregate.record && aggregate.record->policy && !widens) return;
     Source& source = aggregate.source;
-    questions_.ask(history_query(aggregate, axis, axis.intact_from(grid, source.relation, source.horizon, survey_.now)),
-                   [&draft, &source, axis, grid](const Answer& answer) {
-                     draft.history_error = answer.error;
-                     draft.unknown_loss = unknown_loss(answer.value, axis, grid);
-                     source.horizon = std::max(source.horizon, draft.unknown_loss);
-                   });
+    questions_.ask(
+        history_query(aggregate, axis, axis.intact_from(grid, source.relation, source.horizon, inventory_.now)),
+        [&draft, &source, axis, grid](const Answer& answer) {
+          draft.history_error = answer.error;
+          draft.unknown_loss = unknown_loss(answer.value, axis, grid);
+          source.horizon = std::max(source.horizon, draft.unknown_loss);
+        });
   }
 
   /// MySQL would otherwise accept a column that is neither grouped nor aggregated, and fill it with any row's value.
@@ -193,10 +194,10 @@ class Planning {
     const Source& source = aggregate.declared_source;
     const Grid grid{aggregate.declared.definition.value().bucket};
     std::optional<Instant> from =
-        Axis(session_, draft.facts.time.value()).intact_from(grid, source.relation, source.horizon, survey_.now);
+        Axis(session_, draft.facts.time.value()).intact_from(grid, source.relation, source.horizon, inventory_.now);
     const auto raise = [&](Instant time) { from = std::max(from, std::optional(time)); };
     if (!draft.on_new_source()) {
-      raise(grid.floor(draft.first_row.value_or(survey_.now)));
+      raise(grid.floor(draft.first_row.value_or(inventory_.now)));
       if (source.record && source.record->whole_from) raise(grid.ceil(*source.record->whole_from));
     } else {
       raise(grid.ceil(draft.below->rebuildable_from));
@@ -250,7 +251,7 @@ class Planning {
 
   Session& session_;
   const Server& server_;
-  Survey& survey_;
+  Inventory& inventory_;
   const std::vector<Plan>& tables_;
   std::vector<Draft> drafts_;
   std::map<QualifiedName, Draft*> by_name_;
@@ -261,9 +262,9 @@ class Planning {
 
 }  // namespace
 
-std::vector<Draft> draft_plans(Session& session, const Server& server, Survey& survey,
+std::vector<Draft> draft_plans(Session& session, const Server& server, Inventory& inventory,
                                const std::vector<Plan>& tables) {
-  return Planning(session, server, survey, tables).take();
+  return Planning(session, server, inventory, tables).take();
 }
 
 }  // namespace ebbkeep

@@ -34,6 +34,7 @@ struct Draft {
 };
 
 /// Asks the server what the planner needs, in two rounds of probes, and plans each declared aggregate, without SQL.
-std::vector<Draft> draft_plans(Session& session, const Server& server, Survey& survey, const std::vector<Plan>& tables);
+std::vector<Draft> draft_plans(Session& session, const Server& server, Inventory& inventory,
+                               const std::vector<Plan>& tables);
 
 }  // namespace ebbkeep

@@ -73,7 +73,7 @@ class Surveyor {
     }
   }
 
-  Survey survey(const std::optional<QualifiedName>& around) {
+  Inventory inventory(const std::optional<QualifiedName>& around) {
     if (around) keep_family(mentions_, around->name);
     result_.now = server_.now;
     if (mentions_.empty()) return result_;
@@ -146,7 +146,8 @@ class Surveyor {
     }
     std::map<QualifiedName, std::int64_t> levels;
     if (views.empty()) return levels;
-    for (const Row& row : session_.db.rows(sql_file("aggregates/postgres/materialized_views.sql"), {"{" + join(oids) + "}"})) {
+    for (const Row& row :
+         session_.db.rows(sql_file("aggregates/postgres/materialized_views.sql"), {"{" + join(oids) + "}"})) {
       Aggregate& view = *views.at(row[0].integer());
       view.populated = row[1].flag();
       view.has_key = row[2].flag();
@@ -221,27 +222,27 @@ class Surveyor {
   std::map<QualifiedName, Relation> relations_;  ///< By the name asked for; the next two by the name found.
   std::map<QualifiedName, const TableDeclaration*> tables_;
   std::map<QualifiedName, std::size_t> places_;
-  Survey result_;
+  Inventory result_;
 };
 
 }  // namespace
 
-Aggregate& Survey::declared(std::string_view name) {
+Aggregate& Inventory::declared(std::string_view name) {
   const auto found = std::ranges::find_if(
       aggregates, [&](const Aggregate& each) { return each.is_declared && each.declared.name == name; });
   if (found == aggregates.end()) throw std::logic_error("no aggregate is declared as " + std::string(name));
   return *found;
 }
 
-Aggregate* Survey::behind(const Source& source) {
+Aggregate* Inventory::behind(const Source& source) {
   const auto found = std::ranges::find_if(
       aggregates, [&](const Aggregate& each) { return each.relation.name == source.relation.name; });
   return found == aggregates.end() ? nullptr : &*found;
 }
 
-Survey survey(Session& session, const Server& server, const std::optional<QualifiedName>& around) {
+Inventory inventory(Session& session, const Server& server, const std::optional<QualifiedName>& around) {
   const ReadScope scope(session.db);
-  return Surveyor(session, server).survey(around);
+  return Surveyor(session, server).inventory(around);
 }
 
 std::string width_query(const Session& session, const Aggregate& aggregate) {

@@ -10,7 +10,7 @@
 namespace ebbkeep {
 
 /// Aggregates as observed: the declared ones, those that ebbkeep made, and every continuous aggregate.
-struct Survey {
+struct Inventory {
   std::vector<Aggregate> aggregates;  ///< Lower levels first.
   Instant now;
 
@@ -21,7 +21,7 @@ struct Survey {
 
 /// In a fixed number of queries. With `around`, it may leave out aggregates that no chain of sources joins to that
 /// relation. Changes nothing and waits for no user table.
-Survey survey(Session& session, const Server& server, const std::optional<QualifiedName>& around = std::nullopt);
+Inventory inventory(Session& session, const Server& server, const std::optional<QualifiedName>& around = std::nullopt);
 
 /// A probe for the width of a continuous aggregate's buckets, and its reader.
 std::string width_query(const Session& session, const Aggregate& aggregate);

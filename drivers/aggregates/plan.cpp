@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
-#include "core/rollup/aggregate_planner.h"
 #include "core/plan/authorship.h"
-#include "drivers/aggregates/aggregates.h"
+#include "core/rollup/aggregate_planner.h"
 #include "drivers/aggregates/aggregate_state.h"
+#include "drivers/aggregates/aggregates.h"
 #include "drivers/aggregates/draft.h"
-#include "drivers/aggregates/statements.h"
 #include "drivers/aggregates/inventory.h"
+#include "drivers/aggregates/statements.h"
 
 #include "core/text/append.h"
 #include "drivers/catalog/inspect.h"
@@ -79,7 +79,7 @@ std::vector<std::string> policy_sql(Session& session, const Draft& draft) {
   return sql;
 }
 
-std::vector<Draft> plan_with_sql(Session& session, const Server& server, Survey& surveyed,
+std::vector<Draft> plan_with_sql(Session& session, const Server& server, Inventory& surveyed,
                                  const std::vector<Plan>& tables) {
   std::vector<Draft> drafts = draft_plans(session, server, surveyed, tables);
   for (Draft& draft : drafts) {
@@ -124,7 +124,7 @@ std::optional<Step> still_due(const Draft& draft, const Plan& plan, const Step& 
 
 std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, const std::vector<Plan>& tables,
                                   const std::optional<std::string>& only) {
-  Survey surveyed = survey(session, catalog.server, only ? std::optional(session.locate(*only)) : std::nullopt);
+  Inventory surveyed = inventory(session, catalog.server, only ? std::optional(session.locate(*only)) : std::nullopt);
 
   std::vector<Plan> plans;
   for (const Draft& draft : plan_with_sql(session, catalog.server, surveyed, tables))
@@ -139,9 +139,9 @@ std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, cons
 void apply_aggregate_step(Session& session, const Plan& plan, const Step& step) {
   const Server server = inspect_server(session);
   const QualifiedName around = session.locate(plan.name);
-  const QualifiedName name = survey(session, server, around).declared(plan.name).relation.name;
+  const QualifiedName name = inventory(session, server, around).declared(plan.name).relation.name;
   with_locks(session, {name}, true, [&] {
-    Survey surveyed = survey(session, server, around);
+    Inventory surveyed = inventory(session, server, around);
     for (const Draft& draft : plan_with_sql(session, server, surveyed, {})) {
       if (draft.aggregate.declared.name != plan.name) continue;
       const std::optional<Step> due = still_due(draft, plan, step);

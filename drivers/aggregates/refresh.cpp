@@ -5,8 +5,9 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
-#include "drivers/aggregates/aggregates.h"
+#include "core/time/format.h"
 #include "drivers/aggregates/aggregate_state.h"
+#include "drivers/aggregates/aggregates.h"
 #include "drivers/aggregates/refresher.h"
 #include "drivers/state/records.h"
 
@@ -46,7 +47,7 @@ void attempt(Session& session, const Aggregate& aggregate, Instant now, RefreshR
   });
 }
 
-void refresh_span(Upkeep& upkeep, const Aggregate& aggregate, Span span, ManualRefresh& result) {
+void refresh_span(Refresher& upkeep, const Aggregate& aggregate, Span span, ManualRefresh& result) {
   upkeep.guard_history();
   upkeep.extend();
   const Span allowed = upkeep.recompute(span);
@@ -61,7 +62,7 @@ void refresh_span(Upkeep& upkeep, const Aggregate& aggregate, Span span, ManualR
   }
 }
 
-void refresh_asked(Session& session, Survey& surveyed, Aggregate& aggregate, const std::optional<Span>& span,
+void refresh_asked(Session& session, Inventory& surveyed, Aggregate& aggregate, const std::optional<Span>& span,
                    ManualRefresh& result) {
   if (aggregate.form() == Form::materialized_view) {
     if (span) result.notes.emplace_back("a materialized view is always recomputed whole");
@@ -69,13 +70,13 @@ void refresh_asked(Session& session, Survey& surveyed, Aggregate& aggregate, con
   }
   const Aggregate* const below = surveyed.behind(aggregate.source);
   if (below != nullptr && !below->is_declared) bring_up_sources(session, surveyed, aggregate, {}, {});
-  Upkeep upkeep(session, aggregate, result.report);
+  Refresher upkeep(session, aggregate, result.report);
   if (span) return refresh_span(upkeep, aggregate, *span, result);
   upkeep.refresh();
-  if (aggregate.record.value().owes) upkeep.pay();
+  if (aggregate.record.value().invalidated) upkeep.refresh_invalidated();
 }
 
-std::set<const Aggregate*> with_those_below(Survey& surveyed, const std::string& name) {
+std::set<const Aggregate*> with_those_below(Inventory& surveyed, const std::string& name) {
   std::set<const Aggregate*> chain;
   const Aggregate* link = &surveyed.declared(name);
   while (link != nullptr && chain.insert(link).second) link = surveyed.behind(link->source);
@@ -87,7 +88,7 @@ std::set<const Aggregate*> with_those_below(Survey& surveyed, const std::string&
 std::vector<AggregateStatus> aggregate_status(Session& session, const Catalog& catalog) {
   std::vector<AggregateStatus> statuses;
   if (session.config.aggregates.empty()) return statuses;
-  const Survey surveyed = survey(session, catalog.server);
+  const Inventory surveyed = inventory(session, catalog.server);
   for (const Aggregate& aggregate : surveyed.aggregates) {
     if (!aggregate.is_declared) continue;
     AggregateStatus status{.name = aggregate.declared.name,
@@ -110,27 +111,27 @@ std::vector<AggregateStatus> aggregate_status(Session& session, const Catalog& c
 
 RefreshReport refresh_due(Session& session, const Catalog& catalog, const AggregateDeclaration& declared) {
   RefreshReport report;
-  Survey surveyed;
-  failed(report, [&] { surveyed = survey(session, catalog.server, session.locate(declared.name)); });
+  Inventory surveyed;
+  failed(report, [&] { surveyed = inventory(session, catalog.server, session.locate(declared.name)); });
   if (report.error) return report;
   Aggregate& aggregate = surveyed.declared(declared.name);
   attempt(session, aggregate, surveyed.now, report, [&] {
     if (!refresh_is_due(aggregate, surveyed.now)) return;
     if (aggregate.form() == Form::materialized_view) return refresh_whole(session, aggregate, report, false);
-    const Upkeep::Deadline deadline = std::chrono::steady_clock::now() + share;
+    const Refresher::Deadline deadline = std::chrono::steady_clock::now() + share;
     bring_up_sources(session, surveyed, aggregate, {}, deadline);
-    Upkeep upkeep(session, aggregate, report, deadline);
+    Refresher upkeep(session, aggregate, report, deadline);
     upkeep.refresh(true);
-    if (!aggregate.record || !aggregate.record->owes) return;
+    if (!aggregate.record || !aggregate.record->invalidated) return;
     upkeep.extend();
-    upkeep.pay();
+    upkeep.refresh_invalidated();
   });
   return report;
 }
 
 std::vector<ManualRefresh> refresh_now(Session& session, const Server& server, const std::optional<std::string>& only,
                                        const std::optional<Span>& span, const OnProgress& progress) {
-  Survey surveyed = survey(session, server, only ? std::optional(session.locate(*only)) : std::nullopt);
+  Inventory surveyed = inventory(session, server, only ? std::optional(session.locate(*only)) : std::nullopt);
   const std::set<const Aggregate*> chosen = only ? with_those_below(surveyed, *only) : std::set<const Aggregate*>{};
   std::vector<ManualRefresh> results;
   for (Aggregate& aggregate : surveyed.aggregates) {

@@ -9,7 +9,7 @@ constexpr std::int64_t rows_per_step = 250'000;
 
 }  // namespace
 
-std::optional<Instant> Stride::first_row(Span span) const {
+std::optional<Instant> RefreshSlicer::first_row(Span span) const {
   // The least TIMESTAMP of MySQL is a second after 1970 began, so no earlier bucket can be stored.
   if (!session_.postgres() && axis_.time().kind == TimeKind::instant) {
     span.from = std::max(span.from, grid_.ceil(Instant{std::chrono::seconds{1}}));
@@ -17,7 +17,7 @@ std::optional<Instant> Stride::first_row(Span span) const {
   return session_.db.value(axis_.seek(source_.name, axis_.time().name, span)).maybe_instant();
 }
 
-Instant Stride::end_of_step(Span span) const {
+Instant RefreshSlicer::end_of_step(Span span) const {
   if (source_.hypertable && source_.hypertable->time_column == axis_.time().name) {
     const Hypertable& chunks = *source_.hypertable;
     const Duration length = chunks.chunk_ticks ? nominal(from_ticks(*chunks.chunk_ticks, axis_.time().unit.value()))
@@ -36,7 +36,7 @@ Instant Stride::end_of_step(Span span) const {
   return last.maybe_instant().value_or(span.to);
 }
 
-Span Stride::bounded(Span span) const {
+Span RefreshSlicer::bounded(Span span) const {
   constexpr int few_buckets = 4;
   if (span.empty() || (span.to - span.from) / few_buckets <= nominal(grid_.width)) return span;
   // Month buckets are spelt out one by one in the query.

@@ -7,9 +7,9 @@
 namespace ebbkeep {
 
 /// Cuts a long refresh into steps by where the source's rows are, so that neither a gap nor a burst upsets it.
-class Stride {
+class RefreshSlicer {
  public:
-  Stride(Session& session, const Relation& source, const Axis& axis, const Grid& grid)
+  RefreshSlicer(Session& session, const Relation& source, const Axis& axis, const Grid& grid)
       : session_(session), source_(source), axis_(axis), grid_(grid) {}
 
   [[nodiscard]] std::optional<Instant> first_row(Span span) const;

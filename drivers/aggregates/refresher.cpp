@@ -7,10 +7,11 @@
 
 #include "core/plan/planner.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "drivers/aggregates/aggregate_state.h"
 #include "drivers/aggregates/history.h"
-#include "drivers/aggregates/statements.h"
 #include "drivers/aggregates/inventory.h"
+#include "drivers/aggregates/statements.h"
 #include "drivers/aggregates/widen.h"
 #include "drivers/state/records.h"
 
@@ -48,11 +49,11 @@ bool failed(RefreshReport& report, const std::function<void()>& work) {
   return failure->fault != Fault::lock_timeout;
 }
 
-Span Upkeep::Moment::clip(Span span) const {
+Span Refresher::Moment::clip(Span span) const {
   return {std::max(span.from, floor.value_or(span.from)), std::min(span.to, ceiling)};
 }
 
-Upkeep::Upkeep(Session& session, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline)
+Refresher::Refresher(Session& session, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline)
     : session_(session),
       aggregate_(aggregate),
       report_(report),
@@ -62,7 +63,7 @@ Upkeep::Upkeep(Session& session, Aggregate& aggregate, RefreshReport& report, st
       definition_(aggregate.record ? aggregate.record->definition : std::nullopt) {}
 
 // A continuous aggregate cannot be refreshed inside a transaction, so a second connection holds the lock meanwhile.
-Session& Upkeep::book() {
+Session& Refresher::state_session() {
   if (aggregate_.form() == Form::rollup) return session_;
   if (!second_session_) {
     second_ = session_.connect();
@@ -71,7 +72,7 @@ Session& Upkeep::book() {
   return *second_session_;
 }
 
-void Upkeep::repeat(const Turn& turn) {
+void Refresher::repeat(const Turn& turn) {
   if (!std::exchange(inspected_, true)) {
     if (aggregate_.form() == Form::rollup) widen_columns(session_, aggregate_, axis_);
     if (!guarded_ && may_have_lost_rows()) guard_history();
@@ -79,9 +80,9 @@ void Upkeep::repeat(const Turn& turn) {
 
   std::optional<Instant> cursor;
   for (bool more = true; more && !halted_;) {
-    halted_ = !with_locks(book(), {aggregate_.relation.name}, !deadline_, [&] {
+    halted_ = !with_locks(state_session(), {aggregate_.relation.name}, !deadline_, [&] {
       if (second_) second_->run("SET LOCAL idle_in_transaction_session_timeout = 0");
-      const Instant now = reload(book(), {&aggregate_});
+      const Instant now = reload(state_session(), {&aggregate_});
       if (!aggregate_.record) aggregate_.record.emplace();
       const AggregateRecord before = record();
       if (before.definition != definition_) {
@@ -98,7 +99,7 @@ void Upkeep::repeat(const Turn& turn) {
       computed_.reset();
       more = turn(moment);
       if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at) {
-        save_progress(book(), aggregate_, late_age(policy_in_force(aggregate_)));
+        save_progress(state_session(), aggregate_, late_age(policy_in_force(aggregate_)));
       }
     });
     if (halted_) break;
@@ -108,7 +109,7 @@ void Upkeep::repeat(const Turn& turn) {
   }
 }
 
-void Upkeep::count_step() {
+void Refresher::count_step() {
   if (!computed_) return;
   const Span all = report_.span.value_or(*computed_);
   report_.span = {std::min(all.from, computed_->from), std::max(all.to, computed_->to)};
@@ -116,7 +117,7 @@ void Upkeep::count_step() {
   ++report_.steps;
 }
 
-Upkeep::Moment Upkeep::look(Instant now) {
+Refresher::Moment Refresher::look(Instant now) {
   const Source& source = aggregate_.source;
   const Instant present = axis_.earliest(now);
   Moment moment{.now = now,
@@ -135,7 +136,7 @@ Upkeep::Moment Upkeep::look(Instant now) {
 }
 
 /// Places the cursors of an aggregate that has none. False while there is nothing to aggregate.
-bool Upkeep::start(const Moment& moment) {
+bool Refresher::start(const Moment& moment) {
   if (record().progress) return true;
   std::optional<Instant> from;
   if (aggregate_.made() == nullptr) {
@@ -157,27 +158,27 @@ bool Upkeep::start(const Moment& moment) {
   return true;
 }
 
-void Upkeep::mark_refreshed(const Moment& moment) {
+void Refresher::mark_refreshed(const Moment& moment) {
   record().filled = record().progress.has_value();
   record().last_refresh = moment.now;
   report_.refreshed = true;
 }
 
-void Upkeep::compute(const Moment& moment, Span span) {
+void Refresher::compute(const Moment& moment, Span span) {
   if (span.empty()) return;
-  if (record().owes) settle(book(), aggregate_.relation.name, span);
+  if (record().invalidated) clear_invalidations(state_session(), aggregate_.relation.name, span);
   const Span whole = moment.clip({grid_.around(span.from).from, span.to});
   if (aggregate_.form() == Form::rollup) {
     compute_rollup(whole);
   } else {
     compute_continuous(whole);
   }
-  owe(book(), aggregate_.relation.name, {whole.from, whole.to - 1us});
+  invalidate(state_session(), aggregate_.relation.name, {whole.from, whole.to - 1us});
   if (std::optional<Progress>& progress = record().progress) progress = advanced(*progress, span, moment.window);
   computed_ = span;
 }
 
-void Upkeep::compute_rollup(Span span) {
+void Refresher::compute_rollup(Span span) {
   Connection& db = session_.db;
   const AggregateDefinition& definition = *aggregate_.made();
   const std::string table = db.quote(aggregate_.relation.name);
@@ -187,7 +188,7 @@ void Upkeep::compute_rollup(Span span) {
       db.run(fmt::format("INSERT INTO {} ({})\n  {}", table, result_columns(session_, definition), query)).affected;
 }
 
-void Upkeep::compute_continuous(Span span) {
+void Refresher::compute_continuous(Span span) {
   Connection& db = session_.db;
   try {
     db.run(fmt::format("CALL refresh_continuous_aggregate({0}, CAST({1} AS {3}), CAST({2} AS {3}))",
@@ -200,7 +201,7 @@ void Upkeep::compute_continuous(Span span) {
   }
 }
 
-void Upkeep::guard_history() {
+void Refresher::guard_history() {
   if (std::exchange(guarded_, true)) return;
   // A row that was kept, or came late, ends one emptied stretch and may be followed by another.
   for (std::optional<Instant> reached;;) {
@@ -217,7 +218,7 @@ void Upkeep::guard_history() {
 }
 
 /// Looking for lost rows opens the source's oldest chunk, so it is only done where there is a reason.
-bool Upkeep::may_have_lost_rows() {
+bool Refresher::may_have_lost_rows() {
   const Relation& source = aggregate_.source.relation;
   if (!aggregate_.record || !aggregate_.record->progress) return aggregate_.made() == nullptr;
   if (source.hypertable && source.hypertable->retention_job && source.hypertable->retention_job->by_creation)
@@ -228,7 +229,7 @@ bool Upkeep::may_have_lost_rows() {
   return !stride().first_row(grid_.around(moment.clip({from, from}).from));
 }
 
-void Upkeep::refresh(bool only_if_due) {
+void Refresher::refresh(bool only_if_due) {
   repeat([&](const Moment& moment) {
     if (only_if_due && !schedule_due(aggregate_, moment.now)) return false;
     if (!start(moment)) {
@@ -253,7 +254,7 @@ void Upkeep::refresh(bool only_if_due) {
   });
 }
 
-void Upkeep::extend(std::optional<Instant> until) {
+void Refresher::extend(std::optional<Instant> until) {
   repeat([&](const Moment& moment) {
     if (!start(moment)) return false;
     const Span rest = moment.clip({record().progress->refreshed_to, until.value_or(moment.window.to)});
@@ -263,21 +264,22 @@ void Upkeep::extend(std::optional<Instant> until) {
   });
 }
 
-void Upkeep::pay() {
+void Refresher::refresh_invalidated() {
   guard_history();
   const QualifiedName& name = aggregate_.relation.name;
   // One pass, oldest first, so that a steady stream of late rows cannot keep it going.
   repeat([&](const Moment& moment) {
-    if (!record().owes) return false;
+    if (!record().invalidated) return false;
     if (!record().progress) {
-      settle(book(), name, ever);
+      clear_invalidations(state_session(), name, ever);
       return false;
     }
     // Buckets before the floor are final, and those after the window will have their turn.
     const Instant computed_to = record().progress->refreshed_to;
-    if (moment.floor) settle(book(), name, {ever.from, *moment.floor});
-    settle(book(), name, {std::max(computed_to, moment.due.to), ever.to});
-    const std::optional<Span> run = first_late_run(grid_, read_debts(book(), name, moment.cursor.value_or(ever.from)));
+    if (moment.floor) clear_invalidations(state_session(), name, {ever.from, *moment.floor});
+    clear_invalidations(state_session(), name, {std::max(computed_to, moment.due.to), ever.to});
+    const std::optional<Span> run =
+        first_late_run(grid_, read_invalidations(state_session(), name, moment.cursor.value_or(ever.from)));
     if (!run) return false;
     const Span step =
         stride().bounded(moment.clip({run->from, std::min(run->to, std::max(computed_to, moment.due.to))}));
@@ -286,7 +288,7 @@ void Upkeep::pay() {
   });
 }
 
-Span Upkeep::recompute(Span span) {
+Span Refresher::recompute(Span span) {
   if (span.empty()) return span;
   const Span wanted{grid_.floor(span.from), grid_.around(span.to - 1us).to};
   Span allowed = wanted;
@@ -304,13 +306,13 @@ Span Upkeep::recompute(Span span) {
   return allowed;
 }
 
-std::optional<Instant> Upkeep::spoilt_until(Instant cutoff, Instant now) {
+std::optional<Instant> Refresher::spoilt_until(Instant cutoff, Instant now) {
   const Instant edge = axis_.latest(cutoff, aggregate_.source.relation);
   if (look(now).floor >= edge) return std::nullopt;
   return grid_.around(edge - 1us).to;
 }
 
-void Upkeep::finalise(Instant end) {
+void Refresher::finalise(Instant end) {
   guard_history();
   const std::optional<AggregateRecord> before = aggregate_.record;
   if (!before || !before->filled) refresh();
@@ -322,22 +324,22 @@ void Upkeep::finalise(Instant end) {
   const std::optional<AggregateRecord>& below = aggregate_.source.record;
   if (!record().progress || (below && !below->progress)) return;
   if (record().progress->refreshed_to < end) extend(end);
-  if (record().owes) pay();
+  if (record().invalidated) refresh_invalidated();
   const Instant reached = record().progress.value().refreshed_to;
   if (grid_.aligned && reached < end) {
     throw std::runtime_error(fmt::format("its bucket of {} is not over yet", format_instant(reached)));
   }
 }
 
-void bring_up_sources(Session& session, Survey& survey, const Aggregate& aggregate, std::optional<Instant> until,
-                      std::optional<Upkeep::Deadline> deadline) {
-  Aggregate* const below = survey.behind(aggregate.source);
+void bring_up_sources(Session& session, Inventory& inventory, const Aggregate& aggregate, std::optional<Instant> until,
+                      std::optional<Refresher::Deadline> deadline) {
+  Aggregate* const below = inventory.behind(aggregate.source);
   if (below == nullptr || !below->maintained() || (deadline && below->job() && below->job()->paused)) return;
-  bring_up_sources(session, survey, *below, until, deadline);
+  bring_up_sources(session, inventory, *below, until, deadline);
   RefreshReport unreported;
-  Upkeep upkeep(session, *below, unreported, deadline);
+  Refresher upkeep(session, *below, unreported, deadline);
   upkeep.extend(until);
-  if (below->record && below->record->owes) upkeep.pay();
+  if (below->record && below->record->invalidated) upkeep.refresh_invalidated();
 }
 
 }  // namespace ebbkeep

@@ -8,8 +8,8 @@
 #include "core/rollup/aggregate.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/aggregates/axis.h"
-#include "drivers/aggregates/refresh_slicer.h"
 #include "drivers/aggregates/inventory.h"
+#include "drivers/aggregates/refresh_slicer.h"
 
 namespace ebbkeep {
 
@@ -19,20 +19,20 @@ bool failed(RefreshReport& report, const std::function<void()>& work);
 
 /// Refreshes a rollup table or a continuous aggregate, step by step. Each step takes the aggregate's lock, reads the
 /// horizon again and commits its own progress, so any number of processes may do this and any may be killed.
-class Upkeep {
+class Refresher {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
 
   /// With a deadline it starts no step after that, and yields to another process. Throws when the source's time
   /// column is gone.
-  Upkeep(Session& session, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline = {});
+  Refresher(Session& session, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline = {});
 
   /// The scheduled refresh: history if it is the first, else from where the last one left off to the window's end.
   void refresh(bool only_if_due = false);
   /// Computes buckets that never were, up to the window's end or to `until`.
   void extend(std::optional<Instant> until = {});
   /// Recomputes the buckets of late rows.
-  void pay();
+  void refresh_invalidated();
   /// Recomputes the closed and intact buckets that the span touches, and returns their span.
   Span recompute(Span span);
   /// The end of the buckets that a purge to `cutoff` would spoil, unless they are all final already.
@@ -63,12 +63,12 @@ class Upkeep {
   Moment look(Instant now);
   bool start(const Moment& moment);
   void mark_refreshed(const Moment& moment);
-  Stride stride() { return {session_, aggregate_.source.relation, axis_, grid_}; }
+  RefreshSlicer stride() { return {session_, aggregate_.source.relation, axis_, grid_}; }
   void compute(const Moment& moment, Span span);
   void compute_rollup(Span span);
   void compute_continuous(Span span);
   AggregateRecord& record() { return aggregate_.record.value(); }
-  Session& book();
+  Session& state_session();
 
   Session& session_;
   Aggregate& aggregate_;
@@ -87,7 +87,7 @@ class Upkeep {
 };
 
 /// Extends the aggregates below one, lowest first, and has them pay for their late rows.
-void bring_up_sources(Session& session, Survey& survey, const Aggregate& aggregate, std::optional<Instant> until,
-                      std::optional<Upkeep::Deadline> deadline);
+void bring_up_sources(Session& session, Inventory& inventory, const Aggregate& aggregate, std::optional<Instant> until,
+                      std::optional<Refresher::Deadline> deadline);
 
 }  // namespace ebbkeep

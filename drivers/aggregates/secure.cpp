@@ -5,11 +5,11 @@
 
 #include "core/rollup/aggregate_planner.h"
 #include "core/text/text.h"
-#include "drivers/aggregates/aggregates.h"
 #include "drivers/aggregates/aggregate_state.h"
+#include "drivers/aggregates/aggregates.h"
 #include "drivers/aggregates/refresher.h"
-#include "drivers/state/records.h"
 #include "drivers/db/time_sql.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
@@ -37,8 +37,8 @@ std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& sour
 }
 
 /// Whether the purge moves the aggregate's floor.
-bool finalise(Session& session, Survey& surveyed, Aggregate& aggregate, Instant cutoff, RefreshReport& report) {
-  Upkeep upkeep(session, aggregate, report);
+bool finalise(Session& session, Inventory& surveyed, Aggregate& aggregate, Instant cutoff, RefreshReport& report) {
+  Refresher upkeep(session, aggregate, report);
   const std::optional<Instant> end = upkeep.spoilt_until(cutoff, surveyed.now);
   if (!end) return false;
   bring_up_sources(session, surveyed, aggregate, {}, {});
@@ -61,7 +61,7 @@ Problem held_by(Session& session, const Aggregate& aggregate, const RefreshRepor
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source,
                                          Instant cutoff) {
   const QualifiedName& name = source.relation.name;
-  Survey surveyed = survey(session, catalog.server, name);
+  Inventory surveyed = inventory(session, catalog.server, name);
   for (const Aggregate& aggregate : surveyed.aggregates) {
     if (std::optional<Problem> problem = unprotected(aggregate, source, cutoff, surveyed.now)) return problem;
   }
@@ -92,25 +92,25 @@ void note_late_rows(Session& session, const Table& source, Instant oldest, Insta
     return time && time->zone ? instant + zone_offset(*time->zone, instant) + slack : instant;
   };
   constexpr std::chrono::hours hour{1};
-  owe(session, source.relation.name, {point(oldest, -hour), point(std::max(oldest, newest), hour)});
+  invalidate(session, source.relation.name, {point(oldest, -hour), point(std::max(oldest, newest), hour)});
 }
 
 void refresh_late_buckets(Session& session, const Catalog& catalog, const Table& source) {
-  Survey surveyed = survey(session, catalog.server, source.relation.name);
+  Inventory surveyed = inventory(session, catalog.server, source.relation.name);
   std::vector<std::string> failures;
   for (Aggregate& aggregate : surveyed.aggregates) {
-    if (aggregate.record && aggregate.record->owes && !aggregate.incremental()) {
-      settle(session, aggregate.relation.name, ever);
+    if (aggregate.record && aggregate.record->invalidated && !aggregate.incremental()) {
+      clear_invalidations(session, aggregate.relation.name, ever);
     }
     if (!aggregate.maintained()) continue;
     // The level below has just added to what this one owes.
     if (surveyed.behind(aggregate.source) != nullptr) reload(session, {&aggregate});
-    if (!aggregate.record || !aggregate.record->owes) continue;
+    if (!aggregate.record || !aggregate.record->invalidated) continue;
     RefreshReport report;
     failed(report, [&] {
-      Upkeep upkeep(session, aggregate, report);
+      Refresher upkeep(session, aggregate, report);
       upkeep.extend();
-      upkeep.pay();
+      upkeep.refresh_invalidated();
     });
     if (report.error)
       failures.push_back(fmt::format("{} could not be refreshed: {}", aggregate.declared.name, *report.error));

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "core/text/text.h"
 #include "core/model/type_fit.h"
+#include "core/text/text.h"
 #include "drivers/aggregates/statements.h"
 
 namespace ebbkeep {

@@ -85,15 +85,15 @@ Catalog inspect(Session& session, const std::optional<std::string>& only) {
   if (catalog.server.format == 0 || catalog.tables.empty()) return catalog;
 
   const Relation& first = catalog.tables.front().relation;
-  const auto ledger = read_ledger(session, only && !first.has_parent ? std::optional(first.name) : std::nullopt);
+  const auto records = read_records(session, only && !first.has_parent ? std::optional(first.name) : std::nullopt);
   for (Table& table : catalog.tables) {
-    if (const auto entry = ledger.find(table.relation.name); entry != ledger.end()) {
+    if (const auto entry = records.find(table.relation.name); entry != records.end()) {
       table.record = entry->second.record;
       table.in_force = entry->second.in_force;
     }
     for (const QualifiedName& ancestor : table.relation.ancestors) {
-      if (!table.in_force && !table.inherited && ledger.contains(ancestor))
-        table.inherited = ledger.at(ancestor).in_force;
+      if (!table.in_force && !table.inherited && records.contains(ancestor))
+        table.inherited = records.at(ancestor).in_force;
     }
   }
   return catalog;

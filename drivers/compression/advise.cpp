@@ -2,9 +2,9 @@
 #include <atomic>
 #include <cmath>
 
+#include "drivers/catalog/inspect.h"
 #include "drivers/compression/compression.h"
 #include "drivers/compression/sample.h"
-#include "drivers/catalog/inspect.h"
 #include "drivers/db/throttle.h"
 #include "drivers/timescale/chunk_grid.h"
 

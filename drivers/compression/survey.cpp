@@ -4,8 +4,8 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
-#include "drivers/compression/sample.h"
 #include "drivers/catalog/storage.h"
+#include "drivers/compression/sample.h"
 #include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep::compression {

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "drivers/db/wire.h"
 
 namespace ebbkeep {

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 
 namespace ebbkeep {
 namespace {

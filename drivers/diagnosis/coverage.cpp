@@ -44,26 +44,26 @@ void Examination::plan() {
   }
 }
 
-void Examination::report_undeclared(const Sighting& sighting) {
-  const Table& table = sighting.table;
+void Examination::report_undeclared(const DiscoveredTable& discovered) {
+  const Table& table = discovered.table;
   const std::string& name = table.declared.name;
   const auto& live = table.relation.hypertable;
   if (table.record && configured()) {
     add(notice, "undeclared_table", name,
         {"it is recorded, but this configuration does not declare it, and so neither purges nor drains it",
          "ebbkeep import prints its declaration"});
-  } else if (sighting.aggregate && !sighting.populated && !sighting.managed) {
+  } else if (discovered.aggregate && !discovered.populated && !discovered.managed) {
     add(warning, "stale_view", name,
         {"it has never been populated, so reading it fails", "declare it under [aggregates] to have it refreshed"});
-  } else if (sighting.aggregate && live && !live->refresh_job) {
+  } else if (discovered.aggregate && live && !live->refresh_job) {
     add(notice, "stale_view", name, {"it has no refresh policy", "declare it under [aggregates] to give it one"});
-  } else if (sighting.rows && !sighting.aggregate && !table.record && !(live && live->retention_job)) {
+  } else if (discovered.rows && !discovered.aggregate && !table.record && !(live && live->retention_job)) {
     add(notice, "undeclared_table", name,
         {fmt::format("it grows by {} ({}), and has no retention", table.declared.expiry.time.column,
-                     describe_size(sighting)),
+                     describe_size(discovered)),
          "start from what ebbkeep import prints, or declare it with enabled = false"});
   }
-  if (!sighting.managed || sighting.aggregate || !table.time()) return;
+  if (!discovered.managed || discovered.aggregate || !table.time()) return;
   for (const Problem& problem : defects(table, catalog_.server))
     add_blocker(table.record ? serious : notice, name, problem);
 }
@@ -79,17 +79,17 @@ void Examination::undeclared() {
   std::set<QualifiedName> aggregates;
   for (const auto& aggregate : config_.aggregates) aggregates.insert(usual_place(aggregate.name, config_));
 
-  for (Sighting& sighting : find_sightings(given_, catalog_.server)) {
-    const auto place = usual_place(sighting.table.declared.name, config_);
-    if (declared.contains(sighting.table.relation.name) || left_alone.contains(place)) continue;
+  for (DiscoveredTable& discovered : discover_tables(given_, catalog_.server)) {
+    const auto place = usual_place(discovered.table.declared.name, config_);
+    if (declared.contains(discovered.table.relation.name) || left_alone.contains(place)) continue;
     if (!aggregates.contains(place)) {
-      report_undeclared(sighting);
-      if (sighting.managed && sighting.aggregate && sighting.nameable)
-        config_.aggregates.push_back(*sighting.aggregate);
+      report_undeclared(discovered);
+      if (discovered.managed && discovered.aggregate && discovered.nameable)
+        config_.aggregates.push_back(*discovered.aggregate);
     }
-    if (!sighting.managed) continue;
-    if (!sighting.aggregate) config_.tables.push_back(sighting.table.declared);
-    catalog_.tables.push_back(std::move(sighting.table));
+    if (!discovered.managed) continue;
+    if (!discovered.aggregate) config_.tables.push_back(discovered.table.declared);
+    catalog_.tables.push_back(std::move(discovered.table));
   }
   std::ranges::sort(config_.tables, {}, &TableDeclaration::name);
   std::ranges::sort(catalog_.tables, {}, [](const Table& table) -> const std::string& { return table.declared.name; });

@@ -9,11 +9,11 @@
 #include "core/diagnosis/adoption.h"
 #include "core/text/text.h"
 #include "drivers/aggregates/inventory.h"
-#include "drivers/retention/epoch_unit.h"
 #include "drivers/catalog/inspect.h"
-#include "drivers/state/records.h"
-#include "drivers/db/probe.h"
 #include "drivers/catalog/storage.h"
+#include "drivers/db/probe.h"
+#include "drivers/retention/epoch_unit.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
@@ -23,7 +23,7 @@ constexpr std::int64_t large_bytes = std::int64_t{100} << 20;
 
 /// What the first, cheap pass knows about a relation.
 struct Lead {
-  Sighting sighting;
+  DiscoveredTable discovered;
   bool visible = false;
   bool followed = false;
 };
@@ -39,7 +39,7 @@ Leads list_relations(Session& session, const Server& server) {
            {large_rows, large_bytes})) {
     const auto& name = row[1].text();
     if (name.ends_with("deferredwrites") || (!session.postgres() && name.starts_with(own))) continue;
-    leads[{row[0].text(), name}] = {.sighting = {.populated = row[5].flag(), .rows = row[3].maybe_integer()},
+    leads[{row[0].text(), name}] = {.discovered = {.populated = row[5].flag(), .rows = row[3].maybe_integer()},
                                     .visible = row[2].flag(),
                                     .followed = !row[3].null() || row[4].flag()};
   }
@@ -56,17 +56,17 @@ std::vector<Aggregate> all_aggregates(Session& session, const Server& server) {
     }
   }
   Session wider{session.db, recorded, session.stop};
-  return survey(wider, server).aggregates;
+  return inventory(wider, server).aggregates;
 }
 
 /// Marks what TimescaleDB or ebbkeep knows of.
 void follow_records(Session& session, const Server& server, Leads& leads) {
   Lead gone;
-  const auto follow = [&](const QualifiedName& name) -> Sighting& {
+  const auto follow = [&](const QualifiedName& name) -> DiscoveredTable& {
     const auto found = leads.find(name);
     Lead& lead = found == leads.end() ? gone : found->second;
     lead.followed = true;
-    return lead.sighting;
+    return lead.discovered;
   };
   if (server.has_hypertables()) {
     for (const Row& row :
@@ -76,31 +76,31 @@ void follow_records(Session& session, const Server& server, Leads& leads) {
   }
   for (const Aggregate& aggregate : all_aggregates(session, server)) {
     if (!aggregate.record && aggregate.form() != Form::continuous) continue;
-    Sighting& sighting = follow(aggregate.relation.name);
-    sighting.aggregate = adopt(aggregate);
-    sighting.managed = aggregate.record.has_value();
+    DiscoveredTable& discovered = follow(aggregate.relation.name);
+    discovered.aggregate = adopt(aggregate);
+    discovered.managed = aggregate.record.has_value();
   }
   if (server.format == 0) return;
-  for (auto& [name, entry] : read_ledger(session)) {
+  for (auto& [name, entry] : read_records(session)) {
     Table& table = follow(name).table;
     table.record = std::move(entry.record);
     table.in_force = std::move(entry.in_force);
   }
 }
 
-void identify(Sighting& sighting, bool visible, const Config& config) {
-  Table& table = sighting.table;
+void identify(DiscoveredTable& discovered, bool visible, const Config& config) {
+  Table& table = discovered.table;
   const Relation& relation = table.relation;
   const auto& live = relation.hypertable;
-  const auto recorded = sighting.aggregate ? sighting.aggregate->name : table.record ? table.record->name : "";
+  const auto recorded = discovered.aggregate ? discovered.aggregate->name : table.record ? table.record->name : "";
   const auto name = declarable_name(relation.name, visible, recorded, config);
   table.declared.name = name.value_or(to_string(relation.name));
-  sighting.nameable = name.has_value();
-  sighting.managed = sighting.managed || table.record || relation.kind == RelationKind::hypertable ||
-                     (live && (live->refresh_job || live->retention_job || live->compression_job));
-  if (!sighting.aggregate && relation.kind == RelationKind::materialized_view) sighting.aggregate.emplace();
-  if (sighting.aggregate) {
-    sighting.aggregate->name = table.declared.name;
+  discovered.nameable = name.has_value();
+  discovered.managed = discovered.managed || table.record || relation.kind == RelationKind::hypertable ||
+                       (live && (live->refresh_job || live->retention_job || live->compression_job));
+  if (!discovered.aggregate && relation.kind == RelationKind::materialized_view) discovered.aggregate.emplace();
+  if (discovered.aggregate) {
+    discovered.aggregate->name = table.declared.name;
     table.declared.of_aggregate = true;
   }
 
@@ -137,18 +137,18 @@ void ask_order(Session& session, Table& table, const Column& column, Questions& 
       });
 }
 
-void sample(Session& session, std::vector<Sighting>& sightings) {
+void sample(Session& session, std::vector<DiscoveredTable>& discoveries) {
   Questions questions;
-  for (Sighting& sighting : sightings) {
-    Table& table = sighting.table;
+  for (DiscoveredTable& discovered : discoveries) {
+    Table& table = discovered.table;
     const Column* const column = table.relation.column(table.declared.expiry.time.column);
-    if (column == nullptr || sighting.aggregate) continue;
-    if (sighting.rows) {
+    if (column == nullptr || discovered.aggregate) continue;
+    if (discovered.rows) {
       questions.ask(size_query(session, table.relation),
-                    [&](const Answer& size) { sighting.bytes = size.value.maybe_integer(); });
+                    [&](const Answer& size) { discovered.bytes = size.value.maybe_integer(); });
     }
     if (!table.record && column->time_kind >= TimeKind::integer) ask_unit(session, table, *column, questions);
-    if (!sighting.managed && table.relation.index_on(column->name) == nullptr)
+    if (!discovered.managed && table.relation.index_on(column->name) == nullptr)
       ask_order(session, table, *column, questions);
   }
   questions.answer(session);
@@ -156,28 +156,30 @@ void sample(Session& session, std::vector<Sighting>& sightings) {
 
 }  // namespace
 
-std::vector<Sighting> find_sightings(Session& session, const Server& server) {
+std::vector<DiscoveredTable> discover_tables(Session& session, const Server& server) {
   Leads leads = list_relations(session, server);
   follow_records(session, server, leads);
   std::erase_if(leads, [](const auto& lead) { return !lead.second.followed; });
   std::vector<QualifiedName> names;
   for (const auto& [name, lead] : leads) names.push_back(name);
 
-  std::vector<Sighting> sightings;
+  std::vector<DiscoveredTable> discoveries;
   for (Relation& relation : observe(session, server, names)) {
     if (!relation.exists()) continue;
     Lead& lead = leads.at(relation.name);
-    lead.sighting.table.relation = std::move(relation);
-    identify(sightings.emplace_back(std::move(lead.sighting)), lead.visible, session.config);
+    lead.discovered.table.relation = std::move(relation);
+    identify(discoveries.emplace_back(std::move(lead.discovered)), lead.visible, session.config);
   }
-  sample(session, sightings);
-  std::erase_if(sightings, [](const Sighting& each) { return !each.managed && !each.aggregate && !each.table.time(); });
-  for (Sighting& sighting : sightings) {
-    adopt(sighting.table);
-    if (sighting.aggregate) sighting.aggregate->retention = sighting.table.declared.expiry.retention;
+  sample(session, discoveries);
+  std::erase_if(discoveries,
+                [](const DiscoveredTable& each) { return !each.managed && !each.aggregate && !each.table.time(); });
+  for (DiscoveredTable& discovered : discoveries) {
+    adopt(discovered.table);
+    if (discovered.aggregate) discovered.aggregate->retention = discovered.table.declared.expiry.retention;
   }
-  std::ranges::sort(sightings, {}, [](const Sighting& each) -> const std::string& { return each.table.declared.name; });
-  return sightings;
+  std::ranges::sort(discoveries, {},
+                    [](const DiscoveredTable& each) -> const std::string& { return each.table.declared.name; });
+  return discoveries;
 }
 
 std::optional<QueueSettings> queue_in_use(Session& session, const Server& server) {
@@ -188,9 +190,9 @@ std::optional<QueueSettings> queue_in_use(Session& session, const Server& server
   return queue.table != QueueSettings{}.table || queue.time_zone ? std::optional{queue} : std::nullopt;
 }
 
-std::string describe_size(const Sighting& sighting) {
-  return "about " + counted(sighting.rows.value_or(0), "row") +
-         (sighting.bytes ? ", " + format_bytes(*sighting.bytes) : "");
+std::string describe_size(const DiscoveredTable& discovered) {
+  return "about " + counted(discovered.rows.value_or(0), "row") +
+         (discovered.bytes ? ", " + format_bytes(*discovered.bytes) : "");
 }
 
 }  // namespace ebbkeep

@@ -11,7 +11,7 @@
 namespace ebbkeep {
 
 /// A table or aggregate found in the database, whatever the configuration says.
-struct Sighting {
+struct DiscoveredTable {
   Table table;  ///< `declared` describes it as it is, and is `of_aggregate` for an aggregate.
   std::optional<AggregateDeclaration> aggregate;
   bool nameable = true;  ///< False when no declared name would lead to it.
@@ -24,12 +24,12 @@ struct Sighting {
 
 /// Hypertables, continuous aggregates, materialized views, what ebbkeep has recorded, and large tables that grow by
 /// time; in order of name. Changes nothing, and reads no more than a sample of any table.
-std::vector<Sighting> find_sightings(Session& session, const Server& server);
+std::vector<DiscoveredTable> discover_tables(Session& session, const Server& server);
 
 /// The queue that the SQL functions write to, unless that is the default or there are none.
 std::optional<QueueSettings> queue_in_use(Session& session, const Server& server);
 
 /// `about 2,000,000 rows, 1.2 GB`
-std::string describe_size(const Sighting& sighting);
+std::string describe_size(const DiscoveredTable& discovered);
 
 }  // namespace ebbkeep

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "drivers/diagnosis/examination.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/diagnosis/examination.h"
 
 namespace ebbkeep::diagnosis {
 

@@ -4,9 +4,9 @@
 #include <string_view>
 
 #include "core/diagnosis/findings.h"
+#include "drivers/db/session.h"
 #include "drivers/diagnosis/discovery.h"
 #include "drivers/queue/queue.h"
-#include "drivers/db/session.h"
 
 namespace ebbkeep::diagnosis {
 
@@ -31,7 +31,7 @@ class Examination {
 
   // Whether the declarations fit the database: coverage.cpp.
   void plan();
-  void report_undeclared(const Sighting& sighting);
+  void report_undeclared(const DiscoveredTable& discovered);
   /// Reports what is not declared, and adds what is managed all the same to the later checks.
   void undeclared();
   /// Such as a native refresh window that reaches into what a native retention job drops.

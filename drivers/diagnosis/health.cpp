@@ -3,12 +3,13 @@
 #include "core/diagnosis/adoption.h"
 #include "core/plan/planner.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/catalog/storage.h"
 #include "drivers/diagnosis/examination.h"
 #include "drivers/diagnosis/pramnos.h"
-#include "drivers/state/records.h"
 #include "drivers/retention/purge.h"
-#include "drivers/catalog/storage.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep::diagnosis {
 

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/catalog/storage.h"
 #include "drivers/queue/queue.h"
 #include "drivers/retention/purge.h"
-#include "drivers/catalog/storage.h"
 
 namespace ebbkeep {
 

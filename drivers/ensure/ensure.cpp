@@ -6,9 +6,9 @@
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/catalog/inspect.h"
-#include "drivers/state/records.h"
-#include "drivers/online/online.h"
 #include "drivers/ensure/step_sql.h"
+#include "drivers/online/online.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {

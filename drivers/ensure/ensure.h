@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/plan/plan.h"
-#include "drivers/ensure/facts.h"
 #include "drivers/db/session.h"
+#include "drivers/ensure/facts.h"
 #include "drivers/timescale/ddl.h"
 
 namespace ebbkeep {

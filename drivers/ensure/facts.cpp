@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
+#include "drivers/catalog/storage.h"
+#include "drivers/db/probe.h"
+#include "drivers/db/time_sql.h"
 #include "drivers/retention/epoch_unit.h"
 #include "drivers/retention/gate.h"
 #include "drivers/retention/keep_where.h"
-#include "drivers/db/probe.h"
-#include "drivers/catalog/storage.h"
-#include "drivers/db/time_sql.h"
 
 namespace ebbkeep {
 namespace {

@@ -6,9 +6,9 @@
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/ensure/ensure.h"
+#include "drivers/ensure/step_sql.h"
 #include "drivers/state/records.h"
 #include "drivers/state/schema.h"
-#include "drivers/ensure/step_sql.h"
 
 namespace ebbkeep {
 namespace {
@@ -33,7 +33,7 @@ std::optional<std::string> backend_note(const Server& server) {
 void note_undeclared(Session& session, const Catalog& catalog, std::vector<std::string>& notes) {
   std::set<QualifiedName> declared;
   for (const Table& table : catalog.tables) declared.insert(table.relation.name);
-  for (const auto& [name, entry] : read_ledger(session)) {
+  for (const auto& [name, entry] : read_records(session)) {
     if (declared.contains(name) || catalog.table(entry.record.name) != nullptr) continue;
     notes.push_back(
         fmt::format("{} is recorded but not declared here: this configuration does not purge it; its record{} stay{}",

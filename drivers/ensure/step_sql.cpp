@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "core/text/append.h"
 #include "core/plan/authorship.h"
 #include "core/plan/planner.h"
+#include "core/text/append.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/ddl.h"
 

@@ -1,8 +1,8 @@
 // Copying the heap, range by range, and building the copy's indexes.
 #include <fmt/format.h>
 
-#include "drivers/online/table_copy.h"
 #include "drivers/db/throttle.h"
+#include "drivers/online/table_copy.h"
 
 namespace ebbkeep::online {
 namespace {
@@ -13,7 +13,7 @@ struct Copied {
 };
 
 /// Copies the first piece from page `start` on that nobody else is copying.
-Copied copy_piece(Connection& db, const Job& job, std::int64_t start) {
+Copied copy_piece(Connection& db, const TableCopy& job, std::int64_t start) {
   const std::vector<Row> claimed =
       db.rows(fmt::format("DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} WHERE first_page >= {1} "
                           "ORDER BY 1 LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING first_page, end_page",
@@ -29,7 +29,7 @@ Copied copy_piece(Connection& db, const Job& job, std::int64_t start) {
   return {.pages = end - first, .rows = result.affected};
 }
 
-void build(Session& session, const Job& job, const IndexStatement& index) {
+void build(Session& session, const TableCopy& job, const IndexStatement& index) {
   Throttle(session).wait(job.progress);
   step_on_copy(session, job, [&] {
     if (!session.db.value("SELECT to_regclass($1)", {job.part(index.name)}).null()) return;
@@ -40,7 +40,7 @@ void build(Session& session, const Job& job, const IndexStatement& index) {
 
 }  // namespace
 
-void copy_rows(Session& session, const Job& job) {
+void copy_rows(Session& session, const TableCopy& job) {
   std::atomic<std::int64_t> left = 0;
   step_on_copy(session, job, [&] {
     left =
@@ -70,7 +70,7 @@ void copy_rows(Session& session, const Job& job) {
   });
 }
 
-Tasks index_tasks(const Job& job) {
+Tasks index_tasks(const TableCopy& job) {
   std::vector<IndexStatement> indexes = job.definition.indexes;
   if (job.key() == nullptr) {
     // Until the swap, this stands in for a key when a deleted row is looked for.

@@ -23,7 +23,7 @@ std::optional<QualifiedName> kept_table(Connection& db, const QualifiedName& tab
   return QualifiedName{table.schema, name.text()};
 }
 
-void make_copy(Session& session, const Job& job) {
+void make_copy(Session& session, const TableCopy& job) {
   const Tasks indexes = index_tasks(job);
   if (!builds_indexes_last(job.heap, session.config.limits)) run_tasks(session, job, "building indexes", indexes);
   copy_rows(session, job);
@@ -38,7 +38,7 @@ void make_copy(Session& session, const Job& job) {
   analyze(session, job);
 }
 
-QualifiedName copy_and_swap(Session& session, const Job& job, const std::string& cleanup) {
+QualifiedName copy_and_swap(Session& session, const TableCopy& job, const std::string& cleanup) {
   // A changed table is the likeliest cause of a statement or a copy that no longer fits.
   const auto blame_table = [&] { step_on_copy(session, job, [&] { check_source(session.db, job, true); }); };
   try {
@@ -58,7 +58,7 @@ QualifiedName copy_and_swap(Session& session, const Job& job, const std::string&
   }
 }
 
-QualifiedName convert(Session& session, const Table& table, Job& job, const std::string& cleanup) {
+QualifiedName convert(Session& session, const Table& table, TableCopy& job, const std::string& cleanup) {
   for (int restarts = 0; restarts <= most_restarts; ++restarts) {
     take_up(session, table, job);
     try {
@@ -83,12 +83,12 @@ std::vector<Problem> online_obstacles(Session& session, const Server& server, co
 }
 
 QualifiedName convert_online(Session& session, const Server& server, const Table& table, const OnProgress& progress) {
-  Job job{.server = server,
-          .relation = table.relation,
-          .time_column = table.declared.expiry.time.column,
-          .chunk_length = chunk_length(table.declared),
-          .runner = session.db.value("SELECT gen_random_uuid()").text(),
-          .progress = progress};
+  TableCopy job{.server = server,
+                .relation = table.relation,
+                .time_column = table.declared.expiry.time.column,
+                .chunk_length = chunk_length(table.declared),
+                .runner = session.db.value("SELECT gen_random_uuid()").text(),
+                .progress = progress};
   try {
     QualifiedName old_table = convert(session, table, job, "cleanup " + shell_word(table.declared.name));
     finish(session, table.relation.name, progress);

@@ -2,15 +2,15 @@
 #include <fmt/format.h>
 
 #include "core/text/text.h"
-#include "drivers/online/table_copy.h"
 #include "drivers/db/throttle.h"
+#include "drivers/online/table_copy.h"
 #include "drivers/timescale/chunk_grid.h"
 
 namespace ebbkeep::online {
 namespace {
 
 /// SQL that is true where row `c` of the copy is the batch's item, in a form that an index serves.
-std::string same_row(const Connection& db, const Job& job) {
+std::string same_row(const Connection& db, const TableCopy& job) {
   std::vector<std::string> terms{
       fmt::format("c.{0} = (b.item).{0}", job.time()),
       fmt::format(R"(ROW({})::text COLLATE "C" = ROW({})::text)", job.columns("c."), job.columns("(b.item)."))};
@@ -25,7 +25,7 @@ std::string same_row(const Connection& db, const Job& job) {
 
 /// Deletes the batch's removed rows, one chunk's span of time after another: constant bounds spare the server a look
 /// at every other chunk. A ctid means something only within its chunk, so each DELETE names the chunk.
-void delete_rows(Connection& db, const Job& job, std::int64_t count) {
+void delete_rows(Connection& db, const TableCopy& job, std::int64_t count) {
   const std::string batch = job.part("ebbkeep_batch");
   const std::string time = "(item)." + job.time();
   const std::string match = same_row(db, job);
@@ -49,7 +49,7 @@ void delete_rows(Connection& db, const Job& job, std::int64_t count) {
 
 }  // namespace
 
-std::int64_t replay(Connection& db, const Job& job) {
+std::int64_t replay(Connection& db, const TableCopy& job) {
   // The log is mostly dead rows, and its statistics are never current.
   db.run("SET LOCAL enable_seqscan = off; SET CONSTRAINTS ALL IMMEDIATE");
   const std::string batch = job.part("ebbkeep_batch");
@@ -69,7 +69,7 @@ std::int64_t replay(Connection& db, const Job& job) {
   return taken[0].integer();
 }
 
-void catch_up(Session& session, const Job& job) {
+void catch_up(Session& session, const TableCopy& job) {
   Throttle throttle(session);
   for (std::int64_t done = 0, taken = 0;; done += taken) {
     throttle.wait(job.progress);

@@ -37,7 +37,7 @@ void take_locks(Session& session, std::vector<std::string> locks, int attempt) {
 }
 
 /// Everything that can be done before the application has to wait.
-Definition prepare_swap(Connection& db, const Job& job) {
+Definition prepare_swap(Connection& db, const TableCopy& job) {
   enter(db, job.relation.name, true);
   check_runner(db, job);
   // With its chunks, so that autovacuum has left them all.
@@ -51,21 +51,21 @@ Definition prepare_swap(Connection& db, const Job& job) {
   return definition;
 }
 
-std::int64_t replay_rest(Connection& db, const Job& job) {
+std::int64_t replay_rest(Connection& db, const TableCopy& job) {
   const std::int64_t changes = replay(db, job);
   if (changes >= replay_batch) throw DatabaseError(Fault::conflict, "", "too many changes to replay at once");
   return changes;
 }
 
 /// Each round replays what was written during the one before, until that stops getting less.
-void narrow_gap(Connection& db, const Job& job) {
+void narrow_gap(Connection& db, const TableCopy& job) {
   for (std::int64_t before = replay_batch; before > 0;) {
     const std::int64_t changes = replay_rest(db, job);
     before = changes < before * 3 / 4 ? changes : 0;
   }
 }
 
-QualifiedName try_swap(Session& session, const Job& job, int attempt) {
+QualifiedName try_swap(Session& session, const TableCopy& job, int attempt) {
   Connection& db = session.db;
   Transaction transaction(db);
   const Definition definition = prepare_swap(db, job);
@@ -131,7 +131,7 @@ void validate(Session& session, const QualifiedName& table, const std::string& k
 
 }  // namespace
 
-void outlast_snapshots(Session& session, const Job& job) {
+void outlast_snapshots(Session& session, const TableCopy& job) {
   const Value old = session.db.value(fmt::format("SELECT array_agg(l.virtualxid) {}", snapshot_holders));
   const std::string remaining =
       fmt::format("SELECT string_agg(DISTINCT a.pid::text, ', ') {} AND l.virtualxid = ANY ($1)", snapshot_holders);
@@ -144,7 +144,7 @@ void outlast_snapshots(Session& session, const Job& job) {
   }
 }
 
-QualifiedName swap(Session& session, const Job& job) {
+QualifiedName swap(Session& session, const TableCopy& job) {
   QualifiedName old_table;
   persist(session, [&](int attempt) {
     catch_up(session, job);

@@ -26,19 +26,19 @@ bool hashable(const Column& column) {
 
 }  // namespace
 
-std::string Job::source() const {
+std::string TableCopy::source() const {
   return quote_name(Dialect::postgres, relation.name);
 }
 
-std::string Job::part(std::string_view name) const {
+std::string TableCopy::part(std::string_view name) const {
   return quoted(workspace) + "." + quoted(name);
 }
 
-std::string Job::time() const {
+std::string TableCopy::time() const {
   return quoted(time_column);
 }
 
-std::string Job::columns(std::string_view prefix) const {
+std::string TableCopy::columns(std::string_view prefix) const {
   std::vector<std::string> names;
   for (const Column& column : relation.columns) {
     if (!column.generated) names.push_back(std::string(prefix) + quoted(column.name));
@@ -46,7 +46,7 @@ std::string Job::columns(std::string_view prefix) const {
   return join(names);
 }
 
-std::string Job::hash(std::string_view prefix, bool indexable) const {
+std::string TableCopy::hash(std::string_view prefix, bool indexable) const {
   std::vector<std::string> values;
   for (const Column& column : relation.columns) {
     if (column.generated || (indexable && !hashable(column))) continue;
@@ -56,7 +56,7 @@ std::string Job::hash(std::string_view prefix, bool indexable) const {
   return fmt::format("hashint4(hash_record(ROW({})))", join(values));
 }
 
-const Index* Job::key() const {
+const Index* TableCopy::key() const {
   const auto required = [&](const std::string& name) {
     const Column* column = relation.column(name);
     return column != nullptr && !column->generated && (column->not_null || name == time_column);
@@ -67,11 +67,11 @@ const Index* Job::key() const {
   return found == relation.indexes.end() ? nullptr : &*found;
 }
 
-void Job::report(std::string_view stage, std::int64_t done, std::int64_t total) const {
+void TableCopy::report(std::string_view stage, std::int64_t done, std::int64_t total) const {
   if (progress) progress(stage, done, total);
 }
 
-HeapSize measure_heap(Connection& db, const Job& job) {
+HeapSize measure_heap(Connection& db, const TableCopy& job) {
   const Row row =
       db.rows("SELECT pg_relation_size($1::oid) / current_setting('block_size')::int, pg_table_size($1::oid)",
               {job.relation.oid})
@@ -112,14 +112,14 @@ void persist(Session& session, const std::function<void(int)>& transaction) {
       session, [&] { transaction(attempt++); }, std::numeric_limits<int>::max());
 }
 
-void check_runner(Connection& db, const Job& job) {
+void check_runner(Connection& db, const TableCopy& job) {
   const Value runner = db.value("SELECT runner FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2",
                                 {job.relation.name.schema, job.relation.name.name});
   if (runner.null() || runner.text().empty()) throw std::runtime_error("the online conversion was abandoned meanwhile");
   if (runner.text() != job.runner) throw std::runtime_error("another command has taken over the online conversion");
 }
 
-void check_source(Connection& db, const Job& job, bool thorough) {
+void check_source(Connection& db, const TableCopy& job, bool thorough) {
   if (db.value("SELECT to_regclass($1)::oid", {job.source()}).maybe_integer() != job.relation.oid) {
     throw Spoiled("it was dropped or renamed during the online conversion");
   }
@@ -139,7 +139,7 @@ void check_source(Connection& db, const Job& job, bool thorough) {
   if (rewritten) throw Rewritten();
 }
 
-void step_on_copy(Session& session, const Job& job, const std::function<void()>& work) {
+void step_on_copy(Session& session, const TableCopy& job, const std::function<void()>& work) {
   persist(session, [&](int) {
     Transaction transaction(session.db);
     enter(session.db, job.relation.name, false);
@@ -151,14 +151,14 @@ void step_on_copy(Session& session, const Job& job, const std::function<void()>&
   });
 }
 
-void step(Session& session, const Job& job, const std::function<void()>& work) {
+void step(Session& session, const TableCopy& job, const std::function<void()>& work) {
   step_on_copy(session, job, [&] {
     check_source(session.db, job, false);
     work();
   });
 }
 
-void run_tasks(Session& session, const Job& job, std::string_view stage, const Tasks& tasks) {
+void run_tasks(Session& session, const TableCopy& job, std::string_view stage, const Tasks& tasks) {
   std::atomic<std::int64_t> done = 0;
   in_parallel(session, tasks.size(), [&](Session& worker, std::size_t task) {
     job.report(stage, done, std::ssize(tasks));

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "core/online/pacing.h"
-#include "drivers/online/definition.h"
 #include "drivers/db/session.h"
+#include "drivers/online/definition.h"
 
 // An online conversion keeps one equation true in every snapshot, for the ranges of the heap copied so far:
 //
@@ -30,7 +30,7 @@ struct Spoiled : std::runtime_error {
 };
 
 /// One run of one table's conversion.
-struct Job {
+struct TableCopy {
   Server server;
   Relation relation;
   std::string time_column;
@@ -58,7 +58,7 @@ struct Job {
   void report(std::string_view stage, std::int64_t done = 0, std::int64_t total = 0) const;
 };
 
-HeapSize measure_heap(Connection& db, const Job& job);
+HeapSize measure_heap(Connection& db, const TableCopy& job);
 /// SQL for the first place on a heap page.
 std::string page_start(std::int64_t page);
 
@@ -72,35 +72,35 @@ Duration lock_budget(Session& session, int attempt);
 void persist(Session& session, const std::function<void(int attempt)>& transaction);
 
 /// Throws unless the conversion is still this run's.
-void check_runner(Connection& db, const Job& job);
+void check_runner(Connection& db, const TableCopy& job);
 /// Keeps the table's definition and storage as they are until the transaction ends, and throws Spoiled or Rewritten
 /// unless they are those that the copy was made from. Unless `thorough`, definitions are compared once a second.
-void check_source(Connection& db, const Job& job, bool thorough);
+void check_source(Connection& db, const TableCopy& job, bool thorough);
 
 /// One transaction of the conversion that reads the table, and one that does not.
-void step(Session& session, const Job& job, const std::function<void()>& work);
-void step_on_copy(Session& session, const Job& job, const std::function<void()>& work);
+void step(Session& session, const TableCopy& job, const std::function<void()>& work);
+void step_on_copy(Session& session, const TableCopy& job, const std::function<void()>& work);
 
 using Tasks = std::vector<std::function<void(Session&)>>;
 /// Starts the tasks in order, on as many connections as there are workers.
-void run_tasks(Session& session, const Job& job, std::string_view stage, const Tasks& tasks);
+void run_tasks(Session& session, const TableCopy& job, std::string_view stage, const Tasks& tasks);
 
 // The stages, in order. Each does only what is left to do.
-void take_up(Session& session, const Table& table, Job& job);
-void copy_rows(Session& session, const Job& job);
+void take_up(Session& session, const Table& table, TableCopy& job);
+void copy_rows(Session& session, const TableCopy& job);
 /// The first builds the indexes of all constraints, which shuts others out of the copy. The rest can run together.
-Tasks index_tasks(const Job& job);
-void catch_up(Session& session, const Job& job);
+Tasks index_tasks(const TableCopy& job);
+void catch_up(Session& session, const TableCopy& job);
 /// Throws Spoiled unless the equation holds. Runs `indexes` meanwhile.
-void verify(Session& session, const Job& job, const Tasks& indexes);
-void analyze(Session& session, const Job& job);
-void outlast_snapshots(Session& session, const Job& job);
-QualifiedName swap(Session& session, const Job& job);
+void verify(Session& session, const TableCopy& job, const Tasks& indexes);
+void analyze(Session& session, const TableCopy& job);
+void outlast_snapshots(Session& session, const TableCopy& job);
+QualifiedName swap(Session& session, const TableCopy& job);
 void finish(Session& session, const QualifiedName& table, const OnProgress& progress);
 
 inline constexpr std::int64_t replay_batch = 5000;
 /// Applies one batch of the log to the copy, in the caller's transaction, and returns its size.
-std::int64_t replay(Connection& db, const Job& job);
+std::int64_t replay(Connection& db, const TableCopy& job);
 
 /// Removes every trace of a conversion that has not been swapped, and says whether there was one.
 bool abandon(Session& session, const QualifiedName& table, int attempts);

@@ -21,7 +21,7 @@ struct Checksum {
 };
 
 /// What a range of the heap holds less what the log says of it. Only a replay changes that.
-Row sum_range(Connection& db, const Job& job, std::int64_t first, std::int64_t end) {
+Row sum_range(Connection& db, const TableCopy& job, std::int64_t first, std::int64_t end) {
   db.run("SET LOCAL enable_seqscan = off");
   return db
       .rows(fmt::format("SELECT sum(n)::bigint, sum(hash)::bigint FROM ("
@@ -33,7 +33,7 @@ Row sum_range(Connection& db, const Job& job, std::int64_t first, std::int64_t e
       .at(0);
 }
 
-Row sum_chunk(Connection& db, const Job& job, const std::string& chunk) {
+Row sum_chunk(Connection& db, const TableCopy& job, const std::string& chunk) {
   // Index builds lock the hypertable before its chunks, too.
   return db
       .rows(fmt::format("LOCK TABLE ONLY {} IN ACCESS SHARE MODE; SET LOCAL max_parallel_workers_per_gather = 0; "
@@ -42,7 +42,7 @@ Row sum_chunk(Connection& db, const Job& job, const std::string& chunk) {
       .at(0);
 }
 
-std::vector<std::string> chunks_of(Connection& db, const Job& job) {
+std::vector<std::string> chunks_of(Connection& db, const TableCopy& job) {
   return db
       .value(
           "SELECT coalesce(json_agg(inhrelid::regclass::text), '[]') FROM pg_inherits WHERE inhparent = "
@@ -53,7 +53,7 @@ std::vector<std::string> chunks_of(Connection& db, const Job& job) {
 
 }  // namespace
 
-void verify(Session& session, const Job& job, const Tasks& indexes) {
+void verify(Session& session, const TableCopy& job, const Tasks& indexes) {
   std::int64_t pages = 0;
   step(session, job, [&] { pages = measure_heap(session.db, job).pages; });
   Checksum expected;
@@ -84,7 +84,7 @@ void verify(Session& session, const Job& job, const Tasks& indexes) {
 }
 
 // Rough statistics serve the first queries. Naming the columns leaves each chunk due for autovacuum's proper ones.
-void analyze(Session& session, const Job& job) {
+void analyze(Session& session, const TableCopy& job) {
   Tasks tasks;
   for (const std::string& chunk : chunks_of(session.db, job)) {
     tasks.emplace_back([&, chunk](Session& worker) {

@@ -17,7 +17,7 @@ void run_generated(Connection& db, std::string_view query, const Parameters& par
 }
 
 /// The table's columns and size as they are now, which may be later than the plan saw them.
-void observe_source(Session& session, Job& job) {
+void observe_source(Session& session, TableCopy& job) {
   Relation relation = observe(session, job.server, {job.relation.name}).at(0);
   if (relation.kind != RelationKind::table || relation.column(job.time_column) == nullptr) {
     throw std::runtime_error("it changed after the conversion was planned; run ensure again");
@@ -25,7 +25,7 @@ void observe_source(Session& session, Job& job) {
   job.relation = std::move(relation);
 }
 
-void create_copy(Connection& db, const Table& table, const Job& job) {
+void create_copy(Connection& db, const Table& table, const TableCopy& job) {
   db.run("CREATE SCHEMA " + db.quote(job.workspace));
   db.run(join(read_definition(db, job.relation.oid, job.workspace).create, ";\n"));
   const QualifiedName twin{job.workspace, job.relation.name.name};
@@ -35,7 +35,7 @@ void create_copy(Connection& db, const Table& table, const Job& job) {
   db.run("ALTER TABLE " + db.quote(twin) + " RENAME TO ebbkeep_copy");
 }
 
-void create_log(Connection& db, const Job& job) {
+void create_log(Connection& db, const TableCopy& job) {
   const std::string workspace = db.quote(job.workspace);
   const std::string& type = job.relation.column(job.time_column)->type;
   const std::string body = fmt::format(fmt::runtime(sql_file("online/capture.sql")), fmt::arg("workspace", workspace),
@@ -45,7 +45,7 @@ void create_log(Connection& db, const Job& job) {
   run_generated(db, sql_file("online/private.sql"), {workspace});
 }
 
-void begin(Session& session, const Table& table, Job& job, int attempt) {
+void begin(Session& session, const Table& table, TableCopy& job, int attempt) {
   Connection& db = session.db;
   const QualifiedName name = job.relation.name;
   Transaction transaction(db);
@@ -80,7 +80,7 @@ void begin(Session& session, const Table& table, Job& job, int attempt) {
 }
 
 /// Takes over a conversion whose copy still fits the table.
-bool resume(Session& session, Job& job) {
+bool resume(Session& session, TableCopy& job) {
   Connection& db = session.db;
   const QualifiedName name = job.relation.name;
   Transaction transaction(db);
@@ -142,7 +142,7 @@ void set_converting(Connection& db, const QualifiedName& table, bool converting)
          {table.schema, table.name, converting});
 }
 
-void take_up(Session& session, const Table& table, Job& job) {
+void take_up(Session& session, const Table& table, TableCopy& job) {
   job.report("waiting for a lock");
   persist(session, [&](int attempt) {
     if (resume(session, job)) return;

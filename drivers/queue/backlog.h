@@ -44,7 +44,7 @@ void reporting_errors(DrainReport& report, const std::function<void()>& work);
 namespace postgres {
 void drain_round(Session& session, const QueuedTable& backlog, DrainReport& report);
 /// Leaves every chunk that a drain has touched compressed and without dead space, as far as locks allow.
-void settle(Session& session, const QueuedTable& backlog, DrainReport& report);
+void compact_chunks(Session& session, const QueuedTable& backlog, DrainReport& report);
 }  // namespace postgres
 
 namespace mysql {

@@ -7,9 +7,9 @@
 #include "core/plan/planner.h"
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/state/records.h"
 #include "drivers/queue/backlog.h"
 #include "drivers/queue/queue.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
@@ -45,16 +45,16 @@ void drain_table(Session& session, const Catalog& catalog, const Table& table, c
                          : mysql::drain_round(session, backlog, report);
     });
   }
-  if (table.relation.hypertable) postgres::settle(session, backlog, report);
+  if (table.relation.hypertable) postgres::compact_chunks(session, backlog, report);
   refresh_late_buckets(session, catalog, table);
 }
 
-std::string describe(const std::vector<ChunkVisit>& visits) {
+std::string describe(const std::vector<ChunkReport>& visits) {
   constexpr std::size_t named = 3;
   std::vector<std::string> parts;
-  for (const Way way : {Way::direct, Way::open, Way::plain}) {
+  for (const WriteStrategy way : {WriteStrategy::direct, WriteStrategy::open, WriteStrategy::plain}) {
     std::vector<std::string> chunks;
-    for (const ChunkVisit& visit : visits) {
+    for (const ChunkReport& visit : visits) {
       if (visit.way == way) chunks.push_back(visit.chunk + (visit.fell_back ? " (too busy to open)" : ""));
     }
     if (chunks.size() > named) chunks = {counted(static_cast<std::int64_t>(chunks.size()), "chunk")};
@@ -80,7 +80,7 @@ std::optional<Problem> write_obstacle(const Table& table, const Server& server) 
 }
 
 bool hold_off_conversion(Session& session, const Table& table) {
-  const std::optional<LedgerEntry> entry = lock_entry(session, table.relation.name);
+  const std::optional<RecordEntry> entry = lock_entry(session, table.relation.name);
   return !entry || !entry->record.converting;
 }
 
@@ -106,9 +106,9 @@ void reporting_errors(DrainReport& report, const std::function<void()>& work) {
 void DrainReport::add(const DrainReport& other) {
   written_rows += other.written_rows;
   failed_rows += other.failed_rows;
-  for (const ChunkVisit& visit : other.visits) {
+  for (const ChunkReport& visit : other.visits) {
     const auto same = std::ranges::find_if(
-        visits, [&](const ChunkVisit& known) { return known.chunk == visit.chunk && known.way == visit.way; });
+        visits, [&](const ChunkReport& known) { return known.chunk == visit.chunk && known.way == visit.way; });
     if (same == visits.end()) {
       visits.push_back(visit);
     } else {

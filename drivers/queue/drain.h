@@ -5,17 +5,17 @@
 #include <string>
 #include <vector>
 
-#include "core/model/catalog.h"
 #include "core/drain/write_strategy.h"
+#include "core/model/catalog.h"
 #include "drivers/db/session.h"
 #include "drivers/db/throttle.h"
 
 namespace ebbkeep {
 
 /// What a drain did in one chunk, or in the chunks that share a stretch of time.
-struct ChunkVisit {
+struct ChunkReport {
   std::string chunk;
-  Way way = Way::plain;
+  WriteStrategy way = WriteStrategy::plain;
   bool fell_back = false;    ///< Opening was cheaper, but could not get its lock.
   double touched_share = 0;  ///< Of the compressed batches, as estimated.
   std::int64_t written_rows = 0;
@@ -25,7 +25,7 @@ struct ChunkVisit {
 struct DrainReport {
   std::int64_t written_rows = 0;
   std::int64_t failed_rows = 0;
-  std::vector<ChunkVisit> visits;
+  std::vector<ChunkReport> visits;
   std::int64_t tidied_chunks = 0;    ///< Recompressed, or freed of dead space.
   std::int64_t untidy_chunks = 0;    ///< Left for the next drain to do so, because of a lock or an old snapshot.
   std::optional<Hold> hold;          ///< Why it paused with rows left.

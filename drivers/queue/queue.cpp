@@ -4,7 +4,6 @@
 
 #include <fmt/format.h>
 
-#include "drivers/ensure/ensure.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/state/schema.h"
 
@@ -96,19 +95,6 @@ void prepare_queue(Session& session) {
         if (declared != own_queue) hand_over(session, queue.table);
       },
       10);
-}
-
-Catalog recorded_catalog(Session& session, const std::optional<std::string>& only) {
-  if (only && session.config.table(*only) == nullptr) return {};
-  Catalog catalog = inspect(session, only);
-  const auto recorded = [](const Table& table) {
-    return !table.relation.exists() ||
-           (table.record && table.record->name == table.declared.name &&
-            table.record->writes == table.declared.writes && table.record->time == table.declared.expiry.time);
-  };
-  if (std::ranges::all_of(catalog.tables, recorded)) return catalog;
-  ensure(session, {Risk::safe, Conversion::never, false, {StepKind::record}}, Counting::cheap, only);
-  return inspect(session, only);
 }
 
 std::vector<QueueCounts> count_queue(Session& session) {

@@ -15,9 +15,6 @@ namespace ebbkeep {
 /// Makes the configured queue usable by the SQL functions. The last thing that prepare_schema does, on every call.
 void prepare_queue(Session& session);
 
-/// The declared tables, or the one named, once their write rules are recorded for the SQL functions to follow.
-Catalog recorded_catalog(Session& session, const std::optional<std::string>& only);
-
 /// Where rows are queued.
 struct Queue {
   /// Quoted. ebbkeep's own queue stands in for a configured one that cannot be used. Empty when neither exists.

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "core/model/catalog.h"
-#include "drivers/queue/json_row.h"
 #include "drivers/db/session.h"
+#include "drivers/queue/json_row.h"
 
 namespace ebbkeep {
 

@@ -4,9 +4,9 @@
 
 #include "core/drain/bisect.h"
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/db/throttle.h"
 #include "drivers/queue/backlog.h"
 #include "drivers/queue/row_writer.h"
-#include "drivers/db/throttle.h"
 
 namespace ebbkeep {
 namespace {
@@ -35,7 +35,7 @@ WriteReport commit_rows(Session& session, RowWriter& writer, JsonRows rows, cons
     }
     return !error;
   };
-  sift(rows.size(), rows.size(), attempt, [&] { return !after.error; });
+  bisect_failures(rows.size(), rows.size(), attempt, [&] { return !after.error; });
   try {
     transaction.commit();
   } catch (const DatabaseError& error) {

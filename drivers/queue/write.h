@@ -5,8 +5,8 @@
 #include <string>
 
 #include "core/model/catalog.h"
-#include "drivers/queue/json_lines.h"
 #include "drivers/db/session.h"
+#include "drivers/queue/json_lines.h"
 
 namespace ebbkeep {
 

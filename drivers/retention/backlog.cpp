@@ -6,12 +6,13 @@
 
 #include "core/plan/planner.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
+#include "drivers/catalog/storage.h"
 #include "drivers/db/probe.h"
+#include "drivers/db/time_sql.h"
 #include "drivers/retention/key.h"
 #include "drivers/retention/parts.h"
 #include "drivers/retention/purge.h"
-#include "drivers/catalog/storage.h"
-#include "drivers/db/time_sql.h"
 
 namespace ebbkeep {
 namespace {
@@ -39,7 +40,7 @@ class Gauge {
         table_(table),
         questions_(questions),
         backlog_(backlog),
-        terms_(terms_of(session, table, table.declared.expiry, server.now)),
+        terms_(expiry_sql(session, table, table.declared.expiry, server.now)),
         name_(session.db.quote(table.relation.name)),
         by_chunks_(mechanism(table, server) != Mechanism::engine) {}
 
@@ -164,7 +165,7 @@ class Gauge {
   const Table& table_;
   Questions& questions_;
   Backlog& backlog_;
-  Terms terms_;
+  ExpirySql terms_;
   std::string name_;
   bool by_chunks_;
 };

@@ -2,14 +2,14 @@
 // take turns at the walk, and delete side by side.
 #include <mutex>
 
-#include "drivers/retention/remove.h"
 #include "drivers/retention/purge_run.h"
+#include "drivers/retention/remove.h"
 
 namespace ebbkeep::retention {
 
-class Run::Sprint {
+class PurgeRun::BulkDelete {
  public:
-  Sprint(Run& run, Visit& visit) : run_(run), visit_(visit), gate_(run.gate_) {}
+  BulkDelete(PurgeRun& run, PartScan& scan) : run_(run), visit_(scan), gate_(run.gate_) {}
 
   [[nodiscard]] bool advanced() const { return advanced_; }
 
@@ -39,8 +39,8 @@ class Run::Sprint {
     run_.batch_started_ = Clock::now();
     Transaction transaction(session.db);
     const Permit permit = require_permit(session, gate, transaction);
-    if (!hold_form(session, run_.table_, visit_.part)) return false;
-    const Terms terms = terms_of(session, run_.table_, permit);
+    if (!lock_if_uncompressed(session, run_.table_, visit_.part)) return false;
+    const ExpirySql terms = expiry_sql(session, run_.table_, permit);
     const Scope scope{session, run_.table_, visit_.part, terms};
 
     std::unique_lock lock(mutex_);
@@ -62,7 +62,7 @@ class Run::Sprint {
       rows = remove_rows(scope, permit, *window);
       took = since(started);
       if (rows > limit) return give_back(*window, true);  // Rows arrived after the window was found.
-      run_.premises_.confirm(session, permit);
+      run_.schema_guard_.confirm(session, permit);
       transaction.commit();
     } catch (const DatabaseError& error) {
       // The sieve gets past bad rows, and past locked ones unless it too would have to scan the whole table.
@@ -93,8 +93,8 @@ class Run::Sprint {
     return false;
   }
 
-  Run& run_;
-  Visit& visit_;
+  PurgeRun& run_;
+  PartScan& visit_;
   const Gate gate_;
   std::mutex mutex_;  ///< Over all that follows, and the state of the run and the visit.
   bool over_ = false;
@@ -103,15 +103,15 @@ class Run::Sprint {
 };
 
 /// False when it could not even start.
-bool Run::sprint(Visit& visit) {
+bool PurgeRun::delete_in_bulk(PartScan& scan) {
   // More workers would only get in each other's way where they share a scan, compressed rows or cascades.
-  const bool shared = !options_.background && !session_.config.limits.max_rows_per_second && !visit.part.compressed &&
-                      (session_.postgres() || visit.part.time_index || identifying_index(table_.relation) != nullptr) &&
-                      premises_.references().links.empty();
-  Sprint sprint(*this, visit);
+  const bool shared = !options_.background && !session_.config.limits.max_rows_per_second && !scan.part.compressed &&
+                      (session_.postgres() || scan.part.time_index || identifying_index(table_.relation) != nullptr) &&
+                      schema_guard_.references().links.empty();
+  BulkDelete delete_in_bulk(*this, scan);
   in_parallel(session_, shared ? static_cast<std::size_t>(session_.config.daemon.workers) : 1,
-              [&](Session& own, std::size_t) { sprint.work(own); });
-  return sprint.advanced();
+              [&](Session& own, std::size_t) { delete_in_bulk.work(own); });
+  return delete_in_bulk.advanced();
 }
 
 }  // namespace ebbkeep::retention

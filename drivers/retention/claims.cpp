@@ -13,7 +13,7 @@ Claims::Claims(Session& session, const Server& server) {
     if (table.expiry.archive_to) add(*table.expiry.archive_to);
   }
   if (server.format == 0) return;
-  for (const auto& [table, entry] : read_ledger(session)) {
+  for (const auto& [table, entry] : read_records(session)) {
     names_.emplace(table, entry.record.name);
     if (entry.in_force && entry.in_force->archive_to) add(*entry.in_force->archive_to);
   }

@@ -24,7 +24,7 @@ std::optional<Dropped> drop_postgres(Session& session, const Server& server, con
   const std::string name = db.quote(listed.name);
   // Readers go on. Writers of this one part wait, as does whatever would change its range or refer to it.
   db.run("LOCK TABLE " + name + " IN SHARE MODE");
-  const std::vector<Part> current = list_parts(session, server, table, terms_of(session, table, permit), listed.oid);
+  const std::vector<Part> current = list_parts(session, server, table, expiry_sql(session, table, permit), listed.oid);
   if (current.empty() || !current[0].droppable || current[0].name != listed.name) return std::nullopt;
   const Part& part = current[0];
 
@@ -44,7 +44,7 @@ std::optional<Dropped> drop_postgres(Session& session, const Server& server, con
 }
 
 /// The bound as the table's partitioning expression sees it, where that never falls as time goes on.
-std::optional<std::string> partition_value(std::string expression, const Terms& terms) {
+std::optional<std::string> partition_value(std::string expression, const ExpirySql& terms) {
   std::erase_if(expression, [](char c) { return c == '`' || c == '"'; });
   if (expression == terms.time.name) return terms.bound;
   for (const std::string_view function : {"to_days", "to_seconds", "year", "unix_timestamp"}) {
@@ -56,7 +56,7 @@ std::optional<std::string> partition_value(std::string expression, const Terms& 
   return std::nullopt;
 }
 
-std::vector<Part> list_mysql(Connection& db, const Table& table, const Terms& terms) {
+std::vector<Part> list_mysql(Connection& db, const Table& table, const ExpirySql& terms) {
   std::vector<Row> partitions = db.rows(
       "SELECT DISTINCT PARTITION_ORDINAL_POSITION, PARTITION_NAME, PARTITION_EXPRESSION, PARTITION_DESCRIPTION, "
       "PARTITION_METHOD = 'RANGE' FROM information_schema.PARTITIONS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = "
@@ -87,7 +87,7 @@ std::optional<Dropped> drop_mysql(Session& session, const Server& server, const 
   Transaction permitted(session.db);
   const Permit permit = require_permit(session, gate, permitted);
   if (permit.expiry().keep_where || permit.expiry().archive_to) return std::nullopt;
-  const Terms terms = terms_of(session, table, permit);
+  const ExpirySql terms = expiry_sql(session, table, permit);
   const std::unique_ptr<Connection> db = session.connect();
   const Row census =
       db->rows(fmt::format("SELECT count(*), count(CASE WHEN {} THEN 1 END) FROM {}", permit.expired(), rows)).at(0);
@@ -111,7 +111,7 @@ std::optional<Dropped> drop_mysql(Session& session, const Server& server, const 
 
 }  // namespace
 
-std::vector<Part> list_droppable(Session& session, const Server& server, const Table& table, const Terms& terms) {
+std::vector<Part> list_droppable(Session& session, const Server& server, const Table& table, const ExpirySql& terms) {
   if (!has_chunks(table) && !table.declared.drop_partitions) return {};
   if (!session.postgres()) return list_mysql(session.db, table, terms);
   std::vector<Part> parts = list_parts(session, server, table, terms);

@@ -10,7 +10,7 @@ namespace ebbkeep::retention {
 
 /// The chunks, or with `drop_partitions` the range partitions, whose range has wholly expired, oldest first. Call it
 /// in a transaction.
-std::vector<Part> list_droppable(Session& session, const Server& server, const Table& table, const Terms& terms);
+std::vector<Part> list_droppable(Session& session, const Server& server, const Table& table, const ExpirySql& terms);
 
 struct Dropped {
   std::int64_t rows = 0;

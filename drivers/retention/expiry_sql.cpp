@@ -22,7 +22,7 @@ std::string undated_sql(const Session& session, const Table& table, const TimeCo
   return cases.empty() ? "" : "(" + join(cases, " OR ") + ")";
 }
 
-Terms common_terms(const Session& session, const Table& table, const Expiry& expiry, Instant cutoff) {
+ExpirySql common_terms(const Session& session, const Table& table, const Expiry& expiry, Instant cutoff) {
   const TimeColumn time = table.time().value();
   return {.time = time,
           .expiry = expiry,
@@ -33,25 +33,25 @@ Terms common_terms(const Session& session, const Table& table, const Expiry& exp
 
 }  // namespace
 
-Terms terms_of(Session& session, const Table& table, const Expiry& expiry, Instant now) {
-  Terms terms = common_terms(session, table, expiry, now - expiry.retention.value());
+ExpirySql expiry_sql(Session& session, const Table& table, const Expiry& expiry, Instant now) {
+  ExpirySql terms = common_terms(session, table, expiry, now - expiry.retention.value());
   terms.bound = cutoff_literal(session, terms.time, terms.cutoff);
   terms.expired = expired_sql(session, terms.time, expiry, terms.cutoff);
   return terms;
 }
 
-Terms terms_of(const Session& session, const Table& table, const Permit& permit) {
-  Terms terms = common_terms(session, table, permit.expiry(), permit.cutoff());
+ExpirySql expiry_sql(const Session& session, const Table& table, const Permit& permit) {
+  ExpirySql terms = common_terms(session, table, permit.expiry(), permit.cutoff());
   terms.bound = permit.bound();
   terms.expired = permit.expired();
   return terms;
 }
 
-std::variant<Terms, Problem> expected_terms(Session& session, const Table& table, Instant now) {
+std::variant<ExpirySql, Problem> expected_expiry_sql(Session& session, const Table& table, Instant now) {
   const Expiry& declared = table.declared.expiry;
   const auto common = common_expiry(declared, at_least_the_job(table, table.in_force).value_or(declared), now);
   if (const auto* problem = std::get_if<Problem>(&common)) return *problem;
-  return terms_of(session, table, std::get<Expiry>(common), now);
+  return expiry_sql(session, table, std::get<Expiry>(common), now);
 }
 
 Permit require_permit(Session& session, Gate& gate, Transaction& transaction) {

@@ -19,7 +19,7 @@ class Blocked : public std::runtime_error {
 };
 
 /// What expires, as SQL on unqualified columns. Good for finding rows; removing them takes a Permit.
-struct Terms {
+struct ExpirySql {
   TimeColumn time;
   Expiry expiry;
   Instant cutoff;
@@ -29,11 +29,11 @@ struct Terms {
   std::string undated;  ///< True where there is no time, in a form that an index can answer. Empty when never.
 };
 
-Terms terms_of(Session& session, const Table& table, const Expiry& expiry, Instant now);
-Terms terms_of(const Session& session, const Table& table, const Permit& permit);
+ExpirySql expiry_sql(Session& session, const Table& table, const Expiry& expiry, Instant now);
+ExpirySql expiry_sql(const Session& session, const Table& table, const Permit& permit);
 
 /// The terms that a purge would be given, read without a lock. A table with no policy in force yet gets its own.
-std::variant<Terms, Problem> expected_terms(Session& session, const Table& table, Instant now);
+std::variant<ExpirySql, Problem> expected_expiry_sql(Session& session, const Table& table, Instant now);
 
 /// Opens the gate, or throws Blocked.
 Permit require_permit(Session& session, Gate& gate, Transaction& transaction);

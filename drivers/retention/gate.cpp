@@ -6,10 +6,10 @@
 
 #include "core/model/expiry.h"
 #include "core/plan/mechanism.h"
+#include "drivers/db/time_sql.h"
 #include "drivers/retention/epoch_unit.h"
 #include "drivers/retention/keep_where.h"
 #include "drivers/state/records.h"
-#include "drivers/db/time_sql.h"
 
 namespace ebbkeep {
 namespace {
@@ -31,7 +31,7 @@ std::string expired_sql(Session& session, const TimeColumn& time, const Expiry& 
 std::variant<Permit, Problem> Gate::open(Session& session, Transaction& /*transaction*/) {
   const std::optional<TimeColumn> time = table_.time();
   if (!time) return Problem{"its time column is missing or has the wrong type", "run: ebbkeep ensure --dry-run"};
-  const std::optional<LedgerEntry> entry = lock_entry(session, table_.relation.name);
+  const std::optional<RecordEntry> entry = lock_entry(session, table_.relation.name);
   if (entry && entry->record.converting) {
     return Problem{"an online conversion is under way",
                    "finish it with ebbkeep ensure --online, or abandon it with ebbkeep cleanup"};

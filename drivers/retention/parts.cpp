@@ -65,7 +65,7 @@ Listed decode(const Row& row, const TimeColumn& time) {
           .columns = row[16].integer()};
 }
 
-std::vector<Listed> read_parts(Session& session, const Table& table, const Terms& terms, std::uint32_t only) {
+std::vector<Listed> read_parts(Session& session, const Table& table, const ExpirySql& terms, std::uint32_t only) {
   const std::string parts = has_chunks(table) ? chunks_sql(terms.time)
                                               : fmt::format(fmt::runtime(sql_file("retention/sql/partitions.sql")),
                                                             fmt::arg("type", range_type(terms.time)));
@@ -83,7 +83,7 @@ std::vector<Listed> read_parts(Session& session, const Table& table, const Terms
 
 /// Sets `from` and `filter`. A part is addressed directly unless that would pass by something on the declared table,
 /// or meet something that the declared table's users do not.
-void address(const Session& session, const Table& table, const Terms& terms, const Listed& root, Listed& listed) {
+void address(const Session& session, const Table& table, const ExpirySql& terms, const Listed& root, Listed& listed) {
   Part& part = listed.part;
   const std::string alias = " AS " + session.db.quote(table.relation.name.name);
   if (part.oid == root.part.oid || (!root.watched && !listed.watched && listed.owned && !part.compressed)) {
@@ -124,7 +124,7 @@ bool has_chunks(const Table& table) {
   return table.relation.hypertable.has_value();
 }
 
-std::vector<Part> list_parts(Session& session, const Server& server, const Table& table, const Terms& terms,
+std::vector<Part> list_parts(Session& session, const Server& server, const Table& table, const ExpirySql& terms,
                              std::uint32_t only) {
   const Relation& relation = table.relation;
   if (!session.postgres()) {

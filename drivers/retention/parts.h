@@ -34,7 +34,7 @@ struct Part {
 
 /// The parts that can hold expired rows, oldest first; or just one of them. On MySQL the table is its only part.
 /// Call it in a transaction.
-std::vector<Part> list_parts(Session& session, const Server& server, const Table& table, const Terms& terms,
+std::vector<Part> list_parts(Session& session, const Server& server, const Table& table, const ExpirySql& terms,
                              std::uint32_t only = 0);
 
 /// Whether it is a hypertable, or an aggregate stored in one.

@@ -23,7 +23,7 @@ void count_part(const Scope& scope, const References& references, const ExpiredI
   while (true) {
     const ReadScope reading(db);
     if (!walk) walk = choose_walk(scope);
-    std::optional<Window> window = walk->next(scope, pins ? Sieve::most_rows : 10 * Sieve::most_rows);
+    std::optional<Window> window = walk->next(scope, pins ? RowwiseDelete::most_rows : 10 * RowwiseDelete::most_rows);
     if (!window) return;
     if (window->first != 0) {  // That walk moves on only as rows go.
       window = Window{.undated = db.value("SELECT count(*) FROM " + scope.rows(scope.terms.undated)).integer()};
@@ -70,9 +70,9 @@ std::vector<Cascade> list_cascades(Session& session, const References& reference
 }
 
 void look(Session& session, const Server& server, const Table& table, PurgePreview& preview) {
-  const auto expected = expected_terms(session, table, server.now);
+  const auto expected = expected_expiry_sql(session, table, server.now);
   if (const auto* problem = std::get_if<Problem>(&expected)) throw Blocked(*problem);
-  const Terms& terms = std::get<Terms>(expected);
+  const ExpirySql& terms = std::get<ExpirySql>(expected);
   preview.cutoff = terms.cutoff;
   preview.archive = terms.expiry.archive_to;
   std::vector<Part> parts;
@@ -84,8 +84,8 @@ void look(Session& session, const Server& server, const Table& table, PurgePrevi
   }
   const References references = trace_references(session, server, table);
   const ExpiredIn expired_in = [&](const std::shared_ptr<const Table>& keeper) -> std::optional<std::string> {
-    const auto own = expected_terms(session, *keeper, server.now);
-    return std::holds_alternative<Terms>(own) ? std::optional(std::get<Terms>(own).expired) : std::nullopt;
+    const auto own = expected_expiry_sql(session, *keeper, server.now);
+    return std::holds_alternative<ExpirySql>(own) ? std::optional(std::get<ExpirySql>(own).expired) : std::nullopt;
   };
   const bool by_rows = mechanism(table, server) == Mechanism::engine;
   std::string reach = by_rows ? "" : "false";

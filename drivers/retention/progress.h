@@ -20,7 +20,7 @@ inline Duration since(Clock::time_point start) {
 }
 
 /// One way through one part.
-struct Visit {
+struct PartScan {
   Part part;
   std::unique_ptr<Walk> walk;
   bool walked = false;
@@ -35,7 +35,7 @@ struct Visit {
 /// One way through a whole table, which may take many runs.
 struct Pass {
   std::set<std::uint32_t> finished;  ///< Parts.
-  std::optional<Visit> visit;
+  std::optional<PartScan> scan;
   Skipped skipped;
   std::int64_t deleted = 0;
   bool rows_moved = false;  ///< Updates may have moved expired rows behind a cursor.

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/plan/planner.h"
-#include "drivers/state/records.h"
 #include "drivers/retention/purge_run.h"
+#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
@@ -46,7 +46,7 @@ void run_once(Session& session, const Catalog& catalog, const Table& table, Prog
   try {
     const std::vector<Problem> problems = defects(table, catalog.server);
     if (!problems.empty()) throw retention::Blocked(problems.front());
-    retention::Run run(session, catalog, table, progress, options, report);
+    retention::PurgeRun run(session, catalog, table, progress, options, report);
     report.more = !run.go();
     if (!report.more) end_pass(table, progress, run.met_self_reference(), report);
   } catch (const retention::Blocked& blocked) {

@@ -19,8 +19,8 @@ constexpr std::size_t most_second_chances = 10'000;
 
 }  // namespace
 
-Run::Run(Session& session, const Catalog& catalog, const Table& table, Progress& progress, const PurgeOptions& options,
-         PurgeReport& report)
+PurgeRun::PurgeRun(Session& session, const Catalog& catalog, const Table& table, Progress& progress,
+                   const PurgeOptions& options, PurgeReport& report)
     : session_(session),
       catalog_(catalog),
       table_(table),
@@ -29,11 +29,11 @@ Run::Run(Session& session, const Catalog& catalog, const Table& table, Progress&
       options_(options),
       report_(report),
       gate_(table, catalog.server.now),
-      premises_(catalog.server, table),
-      sieve_(session, catalog.server, table, gate_, premises_),
+      schema_guard_(catalog.server, table),
+      rowwise_(session, catalog.server, table, gate_, schema_guard_),
       throttle_(session) {}
 
-bool Run::go() {
+bool PurgeRun::go() {
   if (!drop_expired()) return false;
   int failures = 0;
   for (const Part& part : parts_to_purge()) {
@@ -50,21 +50,21 @@ bool Run::go() {
       }
     }
     pass_.finished.insert(part.oid);
-    pass_.visit.reset();
+    pass_.scan.reset();
     if (failures == most_failed_parts) return false;
   }
   // What could not be dropped with rows in it may be empty now.
   return pass_.deleted == 0 || drop_expired();
 }
 
-bool Run::drop_expired() {
+bool PurgeRun::drop_expired() {
   if (!has_chunks(table_) && !table_.declared.drop_partitions) return true;
   std::vector<Part> parts;
   with_retry(session_, [&] {
     Transaction transaction(session_.db);
     const Permit permit = require_permit(session_, gate_, transaction);
     report_.cutoff = permit.cutoff();
-    parts = list_droppable(session_, catalog_.server, table_, terms_of(session_, table_, permit));
+    parts = list_droppable(session_, catalog_.server, table_, expiry_sql(session_, table_, permit));
   });
   const std::int64_t before = report_.dropped;
   for (const Part& part : parts) {
@@ -87,14 +87,14 @@ bool Run::drop_expired() {
   return true;
 }
 
-std::vector<Part> Run::parts_to_purge() {
+std::vector<Part> PurgeRun::parts_to_purge() {
   std::vector<Part> parts;
   with_retry(session_, [&] {
     Transaction transaction(session_.db);
     const Permit permit = require_permit(session_, gate_, transaction);
     report_.cutoff = permit.cutoff();
     report_.archive = permit.expiry().archive_to;
-    parts = list_parts(session_, catalog_.server, table_, terms_of(session_, table_, permit));
+    parts = list_parts(session_, catalog_.server, table_, expiry_sql(session_, table_, permit));
   });
   const bool by_rows = mechanism(table_, catalog_.server) == Mechanism::engine;
   std::erase_if(parts, [&](const Part& part) {
@@ -102,62 +102,62 @@ std::vector<Part> Run::parts_to_purge() {
   });
   // The part that the last run stopped in comes first.
   std::stable_partition(parts.begin(), parts.end(),
-                        [&](const Part& part) { return pass_.visit && pass_.visit->part.oid == part.oid; });
+                        [&](const Part& part) { return pass_.scan && pass_.scan->part.oid == part.oid; });
   return parts;
 }
 
-bool Run::purge_part(Part part) {
-  if (!pass_.visit || pass_.visit->part.oid != part.oid || pass_.visit->part.heap != part.heap) pass_.visit.emplace();
-  Visit& visit = *pass_.visit;
-  visit.part = std::move(part);
+bool PurgeRun::purge_part(Part part) {
+  if (!pass_.scan || pass_.scan->part.oid != part.oid || pass_.scan->part.heap != part.heap) pass_.scan.emplace();
+  PartScan& scan = *pass_.scan;
+  scan.part = std::move(part);
   for (Step last = Step::taken; last != Step::finished;) {
-    last = step(visit);
+    last = step(scan);
     throttle_.pace(std::exchange(unpaced_, 0));
     if (last == Step::stopped || (last == Step::taken && out_of_time())) return false;
   }
-  end_visit(visit);
+  end_scan(scan);
   return true;
 }
 
-Run::Step Run::step(Visit& visit) {
+PurgeRun::Step PurgeRun::step(PartScan& scan) {
   Step result = Step::taken;
   with_retry(session_, [&] {
     batch_started_ = Clock::now();
     try {
-      result = try_batch(visit);
+      result = try_batch(scan);
     } catch (const DatabaseError& error) {
       if (error.fault() != Fault::statement_timeout || !progress_.size.timed_out(since(batch_started_))) throw;
-      visit.too_large = !visit.leftovers.empty();
+      scan.too_large = !scan.leftovers.empty();
     }
   });
   return result;
 }
 
 /// Finds the next window and sees to it, or to as many as follow without trouble.
-Run::Step Run::try_batch(Visit& visit) {
-  if (!visit.leftovers.empty() || (visit.walked && !visit.second_chances.empty())) return revisit(visit);
-  if (visit.walked) return Step::finished;
+PurgeRun::Step PurgeRun::try_batch(PartScan& scan) {
+  if (!scan.leftovers.empty() || (scan.walked && !scan.second_chances.empty())) return revisit(scan);
+  if (scan.walked) return Step::finished;
   const bool ready = has_work_ && may_remove();
   report_.hold.reset();  // It counts only if there turns out to be something to hold.
-  if (ready) trace(visit.part);
-  const bool plain = !visit.careful && !needs_sieve(visit.part);
-  if (ready && plain && visit.walk && sprint(visit)) return Step::taken;
+  if (ready) trace(scan.part);
+  const bool plain = !scan.careful && !needs_rowwise(scan.part);
+  if (ready && plain && scan.walk && delete_in_bulk(scan)) return Step::taken;
 
   const Clock::time_point started = Clock::now();
   std::optional<Transaction> transaction(std::in_place, session_.db);
-  const Terms terms = terms_of(session_, table_, require_permit(session_, gate_, *transaction));
-  if (!hold_form(session_, table_, visit.part)) {
-    visit = {.part = list_parts(session_, catalog_.server, table_, terms, visit.part.oid).at(0)};
+  const ExpirySql terms = expiry_sql(session_, table_, require_permit(session_, gate_, *transaction));
+  if (!lock_if_uncompressed(session_, table_, scan.part)) {
+    scan = {.part = list_parts(session_, catalog_.server, table_, terms, scan.part.oid).at(0)};
     return Step::taken;
   }
-  const Scope scope{session_, table_, visit.part, terms};
-  if (!visit.walk) {
-    visit.walk = choose_walk(scope);
+  const Scope scope{session_, table_, scan.part, terms};
+  if (!scan.walk) {
+    scan.walk = choose_walk(scope);
     return Step::taken;
   }
-  const std::optional<Window> window = visit.walk->next(scope, limit(visit));
+  const std::optional<Window> window = scan.walk->next(scope, limit(scan));
   transaction.reset();
-  visit.walked = !window;
+  scan.walked = !window;
   if (!window) return Step::taken;
   if (!window->empty && !ready) {
     // The window will be found again, since what is learnt of foreign keys can change its size.
@@ -166,95 +166,95 @@ Run::Step Run::try_batch(Visit& visit) {
   }
   if (!window->empty && plain) return Step::taken;  // The next sprint starts here.
   if (window->first != 0) {
-    visit.walk = walk_times(scope);  // Slow without an index, but it can step over rows.
+    scan.walk = walk_times(scope);  // Slow without an index, but it can step over rows.
     return Step::taken;
   }
-  pass_window(visit, *window, started);
-  if (!window->empty) visit.leftovers.push_back(*window);
+  pass_window(scan, *window, started);
+  if (!window->empty) scan.leftovers.push_back(*window);
   return Step::taken;
 }
 
-void Run::pass_window(Visit& visit, const Window& window, Clock::time_point started) {
-  visit.walk->advance();
+void PurgeRun::pass_window(PartScan& scan, const Window& window, Clock::time_point started) {
+  scan.walk->advance();
   pass_.skipped.undated += window.undated;
-  note_work(visit, started);
+  note_work(scan, started);
 }
 
-void Run::note_work(const Visit& visit, Clock::time_point started) {
-  if (!visit.part.time_index) pass_.unindexed_work += since(started);
+void PurgeRun::note_work(const PartScan& scan, Clock::time_point started) {
+  if (!scan.part.time_index) pass_.unindexed_work += since(started);
 }
 
 /// Sifts one window that is behind the cursor.
-Run::Step Run::revisit(Visit& visit) {
+PurgeRun::Step PurgeRun::revisit(PartScan& scan) {
   if (!may_remove()) return Step::stopped;
-  trace(visit.part);
-  if (visit.too_large) {
-    divide_leftover(visit);
+  trace(scan.part);
+  if (scan.too_large) {
+    divide_leftover(scan);
     return Step::taken;
   }
   const Clock::time_point started = Clock::now();
-  const bool first_chance = !visit.leftovers.empty();
-  const Window window = first_chance ? visit.leftovers.back() : visit.second_chances.back().first;
-  Sifted result;
+  const bool first_chance = !scan.leftovers.empty();
+  const Window window = first_chance ? scan.leftovers.back() : scan.second_chances.back().first;
+  RowwiseResult result;
   try {
-    sieve_.sift(visit.part, window, limit(visit), result);
+    rowwise_.delete_window(scan.part, window, limit(scan), result);
   } catch (...) {
-    count(visit, result.deleted);
+    count(scan, result.deleted);
     throw;
   }
-  count(visit, result.deleted);
-  note_work(visit, started);
-  visit.careful = result.locked + result.pinned + result.refused > 0;
+  count(scan, result.deleted);
+  note_work(scan, started);
+  scan.careful = result.locked + result.pinned + result.refused > 0;
   progress_.size.finished(result.deleted + result.pinned + result.locked + result.refused, since(started));
   if (result.refused > 0 && !report_.error) report_.error = "some expired rows could not be removed: " + result.refusal;
 
-  const Skipped counted = first_chance ? Skipped{} : visit.second_chances.back().second;
+  const Skipped counted = first_chance ? Skipped{} : scan.second_chances.back().second;
   pass_.skipped.pinned += result.pinned - counted.pinned;
   pass_.skipped.locked += result.locked - counted.locked;
   if (!first_chance) {
-    visit.second_chances.pop_back();
+    scan.second_chances.pop_back();
     return Step::taken;
   }
-  visit.leftovers.pop_back();
-  visit.walk->learn(window, result.deleted);
+  scan.leftovers.pop_back();
+  scan.walk->learn(window, result.deleted);
   if ((result.locked > 0 || (result.pinned > 0 && met_self_reference())) &&
-      visit.second_chances.size() < most_second_chances) {
-    visit.second_chances.emplace_back(window, Skipped{.pinned = result.pinned, .locked = result.locked});
+      scan.second_chances.size() < most_second_chances) {
+    scan.second_chances.emplace_back(window, Skipped{.pinned = result.pinned, .locked = result.locked});
   }
   return Step::taken;
 }
 
-void Run::divide_leftover(Visit& visit) {
+void PurgeRun::divide_leftover(PartScan& scan) {
   Transaction transaction(session_.db);
-  const Terms terms = terms_of(session_, table_, require_permit(session_, gate_, transaction));
-  const Scope scope{session_, table_, visit.part, terms};
-  const Window whole = visit.leftovers.back();
+  const ExpirySql terms = expiry_sql(session_, table_, require_permit(session_, gate_, transaction));
+  const Scope scope{session_, table_, scan.part, terms};
+  const Window whole = scan.leftovers.back();
   const std::unique_ptr<Walk> walk =
       walk_keys(scope, whole.index, all_of({whole.where, whole.by_time ? terms.column + " < " + terms.bound : ""}));
   std::vector<Window> pieces;
-  for (auto piece = walk->next(scope, limit(visit)); piece; piece = walk->next(scope, limit(visit))) {
+  for (auto piece = walk->next(scope, limit(scan)); piece; piece = walk->next(scope, limit(scan))) {
     if (!piece->empty) pieces.push_back({.where = piece->where, .index = piece->index});
     walk->advance();
   }
-  visit.leftovers.pop_back();
-  visit.leftovers.insert(visit.leftovers.end(), pieces.rbegin(), pieces.rend());
-  visit.too_large = false;
+  scan.leftovers.pop_back();
+  scan.leftovers.insert(scan.leftovers.end(), pieces.rbegin(), pieces.rend());
+  scan.too_large = false;
 }
 
-void Run::end_visit(const Visit& visit) {
-  if (options_.background || visit.deleted == 0 || !visit.walk->by_address()) return;
+void PurgeRun::end_scan(const PartScan& scan) {
+  if (options_.background || scan.deleted == 0 || !scan.walk->by_address()) return;
   // The count of updates lags a little, so a table that is cheap to look over again is not trusted to it.
   pass_.rows_moved = pass_.rows_moved ||
                      session_.db
                          .value(
                              "SELECT pg_stat_get_tuples_updated($1::oid) > 0 OR pg_relation_size($1::oid) < 2 ^ 24 "
                              "OR NOT current_setting('track_counts')::boolean",
-                             {visit.part.oid})
+                             {scan.part.oid})
                          .flag();
 }
 
 /// Whether the run may remove another batch now. Call it outside a transaction.
-bool Run::may_remove() {
+bool PurgeRun::may_remove() {
   if (batches_left() <= 0) return false;
   report_.hold = throttle_.hold();
   if (report_.hold) return false;
@@ -267,37 +267,37 @@ bool Run::may_remove() {
   return true;
 }
 
-void Run::trace(const Part& part) {
-  premises_.refresh(session_);
-  if (!premises_.references().links.empty() || part.has_triggers) progress_.size.start_small();
+void PurgeRun::trace(const Part& part) {
+  schema_guard_.refresh(session_);
+  if (!schema_guard_.references().links.empty() || part.has_triggers) progress_.size.start_small();
 }
 
-bool Run::out_of_time() const {
+bool PurgeRun::out_of_time() const {
   return options_.background && since(started_) > background_slice;
 }
 
-bool Run::needs_sieve(const Part& part) const {
-  return premises_.references().any(&References::Link::pins) || part.has_triggers ||
+bool PurgeRun::needs_rowwise(const Part& part) const {
+  return schema_guard_.references().any(&References::Link::pins) || part.has_triggers ||
          (report_.archive && !session_.postgres());
 }
 
-std::int64_t Run::limit(const Visit& visit) const {
+std::int64_t PurgeRun::limit(const PartScan& scan) const {
   const std::int64_t rows =
       std::min(progress_.size.rows(), session_.config.limits.max_rows_per_second.value_or(INT64_MAX));
-  return visit.careful || needs_sieve(visit.part) ? std::min(rows, Sieve::most_rows) : rows;
+  return scan.careful || needs_rowwise(scan.part) ? std::min(rows, RowwiseDelete::most_rows) : rows;
 }
 
-void Run::count(Visit& visit, std::int64_t rows) {
+void PurgeRun::count(PartScan& scan, std::int64_t rows) {
   if (rows == 0) return;
   ++report_.batches;
   report_.deleted_rows += rows;
   pass_.deleted += rows;
-  visit.deleted += rows;
+  scan.deleted += rows;
   unpaced_ += rows;
   if (options_.on_deleted) options_.on_deleted(rows);
 }
 
-std::int64_t Run::batches_left() const {
+std::int64_t PurgeRun::batches_left() const {
   return options_.max_batches.value_or(table_.declared.max_batches) - report_.batches;
 }
 

@@ -33,7 +33,7 @@ Window listing(const Scope& scope, const Window& window, const std::vector<Tuple
 
 }  // namespace
 
-struct Sieve::Attempt {
+struct RowwiseDelete::Attempt {
   std::vector<Tuple> rows;  ///< To delete.
   std::vector<Window> halves;
   std::int64_t count = 0;  ///< Of those rows, which may share a key.
@@ -42,29 +42,30 @@ struct Sieve::Attempt {
   std::int64_t deleted = 0;
 };
 
-Sieve::Sieve(Session& session, const Server& server, const Table& table, Gate& gate, Premises& premises)
+RowwiseDelete::RowwiseDelete(Session& session, const Server& server, const Table& table, Gate& gate,
+                             SchemaGuard& schema_guard)
     : session_(session),
       server_(server),
       table_(table),
       gate_(gate),
-      premises_(premises),
-      references_(premises.references()) {}
+      schema_guard_(schema_guard),
+      references_(schema_guard.references()) {}
 
-void Sieve::sift(const Part& part, const Window& window, std::int64_t limit, Sifted& result) {
+void RowwiseDelete::delete_window(const Part& part, const Window& window, std::int64_t limit, RowwiseResult& result) {
   // MariaDB would turn a long list of keys into a join, which scans.
   if (server_.mariadb) session_.db.run("SET SESSION in_predicate_conversion_threshold = 0");
   waits_left_ = most_waits;
   settle(part, window, limit, result);
 }
 
-void Sieve::settle(const Part& part, const Window& window, std::int64_t limit, Sifted& result) {
+void RowwiseDelete::settle(const Part& part, const Window& window, std::int64_t limit, RowwiseResult& result) {
   Attempt found;
   bool done = false;
   try {
     done = attempt(part, window, limit, found);
   } catch (const DatabaseError& error) {
     const bool busy = met_lock(error);
-    if (found.rows.empty() || premises_.stale() || (!busy && error.fault() != Fault::bad_row)) throw;
+    if (found.rows.empty() || schema_guard_.stale() || (!busy && error.fault() != Fault::bad_row)) throw;
     if (busy && --waits_left_ < 0 && result.deleted == 0) throw;
     if (busy && (found.halves.empty() || waits_left_ < 0)) {
       found.halves.clear();
@@ -87,11 +88,12 @@ void Sieve::settle(const Part& part, const Window& window, std::int64_t limit, S
 }
 
 /// False when there are too many rows for one DELETE.
-bool Sieve::attempt(const Part& part, const Window& window, std::int64_t limit, Attempt& found) {
+bool RowwiseDelete::attempt(const Part& part, const Window& window, std::int64_t limit, Attempt& found) {
   Transaction transaction(session_.db);
   const Permit permit = require_permit(session_, gate_, transaction);
-  if (!hold_form(session_, table_, part)) throw DatabaseError(Fault::conflict, "", "it was compressed meanwhile");
-  const Terms terms = terms_of(session_, table_, permit);
+  if (!lock_if_uncompressed(session_, table_, part))
+    throw DatabaseError(Fault::conflict, "", "it was compressed meanwhile");
+  const ExpirySql terms = expiry_sql(session_, table_, permit);
   const Scope scope{session_, table_, part, terms};
   choose(scope, transaction, window, found);
   if (found.rows.empty()) return true;
@@ -102,7 +104,7 @@ bool Sieve::attempt(const Part& part, const Window& window, std::int64_t limit, 
   const std::int64_t deleted = remove_rows(scope, permit, chosen, self);
   // A trigger can quietly keep a row. MySQL's cannot, but there a cascade can take one of these rows first.
   const std::int64_t gone = session_.postgres() || !self ? deleted : std::max(deleted, found.count);
-  premises_.confirm(session_, permit);
+  schema_guard_.confirm(session_, permit);
   transaction.commit();
   found.deleted = gone;
   found.pinned += std::max<std::int64_t>(found.count - gone, 0);
@@ -110,7 +112,7 @@ bool Sieve::attempt(const Part& part, const Window& window, std::int64_t limit, 
 }
 
 /// Locks the window's expired rows that are neither pinned nor locked by others, and counts the rest.
-void Sieve::choose(const Scope& scope, Transaction& transaction, const Window& window, Attempt& found) {
+void RowwiseDelete::choose(const Scope& scope, Transaction& transaction, const Window& window, Attempt& found) {
   const ExpiredIn expired_in = [&](const std::shared_ptr<const Table>& keeper) -> std::optional<std::string> {
     const auto opened = gates_.try_emplace(keeper, *keeper, server_.now).first->second.open(session_, transaction);
     const auto* permit = std::get_if<Permit>(&opened);
@@ -158,7 +160,7 @@ void Sieve::choose(const Scope& scope, Transaction& transaction, const Window& w
   found.pinned -= found.count;
 }
 
-bool hold_form(Session& session, const Table& table, const Part& part) {
+bool lock_if_uncompressed(Session& session, const Table& table, const Part& part) {
   if (!part.heap || !has_chunks(table) || !table.relation.hypertable.value().layout) return true;
   Connection& db = session.db;
   return !db.value(

@@ -16,7 +16,7 @@ constexpr std::int64_t many_tables = 50;
 
 }  // namespace
 
-std::string Premises::cascades_query(const Session& session) const {
+std::string SchemaGuard::cascades_query(const Session& session) const {
   if (!session.postgres()) {
     return "SELECT CONCAT(count(*), ' ', coalesce(sum(CRC32(CONCAT(TABLE_NAME, CONSTRAINT_NAME))), 0)) FROM "
            "information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE() AND DELETE_RULE = "
@@ -33,7 +33,7 @@ std::string Premises::cascades_query(const Session& session) const {
       join(oids));
 }
 
-void Premises::refresh(Session& session) {
+void SchemaGuard::refresh(Session& session) {
   if (!stale_) return;
   // The keys are read after the answer that will vouch for them, and decide what the question is.
   for (std::string asked; asked != cascades_query(session);) {
@@ -46,7 +46,7 @@ void Premises::refresh(Session& session) {
   stale_ = false;
 }
 
-void Premises::confirm(Session& session, const Permit& permit) {
+void SchemaGuard::confirm(Session& session, const Permit& permit) {
   const Relation& relation = table_.relation;
   const std::vector<Row> columns = session.db.rows(
       session.postgres() ? fmt::format("SELECT attname, format_type(atttypid, atttypmod), ({}) FROM pg_attribute "
@@ -69,7 +69,7 @@ void Premises::confirm(Session& session, const Permit& permit) {
   trusted_until_ = Clock::now() + trusted_for_;
 }
 
-void Premises::confirm_cascades(const Value& now) {
+void SchemaGuard::confirm_cascades(const Value& now) {
   if (now.text() == cascades_) return;
   stale_ = true;
   throw DatabaseError(Fault::conflict, "", "its foreign keys changed during the run");

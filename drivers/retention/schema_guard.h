@@ -9,9 +9,9 @@
 namespace ebbkeep::retention {
 
 /// What a run takes for granted about the schema, which anyone may alter between two batches.
-class Premises {
+class SchemaGuard {
  public:
-  Premises(const Server& server, const Table& table) : server_(server), table_(table) {}
+  SchemaGuard(const Server& server, const Table& table) : server_(server), table_(table) {}
 
   /// Reads the foreign keys, unless they are known. Call it outside a transaction.
   void refresh(Session& session);

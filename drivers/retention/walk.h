@@ -16,7 +16,7 @@ struct Scope {
   Session& session;
   const Table& table;
   const Part& part;
-  const Terms& terms;
+  const ExpirySql& terms;
 
   /// The part's rows for which `condition` holds, as `table WHERE ...`; on MySQL read through `index`, when named.
   [[nodiscard]] std::string rows(std::string_view condition, std::string_view index = "") const;

@@ -79,7 +79,7 @@ class HeapWalk final : public Walk {
 
   /// Counts the window's expired and undated rows, and ends it at the `limit`th of them.
   Window census(const Scope& scope, std::int64_t limit) {
-    const Terms& terms = scope.terms;
+    const ExpirySql& terms = scope.terms;
     const std::string wanted = terms.undated.empty() ? terms.expired : terms.expired + " OR " + terms.undated;
     const Row found = scope.session.db
                           .rows(fmt::format("SELECT count(*), count(*) FILTER (WHERE due), max(ctid) "

@@ -82,7 +82,7 @@ class KeyWalk final : public Walk {
   }
 
   [[nodiscard]] Census census(const Scope& scope, const std::string& where) const {
-    const Terms& terms = scope.terms;
+    const ExpirySql& terms = scope.terms;
     const Row row = scope.session.db
                         .rows(fmt::format(
                             "SELECT count(*), count(CASE WHEN {} THEN 1 END), count(CASE WHEN {} THEN 1 END) FROM {}",

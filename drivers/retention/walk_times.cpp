@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "drivers/retention/walk.h"
 #include "drivers/db/time_sql.h"
+#include "drivers/retention/walk.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -22,7 +22,7 @@ class TimeWalk final : public Walk {
       leave_tie();
     }
     if (done_) return closing_window(scope);
-    const Terms& terms = scope.terms;
+    const ExpirySql& terms = scope.terms;
     const std::string start = at_.empty() ? "" : terms.column + (past_ ? " > " : " >= ") + at_;
     const std::vector<Row> beyond = scope.session.db.rows(
         fmt::format("SELECT {}, {} FROM (SELECT {} FROM {} ORDER BY {} LIMIT 1 OFFSET {}) s", key_.select(),
@@ -62,7 +62,7 @@ class TimeWalk final : public Walk {
  private:
   /// With an index, windows are measured in it alone, so that no number of kept rows makes a step long.
   static std::string candidates(const Scope& scope) {
-    const Terms& terms = scope.terms;
+    const ExpirySql& terms = scope.terms;
     if (!scope.part.time_index) return terms.expired;
     return all_of({terms.column + " < " + terms.bound,
                    terms.undated.empty() ? "" : dated_sql(scope.session.db.dialect(), terms.time, terms.column)});
@@ -83,7 +83,7 @@ class TimeWalk final : public Walk {
   }
 
   [[nodiscard]] std::optional<Window> closing_window(const Scope& scope) const {
-    const Terms& terms = scope.terms;
+    const ExpirySql& terms = scope.terms;
     if (closed_ || terms.undated.empty()) return std::nullopt;
     const Value undated = scope.session.db.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s",
                                                              scope.rows(terms.undated, index_), most_undated_counted));

@@ -26,8 +26,8 @@ TimeDeclaration decode_time(const Value& column, const Value& unit, const Value&
   return {column.text(), unit.null() ? std::nullopt : parse_time_unit(unit.text()), zone.maybe_text()};
 }
 
-LedgerEntry decode_entry(const Row& row) {
-  LedgerEntry entry{
+RecordEntry decode_entry(const Row& row) {
+  RecordEntry entry{
       {.name = row[2].text(),
        .time = decode_time(row[3], row[4], row[5]),
        .writes = {row[6].flag(), row[7].list(), row[8].null() ? std::nullopt : std::optional(row[8].list())},
@@ -69,15 +69,15 @@ std::string key_sql(const Session& session, const QualifiedName& table, std::str
                      session.db.literal(table.name));
 }
 
-std::map<QualifiedName, LedgerEntry> read_ledger(Session& session, const std::optional<QualifiedName>& only) {
-  std::map<QualifiedName, LedgerEntry> entries;
+std::map<QualifiedName, RecordEntry> read_records(Session& session, const std::optional<QualifiedName>& only) {
+  std::map<QualifiedName, RecordEntry> entries;
   for (const Row& row : session.db.rows(entries_sql(session, only))) {
     entries.emplace(QualifiedName{row[0].text(), row[1].text()}, decode_entry(row));
   }
   return entries;
 }
 
-std::optional<LedgerEntry> lock_entry(Session& session, const QualifiedName& table) {
+std::optional<RecordEntry> lock_entry(Session& session, const QualifiedName& table) {
   // PostgreSQL cannot lock the nullable side of a join, but can lock inside each side.
   const std::vector<Row> rows = session.db.rows(
       session.postgres() ? fmt::format("SELECT {0} FROM (SELECT * FROM ebbkeep.tables WHERE {1} FOR SHARE) t "

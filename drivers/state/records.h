@@ -12,16 +12,16 @@
 // ebbkeep's own bookkeeping. All of it needs the tables that prepare_schema creates (Server::format > 0).
 namespace ebbkeep {
 
-struct LedgerEntry {
+struct RecordEntry {
   Record record;
   std::optional<Expiry> in_force;
 };
 
 /// Every recorded table, declared or not; or only one.
-std::map<QualifiedName, LedgerEntry> read_ledger(Session& session, const std::optional<QualifiedName>& only = {});
+std::map<QualifiedName, RecordEntry> read_records(Session& session, const std::optional<QualifiedName>& only = {});
 
 /// Reads a table's entry and keeps it from changing until the transaction ends.
-std::optional<LedgerEntry> lock_entry(Session& session, const QualifiedName& table);
+std::optional<RecordEntry> lock_entry(Session& session, const QualifiedName& table);
 
 /// Waits for the transactions that hold the entry, and keeps new ones out until this one ends.
 void claim_entry(Session& session, const QualifiedName& table);

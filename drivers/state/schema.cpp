@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 
 #include "core/text/embedded.h"
-#include "drivers/catalog/inspect.h"
-#include "drivers/queue/queue.h"
 
 namespace ebbkeep {
 
@@ -38,7 +36,7 @@ void migrate(Session& session) {
   if (session.postgres()) act_as_keeper(session.db);
   const auto run_scripts = [&](const std::string& start) {
     for (const auto& [path, script] : sql_files()) {
-      if (!path.starts_with((session.postgres() ? "postgres/" : "mysql/") + start)) continue;
+      if (!path.starts_with((session.postgres() ? "state/postgres/" : "state/mysql/") + start)) continue;
       session.db.run(session.postgres() ? std::string(script) : with_own_names(session, script));
     }
   };
@@ -60,7 +58,8 @@ int stored_format(Session& session) {
   const Value readable = session.db.value(exists, {session.locate("ebbkeep.format").name});
   if (readable.null()) return 0;
   if (!readable.flag()) {
-    throw DatabaseError(Fault::privilege, "42501", session.db.value(sql_file("state/postgres/foreign_schema.sql")).text());
+    throw DatabaseError(Fault::privilege, "42501",
+                        session.db.value(sql_file("state/postgres/foreign_schema.sql")).text());
   }
   const std::int64_t format =
       session.db.value("SELECT coalesce(max(version), 0) FROM " + session.own("format")).integer();
@@ -99,16 +98,10 @@ void needing_grant(const Server& server, std::string_view privileges, const std:
   }
 }
 
-void prepare_schema(Session& session) {
-  try {
-    if (stored_format(session) != current_format)
-      with_retry(
-          session, [&] { migrate(session); }, 10);
-  } catch (const DatabaseError& error) {
-    if (error.fault() != Fault::privilege) throw;
-    throw DatabaseError(Fault::privilege, error.code(), to_string(schema_denial(inspect_server(session))));
-  }
-  prepare_queue(session);
+void migrate_schema(Session& session) {
+  if (stored_format(session) == current_format) return;
+  const auto attempt = [&] { migrate(session); };
+  with_retry(session, attempt, 10);
 }
 
 }  // namespace ebbkeep

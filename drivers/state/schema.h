@@ -22,6 +22,6 @@ void needing_grant(const Server& server, std::string_view privileges, const std:
 /// Creates or migrates ebbkeep's own tables, under a lock: it runs, in name order, each `<dialect>/schema/N_*.sql`
 /// whose N is above the stored version, and then `<dialect>/routines/*.sql`. In MySQL's scripts `ebbkeep.x` stands for
 /// that table's real name.
-void prepare_schema(Session& session);
+void migrate_schema(Session& session);
 
 }  // namespace ebbkeep

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "core/model/layout.h"
-#include "core/plan/planner.h"
 #include "core/model/quote.h"
+#include "core/plan/planner.h"
 
 namespace ebbkeep {
 namespace {

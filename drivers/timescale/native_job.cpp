@@ -27,14 +27,14 @@ bool claim(Session& session, const std::string& name, const std::string& task, c
 
 }  // namespace
 
-bool needs_stand_in(const NativeJob& job, const Server& server) {
+bool needs_running(const NativeJob& job, const Server& server) {
   return server.timescale == Timescale::full && !server.scheduler_running && !server.restoring && !job.paused &&
          job.next_start <= server.now;
 }
 
-bool stand_in(Session& session, const std::string& name, std::string_view policy, const NativeJob& job) {
+bool run_native_job(Session& session, const std::string& name, std::string_view policy, const NativeJob& job) {
   const std::string task = fmt::format("{} job", policy);
-  if (!needs_stand_in(job, inspect_server(session)) || !claim(session, name, task, job)) return false;
+  if (!needs_running(job, inspect_server(session)) || !claim(session, name, task, job)) return false;
   try {
     session.db.run(fmt::format("CALL run_job({})", job.id));
   } catch (const DatabaseError& error) {

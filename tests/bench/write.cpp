@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "tests/bench/bench.h"
 
 namespace ebbkeep::bench {

@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "tests/support/late_rows.h"
 
 // Random writes, among drains, kills, readers and the compression job, against a map that takes them one by one.

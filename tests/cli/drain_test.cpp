@@ -120,15 +120,15 @@ TEST_CASE("drain: rows past retention fail, undeclared tables are reported, and 
     CAPTURE(to_string(backend));
     Site site(backend);
     declare_readings(site, "retention = \"30 days\"");
-    const std::string ledger = site.mysql() ? "ebbkeep_tables" : "ebbkeep.tables";
+    const std::string records = site.mysql() ? "ebbkeep_tables" : "ebbkeep.tables";
     enqueue(site, {reading(1, 0, R"("value":1)"),
                    fmt::format(R"({{"device":2,"at":{},"value":2}})", std::time(nullptr) - 86400)});
     enqueue(site, {"{}"}, "stranger");
 
-    site.sql("UPDATE " + ledger + " SET converting = true");
+    site.sql("UPDATE " + records + " SET converting = true");
     CHECK(site.must({"drain"}).says("paused until the online conversion ends"));
     CHECK(site.count("readings") == 0);
-    site.sql("UPDATE " + ledger + " SET converting = false");
+    site.sql("UPDATE " + records + " SET converting = false");
 
     const Outcome drained = site.ebbkeep({"drain", "--json"});
     CHECK(stored(site) == "2|2|none");

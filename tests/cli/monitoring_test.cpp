@@ -63,7 +63,7 @@ TEST_CASE("monitoring: every alert has promtool cases that pass, and a line in t
   for (const std::string& alert : alerts) {
     CAPTURE(alert);
     CHECK(read_file(cases).find(alert) != std::string::npos);
-    CHECK(document("monitoring.md").find(alert) != std::string::npos);
+    CHECK(document("reference/monitoring.md").find(alert) != std::string::npos);
   }
 }
 
@@ -185,7 +185,7 @@ TEST_CASE("monitoring: Prometheus sees every metric, the alerts follow them, and
   check_dashboard(prometheus, timescale);
 
   for (const std::string& family : matches(daemon.scrape(), R"(# TYPE ebbkeep_(\w+))")) {
-    CHECK_MESSAGE(document("monitoring.md").find("`" + family + "`") != std::string::npos, family);
+    CHECK_MESSAGE(document("reference/monitoring.md").find("`" + family + "`") != std::string::npos, family);
   }
   CHECK(daemon.stop() == 0);
   CHECK(prometheus.finds("ALERTS{alertname='EbbkeepDown'}"));

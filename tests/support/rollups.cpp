@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 
 namespace ebbkeep::test {
 namespace {

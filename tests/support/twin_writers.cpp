@@ -59,7 +59,7 @@ std::string checksum(Site& site, const std::string& table) {
 }
 
 TwinWriters::TwinWriters(Site& site, int connections, unsigned seed, const std::string& role)
-    : rows_(site.number("SELECT max(id) FROM app.readings")), lanes_(connections) {
+    : rows_(site.number("SELECT max(id) FROM app.readings")), pools_(connections) {
   site.sql(
       "CREATE TABLE twin AS SELECT id, at, device, value, note FROM app.readings; "
       "ALTER TABLE twin ADD PRIMARY KEY (id, at); GRANT ALL ON twin, app.devices TO PUBLIC");
@@ -79,7 +79,7 @@ void TwinWriters::write(const std::stop_token& stop, Connection& db, int lane, u
   if (prepared) db.run(prepare_all());
   while (!stop.stop_requested()) {
     const auto kind = static_cast<std::size_t>(below(changes.size()));
-    const Parameters values{1 + lane + lanes_ * below(rows_ / lanes_), below(2'000'000)};
+    const Parameters values{1 + lane + pools_ * below(rows_ / pools_), below(2'000'000)};
     const auto start = std::chrono::steady_clock::now();
     std::string error;
     try {

@@ -34,7 +34,7 @@ class TwinWriters {
   void write(const std::stop_token& stop, Connection& db, int lane, unsigned seed);
 
   std::int64_t rows_;
-  int lanes_;
+  int pools_;
   std::atomic<int> committed_ = 0;
   std::mutex mutex_;
   std::vector<std::string> errors_;

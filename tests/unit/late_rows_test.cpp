@@ -4,10 +4,11 @@
 
 #include <doctest/doctest.h>
 
-#include "core/drain/write_strategy.h"
-#include "core/drain/id_list.h"
 #include "core/drain/bisect.h"
+#include "core/drain/id_list.h"
+#include "core/drain/write_strategy.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "core/time/written_time.h"
 #include "drivers/queue/json_row.h"
 
@@ -35,7 +36,7 @@ Sifted sift_all(const std::vector<bool>& bad, std::size_t largest) {
     for (std::size_t item = first; item < last; ++item) sifted.passed.push_back(item);
     return true;
   };
-  REQUIRE(sift(bad.size(), largest, attempt, [] { return true; }) == bad.size());
+  REQUIRE(bisect_failures(bad.size(), largest, attempt, [] { return true; }) == bad.size());
   return sifted;
 }
 
@@ -108,13 +109,13 @@ TEST_CASE("a list of ids gives back what it was given, in about a byte each when
 }
 
 TEST_CASE("a chunk is opened only when writing into it would decompress most of it") {
-  CHECK(choose_way(load_of(100, 1, 0.5)) == Way::direct);
-  CHECK(choose_way(load_of(6, 400, 0.5)) == Way::direct);
-  CHECK(choose_way(load_of(600, 8, 0.5)) == Way::open);
-  CHECK(choose_way(load_of(600, 8, 0)) == Way::direct);
+  CHECK(choose_strategy(load_of(100, 1, 0.5)) == WriteStrategy::direct);
+  CHECK(choose_strategy(load_of(6, 400, 0.5)) == WriteStrategy::direct);
+  CHECK(choose_strategy(load_of(600, 8, 0.5)) == WriteStrategy::open);
+  CHECK(choose_strategy(load_of(600, 8, 0)) == WriteStrategy::direct);
   ChunkLoad unindexed = load_of(600, 8, 0);
   unindexed.lookups = 200;
-  CHECK(choose_way(unindexed) == Way::open);
+  CHECK(choose_strategy(unindexed) == WriteStrategy::open);
   CHECK(direct_batch(load_of(600, 8, 1)) == 250);
   CHECK(direct_batch(load_of(6, 400, 1)) > 2400);
 }

@@ -5,10 +5,11 @@
 
 #include <doctest/doctest.h>
 
-#include "core/plan/authorship.h"
 #include "core/model/expiry.h"
+#include "core/plan/authorship.h"
 #include "core/plan/job_health.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 
 namespace ebbkeep::test {
 namespace {

@@ -92,14 +92,16 @@ void describe(Session& session, const Server& server, std::vector<Relation>& rel
                                 row[6].flag(), row[7].flag(), row[8].flag(), row[9].flag()});
   });
   const auto descends = [](const Relation& relation) { return relation.has_parent; };
-  for_rows(db, relations, descends, sql_file("catalog/postgres/ancestors.sql"), {}, [](Relation& relation, const Row& row) {
-    relation.ancestors.push_back({row[1].text(), row[2].text()});
-  });
+  for_rows(db, relations, descends, sql_file("catalog/postgres/ancestors.sql"), {},
+           [](Relation& relation, const Row& row) {
+             relation.ancestors.push_back({row[1].text(), row[2].text()});
+           });
   const auto secured = [](const Relation& relation) { return relation.row_security; };
-  for_rows(db, relations, secured, sql_file("catalog/postgres/visible_rows.sql"), {}, [](Relation& relation, const Row& row) {
-    relation.rights.sees_every_row = row[1].flag();
-    relation.rights.removes_every_row = row[1].flag() && row[2].flag();
-  });
+  for_rows(db, relations, secured, sql_file("catalog/postgres/visible_rows.sql"), {},
+           [](Relation& relation, const Row& row) {
+             relation.rights.sees_every_row = row[1].flag();
+             relation.rights.removes_every_row = row[1].flag() && row[2].flag();
+           });
   if (!server.has_hypertables()) return;
 
   timescale::describe(session, server, relations);

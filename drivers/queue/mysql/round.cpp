@@ -5,6 +5,7 @@
 
 #include "core/drain/bisect.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "drivers/queue/backlog.h"
 #include "drivers/queue/mysql/row_sql.h"
 #include "drivers/queue/queue.h"
@@ -110,7 +111,7 @@ class Page {
       if (error && tried.size() == 1) fail(tried.front(), *error);
       return !error;
     };
-    sift(rows.size(), rows.size(), attempt, [] { return true; });
+    bisect_failures(rows.size(), rows.size(), attempt, [] { return true; });
   }
 
   // `targetdate` is only the writer's hint. On a failed row it must be right, for later writes to find the row by it.

@@ -7,6 +7,7 @@
 
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "core/time/written_time.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/db/time_sql.h"

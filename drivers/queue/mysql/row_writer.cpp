@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "drivers/queue/mysql/row_sql.h"
 #include "drivers/queue/queue.h"
 

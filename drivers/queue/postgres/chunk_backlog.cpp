@@ -31,7 +31,7 @@ std::string tick_sql(const TimeColumn& time, std::string_view value) {
       "CASE WHEN {0} BETWEEN '0001-01-01' AND '9999-01-01' THEN (date_part('epoch', {0}) * 1e6)::bigint END", value);
 }
 
-std::string within_sql(const Connection& db, const QueuedTable& backlog, const Stretch& stretch) {
+std::string within_sql(const Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch) {
   if (!backlog.key_has_time() || !stretch.oldest) return "true";
   return fmt::format("t.{} BETWEEN {} AND {}", db.quote(backlog.time.name), db.literal(stretch.oldest),
                      db.literal(stretch.newest));

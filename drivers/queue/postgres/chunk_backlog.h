@@ -26,7 +26,7 @@ std::vector<Chunk> list_chunks(Session& session, const Table& table);
 std::string stretch_lock(const QueuedTable& backlog, std::optional<std::int64_t> start);
 
 /// Queued rows that go to the same place.
-struct Stretch {
+struct ChunkBacklog {
   IdList ids;
   bool expired = false;
   std::vector<Chunk> chunks;          ///< Several with a space dimension; none where there is no chunk yet.
@@ -39,6 +39,6 @@ struct Stretch {
 
 std::string tick_sql(const TimeColumn& time, std::string_view value);
 /// SQL that is true for the table's rows, as `t`, that can share a key with the stretch's.
-std::string within_sql(const Connection& db, const QueuedTable& backlog, const Stretch& stretch);
+std::string within_sql(const Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch);
 
 }  // namespace ebbkeep::postgres

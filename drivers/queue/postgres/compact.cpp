@@ -3,9 +3,9 @@
 
 #include <fmt/format.h>
 
-#include "drivers/queue/postgres/queued_sql.h"
-#include "drivers/queue/postgres/chunk_backlog.h"
 #include "drivers/db/time_sql.h"
+#include "drivers/queue/postgres/chunk_backlog.h"
+#include "drivers/queue/postgres/queued_sql.h"
 
 namespace ebbkeep::postgres {
 namespace {
@@ -145,7 +145,7 @@ std::vector<Chore> chores_for(Session& session, const QueuedTable& backlog, cons
 
 }  // namespace
 
-void settle(Session& session, const QueuedTable& backlog, DrainReport& report) {
+void compact_chunks(Session& session, const QueuedTable& backlog, DrainReport& report) {
   std::vector<Note> notes;
   for (const Row& row : session.db.rows("SELECT id, first_tick, last_tick, rewritten FROM ebbkeep.unsettled "
                                         "WHERE name = $1 ORDER BY id LIMIT 20000",

@@ -30,7 +30,7 @@ std::string true_date_sql() {
 
 class Landing {
  public:
-  Landing(Session& session, const QueuedTable& backlog, const Stretch& stretch)
+  Landing(Session& session, const QueuedTable& backlog, const ChunkBacklog& stretch)
       : db_(session.db), backlog_(backlog), stretch_(stretch), target_(target_sql(db_, backlog)) {}
 
   Landed run(IdRange& left, std::size_t count, const std::function<void()>& make_way) {
@@ -97,7 +97,7 @@ class Landing {
     const auto proceed = [&] {
       return Clock::now() < deadline_ || (written_.empty() && landed_.written + landed_.failed == 0);
     };
-    landed_.complete = sift(ids.size(), ids.size(), attempt, proceed) == ids.size();
+    landed_.complete = bisect_failures(ids.size(), ids.size(), attempt, proceed) == ids.size();
   }
 
   void fail(Ids ids, const std::string& error) {
@@ -170,7 +170,7 @@ class Landing {
 
   Connection& db_;
   const QueuedTable& backlog_;
-  const Stretch& stretch_;
+  const ChunkBacklog& stretch_;
   std::string target_;
   std::optional<Clock::time_point> deadline_;  ///< Set once the way is made.
   std::map<std::string, Upsert> upserts_;
@@ -193,7 +193,7 @@ void date_failed_rows(Session& session, const QueuedTable& backlog) {
   transaction.commit();
 }
 
-Landed land(Session& session, const QueuedTable& backlog, const Stretch& stretch, IdRange& ids, std::size_t count,
+Landed land(Session& session, const QueuedTable& backlog, const ChunkBacklog& stretch, IdRange& ids, std::size_t count,
             const std::function<void()>& make_way) {
   return Landing(session, backlog, stretch).run(ids, count, make_way);
 }

@@ -16,7 +16,7 @@ void date_failed_rows(Session& session, const QueuedTable& backlog);
 /// Inside a transaction: takes the first `count` of `ids` and writes them as if one by one, removes them from the
 /// queue, and keeps the bad ones there as failed. Throws Fault::conflict when someone else took any of them meanwhile.
 /// `make_way` is called as late as can be before the first write, so that the locks it takes are held briefly.
-Landed land(Session& session, const QueuedTable& backlog, const Stretch& stretch, IdRange& ids, std::size_t count,
+Landed land(Session& session, const QueuedTable& backlog, const ChunkBacklog& stretch, IdRange& ids, std::size_t count,
             const std::function<void()>& make_way);
 
 }  // namespace ebbkeep::postgres

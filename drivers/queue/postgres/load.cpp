@@ -28,7 +28,7 @@ Layout layout_of(Connection& db, const QueuedTable& backlog, const Chunk& chunk)
   return layout;
 }
 
-std::string touches_sql(Connection& db, const QueuedTable& backlog, const Stretch& stretch, Ids ids,
+std::string touches_sql(Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch, Ids ids,
                         const Layout& layout, bool careful) {
   std::vector<std::string> columns = layout.segmentby.value_or(std::vector<std::string>{});
   std::string segment = "\"ebbkeep all\"";
@@ -62,7 +62,7 @@ std::string touches_sql(Connection& db, const QueuedTable& backlog, const Stretc
 }
 
 /// The share of a sample of the rows whose key is in the table already.
-double sample_corrections(Connection& db, const QueuedTable& backlog, const Stretch& stretch) {
+double sample_corrections(Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch) {
   const std::vector<std::string>& key = backlog.rule().conflict;
   const std::vector<std::string> values = values_sql(db, backlog, key, true);
   std::string match = within_sql(db, backlog, stretch);
@@ -89,7 +89,8 @@ double lookups(const Index& key, const Layout& layout, double segments, double b
   return (finds_segment ? 1 : segments) * (finds_batch ? 1 + passing * batches_per_segment : batches_per_segment);
 }
 
-ChunkLoad load_of(Connection& db, const QueuedTable& backlog, const Stretch& stretch, Ids ids, const Layout& layout) {
+ChunkLoad load_of(Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch, Ids ids,
+                  const Layout& layout) {
   ChunkLoad load;
   double segment_rows = 1;
   for (const Row& row :
@@ -113,19 +114,19 @@ ChunkLoad load_of(Connection& db, const QueuedTable& backlog, const Stretch& str
   ChunkLoad all_new = load;
   all_new.corrections = 0;
   if (backlog.rule().conflict.empty()) return all_new;
-  if (choose_way(load) != choose_way(all_new)) load.corrections = sample_corrections(db, backlog, stretch);
+  if (choose_strategy(load) != choose_strategy(all_new)) load.corrections = sample_corrections(db, backlog, stretch);
   return load;
 }
 
 }  // namespace
 
-ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stretch& stretch) {
+ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const ChunkBacklog& stretch) {
   Connection& db = session.db;
   const Layout layout = layout_of(db, backlog, *std::ranges::find(stretch.chunks, true, &Chunk::compressed));
   if (stretch.ids.size() > 2 * sampled_rows) {
     // If some of the rows are reason enough to open the chunk, all of them are.
     ChunkLoad part = load_of(db, backlog, stretch, stretch.ids.all().sample(sampled_rows), layout);
-    if (choose_way(part) == Way::open) return part;
+    if (choose_strategy(part) == WriteStrategy::open) return part;
   }
   const std::vector<std::int64_t> ids = stretch.ids.all().sample(most_ids);
   ChunkLoad load = load_of(db, backlog, stretch, ids, layout);

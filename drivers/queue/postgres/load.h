@@ -5,6 +5,6 @@
 namespace ebbkeep::postgres {
 
 /// Inside a transaction: estimates what a stretch's pending rows ask of its compressed chunks.
-ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const Stretch& stretch);
+ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const ChunkBacklog& stretch);
 
 }  // namespace ebbkeep::postgres

@@ -21,11 +21,11 @@ constexpr int surveys_per_round = 10;
 /// Takes one stretch's rows in, by the cheapest way that it can get the locks for.
 class Visit {
  public:
-  Visit(Session& session, const QueuedTable& backlog, const Survey& survey, const Stretch& stretch)
+  Visit(Session& session, const QueuedTable& backlog, const PendingRows& pending, const ChunkBacklog& stretch)
       : session_(session),
         db_(session.db),
         backlog_(backlog),
-        survey_(survey),
+        pending_(pending),
         stretch_(stretch),
         left_(stretch.ids.all()) {
     std::vector<std::string> names;
@@ -69,12 +69,12 @@ class Visit {
     use_drain_settings(session_);
     if (!compressed_.empty() && !load_) {
       load_ = measure_load(session_, backlog_, stretch_);
-      visit_.way = must_open() ? Way::open : choose_way(*load_);
+      visit_.way = must_open() ? WriteStrategy::open : choose_strategy(*load_);
       visit_.touched_share = load_->touched_share();
       batch_ = static_cast<std::size_t>(direct_batch(*load_));
     }
     IdRange rest = left_;
-    const Landed landed = visit_.way == Way::open ? land_in_open_chunks(rest) : land_directly(rest);
+    const Landed landed = visit_.way == WriteStrategy::open ? land_in_open_chunks(rest) : land_directly(rest);
     transaction.commit();
     left_ = rest;
     visit_.written_rows += landed.written;
@@ -95,7 +95,7 @@ class Visit {
                                            "AND EXISTS (SELECT FROM {} WHERE id = $4 AND status + 0 = 0) FROM "
                                            "ebbkeep.retry_counts WHERE name = $1 FOR SHARE",
                                            backlog_.queue),
-                               {backlog_.name(), survey_.retries, json_list(compressed_), left_.front()})
+                               {backlog_.name(), pending_.retries, json_list(compressed_), left_.front()})
                           .at(0);
     report_.more = !state[0].flag();
     return !report_.more;
@@ -117,7 +117,7 @@ class Visit {
       const Fault fault = error.fault();
       if (must_open()) throw;
       if (fault != Fault::lock_timeout && fault != Fault::conflict && fault != Fault::statement_timeout) throw;
-      visit_.way = Way::direct;
+      visit_.way = WriteStrategy::direct;
       visit_.fell_back = true;
       throw DatabaseError(Fault::conflict, error.code(), error.what());
     }
@@ -147,13 +147,13 @@ class Visit {
   Session& session_;
   Connection& db_;
   const QueuedTable& backlog_;
-  const Survey& survey_;
-  const Stretch& stretch_;
+  const PendingRows& pending_;
+  const ChunkBacklog& stretch_;
   std::vector<std::string> compressed_;  ///< Quoted.
   IdRange left_;
   std::size_t batch_ = most_ids;  ///< Rows in a transaction that opens nothing.
   std::optional<ChunkLoad> load_;
-  ChunkVisit visit_;
+  ChunkReport visit_;
   DrainReport report_;
 };
 
@@ -161,19 +161,19 @@ class Visit {
 
 void drain_round(Session& session, const QueuedTable& backlog, DrainReport& report) {
   const Clock::time_point started = Clock::now();
-  Survey found;
+  PendingRows found;
   with_retry(session, [&] {
     date_failed_rows(session, backlog);
-    found = survey(session, backlog);
+    found = sort_pending_rows(session, backlog);
   });
   report.more = found.partial;
   const Clock::time_point surveyed = Clock::now();
   const auto deadline = surveyed + std::max<Clock::duration>(round_time, surveys_per_round * (surveyed - started));
 
   // Creating a chunk locks the hypertable against creating another, so rows without one are taken in turn.
-  std::vector<const Stretch*> independent;
+  std::vector<const ChunkBacklog*> independent;
   Throttle throttle(session);
-  for (const Stretch& stretch : found.stretches) {
+  for (const ChunkBacklog& stretch : found.stretches) {
     if (stretch.chunks.empty()) {
       report.add(Visit(session, backlog, found, stretch).run(throttle, deadline));
     } else {

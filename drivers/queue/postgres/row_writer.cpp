@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "core/time/written_time.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/db/postgres/copy.h"

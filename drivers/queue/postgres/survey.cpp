@@ -7,8 +7,8 @@
 
 #include <fmt/format.h>
 
-#include "drivers/queue/postgres/queued_sql.h"
 #include "drivers/db/time_sql.h"
+#include "drivers/queue/postgres/queued_sql.h"
 
 namespace ebbkeep::postgres {
 namespace {
@@ -61,17 +61,17 @@ class Sorter {
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
-  std::vector<Stretch> take() {
-    std::vector<Stretch> stretches;
+  std::vector<ChunkBacklog> take() {
+    std::vector<ChunkBacklog> stretches;
     for (auto& [place, entry] : entries_) stretches.push_back(std::move(entry.stretch));
     std::ranges::stable_sort(stretches, std::greater{},
-                             [](const Stretch& each) { return std::pair(each.expired, each.ids.size()); });
+                             [](const ChunkBacklog& each) { return std::pair(each.expired, each.ids.size()); });
     return stretches;
   }
 
  private:
   struct Entry {
-    Stretch stretch;
+    ChunkBacklog stretch;
     long double oldest = 0;  ///< The stretch's own, as a number that orders them exactly. So is the next.
     long double newest = 0;
   };
@@ -100,7 +100,7 @@ class Sorter {
   Entry& entry_for(const Row& row) {
     const auto slot = static_cast<std::size_t>(row[2].maybe_integer().value_or(0));
     const auto [found, fresh] = entries_.try_emplace({row[1].flag(), slot, row[3].maybe_integer()});
-    Stretch& stretch = found->second.stretch;
+    ChunkBacklog& stretch = found->second.stretch;
     if (!fresh) return found->second;
     bytes_ += 2 * sizeof(Entry);
     stretch.expired = row[1].flag();
@@ -116,7 +116,7 @@ class Sorter {
   /// Takes in a row of survey.sql, and returns how many queued rows it stands for.
   std::size_t add(const Row& row) {
     Entry& entry = entry_for(row);
-    Stretch& stretch = entry.stretch;
+    ChunkBacklog& stretch = entry.stretch;
     const std::vector<std::int64_t> ids = parse_ids(row[0].text());
     bytes_ -= stretch.ids.bytes();
     for (const std::int64_t id : ids) stretch.ids.push_back(id);
@@ -150,9 +150,9 @@ class Sorter {
 };
 
 /// Noted before any visit, because one that is rolled back leaves dead space too.
-void note_unsettled(Connection& db, const QueuedTable& backlog, const std::vector<Stretch>& stretches) {
+void note_unsettled(Connection& db, const QueuedTable& backlog, const std::vector<ChunkBacklog>& stretches) {
   std::vector<std::string> notes;
-  for (const Stretch& stretch : stretches) {
+  for (const ChunkBacklog& stretch : stretches) {
     if (stretch.first_tick && stretch.last_tick && !stretch.expired) {
       notes.push_back(fmt::format("($1, {}, {}, 0)", *stretch.first_tick, *stretch.last_tick));
     }
@@ -165,12 +165,12 @@ void note_unsettled(Connection& db, const QueuedTable& backlog, const std::vecto
 
 }  // namespace
 
-Survey survey(Session& session, const QueuedTable& backlog) {
+PendingRows sort_pending_rows(Session& session, const QueuedTable& backlog) {
   Connection& db = session.db;
   Transaction transaction(db);
   use_drain_settings(session);
   db.run("INSERT INTO ebbkeep.retry_counts VALUES ($1) ON CONFLICT DO NOTHING", {backlog.name()});
-  Survey found;
+  PendingRows found;
   found.retries = db.value("SELECT retries FROM ebbkeep.retry_counts WHERE name = $1", {backlog.name()}).integer();
   Sorter sorter(session, backlog);
   do {

@@ -4,13 +4,13 @@
 
 namespace ebbkeep::postgres {
 
-struct Survey {
-  std::vector<Stretch> stretches;  ///< Expired rows first, then the largest.
-  std::int64_t retries = 0;        ///< The table's count in ebbkeep.retry_counts. The survey holds while that does.
-  bool partial = false;            ///< More rows are waiting.
+struct PendingRows {
+  std::vector<ChunkBacklog> stretches;  ///< Expired rows first, then the largest.
+  std::int64_t retries = 0;  ///< The table's count in ebbkeep.retry_counts. The survey holds while that does.
+  bool partial = false;      ///< More rows are waiting.
 };
 
 /// Sorts a table's pending rows by chunk: the first of them, as many as a few megabytes can list.
-Survey survey(Session& session, const QueuedTable& backlog);
+PendingRows sort_pending_rows(Session& session, const QueuedTable& backlog);
 
 }  // namespace ebbkeep::postgres
