@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string quoted(std::string_view name) {
+std::string quote_postgres(std::string_view name) {
   return quote_name(Dialect::postgres, name);
 }
 
@@ -31,17 +31,17 @@ std::string TableCopy::source() const {
 }
 
 std::string TableCopy::part(std::string_view name) const {
-  return quoted(workspace) + "." + quoted(name);
+  return quote_postgres(workspace) + "." + quote_postgres(name);
 }
 
 std::string TableCopy::time() const {
-  return quoted(time_column);
+  return quote_postgres(time_column);
 }
 
 std::string TableCopy::columns(std::string_view prefix) const {
   std::vector<std::string> names;
   for (const Column& column : relation.columns) {
-    if (!column.generated) names.push_back(std::string(prefix) + quoted(column.name));
+    if (!column.generated) names.push_back(std::string(prefix) + quote_postgres(column.name));
   }
   return join(names);
 }
@@ -50,7 +50,7 @@ std::string TableCopy::hash(std::string_view prefix, bool indexable) const {
   std::vector<std::string> values;
   for (const Column& column : relation.columns) {
     if (column.generated || (indexable && !hashable(column))) continue;
-    values.push_back(std::string(prefix) + quoted(column.name) + (hashable(column) ? "" : "::text"));
+    values.push_back(std::string(prefix) + quote_postgres(column.name) + (hashable(column) ? "" : "::text"));
   }
   // hash_record is linear in its fields, so sums of it alone would miss values exchanged between rows.
   return fmt::format("hashint4(hash_record(ROW({})))", join(values));

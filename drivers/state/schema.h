@@ -5,7 +5,7 @@
 namespace ebbkeep {
 
 /// The version of ebbkeep's own tables that this binary reads and writes.
-inline constexpr int current_format = 2;
+inline constexpr int current_format = 3;
 
 /// The version in the database: 0 before the tables exist. Throws when it is newer than this binary's.
 int stored_format(Session& session);
