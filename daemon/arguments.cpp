@@ -5,10 +5,14 @@
 #include <cstring>
 #include <span>
 
+#include <fmt/core.h>
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
+#include "config/settings.h"
+#include "daemon/commands/command.h"
+#include "daemon/output/help.h"
 #include "daemon/output/json.h"
 #include "daemon/output/terminal.h"
 #include "daemon/version.h"
@@ -16,93 +20,63 @@
 namespace ebbkeep {
 namespace {
 
-CLI::Option* add_text(CLI::App& app, const std::string& name, std::optional<std::string>& value,
-                      const std::string& type, const std::string& help) {
-  return app
-      .add_option_function<std::string>(
-          name, [&value](const std::string& text) { value = text; }, help)
-      ->type_name(type);
+CLI::Option* add_flag(CLI::App& app, const Flag& flag, bool& value) {
+  return app.add_flag(flag.name, value);
 }
 
-void add_table_flag(CLI::App& command, Arguments& arguments) {
-  add_text(command, "--table", arguments.table, "TABLE", "Only this table, as the configuration names it");
+CLI::Option* add_flag(CLI::App& app, const Flag& flag, std::optional<std::string>& value) {
+  return app.add_option_function<std::string>(flag.name, [&value](const std::string& text) { value = text; });
 }
 
-CLI::App& add_table_command(CLI::App& app, const std::string& name, const std::string& help, Arguments& arguments) {
-  CLI::App& command = *app.add_subcommand(name, help);
-  add_text(command, "TABLE", arguments.table, "", "The table, as the configuration names it")->required();
-  return command;
+CLI::Option* add_flag(CLI::App& app, const Flag& flag, std::vector<std::string>& values) {
+  return app.add_option(flag.name, values)->allow_extra_args(false);
 }
 
-void add_ensure(CLI::App& app, Arguments& arguments) {
-  CLI::App& ensure = *app.add_subcommand("ensure", "Bring the database in line with the configuration");
-  CLI::Option* dry_run = ensure.add_flag("--dry-run", arguments.dry_run, "Show the plan and change nothing");
-  ensure.add_flag("--sql", arguments.sql, "Show the plan as the SQL that would run")->needs(dry_run);
-  ensure.add_flag("--fix", arguments.fix, "Also apply steps that expire rows sooner than the policy in force");
-  CLI::Option* in_place =
-      ensure.add_flag("--in-place", arguments.in_place, "Convert tables of any size, locking each throughout");
-  ensure.add_flag("--online", arguments.online, "Convert tables while the application keeps using them")
-      ->excludes(in_place);
-  ensure.add_flag("--detailed-exitcode", arguments.detailed_exitcode, "Exit 2 when changes are pending");
-  add_table_flag(ensure, arguments);
-}
-
-void add_drain(CLI::App& app, Arguments& arguments) {
-  CLI::App& drain = *app.add_subcommand("drain", "Write the queued late rows, or manage the queue");
-  const std::vector<CLI::Option*> modes{
-      drain.add_flag("--status", arguments.status, "Show what is waiting and change nothing"),
-      drain.add_flag("--retry-failed", arguments.retry_failed, "Queue the failed rows again"),
-      drain.add_flag("--show-failed", arguments.show_failed, "List the failed rows with their errors"),
-      drain.add_flag("--discard-failed", arguments.discard_failed,
-                     "Print the failed rows as JSON Lines, then remove them")};
-  for (std::size_t i = 0; i < modes.size(); ++i) {
-    for (std::size_t j = 0; j < i; ++j) modes[i]->excludes(modes[j]);
+void add_command(CLI::App& app, const Command& command, Arguments& arguments) {
+  CLI::App& parser = *app.add_subcommand(command.name);
+  for (const Flag& flag : command.flags) {
+    std::visit([&](auto member) { add_flag(parser, flag, arguments.*member)->required(flag.required); }, flag.target);
   }
-  add_table_flag(drain, arguments);
+  for (const Flag& flag : command.flags) {
+    CLI::Option* option = parser.get_option(flag.name);
+    if (!flag.needs.empty()) option->needs(flag.needs);
+    for (const Flag& other : command.flags) {
+      if (&other != &flag && !flag.group.empty() && other.group == flag.group) option->excludes(other.name);
+    }
+  }
 }
 
-void add_commands(CLI::App& app, Arguments& arguments) {
-  app.add_subcommand("run", "Run the daemon in the foreground");
-  app.add_subcommand("check", "Validate the configuration, without a database")
-      ->add_flag("--print", arguments.print, "Print the merged result, with each value's origin");
-  add_ensure(app, arguments);
-
-  CLI::App& purge = *app.add_subcommand("purge", "Delete expired rows now");
-  purge.add_flag("--dry-run", arguments.dry_run, "Show what would go and change nothing");
-  purge.add_flag("--all", arguments.all, "Go on until nothing deletable is left");
-  add_table_flag(purge, arguments);
-
-  add_text(add_table_command(app, "write", "Write JSON Lines to a table, queueing late rows", arguments), "FILE",
-           arguments.file, "", "The input; standard input when omitted");
-  add_drain(app, arguments);
-
-  CLI::App& refresh = *app.add_subcommand("refresh", "Refresh aggregates now");
-  add_text(refresh, "--view", arguments.view, "VIEW", "Only this aggregate");
-  CLI::Option* from = add_text(refresh, "--from", arguments.from, "TIME", "Start of the window to refresh");
-  from->needs(add_text(refresh, "--to", arguments.to, "TIME", "End of the window to refresh")->needs(from));
-
-  add_table_flag(*app.add_subcommand("status", "Show each table's mechanism, size, policies, backlog and drift"),
-                 arguments);
-  app.add_subcommand("doctor", "Find what is wrong or about to be, with remedies");
-  app.add_subcommand("import", "Print a configuration that describes the database as it is");
-
-  add_table_command(app, "advise", "Measure compression layouts on a sample", arguments)
-      .add_option("--segmentby", arguments.segmentby, "Also measure this comma-separated list; may be repeated")
-      ->type_name("COLS")
-      ->allow_extra_args(false);
-  CLI::App& recompress = add_table_command(app, "recompress", "Adopt the declared compression layout", arguments);
-  recompress.add_flag("--dry-run", arguments.dry_run, "Show what would be rewritten and change nothing");
-  recompress.add_flag("--new-only", arguments.new_only, "Set the layout, but leave old chunks as they are");
-  add_table_command(app, "cleanup", "Abandon an online conversion, or drop the old table that one kept", arguments);
+std::string suggestion(std::string_view word, const std::vector<std::string_view>& candidates) {
+  const auto guess = conf::nearest(word, candidates);
+  return guess.close ? fmt::format(" (did you mean {}?)", guess.word) : "";
 }
 
 /// A stray word may be half of a conninfo that the shell split, so only what looks like a name or a flag is repeated.
-std::string describe_extras(const CLI::App& app) {
-  const std::string word = app.remaining(true).at(0);
+std::string describe_stray(const std::string& word, const Command* command) {
   const std::string name = word.substr(0, word.find_first_of("=:"));
-  if (word.starts_with('-')) return "unknown option " + (word.starts_with("--") ? name : name.substr(0, 2));
-  return (app.get_subcommands().empty() ? "unknown command " : "unexpected argument ") +
-         (name == word ? word : name + "...");
+  if (word.starts_with("--")) {
+    std::vector<std::string_view> options{"--config", "--url", "--json", "--help", "--version"};
+    if (command != nullptr) {
+      for (const Flag& flag : command->flags) options.push_back(flag.name);
+    }
+    return "unknown option " + name + suggestion(name, options);
+  }
+  if (word.starts_with('-')) return "unknown option " + name.substr(0, 2);
+  const std::string shown = name == word ? word : name + "...";
+  if (command != nullptr) return "unexpected argument " + shown;
+  std::vector<std::string_view> names;
+  for (const Command& each : commands()) names.push_back(each.name);
+  return "unknown command " + shown + suggestion(name, names);
+}
+
+/// Null before a command is named, and for `help`.
+const Command* chosen_command(const CLI::App& app) {
+  return app.get_subcommands().empty() ? nullptr : find_command(app.get_subcommands().front()->get_name());
+}
+
+Exit print_help(const Command* command) {
+  print_raw(command == nullptr ? program_help() : command_help(*command));
+  return Exit::success;
 }
 
 /// The URL may hold a password, which `ps` would show for as long as the process runs.
@@ -117,28 +91,40 @@ void hide(const std::string& url, std::span<char*> words) {
 std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
   Arguments arguments;
   std::optional<std::string> file;
-  CLI::App app("Keeps time-series tables ageing as declared, on TimescaleDB, PostgreSQL and MySQL.", "ebbkeep");
+  std::optional<std::string> topic;
+  CLI::App app;
   app.fallthrough()->require_subcommand(0, 1);
   app.set_version_flag("--version", std::string("ebbkeep ") + version());
-  add_text(app, "-c,--config", file, "FILE", "Else $EBBKEEP_CONFIG, else /etc/ebbkeep/ebbkeep.toml");
-  add_text(app, "--url", arguments.source.url, "URL", "The database; needs no file");
-  app.add_flag("--json", arguments.json, "Print the result as one JSON document");
-  add_commands(app, arguments);
+  add_flag(app, {"-c,--config"}, file);
+  add_flag(app, {"--url"}, arguments.source.url);
+  add_flag(app, {"--json"}, arguments.json);
+  for (const Command& command : commands()) add_command(app, command, arguments);
+  add_flag(*app.add_subcommand("help"), {"COMMAND"}, topic);
 
   std::string mistake;
   try {
     app.parse(argc, argv);
-    if (app.get_subcommands().empty()) mistake = "a command is required";
+    if (app.get_subcommands().empty()) {
+      mistake = "a command is required";
+    } else if (topic && find_command(*topic) == nullptr) {
+      mistake = describe_stray(*topic, nullptr);
+    } else if (app.got_subcommand("help")) {
+      return print_help(find_command(topic.value_or("")));
+    }
+  } catch (const CLI::CallForHelp&) {
+    return print_help(chosen_command(app));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return Exit::success;
   } catch (const CLI::ExtrasError&) {
-    mistake = describe_extras(app);
+    mistake = describe_stray(app.remaining(true).at(0), chosen_command(app));
   } catch (const CLI::ParseError& error) {
     mistake = error.what();
   }
   if (!mistake.empty()) {
-    print_diagnostic("ebbkeep: " + mistake + "; see ebbkeep --help");
+    const Command* command = chosen_command(app);
+    print_diagnostic(
+        fmt::format("ebbkeep: {}; see ebbkeep {}--help", mistake, command != nullptr ? command->name + " " : ""));
     if (std::ranges::count(std::span(argv, static_cast<std::size_t>(argc)), std::string_view("--json")) > 0) {
       print_json({{"ok", false}, {"errors", {mistake}}});
     }

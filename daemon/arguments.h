@@ -22,6 +22,10 @@ struct Arguments {
   std::optional<std::string> file;
   std::optional<std::string> from;
   std::optional<std::string> to;
+  std::optional<std::string> into;
+  std::optional<std::string> since;
+  std::optional<std::string> period;
+  std::optional<std::string> reason;
   std::optional<std::string> zone;  ///< $PGTZ, in which `write` reads times.
   std::vector<std::string> segmentby;
   bool print = false;
@@ -37,6 +41,8 @@ struct Arguments {
   bool show_failed = false;
   bool discard_failed = false;
   bool new_only = false;
+  bool verify = false;
+  bool yes = false;
 };
 
 /// The arguments, or the exit status once help, the version or a usage error has been printed.

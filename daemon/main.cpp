@@ -1,6 +1,5 @@
 #include <csignal>
 #include <cstdlib>
-#include <map>
 #include <thread>
 
 #include "daemon/commands/command.h"
@@ -31,16 +30,11 @@ std::stop_token stop_on_signals() {
 }
 
 Exit run_command(const Arguments& arguments) {
-  static const std::map<std::string, Exit (*)(Invocation&)> commands{
-      {"check", check_command},   {"ensure", ensure_command},         {"purge", purge_command},
-      {"write", write_command},   {"drain", drain_command},           {"refresh", refresh_command},
-      {"status", status_command}, {"doctor", doctor_command},         {"import", import_command},
-      {"advise", advise_command}, {"recompress", recompress_command}, {"cleanup", cleanup_command}};
   if (arguments.command == "run") run_service(arguments);
   LoadedConfig loaded = load_config(arguments.source);
   for (const std::string& warning : loaded.warnings) print_diagnostic("warning: " + warning);
   Invocation invocation(arguments, std::move(loaded), stop_on_signals());
-  return commands.at(arguments.command)(invocation);
+  return find_command(arguments.command)->run(invocation);
 }
 
 Exit fail(const Arguments& arguments, Exit status, const std::vector<std::string>& errors) {

@@ -70,4 +70,13 @@ Exit check_command(Invocation& invocation) {
   return Exit::success;
 }
 
+Command describe_check() {
+  return {.name = "check",
+          .summary = "Validate the configuration, without a database",
+          .flags = {{"--print", &Arguments::print, "Print the merged result, with each value's origin"}},
+          .examples = {{"ebbkeep check", "Find mistakes before reloading the service"},
+                       {"ebbkeep check --print", "See which file sets each value"}},
+          .run = check_command};
+}
+
 }  // namespace ebbkeep

@@ -43,4 +43,15 @@ void Invocation::require_declared_name() const {
   if (arguments.table && loaded.config.aggregate(*arguments.table) == nullptr) require_declared_table();
 }
 
+Flag table_option() {
+  return {"--table", &Arguments::table, "Only this table, as the configuration names it", "TABLE"};
+}
+
+Flag table_operand() {
+  return {.name = "TABLE",
+          .target = &Arguments::table,
+          .help = "The table, as the configuration names it",
+          .required = true};
+}
+
 }  // namespace ebbkeep

@@ -4,6 +4,9 @@
 #include <stdexcept>
 #include <stop_token>
 #include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
 
 #include "config/load.h"
 #include "daemon/arguments.h"
@@ -39,6 +42,43 @@ class Invocation {
   std::unique_ptr<Connection> connection_;
   std::unique_ptr<Session> session_;
 };
+
+/// An option such as `--all`, or an operand such as `TABLE`.
+struct Flag {
+  std::string name;
+  /// Where the value is stored. The type decides between a switch, one value and a repeated value.
+  std::variant<bool Arguments::*, std::optional<std::string> Arguments::*, std::vector<std::string> Arguments::*>
+      target;
+  std::string help;
+  std::string value_name;  ///< What help calls an option's value: `TIME`.
+  std::string needs;       ///< Another flag that must be given with this one.
+  std::string group;       ///< Flags that name the same group exclude each other.
+  bool required = false;
+};
+
+/// `--table TABLE`
+Flag table_option();
+/// A required `TABLE`.
+Flag table_operand();
+
+struct Example {
+  std::string command;  ///< A whole command line, of at most 78 characters.
+  std::string purpose;
+};
+
+/// What the parser and `--help` know of a command. Each command's file has a `describe_<name>()` that returns one.
+struct Command {
+  std::string name;
+  std::string summary;
+  std::vector<Flag> flags;
+  std::vector<Example> examples;
+  Exit (*run)(Invocation&) = nullptr;
+};
+
+/// Every command, in the order of `--help`.
+const std::vector<Command>& commands();
+/// Null when there is no such command.
+const Command* find_command(std::string_view name);
 
 Exit check_command(Invocation& invocation);
 Exit ensure_command(Invocation& invocation);

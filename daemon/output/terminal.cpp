@@ -1,5 +1,6 @@
 #include "daemon/output/terminal.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,16 +13,30 @@
 
 #include "core/text/text.h"
 #include "core/time/format.h"
+#include "daemon/output/layout.h"
 
 namespace ebbkeep {
 namespace {
 
 constexpr std::string_view erase_line = "\r\033[K";
 
-std::size_t width_of(std::string_view text) {
-  // UTF-8 continuation bytes take no room.
-  return static_cast<std::size_t>(
-      std::count_if(text.begin(), text.end(), [](unsigned char c) { return (c & 0xc0) != 0x80; }));
+/// The terminal's columns. Output that goes to a file or a pipe is never wrapped, so that it can be searched by line.
+std::size_t columns_of(int descriptor) {
+  winsize size{};
+  return ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : unlimited_width;
+}
+
+std::string wrapped(std::string_view line, int descriptor) {
+  const std::string text = printable(line);
+  const std::size_t indent = std::min(text.find_first_not_of(' '), text.size());
+  return join(wrap_words(text, columns_of(descriptor), indent + 2), "\n");
+}
+
+void print_coloured(const std::string& text, Colour colour) {
+  static const bool coloured = isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
+  constexpr std::array codes{0, 1, 32, 33, 31, 2};
+  if (!coloured || colour == Colour::none) return print_raw(text + "\n");
+  print_raw(fmt::format("\033[{}m{}\033[0m\n", codes.at(static_cast<std::size_t>(colour)), text));
 }
 
 void clear_progress() {
@@ -38,34 +53,21 @@ void print_raw(std::string_view text) {
 }
 
 void print_line(std::string_view line, Colour colour) {
-  static const bool coloured = isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
-  constexpr std::array codes{0, 1, 32, 33, 31, 2};
-  if (!coloured || colour == Colour::none) return print_raw(printable(line) + "\n");
-  print_raw(fmt::format("\033[{}m{}\033[0m\n", codes.at(static_cast<std::size_t>(colour)), printable(line)));
+  print_coloured(wrapped(line, STDOUT_FILENO), colour);
 }
 
 void print_diagnostic(std::string_view line) {
   clear_progress();
-  std::fputs((printable(line) + "\n").c_str(), stderr);
+  std::fputs((wrapped(line, STDERR_FILENO) + "\n").c_str(), stderr);
 }
 
 void print_table(const std::vector<TableLine>& lines, std::string_view alignment) {
-  std::vector<std::size_t> widths(alignment.size());
+  std::vector<std::vector<std::string>> rows;
   for (const TableLine& line : lines) {
-    for (std::size_t i = 0; i < line.cells.size(); ++i) {
-      if (i + 1 < line.cells.size() || alignment.at(i) == 'r')
-        widths.at(i) = std::max(widths.at(i), width_of(printable(line.cells[i])));
-    }
+    std::ranges::transform(line.cells, std::back_inserter(rows.emplace_back()), printable);
   }
-  for (const TableLine& line : lines) {
-    std::string text;
-    for (std::size_t i = 0; i < line.cells.size(); ++i) {
-      const std::string cell = printable(line.cells[i]);
-      const std::string padding(widths[i] - std::min(widths[i], width_of(cell)), ' ');
-      text.append(alignment[i] == 'r' ? padding + cell : cell + padding).append("  ");
-    }
-    print_line(text.substr(0, text.find_last_not_of(' ') + 1), line.colour);
-  }
+  const std::vector<std::string> texts = lay_out_table(rows, alignment, columns_of(STDOUT_FILENO));
+  for (std::size_t i = 0; i < lines.size(); ++i) print_coloured(texts[i], lines[i].colour);
 }
 
 bool ProgressBar::shown() {

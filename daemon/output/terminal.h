@@ -14,7 +14,7 @@ namespace ebbkeep {
 
 enum class Colour { none, bold, green, yellow, red, dim };
 
-/// One line of results, made printable, and coloured on a terminal.
+/// One line of results, made printable, and on a terminal coloured and wrapped at words.
 void print_line(std::string_view line = "", Colour colour = Colour::none);
 /// Results exactly as given: SQL, TOML or JSON Lines.
 void print_raw(std::string_view text);
@@ -26,7 +26,7 @@ struct TableLine {
   Colour colour = Colour::none;
 };
 
-/// Aligned columns. `alignment` has an `l` or an `r` for each. A line's last cell never widens its column.
+/// Aligned columns, as lay_out_table() makes them. `alignment` has an `l` or an `r` for each.
 void print_table(const std::vector<TableLine>& lines, std::string_view alignment);
 
 /// A bar with rate and time left on standard error, when that is a terminal. Erased on destruction. Thread-safe.
