@@ -9,6 +9,49 @@
 #include "core/text/text.h"
 
 namespace ebbkeep {
+namespace {
+
+struct StepTraits {
+  StepKind kind;
+  std::string_view name;
+  Phase phase;
+};
+
+constexpr std::array step_traits{
+    StepTraits{StepKind::stop_job, "stop_job", Phase::record},
+    StepTraits{StepKind::record, "record", Phase::record},
+    StepTraits{StepKind::repair_grants, "repair_grants", Phase::record},
+    StepTraits{StepKind::convert, "convert", Phase::conversion},
+    StepTraits{StepKind::partition, "partition", Phase::conversion},
+    StepTraits{StepKind::create_partitions, "create_partitions", Phase::storage},
+    StepTraits{StepKind::chunk_interval, "chunk_interval", Phase::storage},
+    StepTraits{StepKind::enable_compression, "enable_compression", Phase::storage},
+    StepTraits{StepKind::compression_policy, "compression_policy", Phase::storage},
+    StepTraits{StepKind::retention, "retention", Phase::retention},
+    StepTraits{StepKind::create_aggregate, "create_aggregate", Phase::aggregates},
+    StepTraits{StepKind::rebuild_aggregate, "rebuild_aggregate", Phase::aggregates},
+    StepTraits{StepKind::refresh_policy, "refresh_policy", Phase::aggregates},
+};
+
+const StepTraits& traits_of(StepKind kind) {
+  return *std::ranges::find(step_traits, kind, &StepTraits::kind);
+}
+
+}  // namespace
+
+Phase phase_of(StepKind kind) {
+  return traits_of(kind).phase;
+}
+
+bool Step::copies_rows() const {
+  const auto* conversion = std::get_if<TableConversion>(&payload);
+  return conversion != nullptr && conversion->copies_rows;
+}
+
+bool Step::builds_continuous_aggregate() const {
+  const auto* build = std::get_if<AggregateBuild>(&payload);
+  return build != nullptr && build->continuous;
+}
 
 State Plan::state() const {
   if (!problems.empty() || error) return State::blocked;
@@ -18,27 +61,57 @@ State Plan::state() const {
 }
 
 const Step* Plan::step(StepKind kind) const {
-  const auto found = std::find_if(steps.begin(), steps.end(), [&](const Step& each) { return each.kind == kind; });
+  const auto found = std::ranges::find(steps, kind, &Step::kind);
   return found == steps.end() ? nullptr : &*found;
 }
 
-std::string_view to_string(Risk risk) {
-  return std::array{"safe", "attended", "destructive"}.at(static_cast<std::size_t>(risk));
+const Step* Plan::step(Phase phase) const {
+  const auto found = std::ranges::find(steps, phase, &Step::phase);
+  return found == steps.end() ? nullptr : &*found;
 }
 
 std::string_view to_string(StepKind kind) {
-  constexpr std::array names{
-      "stop_job",           "record",    "convert",          "chunk_interval",    "enable_compression",
-      "compression_policy", "retention", "create_aggregate", "rebuild_aggregate", "refresh_policy"};
-  return names.at(static_cast<std::size_t>(kind));
+  return traits_of(kind).name;
+}
+
+std::string_view to_string(Risk risk) {
+  switch (risk) {
+    case Risk::safe:
+      return "safe";
+    case Risk::attended:
+      return "attended";
+    case Risk::destructive:
+      break;
+  }
+  return "destructive";
 }
 
 std::string_view to_string(Mechanism mechanism) {
-  return std::array{"none", "engine", "chunks", "native"}.at(static_cast<std::size_t>(mechanism));
+  switch (mechanism) {
+    case Mechanism::none:
+      return "none";
+    case Mechanism::engine:
+      return "engine";
+    case Mechanism::chunks:
+      return "chunks";
+    case Mechanism::native:
+      break;
+  }
+  return "native";
 }
 
 std::string_view to_string(State state) {
-  return std::array{"ok", "absent", "blocked", "pending"}.at(static_cast<std::size_t>(state));
+  switch (state) {
+    case State::ok:
+      return "ok";
+    case State::absent:
+      return "absent";
+    case State::blocked:
+      return "blocked";
+    case State::pending:
+      break;
+  }
+  return "pending";
 }
 
 std::vector<Plan> one_per_name(std::vector<Plan> plans) {
@@ -65,7 +138,9 @@ std::vector<Plan> one_per_name(std::vector<Plan> plans) {
 std::string command_for(const Plan& plan, const Step& step) {
   std::string command = "ebbkeep ensure";
   if (step.risk == Risk::destructive) command += " --fix";
-  if (step.kind == StepKind::convert && step.risk != Risk::safe && step.bytes > in_place_limit) command += " --online";
+  if (step.copies_rows() && step.bytes > in_place_limit) {
+    command += step.kind == StepKind::convert ? " --online" : " --in-place";
+  }
   return command + " --table " + shell_word(plan.name) + plan.options;
 }
 

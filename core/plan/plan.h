@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "core/model/catalog.h"
@@ -16,7 +17,10 @@ enum class Risk { safe, attended, destructive };
 enum class StepKind {
   stop_job,  ///< Removes a native retention job ahead of a retention step that has to wait.
   record,
-  convert,
+  repair_grants,  ///< On ebbkeep's own objects.
+  convert,        ///< To a hypertable.
+  partition,      ///< To a range-partitioned table.
+  create_partitions,
   chunk_interval,
   enable_compression,
   compression_policy,
@@ -26,19 +30,61 @@ enum class StepKind {
   refresh_policy,
 };
 
+/// The stages of `ensure`.
+enum class Phase {
+  record,      ///< Bookkeeping, which every other phase relies on.
+  conversion,  ///< Changes what kind of table it is.
+  storage,     ///< Chunks, partitions and compression. A failure here does not hold up retention.
+  aggregates,
+  retention,  ///< After aggregates, which must exist and be filled before their source loses rows.
+};
+
+Phase phase_of(StepKind kind);
+
 /// What a step does to a native job.
 enum class JobChange { none, add, alter, remove };
+
+/// The payload of `create_aggregate` and `rebuild_aggregate`.
+struct AggregateBuild {
+  bool continuous = false;  ///< Otherwise a rollup table.
+};
+
+/// The payload of `convert` and `partition`.
+struct TableConversion {
+  bool copies_rows = false;  ///< Under a lock, so a large table takes `--in-place` or `--online`.
+};
+
+/// The payload of a step that changes a setting, as opposed to making a first one.
+struct Replacement {
+  std::string previous;
+};
+
+using StepPayload = std::variant<std::monostate, AggregateBuild, TableConversion, Replacement>;
+
+/// A part of what a step puts at stake, such as the rows that a cascade takes from another table.
+struct Consequence {
+  std::string what;  ///< `deletes from public.holds`
+  std::optional<std::int64_t> rows;
+};
 
 struct Step {
   StepKind kind = StepKind::record;
   Risk risk = Risk::safe;
-  std::string summary;                ///< `retention 90 days -> 9 days`
+  std::string summary;                ///< For people only: `retention 90 days -> 9 days`
   std::optional<std::int64_t> rows;   ///< To convert, or at stake.
   std::optional<std::int64_t> bytes;  ///< To convert.
   bool estimated = false;             ///< `rows` comes from statistics.
   std::vector<std::string> sql;       ///< Exactly what applying it runs; filled in by the driver.
   bool applied = false;
   JobChange job = JobChange::none;
+  StepPayload payload;
+  std::vector<Consequence> consequences;
+
+  [[nodiscard]] Phase phase() const { return phase_of(kind); }
+  /// Whether it is a conversion that copies the table's rows.
+  [[nodiscard]] bool copies_rows() const;
+  /// Whether it creates or rebuilds a continuous aggregate.
+  [[nodiscard]] bool builds_continuous_aggregate() const;
 };
 
 /// Who expires a table's rows.
@@ -67,6 +113,7 @@ struct Plan {
 
   [[nodiscard]] State state() const;
   [[nodiscard]] const Step* step(StepKind kind) const;
+  [[nodiscard]] const Step* step(Phase phase) const;
 };
 
 std::string_view to_string(Risk risk);

@@ -53,7 +53,8 @@ class Planner {
     const Interval length = time_.unit ? from_ticks(live_.chunk_ticks.value_or(0), *time_.unit)
                                        : from_duration(live_.chunk_length.value_or(Duration{}));
     add({.kind = StepKind::chunk_interval,
-         .summary = fmt::format("chunk interval {} -> {}", to_string(length), to_string(*declared_.chunk_interval))});
+         .summary = fmt::format("chunk interval {} -> {}", to_string(length), to_string(*declared_.chunk_interval)),
+         .payload = Replacement{to_string(length)}});
   }
 
   void compression() {
@@ -85,7 +86,8 @@ class Planner {
                after && !matches(*job, *declared_.compress_after, nominal(*declared_.compress_after))) {
       add({.kind = StepKind::compression_policy,
            .summary = fmt::format("compress after {} -> {}", to_string(*after), wanted),
-           .job = JobChange::alter});
+           .job = JobChange::alter,
+           .payload = Replacement{to_string(*after)}});
     }
   }
 
@@ -110,6 +112,7 @@ class Planner {
       before->retention = after;
     }
     step.summary = describe_change(before, expiry);
+    if (before && *before != expiry) step.payload = Replacement{describe_change(std::nullopt, *before)};
     if (step.job == JobChange::add) step.summary += ", by a native job";
     if (step.job == JobChange::remove) step.summary += ", removing the native job";
     if (expiry.retention) {
@@ -145,7 +148,8 @@ class Planner {
                                 to_string(declared_.chunk_interval.value_or(default_chunk_interval))),
          .rows = facts_.rows,
          .bytes = facts_.bytes,
-         .estimated = facts_.estimated});
+         .estimated = facts_.estimated,
+         .payload = TableConversion{.copies_rows = inherited_ != Risk::safe}});
   }
 
   /// False when compression cannot be enabled.

@@ -36,6 +36,13 @@ std::vector<Problem> defects(const Table& table, const Server& server);
 /// What to say of a relation whose rows `role` may not all reach.
 Problem hidden_rows(const Relation& relation, const std::string& role);
 
+/// Adds a problem for each of `names`, the value of the configuration key `key`, that is no column of the relation.
+void require_columns(const Relation& relation, std::string_view key, const std::vector<std::string>& names,
+                     std::vector<Problem>& problems);
+
+/// That a PostgreSQL key lacks the column to partition by, with the SQL that would add it.
+Problem key_obstacle(const Relation& relation, const Index& index, const std::string& time);
+
 /// What stops a plain table from becoming a hypertable.
 std::vector<Problem> conversion_obstacles(const Table& table, const Facts& facts);
 

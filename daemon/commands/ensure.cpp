@@ -81,7 +81,7 @@ struct Widths {
 
 void print_step(const Step& step, const Widths& widths, bool dry_run) {
   const bool destructive = step.risk == Risk::destructive;
-  const bool changes = step.summary.find("->") != std::string::npos;
+  const bool changes = std::holds_alternative<Replacement>(step.payload);
   const char mark = destructive ? '!' : step.job == JobChange::remove ? '-' : changes ? '~' : '+';
   const std::string_view fate = dry_run ? "" : step.applied ? "done     " : "waiting  ";
   const std::string at_stake = stakes(step);
@@ -150,7 +150,7 @@ void print_sql(const EnsureReport& report, const Authority& authority) {
       for (const Step& step : plan.steps) {
         if (turn(plan, step) != now) continue;
         const bool online =
-            step.kind == StepKind::convert && step.risk != Risk::safe && authority.conversion == Conversion::online;
+            step.kind == StepKind::convert && step.copies_rows() && authority.conversion == Conversion::online;
         if (!authority.allows(plan, step)) {
           comment(plan.name + ": not run: " + describe_waiting(plan, step));
         } else if (online) {

@@ -28,13 +28,13 @@ Plan plan_afresh(Session& session, const Server& server, const Table& table, boo
 }
 
 /// One call of ensure.
-class Run {
+class EnsureRun {
  public:
-  Run(Session& session, const Authority& authority, Counting counting, const std::optional<std::string>& only,
-      const OnProgress& progress)
+  EnsureRun(Session& session, const Authority& authority, Counting counting, const std::optional<std::string>& only,
+            const OnProgress& progress)
       : session_(session), authority_(authority), counting_(counting), only_(only), progress_(progress) {}
 
-  EnsureReport go() {
+  EnsureReport run() {
     replan(counting_);
     for (const Plan& plan : report_.plans) outcome(plan).foreseen = plan.steps;
     for_plans(false, [&](const Plan& plan) { finish_online(plan); });
@@ -114,7 +114,7 @@ class Run {
 
   void ensure_table(const Plan& plan, bool with_retention) {
     const auto due = [&](const Step& step) {
-      return authority_.allows(plan, step) && (with_retention || step.kind != StepKind::retention);
+      return authority_.allows(plan, step) && (with_retention || step.phase() != Phase::retention);
     };
     if (std::none_of(plan.steps.begin(), plan.steps.end(), due)) return;
     const Step* conversion = plan.step(StepKind::convert);
@@ -132,12 +132,12 @@ class Run {
       secured = !outcome(plan).hold;
     }
     const auto ready = [&](const Step& step) {
-      return (with_retention || step.kind != StepKind::retention) && (secured || !extends_native_retention(step));
+      return (with_retention || step.phase() != Phase::retention) && (secured || !extends_native_retention(step));
     };
     if (succeeds(plan, [&] { apply(plan, false, ready); })) return;
     // Trouble with chunks or compression must not keep a retention, least of all a longer one, from being applied.
     const auto vital = [&](const Step& step) {
-      return ready(step) && (step.kind <= StepKind::record || step.kind == StepKind::retention);
+      return ready(step) && (step.phase() == Phase::record || step.phase() == Phase::retention);
     };
     if (!std::all_of(plan.steps.begin(), plan.steps.end(), vital)) apply(plan, false, vital);
   }
@@ -150,8 +150,9 @@ class Run {
 
   void convert(const Plan& plan, const Step& step) {
     if (progress_) progress_(plan.name + ": converting", 0, 0);
-    if (authority_.conversion != Conversion::online || step.risk == Risk::safe) {
-      return apply(plan, true, [](const Step& each) { return each.kind <= StepKind::convert; });
+    if (authority_.conversion != Conversion::online || !step.copies_rows()) {
+      return apply(plan, true,
+                   [](const Step& each) { return each.phase() == Phase::record || each.phase() == Phase::conversion; });
     }
     apply(plan, false, [](const Step& each) { return each.kind == StepKind::record; });
     const Catalog now = inspect(session_, plan.name);
@@ -211,9 +212,11 @@ class Run {
 bool Authority::allows(const Plan& plan, const Step& step) const {
   if (step.risk > risk || (plan.superseded && !overrules)) return false;
   if (!kinds.empty() && std::find(kinds.begin(), kinds.end(), step.kind) == kinds.end()) return false;
-  if (step.kind != StepKind::convert || step.risk == Risk::safe) return true;
-  return conversion > Conversion::small ||
-         (conversion == Conversion::small && step.bytes && *step.bytes <= in_place_limit);
+  if (step.phase() != Phase::conversion || step.risk == Risk::safe) return true;
+  if (conversion == Conversion::never) return false;
+  if (!step.copies_rows() || conversion == Conversion::in_place) return true;
+  if (conversion == Conversion::online && step.kind == StepKind::convert) return true;
+  return step.bytes && *step.bytes <= in_place_limit;
 }
 
 bool has_aggregate_steps(const EnsureReport& report) {
@@ -224,7 +227,7 @@ bool has_aggregate_steps(const EnsureReport& report) {
 void check_online(Session& session, const Catalog& catalog, EnsureReport& report) {
   for (Plan& plan : report.plans) {
     const Step* step = plan.step(StepKind::convert);
-    if (step == nullptr || step->risk == Risk::safe) continue;
+    if (step == nullptr || !step->copies_rows()) continue;
     const std::vector<Problem> obstacles = online_obstacles(session, catalog.server, *catalog.table(plan.name));
     if (obstacles.empty()) continue;
     plan.problems.insert(plan.problems.end(), obstacles.begin(), obstacles.end());
@@ -245,7 +248,7 @@ void withhold_conversions(Session& session, const Catalog& catalog, const Author
 
 EnsureReport ensure(Session& session, const Authority& authority, Counting counting,
                     const std::optional<std::string>& only, const OnProgress& progress) {
-  return Run(session, authority, counting, only, progress).go();
+  return EnsureRun(session, authority, counting, only, progress).run();
 }
 
 }  // namespace ebbkeep

@@ -37,7 +37,7 @@ std::map<std::int64_t, Triggers> read_triggers(Session& session, const Catalog& 
 }
 
 Statements conversion_sql(const Table& table, const Step& step, const Triggers& triggers) {
-  if (step.risk == Risk::safe) return hypertable_sql(table, table.relation.name, false);
+  if (!step.copies_rows()) return hypertable_sql(table, table.relation.name, false);
   Statements sql{"SET LOCAL statement_timeout = 0"};
   append(sql, triggers.drop);
   append(sql, hypertable_sql(table, table.relation.name, true));
