@@ -3,6 +3,9 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "tests/support/servers.h"
 
@@ -15,15 +18,19 @@ struct Tally {
   bool ran = false;
 } tally;
 
-/// Counts a test that left out a backend as skipped, even if the rest of it passed.
+/// Counts a test that left something out as skipped, even if the rest of it passed.
 class Counter : public doctest::IReporter {
  public:
   explicit Counter(const doctest::ContextOptions& /*options*/) {}
 
   void test_run_start() override { tally.ran = true; }
-  void test_case_start(const doctest::TestCaseData& /*test*/) override { skips_before_ = ebbkeep::test::skips(); }
+  void test_case_start(const doctest::TestCaseData& /*test*/) override {
+    skips_before_ = ebbkeep::test::skips().size();
+  }
   void test_case_end(const doctest::CurrentTestCaseStats& stats) override {
-    ++(!stats.testCaseSuccess ? tally.failed : ebbkeep::test::skips() > skips_before_ ? tally.skipped : tally.passed);
+    ++(!stats.testCaseSuccess                          ? tally.failed
+       : ebbkeep::test::skips().size() > skips_before_ ? tally.skipped
+                                                       : tally.passed);
   }
 
   void report_query(const doctest::QueryData& /*query*/) override {}
@@ -37,7 +44,7 @@ class Counter : public doctest::IReporter {
   void test_case_skipped(const doctest::TestCaseData& /*test*/) override {}
 
  private:
-  int skips_before_ = 0;
+  std::size_t skips_before_ = 0;
 };
 
 }  // namespace
@@ -48,9 +55,11 @@ int main(int argc, char** argv) {
   const int status = doctest::Context{argc, argv}.run();
   if (!tally.ran) return status;
   if (tally.skipped > 0) {
-    std::cout << "*** TimescaleDB IS NOT INSTALLED: " << tally.skipped
-              << " tests were SKIPPED in whole or in part ***\n";
+    const std::vector<std::string> skips = ebbkeep::test::skips();
+    std::cout << "*** " << tally.skipped << " tests were SKIPPED in whole or in part, for want of:\n";
+    for (const std::string& what : std::set(skips.begin(), skips.end())) std::cout << "***   " << what << "\n";
   }
   std::cout << tally.passed << " passed, " << tally.failed << " failed, " << tally.skipped << " skipped\n";
-  return status;
+  const bool strict = std::getenv("EBBKEEP_STRICT") != nullptr;
+  return strict && tally.skipped > 0 ? EXIT_FAILURE : status;
 }

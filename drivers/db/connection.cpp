@@ -1,5 +1,6 @@
 #include "drivers/db/connection.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include <fmt/core.h>
@@ -54,6 +55,17 @@ std::optional<Instant> Value::maybe_instant() const {
   return null() ? std::nullopt : std::optional(instant());
 }
 
+const Value& Row::operator[](std::string_view column) const {
+  for (std::size_t position = 0; names_ && position < fields_.size(); ++position) {
+    if ((*names_)[position] == column) return fields_[position];
+  }
+  throw std::logic_error(fmt::format("the result has no column \"{}\"", column));
+}
+
+bool Row::has(std::string_view column) const {
+  return names_ && std::ranges::find(*names_, column) != names_->end();
+}
+
 std::string json_list(const std::vector<std::string>& items) {
   return nlohmann::json(items).dump();
 }
@@ -68,13 +80,7 @@ std::string Connection::literal(const Value& value) const {
 }
 
 std::string Connection::time_literal(Instant instant) const {
-  if (dialect() == Dialect::postgres) return fmt::format("'{}+00'::timestamptz", format_wall_time(instant));
-  return fmt::format("CAST('{}' AS DATETIME(6))", format_wall_time(instant));
-}
-
-std::string Connection::micros(std::string_view expression) const {
-  if (dialect() == Dialect::postgres) return fmt::format("(extract(epoch FROM {}) * 1000000)::bigint", expression);
-  return fmt::format("TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', {})", expression);
+  return sql().time_literal(format_wall_time(instant));
 }
 
 Transaction::Transaction(Connection& db) : db_(db) {

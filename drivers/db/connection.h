@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -12,6 +14,7 @@
 
 #include "core/model/catalog.h"
 #include "core/model/quote.h"
+#include "drivers/db/spelling.h"
 
 namespace ebbkeep {
 
@@ -92,7 +95,33 @@ class Value {
 /// A JSON array of strings: how lists travel to and from both dialects.
 std::string json_list(const std::vector<std::string>& items);
 
-using Row = std::vector<Value>;
+/// One row of a result. Its fields are read by their column's name, or by position.
+class Row {
+ public:
+  using Names = std::shared_ptr<const std::vector<std::string>>;
+
+  Row() = default;
+  /// Fields without names.
+  Row(std::initializer_list<Value> fields) : fields_(fields) {}
+  Row(Names names, std::vector<Value> fields) : names_(std::move(names)), fields_(std::move(fields)) {}
+
+  /// The first column of that name. Throws std::logic_error when there is none.
+  [[nodiscard]] const Value& operator[](std::string_view column) const;
+  [[nodiscard]] bool has(std::string_view column) const;
+  [[nodiscard]] const Value& operator[](std::size_t position) const { return fields_.at(position); }
+  [[nodiscard]] const Value& at(std::size_t position) const { return fields_.at(position); }
+  [[nodiscard]] const Value& front() const { return fields_.front(); }
+  [[nodiscard]] const Value& back() const { return fields_.back(); }
+  [[nodiscard]] std::size_t size() const { return fields_.size(); }
+  [[nodiscard]] bool empty() const { return fields_.empty(); }
+  [[nodiscard]] auto begin() const { return fields_.begin(); }
+  [[nodiscard]] auto end() const { return fields_.end(); }
+
+ private:
+  Names names_;
+  std::vector<Value> fields_;
+};
+
 using Parameters = std::vector<Value>;
 
 struct Result {
@@ -122,9 +151,12 @@ class Connection {
   virtual Result run(std::string_view sql, const Parameters& parameters) = 0;
   Result run(std::string_view sql) { return run(sql, {}); }
   std::vector<Row> rows(std::string_view sql, const Parameters& parameters = {}) { return run(sql, parameters).rows; }
+  /// The first row of a query that always returns one.
+  Row row(std::string_view sql, const Parameters& parameters = {}) { return rows(sql, parameters).at(0); }
   /// The first field of the first row; NULL when there is no row.
   Value value(std::string_view sql, const Parameters& parameters = {});
 
+  [[nodiscard]] const Spelling& sql() const { return spelling(dialect()); }
   [[nodiscard]] std::string quote(std::string_view identifier) const { return quote_name(dialect(), identifier); }
   [[nodiscard]] std::string quote(const QualifiedName& name) const { return quote_name(dialect(), name); }
   /// For DDL and printed SQL, where parameters cannot go.
@@ -132,7 +164,7 @@ class Connection {
   /// A timestamptz on PostgreSQL; a DATETIME(6) in UTC on MySQL.
   [[nodiscard]] std::string time_literal(Instant instant) const;
   /// SQL for such a time in microseconds since 1970.
-  [[nodiscard]] std::string micros(std::string_view expression) const;
+  [[nodiscard]] std::string micros(std::string_view expression) const { return sql().micros(expression); }
 
  protected:
   friend class Transaction;

@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include "core/text/ascii.h"
 #include "core/text/embedded.h"
 
@@ -32,6 +34,10 @@ std::unique_ptr<Connection> take_idle(Session& session) {
 
 std::string_view sql_file(std::string_view path) {
   return sql_files().at(path);
+}
+
+std::string_view Session::dialect_file(std::string_view folder, std::string_view name) const {
+  return sql_file(fmt::format("{}/{}/{}", folder, sql().folder(), name));
 }
 
 QualifiedName Session::locate(std::string_view declared) const {

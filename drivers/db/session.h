@@ -26,6 +26,9 @@ struct Session {
   std::vector<std::unique_ptr<Connection>> idle = {};
 
   [[nodiscard]] bool postgres() const { return db.dialect() == Dialect::postgres; }
+  [[nodiscard]] const Spelling& sql() const { return db.sql(); }
+  /// The embedded SQL file `<folder>/<dialect>/<name>`, below drivers/.
+  [[nodiscard]] std::string_view dialect_file(std::string_view folder, std::string_view name) const;
   /// Where a declared name points.
   [[nodiscard]] QualifiedName locate(std::string_view declared) const;
   /// The quoted name of one of ebbkeep's own tables: `own("tables")`.

@@ -1,13 +1,13 @@
 #include "tests/support/servers.h"
 
 #include <algorithm>
-#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <sstream>
 
 #include "core/text/text.h"
 #include "tests/support/process.h"
@@ -18,7 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-std::atomic<int> skip_count;
+std::mutex skips_mutex;
+Words missing;
 
 void append(Words& words, const Words& more) {
   words.insert(words.end(), more.begin(), more.end());
@@ -89,7 +90,7 @@ Words small_innodb() {
 
 fs::path initialise_mysql(const Words& settings) {
   fs::path made = make_data_folder(true);
-  const fs::path installer = mysqld().parent_path().parent_path() / "bin/mariadb-install-db";
+  const fs::path installer = mysql_program("mariadb-install-db");
   Words command = mariadb() ? Words{installer, "--no-defaults", "--auth-root-authentication-method=normal",
                                     "--skip-test-db", "--skip-name-resolve"}
                             : Words{mysqld(), "--no-defaults", "--initialize-insecure", "--skip-log-bin"};
@@ -116,13 +117,43 @@ std::string to_string(Backend backend) {
 }
 
 bool available(Backend backend) {
-  if (backend == Backend::postgres || backend == Backend::mysql || timescale_installed()) return true;
-  ++skip_count;
-  return false;
+  return backend == Backend::postgres || backend == Backend::mysql || needs(timescale_installed(), "TimescaleDB");
 }
 
-int skips() {
-  return skip_count;
+bool needs(bool present, const std::string& what) {
+  const std::scoped_lock lock{skips_mutex};
+  if (!present) missing.push_back(what);
+  return present;
+}
+
+bool needs_extension(const std::string& name) {
+  static const fs::path shared = run_tool({postgres_program("pg_config"), "--sharedir"});
+  return needs(fs::exists(shared / "extension" / (name + ".control")), name);
+}
+
+bool needs_program(const std::string& name) {
+  const char* const path = std::getenv("PATH");
+  std::istringstream folders(path == nullptr ? "" : path);
+  bool found = false;
+  for (std::string folder; !found && std::getline(folders, folder, ':');) found = fs::exists(fs::path{folder} / name);
+  return needs(found, name);
+}
+
+Words skips() {
+  const std::scoped_lock lock{skips_mutex};
+  return missing;
+}
+
+Words fake_clock(const fs::path& file) {
+  for (const fs::path& folder : fs::directory_iterator("/usr/lib")) {
+    const fs::path library = folder / "faketime/libfaketimeMT.so.1";
+    std::error_code unreadable;
+    if (!fs::exists(library, unreadable)) continue;
+    return {"LD_PRELOAD=" + library.string(), "FAKETIME_TIMESTAMP_FILE=" + file.string(), "FAKETIME_NO_CACHE=1",
+            "FAKETIME_DONT_FAKE_MONOTONIC=1"};
+  }
+  needs(false, "libfaketime");
+  return {};
 }
 
 std::vector<Backend> backends(const std::vector<Backend>& wanted) {
@@ -137,6 +168,10 @@ fs::path postgres_program(const std::string& name) {
     return chosen != nullptr ? chosen : run_tool({"pg_config", "--bindir"});
   }();
   return folder / name;
+}
+
+fs::path mysql_program(const std::string& name) {
+  return mysqld().parent_path().parent_path() / "bin" / name;
 }
 
 struct DatabaseServer::State {
@@ -219,7 +254,8 @@ DatabaseServer& DatabaseServer::shared(Backend backend) {
 
 void DatabaseServer::start() {
   Process& process = state_->process.emplace(
-      Launch{.command = unprivileged(state_->mysql() ? state_->prepare_mysql() : state_->prepare_postgres())});
+      Launch{.command = unprivileged(state_->mysql() ? state_->prepare_mysql() : state_->prepare_postgres()),
+             .environment = state_->options.environment});
   std::string refusal;
   const auto answers = [&] {
     if (!process.running()) throw std::runtime_error(to_string(backend()) + " did not start:\n" + log());

@@ -23,16 +23,31 @@ std::string to_string(Backend backend);
 /// False, and counted as a skip in the closing report, when the backend needs TimescaleDB and that is not installed.
 bool available(Backend backend);
 
-/// How often `available` has said no.
-int skips();
+/// Returns `present`. When that is false, the test counts as skipped, and the closing report says that `what` is
+/// missing: `if (!needs(found, "an S3 server")) return;`
+bool needs(bool present, const std::string& what);
+
+/// The same for a PostgreSQL extension, such as `citus` or `pg_partman`.
+bool needs_extension(const std::string& name);
+
+/// The same for a program on PATH.
+bool needs_program(const std::string& name);
+
+/// What was missing at each skip so far, in order.
+std::vector<std::string> skips();
+
+/// The environment for a server whose clock is ahead by the offset in `file` (such as `+365d`), which is read again
+/// at each look at the clock. Empty, and counted as a skip, without libfaketime.
+std::vector<std::string> fake_clock(const std::filesystem::path& file);
 
 /// Those of `wanted` that are available: `for (const Backend backend : backends({...}))`.
 std::vector<Backend> backends(const std::vector<Backend>& wanted = {Backend::postgres, Backend::timescale,
                                                                     Backend::apache, Backend::mysql});
 
 struct ServerOptions {
-  std::vector<std::string> settings;  ///< `name=value`, on top of the defaults.
-  bool durable = false;               ///< Benchmark settings: fsync on and 2 GB of buffers.
+  std::vector<std::string> settings;     ///< `name=value`, on top of the defaults.
+  bool durable = false;                  ///< Benchmark settings: fsync on and 2 GB of buffers.
+  std::vector<std::string> environment;  ///< `NAME=value`, for the server's process.
 };
 
 class DatabaseServer {
@@ -71,6 +86,9 @@ class DatabaseServer {
 
 /// The path of one of the PostgreSQL build's programs, such as `pgbench`.
 std::filesystem::path postgres_program(const std::string& name);
+
+/// The path of one of the MySQL build's client programs, such as `mysqldump`.
+std::filesystem::path mysql_program(const std::string& name);
 
 /// A loopback port that nothing listens on, and that no other test program is given while this one runs.
 int free_port();

@@ -67,12 +67,15 @@ Result decode(MYSQL_RES& source) {
   for (unsigned column = 0; column < width; ++column) {
     result.columns.emplace_back(mysql_fetch_field_direct(&source, column)->name);
   }
+  const auto names = std::make_shared<const std::vector<std::string>>(result.columns);
   while (char** row = mysql_fetch_row(&source)) {
     const unsigned long* lengths = mysql_fetch_lengths(&source);
-    Row& fields = result.rows.emplace_back();
+    std::vector<Value> fields;
+    fields.reserve(width);
     for (unsigned column = 0; column < width; ++column) {
       fields.push_back(row[column] == nullptr ? Value() : Value(std::string(row[column], lengths[column])));
     }
+    result.rows.emplace_back(names, std::move(fields));
   }
   return result;
 }

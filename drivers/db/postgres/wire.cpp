@@ -47,7 +47,7 @@ void copy_lines(pqxx::nontransaction& work, const std::string& table, const std:
                 std::string_view text) {
   auto stream = pqxx::stream_to::raw_table(work, table, columns);
   // These versions take no ready-made lines, so each is taken apart for them to put together again.
-  std::vector<std::optional<std::string> > row(1, std::string());
+  std::vector<std::optional<std::string>> row(1, std::string());
   for (std::size_t at = 0; at <= text.size(); ++at) {
     const char c = at < text.size() ? text[at] : '\n';
     if (c == '\n') {
@@ -125,11 +125,13 @@ Result decode(const pqxx::result& source) {
   for (pqxx::row::size_type column = 0; column < source.columns(); ++column) {
     result.columns.emplace_back(source.column_name(column));
   }
+  const auto names = std::make_shared<const std::vector<std::string>>(result.columns);
   result.rows.reserve(static_cast<std::size_t>(source.size()));
   for (const auto& row : source) {
-    Row& fields = result.rows.emplace_back();
+    std::vector<Value> fields;
     fields.reserve(result.columns.size());
     for (const auto& field : row) fields.push_back(field.is_null() ? Value() : Value(field.c_str()));
+    result.rows.emplace_back(names, std::move(fields));
   }
   return result;
 }
