@@ -29,6 +29,7 @@ find_package(prometheus-cpp REQUIRED)
 find_library(CCTZ_LIBRARY cctz REQUIRED)
 pkg_check_modules(pqxx REQUIRED IMPORTED_TARGET libpqxx libpq)
 pkg_check_modules(mariadb REQUIRED IMPORTED_TARGET libmariadb)
+pkg_check_modules(archive REQUIRED IMPORTED_TARGET libzstd libcurl libcrypto)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
 # A layer is every source file under its folder. What it links decides what it may call.
@@ -62,7 +63,7 @@ const EmbeddedFiles& @function@() {
 endfunction()
 
 add_layer(core)
-target_link_libraries(ebbkeep_core PUBLIC fmt::fmt)
+target_link_libraries(ebbkeep_core PUBLIC fmt::fmt PRIVATE ${CCTZ_LIBRARY})
 
 add_layer(config)
 embed_files(config presets/*.toml preset_files)
@@ -71,7 +72,7 @@ target_link_libraries(ebbkeep_config PUBLIC ebbkeep_core PRIVATE tomlplusplus::t
 add_layer(drivers)
 embed_files(drivers *.sql sql_files)
 target_link_libraries(ebbkeep_drivers PUBLIC ebbkeep_core Threads::Threads
-                      PRIVATE PkgConfig::pqxx PkgConfig::mariadb nlohmann_json::nlohmann_json ${CCTZ_LIBRARY})
+                      PRIVATE PkgConfig::pqxx PkgConfig::mariadb PkgConfig::archive nlohmann_json::nlohmann_json ${CCTZ_LIBRARY})
 
 add_layer(daemon)
 set_property(SOURCE daemon/version.cpp PROPERTY COMPILE_DEFINITIONS EBBKEEP_VERSION="${PROJECT_VERSION}")

@@ -21,6 +21,7 @@ class Review {
   void run() {
     check_names();
     check_archives();
+    for (auto& [name, pattern] : merged_.patterns) settle_pattern(pattern);
     for (auto& [name, table] : merged_.tables) settle_table(table);
     for (auto* const aggregate : sources_first()) settle_aggregate(*aggregate);
     std::ranges::sort(merged_.config.tables, {}, &TableDeclaration::name);
@@ -89,10 +90,39 @@ class Review {
     written.set({key, value, setting != nullptr ? setting->origin : Origin{"default"}});
   }
 
+  /// Keys that need, or exclude, another.
+  void check_companions(const Section& written, const TableDeclaration& table) {
+    const auto require = [&](std::string_view key, bool holds, std::string_view message) {
+      if (written.find(key) != nullptr && !holds) remarks_.error(written, key, message);
+    };
+    const Expiry& expiry = table.expiry;
+    const bool snowflake = expiry.time.format && expiry.time.format->kind == TimeKind::snowflake;
+    require("time_format", !expiry.time.unit, "contradicts time_unit; keep one of the two");
+    require("time_format", !snowflake || written.find("time_origin") != nullptr,
+            R"(needs time_origin, the date from which the ids count, such as "2015-01-01")");
+    require("time_format", !table.writes.deferred, "cannot be used with deferred_writes; remove one of the two");
+    for (const auto* key : {"time_origin", "time_shift"}) require(key, snowflake, R"(needs time_format = "snowflake")");
+    require("rules", expiry.rules.empty() || written.find("retention") != nullptr,
+            R"(needs retention, for the rows that match no rule; it may be "forever")");
+    require("retention_from", expiry.retention.has_value(), "needs retention, the least that any row is kept");
+    require("partition_interval", !table.wants_hypertable(),
+            "contradicts chunk_interval and compress_after, which make a hypertable; keep one or the other");
+    for (const auto* key : {"partition_by", "partitions_ahead"}) {
+      require(key, table.partition_interval.has_value(), "needs partition_interval");
+    }
+    require("archive_to",
+            merged_.config.database.dialect == Dialect::mysql ||
+                locate(expiry.archive_to.value_or(""), Dialect::mysql, "").schema.empty(),
+            R"(another database can be named only on MySQL; on PostgreSQL write "schema.table")");
+  }
+
   void check_table(const Section& written, const TableDeclaration& table) {
-    const auto& [time, retention, keep_where, archive_to] = table.expiry;
+    const auto& time = table.expiry.time;
+    const auto& retention = table.expiry.retention;
+    const auto& keep_where = table.expiry.keep_where;
+    check_companions(written, table);
     if (time.column.empty()) remarks_.error(written, "", "a new table needs a time_column" + suggestion(table.name));
-    if (table.drop_partitions && (keep_where || archive_to)) {
+    if (table.drop_partitions && (keep_where || table.expiry.archives_to_table())) {
       remarks_.error(
           written, "drop_partitions",
           fmt::format("a dropped partition takes every row with it, which contradicts {}; remove one of the two",
@@ -124,10 +154,26 @@ class Review {
       merged_.config.disabled_tables.push_back(declared.name);
       return;
     }
+    merged_.config.tables.push_back(complete(table));
+  }
+
+  void settle_pattern(TableDraft& pattern) {
+    if (pattern.declared.name.find('*') == std::string::npos && pattern.sound) {
+      remarks_.error(pattern.written, "", "a pattern needs * in its name; declare a single table under [tables]");
+    }
+    pattern.declared.pattern = pattern.declared.name;
+    if (pattern.enabled) merged_.config.patterns.push_back(complete(pattern));
+  }
+
+  const TableDeclaration& complete(TableDraft& table) {
+    auto& declared = table.declared;
+    declared.expiry.set_rules(table.rules);
+    declared.says_forever = declared.says_forever && !declared.expiry.retention;
+    if (table.format.kind != TimeKind::none) declared.expiry.time.format = table.format;
     clamp(table.written, "batch", declared.batch, 1'000'000);
     clamp(table.written, "max_batches", declared.max_batches, 100'000);
     if (table.sound) check_table(table.written, declared);
-    merged_.config.tables.push_back(declared);
+    return declared;
   }
 
   AggregateDraft* aggregate_named(const std::string& name) {
@@ -209,6 +255,9 @@ class Review {
     if (const auto table = merged_.tables.find(name); table != merged_.tables.end()) {
       check_source_retention(aggregate, table->second.declared.expiry.retention);
       aggregate.time = table->second.declared.expiry.time;
+      if (aggregate.time.format) {
+        remarks_.error(aggregate.written, "source", "has a time_format, and buckets need a timestamp, date or epoch");
+      }
       return table->second.enabled;
     }
     if (const auto* const source = aggregate_named(name)) {
@@ -225,7 +274,8 @@ class Review {
   void settle_definition(AggregateDraft& aggregate) {
     const auto& written = aggregate.written;
     Strings missing{"source", "bucket", "columns"};
-    if (std::erase_if(missing, [&](const auto& key) { return written.find(key); }) == 0 && !written.find("group_by")) {
+    if (std::erase_if(missing, [&](const auto& key) { return written.find(key); }) == 0 && !written.find("group_by") &&
+        !written.find("time_zone")) {
       return;
     }
     if (aggregate.sound && !missing.empty()) {

@@ -44,13 +44,18 @@ std::string read_password(const fs::path& file) {
   return std::string{password};
 }
 
+/// A relative path starts at the folder of the file that has the setting.
+fs::path path_in(const Setting& setting) {
+  return fs::absolute(fs::path{setting.origin.source}.parent_path() / as_text(setting.value));
+}
+
 void settle_password(Section& written, const Origin& url, std::string& password, bool connects, Remarks& remarks) {
   const bool on_command_line = url.source == url_flag && !password.empty();
   if (on_command_line) remarks.warn(url, "other users can read a password on the command line; use a password_file");
   const auto* const setting = written.find("password_file");
   if (setting == nullptr || on_command_line) return;
   if (!password.empty()) remarks.warn(written, setting->key, "replaces the password in url");
-  const auto file = fs::absolute(fs::path{setting->origin.source}.parent_path() / as_text(setting->value));
+  const auto file = path_in(*setting);
   try {
     password = read_password(file);
     written.set({setting->key, file.string(), setting->origin});
@@ -108,6 +113,8 @@ void settle_replicas(Merged& merged, Remarks& remarks) {
 
 std::vector<Section> take_sections(Merged& merged) {
   std::vector sections{merged.database.written, merged.daemon.written, merged.limits.written, merged.queue.written};
+  if (!merged.s3.written.settings.empty()) sections.push_back(merged.s3.written);
+  for (auto& [name, pattern] : merged.patterns) sections.push_back(std::move(pattern.written));
   for (auto& [name, table] : merged.tables) sections.push_back(std::move(table.written));
   for (auto& [name, aggregate] : merged.aggregates) sections.push_back(std::move(aggregate.written));
   return sections;
@@ -127,6 +134,9 @@ LoadedConfig load_config(const ConfigSource& source) {
   if (layers.complete) {
     settle_database(merged, {file.value_or(url_flag).string(), 1}, source.connects, remarks);
     settle_replicas(merged, remarks);
+    if (const auto* const credentials = merged.s3.written.find("credentials_file")) {
+      merged.config.s3.credentials_file = path_in(*credentials).string();
+    }
     settle_declarations(merged, remarks);
   }
   if (auto errors = remarks.errors(); !errors.empty()) throw ConfigError(std::move(errors));

@@ -6,6 +6,8 @@
 #include <stdexcept>
 
 #include "config/values.h"
+#include "core/model/pattern.h"
+#include "core/text/ascii.h"
 #include "core/text/text.h"
 
 namespace ebbkeep::conf {
@@ -24,6 +26,7 @@ const Keys<Config>& config_keys(std::string_view kind) {
   static const std::map<std::string_view, Keys<Config>> keys{
       {"database",
        {{"url", [](Config& c, const Value& v) { c.database = parse_endpoint(as_text(v)); }},
+        {"subscribers_ready", [](Config& c, const Value& v) { c.subscribers_ready = as_flag(v); }},
         {"password_file", [](Config&, const Value& v) { as_text(v); }},
         {"table_prefix", [](Config& c, const Value& v) { c.table_prefix = as_string(v).empty() ? "" : as_text(v); }}}},
       {"daemon",
@@ -32,6 +35,7 @@ const Keys<Config>& config_keys(std::string_view kind) {
         {"drain_every", [](Config& c, const Value& v) { c.daemon.drain_every = as_duration(v); }},
         {"drift_every", [](Config& c, const Value& v) { c.daemon.drift_every = as_duration(v); }},
         {"sample_every", [](Config& c, const Value& v) { c.daemon.sample_every = as_duration(v); }},
+        {"keep_history", [](Config& c, const Value& v) { c.daemon.keep_history = as_interval(v); }},
         {"repair", [](Config& c, const Value& v) { c.daemon.repair = as_repair(v); }},
         {"workers", [](Config& c, const Value& v) { c.daemon.workers = static_cast<int>(as_integer(v, 1, 64)); }}}},
       {"limits",
@@ -41,6 +45,10 @@ const Keys<Config>& config_keys(std::string_view kind) {
         {"max_rows_per_second",
          [](Config& c, const Value& v) { c.limits.max_rows_per_second = as_integer(v, 1, 1'000'000'000); }},
         {"window", [](Config& c, const Value& v) { c.limits.window = as_window(v); }}}},
+      {"s3",
+       {{"region", [](Config& c, const Value& v) { c.s3.region = as_text(v); }},
+        {"endpoint", [](Config& c, const Value& v) { c.s3.endpoint = as_text(v); }},
+        {"credentials_file", [](Config&, const Value& v) { as_text(v); }}}},
       {"queue",
        {{"table", [](Config& c, const Value& v) { c.queue.table = as_table_name(v); }},
         {"time_zone", [](Config& c, const Value& v) { c.queue.time_zone = as_time_zone(v); }}}},
@@ -73,7 +81,17 @@ const Keys<TableDraft>& table_keys() {
       {"batch", [](T& t, const Value& v) { t.declared.batch = as_integer(v); }},
       {"max_batches", [](T& t, const Value& v) { t.declared.max_batches = as_integer(v); }},
       {"keep_where", [](T& t, const Value& v) { t.declared.expiry.keep_where = as_text(v); }},
-      {"archive_to", [](T& t, const Value& v) { t.declared.expiry.archive_to = as_table_name(v); }},
+      {"archive_to", [](T& t, const Value& v) { t.declared.expiry.archive_to = as_archive(v); }},
+      {"rules", [](T& t, const Value& v) { t.rules = as_rules(v); }},
+      {"retention_from", [](T& t, const Value& v) { t.declared.expiry.retention_from = as_text(v); }},
+      {"delete_with", [](T& t, const Value& v) { t.declared.expiry.delete_with = as_dependents(v); }},
+      {"unlink", [](T& t, const Value& v) { t.declared.expiry.unlink = as_qualified_columns(v); }},
+      {"time_format", [](T& t, const Value& v) { t.format.kind = as_time_format(v); }},
+      {"time_origin", [](T& t, const Value& v) { t.format.origin = as_instant(v); }},
+      {"time_shift", [](T& t, const Value& v) { t.format.shift = static_cast<int>(as_integer(v, 0, 32)); }},
+      {"partition_interval", [](T& t, const Value& v) { t.declared.partition_interval = as_bucket(v); }},
+      {"partition_by", [](T& t, const Value& v) { t.declared.partition_by = as_text(v); }},
+      {"partitions_ahead", [](T& t, const Value& v) { t.declared.partitions_ahead = as_integer(v, 1, 1000); }},
       {"drop_partitions", [](T& t, const Value& v) { t.declared.drop_partitions = as_flag(v); }},
       {"enabled", [](T& t, const Value& v) { t.enabled = as_flag(v); }},
   };
@@ -89,6 +107,7 @@ const Keys<AggregateDraft>& aggregate_keys() {
       {"retention", [](A& a, const Value& v) { a.declared.retention = as_retention(v); }},
       {"source", [](A& a, const Value& v) { a.definition.source = as_table_name(v); }},
       {"bucket", [](A& a, const Value& v) { a.definition.bucket = as_bucket(v); }},
+      {"time_zone", [](A& a, const Value& v) { a.definition.zone = as_time_zone(v); }},
       {"group_by", [](A& a, const Value& v) { a.definition.group_by = as_columns(v); }},
       {"columns", [](A& a, const Value& v) { a.definition.columns = as_aggregate_columns(v); }},
       {"enabled", [](A& a, const Value& v) { a.enabled = as_flag(v); }},
@@ -106,11 +125,12 @@ std::vector<std::string_view> names_of(const Keys<Target>& keys) {
 /// The valid keys of each kind of section.
 const std::map<std::string_view, std::vector<std::string_view>>& key_names() {
   static const std::map<std::string_view, std::vector<std::string_view>> names{
-      {"", {"presets", "database", "daemon", "limits", "queue", "tables", "aggregates"}},
+      {"", {"presets", "database", "daemon", "limits", "queue", "s3", "tables", "patterns", "aggregates"}},
       {"database", names_of(config_keys("database"))},
       {"daemon", names_of(config_keys("daemon"))},
       {"limits", names_of(config_keys("limits"))},
       {"queue", names_of(config_keys("queue"))},
+      {"s3", names_of(config_keys("s3"))},
       {"tables", names_of(table_keys())},
       {"aggregates", names_of(aggregate_keys())},
   };
@@ -118,6 +138,11 @@ const std::map<std::string_view, std::vector<std::string_view>>& key_names() {
 }
 
 std::string unknown_key(std::string_view kind, std::string_view key) {
+  if (kind == "patterns") kind = "tables";
+  if (kind == "tables" && lower_case(key) == "where") {
+    return "unknown key; keep_where means the opposite: it names the rows that never expire. To expire only some rows, "
+           R"(write retention = "forever" and rules = [{ where = "...", retention = "..." }])";
+  }
   const auto guess = nearest(key, key_names().at(kind));
   if (guess.word == key) return fmt::format("expected a section headed [{}], in single brackets", key);
   if (guess.close) return fmt::format("unknown key; did you mean {}?", guess.word);
@@ -182,6 +207,8 @@ void apply_section(const Section& section, Merged& merged, Remarks& remarks) {
   const auto& kind = section.kind;
   if (kind == "tables") {
     declare(section, table_keys(), merged.tables[section.name], remarks);
+  } else if (kind == "patterns") {
+    declare(section, table_keys(), merged.patterns[section.name], remarks);
   } else if (kind == "aggregates") {
     declare(section, aggregate_keys(), merged.aggregates[section.name], remarks);
   } else if (kind.empty()) {
@@ -192,6 +219,7 @@ void apply_section(const Section& section, Merged& merged, Remarks& remarks) {
     auto& draft = kind == "database" ? merged.database
                   : kind == "daemon" ? merged.daemon
                   : kind == "limits" ? merged.limits
+                  : kind == "s3"     ? merged.s3
                                      : merged.queue;
     apply_section(section, config_keys(kind), merged.config, draft, remarks);
   }
@@ -210,6 +238,7 @@ std::vector<Section> default_sections() {
         {"drain_every", every(config.daemon.drain_every)},
         {"drift_every", every(config.daemon.drift_every)},
         {"sample_every", every(config.daemon.sample_every)},
+        {"keep_history", to_string(config.daemon.keep_history)},
         {"repair", "safe"},
         {"workers", config.daemon.workers}}},
       {"limits",
@@ -224,12 +253,35 @@ std::vector<Section> default_sections() {
   return sections;
 }
 
+/// Starts the draft of a table from the pattern that matches it, so that its own keys override the pattern's.
+void inherit_pattern(const Section& section, Merged& merged, Remarks& remarks) {
+  if (merged.tables.contains(section.name)) return;
+  const TableDraft* first = nullptr;
+  for (const auto& [pattern, draft] : merged.patterns) {
+    if (!draft.enabled || !matches_pattern(pattern, section.name)) continue;
+    if (first != nullptr) remarks.error(section, "", two_patterns(first->declared.name, pattern));
+    first = &draft;
+  }
+  if (first == nullptr) return;
+  TableDraft& table = merged.tables[section.name] = *first;
+  table.declared.pattern = first->declared.name;
+  table.written.origin = {};
+  for (auto& setting : table.written.settings) setting.origin = {"pattern " + first->declared.name};
+}
+
 }  // namespace
 
 Merged merge(const std::vector<Section>& sections, Remarks& remarks) {
   Merged merged;
   for (const auto& section : default_sections()) apply_section(section, merged, remarks);
-  for (const auto& section : sections) apply_section(section, merged, remarks);
+  for (const auto& section : sections) {
+    if (section.kind != "tables") apply_section(section, merged, remarks);
+  }
+  for (const auto& section : sections) {
+    if (section.kind != "tables") continue;
+    inherit_pattern(section, merged, remarks);
+    apply_section(section, merged, remarks);
+  }
   return merged;
 }
 

@@ -17,7 +17,9 @@ struct Draft {
 };
 
 struct TableDraft : Draft {
-  TableDeclaration declared;
+  TableDeclaration declared;  ///< Without the next two, until the layers are merged.
+  std::vector<RetentionRule> rules;
+  TimeFormat format;
 };
 
 struct AggregateDraft : Draft {
@@ -32,6 +34,8 @@ struct Merged {
   Draft daemon;
   Draft limits;
   Draft queue;
+  Draft s3;
+  std::map<std::string, TableDraft> patterns;
   std::map<std::string, TableDraft> tables;
   std::map<std::string, AggregateDraft> aggregates;
 };

@@ -45,6 +45,17 @@ std::string toml_value(const std::vector<AggregateColumn>& columns) {
   return fmt::format("{{ {} }}", join(items));
 }
 
+std::string toml_value(const Items& items) {
+  Strings written;
+  for (const auto& [text, strings, tables] : items) {
+    Strings keys;
+    for (const auto& [key, value] : strings) keys.push_back(toml_key(key) + " = " + toml_value(value));
+    for (const auto& [key, value] : tables) keys.push_back(toml_key(key) + " = " + toml_value(value));
+    written.push_back(text ? toml_value(*text) : fmt::format("{{ {} }}", join(keys)));
+  }
+  return fmt::format("[{}]", join(written));
+}
+
 std::string toml_value(const OtherValue& other) {
   return other.type;
 }

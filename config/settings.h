@@ -18,7 +18,18 @@ struct OtherValue {
 };
 
 using Strings = std::vector<std::string>;
-using Value = std::variant<std::string, std::int64_t, bool, Strings, std::vector<AggregateColumn>, OtherValue>;
+/// An inline table of strings, in the order written.
+using StringTable = std::vector<AggregateColumn>;
+
+/// One item of an array that holds tables: a string, or a table of strings and of tables of strings.
+struct Item {
+  std::optional<std::string> text;
+  StringTable strings;
+  std::vector<std::pair<std::string, StringTable>> tables;
+};
+using Items = std::vector<Item>;
+
+using Value = std::variant<std::string, std::int64_t, bool, Strings, StringTable, Items, OtherValue>;
 
 struct Origin {
   std::string source;      ///< A file's path, `preset NAME`, `--url` or `default`.
@@ -35,7 +46,7 @@ struct Setting {
 };
 
 struct Section {
-  std::string kind;  ///< `database`, `daemon`, `limits`, `queue`, `tables` or `aggregates`; empty above all sections.
+  std::string kind;  ///< `database`, `daemon`, `limits`, `tables` and so on; empty above all sections.
   std::string name;  ///< Of the table or aggregate.
   std::vector<Setting> settings;
   Origin origin;

@@ -23,15 +23,6 @@ std::vector<Member> in_written_order(const toml::table& table) {
   return members;
 }
 
-Value value_of(const toml::array& array) {
-  Strings texts;
-  for (const auto& item : array) {
-    if (!item.is_string()) return OtherValue{item.is_table() ? "an array of tables" : "an array with other values"};
-    texts.push_back(item.as_string()->get());
-  }
-  return texts;
-}
-
 Value value_of(const toml::table& table) {
   std::vector<AggregateColumn> columns;
   for (const auto& [name, node] : in_written_order(table)) {
@@ -39,6 +30,36 @@ Value value_of(const toml::table& table) {
     columns.push_back({name, node->as_string()->get()});
   }
   return columns;
+}
+
+std::optional<Item> item_of(const toml::node& node) {
+  if (node.is_string()) return Item{node.as_string()->get()};
+  if (!node.is_table()) return std::nullopt;
+  Item item;
+  for (const auto& [name, member] : in_written_order(*node.as_table())) {
+    if (member->is_string()) {
+      item.strings.push_back({name, member->as_string()->get()});
+      continue;
+    }
+    const Value inner = member->is_table() ? value_of(*member->as_table()) : Value{OtherValue{}};
+    if (!std::holds_alternative<StringTable>(inner)) return std::nullopt;
+    item.tables.emplace_back(name, std::get<StringTable>(inner));
+  }
+  return item;
+}
+
+Value value_of(const toml::array& array) {
+  Strings texts;
+  Items items;
+  for (const auto& node : array) {
+    const std::optional<Item> item = item_of(node);
+    if (!item)
+      return OtherValue{node.is_table() ? "an array of tables with other values than strings"
+                                        : "an array with other values"};
+    if (item->text) texts.push_back(*item->text);
+    items.push_back(*item);
+  }
+  return texts.size() == items.size() ? Value{texts} : Value{items};
 }
 
 Value value_of(const toml::node& node) {
@@ -95,9 +116,9 @@ struct Reader {
     for (const auto& member : in_written_order(document)) {
       const auto& kind = member.first;
       const auto* const table = member.second->as_table();
-      if (table != nullptr && is_among(kind, "tables aggregates")) {
+      if (table != nullptr && is_among(kind, "tables patterns aggregates")) {
         add_declarations(kind, *table);
-      } else if (table != nullptr && is_among(kind, "database daemon limits queue")) {
+      } else if (table != nullptr && is_among(kind, "database daemon limits queue s3")) {
         auto& section = sections.emplace_back(Section{.kind = kind, .origin = origin(*table)});
         for (const auto& inner : in_written_order(*table)) section.settings.push_back(setting(inner));
       } else {

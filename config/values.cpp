@@ -9,9 +9,11 @@
 #include <set>
 #include <stdexcept>
 
+#include "core/model/catalog.h"
 #include "core/model/layout.h"
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "core/time/written_time.h"
 
 namespace ebbkeep::conf {
 namespace {
@@ -23,7 +25,7 @@ namespace {
 template <class T>
 const T& expect(const Value& value, std::string_view wanted) {
   if (const auto* const found = std::get_if<T>(&value)) return *found;
-  constexpr std::array types{"a string", "a number", "true or false", "an array", "a table"};
+  constexpr std::array types{"a string", "a number", "true or false", "an array", "a table", "an array of tables"};
   const auto* const other = std::get_if<OtherValue>(&value);
   refuse(fmt::format("expected {}, not {}", wanted, other != nullptr ? other->type : types.at(value.index())));
 }
@@ -58,6 +60,40 @@ bool is_ip_address(std::string_view host) {
   if (bracketed) host.remove_suffix(1);
   in6_addr address{};
   return inet_pton(bracketed ? AF_INET6 : AF_INET, std::string{host}.c_str(), &address) == 1;
+}
+
+std::optional<std::string> member(const StringTable& table, std::string_view key) {
+  const auto found = std::ranges::find(table, key, &AggregateColumn::name);
+  return found == table.end() ? std::nullopt : std::optional{usable(found->expression)};
+}
+
+/// Refuses an item with other keys than `strings` and `tables`, which are separated by spaces.
+void expect_keys(const Item& item, std::string_view strings, std::string_view tables, std::string_view example) {
+  const auto check = [&](const std::string& key, std::string_view valid) {
+    if (key.empty() || !is_among(key, valid)) refuse(fmt::format("has a wrong key, {:.50}; write {}", key, example));
+  };
+  for (const auto& [key, value] : item.strings) check(key, strings);
+  for (const auto& [key, value] : item.tables) check(key, tables);
+}
+
+/// Reads each item of an array, and names the one that is wrong.
+template <class Reader>
+auto read_items(const Value& value, std::string_view example, Reader reader) {
+  Items items;
+  if (std::holds_alternative<Strings>(value) || std::holds_alternative<std::string>(value)) {
+    for (const auto& text : as_strings(value)) items.push_back({text});
+  } else {
+    items = expect<Items>(value, fmt::format("an array such as [{}]", example));
+  }
+  std::vector<decltype(reader(Item{}))> read;
+  for (const Item& item : items) {
+    try {
+      read.push_back(reader(item));
+    } catch (const std::invalid_argument& error) {
+      refuse(fmt::format("item {}: {}", read.size() + 1, error.what()));
+    }
+  }
+  return read;
 }
 
 }  // namespace
@@ -162,6 +198,73 @@ std::vector<AggregateColumn> as_aggregate_columns(const Value& value) {
     usable(expression);
   }
   return columns;
+}
+
+std::string as_archive(const Value& value) {
+  if (const auto* const table = std::get_if<StringTable>(&value)) {
+    const auto database = member(*table, "database");
+    const auto name = member(*table, "table");
+    if (!database || !name || table->size() != 2 || database->find('/') != std::string::npos) {
+      refuse(R"(expected { database = "cold", table = "log" })");
+    }
+    return name_in_database(*database, *name);
+  }
+  const auto& text = as_text(value);
+  if (text.find("://") == std::string::npos) return as_table_name(value);
+  const bool named = text.starts_with("s3://") ? text.size() > 5 && text[5] != '/' : text.starts_with("file:///");
+  if (!named) refuse(R"(expected a table's name, "file:///absolute/folder" or "s3://bucket/prefix")");
+  return text;
+}
+
+std::vector<RetentionRule> as_rules(const Value& value) {
+  constexpr std::string_view example = R"({ where = "level = 'debug'", retention = "7 days" })";
+  return read_items(value, example, [&](const Item& item) {
+    expect_keys(item, "where retention", "", example);
+    const auto where = member(item.strings, "where");
+    const auto retention = member(item.strings, "retention");
+    if (!where || !retention) refuse(fmt::format("needs both where and retention, as in {}", example));
+    return RetentionRule{*where, as_retention(*retention)};
+  });
+}
+
+std::vector<Dependent> as_dependents(const Value& value) {
+  constexpr std::string_view example = R"("steps", { table = "logs", on = { job_id = "id" } })";
+  return read_items(value, example, [&](const Item& item) {
+    expect_keys(item, "table parent archive_to", "on archive_to", example);
+    const auto table = item.text ? item.text : member(item.strings, "table");
+    if (!table) refuse(fmt::format("names no table; write {}", example));
+    Dependent dependent{.table = as_table_name(*table), .parent = member(item.strings, "parent")};
+    if (const auto archive = member(item.strings, "archive_to")) dependent.archive_to = as_archive(*archive);
+    for (const auto& [key, inner] : item.tables) {
+      if (key == "archive_to") dependent.archive_to = as_archive(inner);
+      if (key != "on") continue;
+      if (inner.empty()) refuse("on needs at least one column");
+      for (const auto& [own, parents] : inner) dependent.on.emplace_back(usable(own), usable(parents));
+    }
+    if (dependent.parent && dependent.on.empty()) refuse("parent goes with on; a foreign key names its own parent");
+    if (is_file_archive(dependent.archive_to.value_or(""))) refuse("a dependent's archive_to must name a table");
+    return dependent;
+  });
+}
+
+Strings as_qualified_columns(const Value& value) {
+  Strings columns = as_strings(value);
+  for (const auto& column : columns) {
+    if (as_table_name(column).find('.') == std::string::npos) refuse(R"(write each as "table.column")");
+  }
+  return columns;
+}
+
+TimeKind as_time_format(const Value& value) {
+  const auto kind = parse_format_name(as_word(value));
+  if (!kind) refuse(R"(must be "iso8601", "yyyymmdd", "uuidv7" or "snowflake")");
+  return *kind;
+}
+
+Instant as_instant(const Value& value) {
+  const auto time = read_iso_time(trimmed(expect<std::string>(value, R"(a date in quotes, such as "2015-01-01")")));
+  if (!time) refuse(R"(expected a date such as "2015-01-01", or a time such as "2010-11-04T01:42:54.657Z")");
+  return time->wall - time->offset.value_or(Duration{});
 }
 
 TimeUnit as_time_unit(const Value& value) {

@@ -39,6 +39,16 @@ Strings as_columns(const Value& value);
 std::vector<OrderColumn> as_order(const Value& value);
 std::vector<AggregateColumn> as_aggregate_columns(const Value& value);
 
+/// A table's name, a `file://` or `s3://` URL, or `{ database = "...", table = "..." }`.
+std::string as_archive(const Value& value);
+std::vector<RetentionRule> as_rules(const Value& value);
+std::vector<Dependent> as_dependents(const Value& value);
+/// Each is `table.column`.
+Strings as_qualified_columns(const Value& value);
+
+TimeKind as_time_format(const Value& value);
+/// A date, or a date and time, which is in UTC unless it has an offset.
+Instant as_instant(const Value& value);
 TimeUnit as_time_unit(const Value& value);
 std::string as_time_zone(const Value& value);
 Repair as_repair(const Value& value);

@@ -7,6 +7,8 @@
 namespace ebbkeep {
 namespace {
 
+constexpr std::string_view other_database = "mysql:///";
+
 template <class Item, class Predicate>
 const Item* first(const std::vector<Item>& items, Predicate predicate) {
   const auto found = std::find_if(items.begin(), items.end(), predicate);
@@ -15,7 +17,15 @@ const Item* first(const std::vector<Item>& items, Predicate predicate) {
 
 }  // namespace
 
+std::string name_in_database(std::string_view database, std::string_view table) {
+  return std::string(other_database).append(database).append("/").append(table);
+}
+
 QualifiedName locate(std::string_view declared, Dialect dialect, std::string_view prefix) {
+  if (consume(declared, other_database)) {
+    const std::size_t slash = declared.find('/');
+    return {std::string(declared.substr(0, slash)), std::string(declared.substr(slash + 1))};
+  }
   const std::size_t dot = declared.find('.');
   std::string name(declared);
   if (dot != std::string_view::npos) {
@@ -75,10 +85,7 @@ const Index* Relation::index_on(std::string_view column_name) const {
 std::optional<TimeColumn> Table::time() const {
   const TimeDeclaration& wanted = declared.expiry.time;
   const Column* column = relation.column(wanted.column);
-  if (column == nullptr || column->time_kind == TimeKind::none) return std::nullopt;
-  TimeColumn result{column->name, column->type, column->time_kind, wanted.unit, wanted.zone};
-  if (result.is_epoch() != wanted.unit.has_value()) return std::nullopt;
-  return result;
+  return column == nullptr ? std::nullopt : match_time(wanted, column->type, column->time_kind);
 }
 
 const Table* Catalog::table(std::string_view name) const {

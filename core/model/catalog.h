@@ -19,6 +19,8 @@ struct QualifiedName {
   auto operator<=>(const QualifiedName&) const = default;
 };
 
+/// The declared name of a table in another database of a MySQL server.
+std::string name_in_database(std::string_view database, std::string_view table);
 /// Where a declared name points, after the table prefix and MySQL's flattening of `a.b`.
 QualifiedName locate(std::string_view declared, Dialect dialect, std::string_view prefix);
 std::string to_string(const QualifiedName& name);
@@ -38,6 +40,8 @@ enum class Timescale { absent, available, apache, full };
 struct Server {
   Dialect dialect = Dialect::postgres;
   bool mariadb = false;
+  bool citus = false;  ///< The database has the extension.
+  bool galera = false;
   int version = 0;  ///< 150020 for PostgreSQL 15.20; 101119 for MariaDB 10.11.19.
   Timescale timescale = Timescale::absent;
   int timescale_version = 0;                 ///< 22803 for 2.28.3.
@@ -55,16 +59,6 @@ struct Server {
   std::chrono::steady_clock::time_point seen_at;  ///< When this process read `now`.
 
   [[nodiscard]] bool has_hypertables() const { return timescale >= Timescale::apache; }
-};
-
-/// What a column's type can say about time.
-enum class TimeKind {
-  none,
-  instant,  ///< timestamptz; MySQL's TIMESTAMP
-  local,    ///< timestamp; MySQL's DATETIME
-  date,
-  integer,  ///< An epoch, as is the next.
-  number,
 };
 
 struct Column {
@@ -157,6 +151,7 @@ struct Relation {
   bool transactional = true;        ///< False for MySQL engines that cannot roll back.
   std::int64_t estimated_rows = 0;  ///< From statistics, without children or chunks.
   bool unlogged = false;
+  bool distributed = false;  ///< Citus keeps its rows in shards.
   bool has_parent = false;
   std::vector<QualifiedName> ancestors;  ///< By inheritance or partitioning, nearest first.
   std::string owner;
@@ -186,17 +181,6 @@ struct Record {
   std::string origin;
   std::vector<std::string> former_authors;
   Instant applied_at;
-};
-
-/// A declared time column, matched with its type.
-struct TimeColumn {
-  std::string name;
-  std::string type;
-  TimeKind kind = TimeKind::none;
-  std::optional<TimeUnit> unit;
-  std::optional<std::string> zone;
-
-  [[nodiscard]] bool is_epoch() const { return kind == TimeKind::integer || kind == TimeKind::number; }
 };
 
 /// A declared table with all that was observed about it.

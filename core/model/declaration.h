@@ -9,36 +9,55 @@
 
 #include "core/model/endpoint.h"
 #include "core/time/interval.h"
+#include "core/time/time_column.h"
 
 namespace ebbkeep {
 
-enum class TimeUnit { s, ms, us, ns };
+struct RetentionRule {
+  std::string where;
+  std::optional<Interval> retention;  ///< Empty: forever.
+  bool operator==(const RetentionRule&) const = default;
+};
 
-std::string_view to_string(TimeUnit unit);
-std::optional<TimeUnit> parse_time_unit(std::string_view text);
-std::int64_t ticks_per_second(TimeUnit unit);
-/// A duration in an epoch column's unit, rounded up; and back.
-std::int64_t ticks_in(Duration duration, TimeUnit unit);
-Interval from_ticks(std::int64_t ticks, TimeUnit unit);
-
-/// The column that dates a row, and how to read it.
-struct TimeDeclaration {
-  std::string column;
-  std::optional<TimeUnit> unit;
-  std::optional<std::string> zone;
-
-  bool operator==(const TimeDeclaration&) const = default;
+/// An entry of `delete_with`.
+struct Dependent {
+  std::string table;
+  /// Its columns, each with the parent's column that it holds. Empty: its foreign keys say.
+  std::vector<std::pair<std::string, std::string>> on;
+  std::optional<std::string> parent;  ///< The dependent that `on` refers to. Empty: the declared table.
+  std::optional<std::string> archive_to;
+  bool operator==(const Dependent&) const = default;
 };
 
 /// Everything that decides which rows expire and where they go.
 struct Expiry {
   TimeDeclaration time;
-  std::optional<Interval> retention;  ///< Empty: nothing expires.
+  /// No younger row expires: with `rules`, this is the shortest of their periods and `unmatched`. Empty: no row does.
+  std::optional<Interval> retention;
   std::optional<std::string> keep_where;
   std::optional<std::string> archive_to;
-
+  std::vector<RetentionRule> rules;
+  std::optional<Interval> unmatched;  ///< With `rules`, the period of rows that match none. Empty: forever.
+  std::optional<std::string> retention_from;
+  std::vector<Dependent> delete_with;
+  std::vector<std::string> unlink;  ///< `table.column`
   bool operator==(const Expiry&) const = default;
+
+  /// Whether more than a row's time decides if, or how, it goes. A native job cannot follow such a policy.
+  [[nodiscard]] bool needs_engine() const {
+    return keep_where || archive_to || !rules.empty() || retention_from || !delete_with.empty() || !unlink.empty();
+  }
+  [[nodiscard]] bool archives_to_table() const;
+  /// The value of the key `retention`.
+  [[nodiscard]] const std::optional<Interval>& written_retention() const {
+    return rules.empty() ? retention : unmatched;
+  }
+  /// Sets the rules, given that `retention` holds the value of that key.
+  void set_rules(std::vector<RetentionRule> given);
 };
+
+/// Whether an `archive_to` is a `file://` or `s3://` URL.
+bool is_file_archive(std::string_view archive_to);
 
 struct WriteRule {
   bool deferred = false;
@@ -76,9 +95,14 @@ struct TableDeclaration {
   std::int64_t batch = 5000;
   std::int64_t max_batches = 200;
   bool drop_partitions = false;
+  std::optional<Interval> partition_interval;
+  std::optional<std::string> partition_by;
+  std::int64_t partitions_ahead = 4;
+  std::string pattern;        ///< The pattern that it takes its keys from, if any.
   bool of_aggregate = false;  ///< Stands for the `retention` of the aggregate of the same name.
 
   [[nodiscard]] bool wants_hypertable() const { return chunk_interval || compress_after; }
+  [[nodiscard]] bool drops_partitions() const { return drop_partitions || partition_interval; }
 };
 
 struct AggregateColumn {
@@ -94,6 +118,7 @@ struct AggregateDefinition {
   std::vector<std::string> group_by;
   std::vector<AggregateColumn> columns;  ///< In the order written.
 
+  std::optional<std::string> zone;  ///< Whose days, weeks and months the buckets follow.
   bool operator==(const AggregateDefinition&) const = default;
 };
 
@@ -116,6 +141,7 @@ struct DaemonSettings {
   Duration sample_every = std::chrono::seconds{15};
   Repair repair = Repair::safe;
   int workers = 2;
+  Interval keep_history{.days = 400};
 };
 
 /// A daily stretch of the host's local time, which may cross midnight.
@@ -139,17 +165,26 @@ struct QueueSettings {
   std::optional<std::string> time_zone;
 };
 
+struct S3Settings {
+  std::optional<std::string> region;
+  std::optional<std::string> endpoint;
+  std::optional<std::string> credentials_file;  ///< An absolute path.
+};
+
 /// One database's whole configuration. Immutable once loaded.
 struct Config {
   Endpoint database;
   std::string table_prefix;
+  bool subscribers_ready = false;  ///< Tables may be created although a publication would send them.
   DaemonSettings daemon;
   Limits limits;
   QueueSettings queue;
+  S3Settings s3;
   /// By name. Tables with `enabled = false` are left out. Each aggregate that writes a `retention` has an entry too,
   /// marked `of_aggregate`, with the time column `bucket`.
   std::vector<TableDeclaration> tables;
   std::vector<std::string> disabled_tables;
+  std::vector<TableDeclaration> patterns;        ///< Each has `*` in its name.
   std::vector<AggregateDeclaration> aggregates;  ///< Each after the aggregate it is built on.
   std::string origin;                            ///< `host:path` of the file.
   std::string options;  ///< What a suggested command needs to read the same file: nothing, or ` -c FILE`.

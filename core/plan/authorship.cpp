@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "core/model/expiry.h"
 #include "core/model/layout.h"
 
 namespace ebbkeep {
@@ -27,12 +28,20 @@ std::string fingerprint(std::string_view canonical_text) {
 std::string fingerprint(const TableDeclaration& declaration) {
   const Expiry& expiry = declaration.expiry;
   const WriteRule& writes = declaration.writes;
-  return fingerprint(fmt::format(
-      "{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}", declaration.name, expiry.time.column,
-      expiry.time.unit ? to_string(*expiry.time.unit) : "-", expiry.time.zone.value_or("-"), text_of(expiry.retention),
-      expiry.keep_where.value_or("-"), expiry.archive_to.value_or("-"), declaration.says_forever,
-      text_of(declaration.chunk_interval), text_of(declaration.compress_after), declaration.says_never, writes.deferred,
-      format_columns(writes.conflict), writes.conflict_update ? format_columns(*writes.conflict_update) : "-"));
+  // Keys that a declaration does not use add nothing, so that a stored fingerprint stays good.
+  std::string rare_keys = describe_row_keys(expiry);
+  if (declaration.partition_interval) {
+    rare_keys += fmt::format("\n{}\n{}\n{}", text_of(declaration.partition_interval),
+                             declaration.partition_by.value_or("-"), declaration.partitions_ahead);
+  }
+  return fingerprint(rare_keys + fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}", declaration.name,
+                                             expiry.time.column, expiry.time.unit ? to_string(*expiry.time.unit) : "-",
+                                             expiry.time.zone.value_or("-"), text_of(expiry.retention),
+                                             expiry.keep_where.value_or("-"), expiry.archive_to.value_or("-"),
+                                             declaration.says_forever, text_of(declaration.chunk_interval),
+                                             text_of(declaration.compress_after), declaration.says_never,
+                                             writes.deferred, format_columns(writes.conflict),
+                                             writes.conflict_update ? format_columns(*writes.conflict_update) : "-"));
 }
 
 bool superseded(const Record& record, const std::string& mine, const Config& config, const Server& server) {

@@ -60,7 +60,7 @@ Mechanism declared_mechanism(const Table& table, const Server& server, bool hype
   const std::optional<TimeColumn> time = table.time();
   if (!expiry.retention || !time) return Mechanism::none;
   // TimescaleDB cannot drop any chunk of a table that a foreign key references.
-  if (!hypertable || expiry.keep_where || expiry.archive_to || table.relation.referenced) return Mechanism::engine;
+  if (!hypertable || expiry.needs_engine() || table.relation.referenced) return Mechanism::engine;
   if (const std::optional<Hypertable>& live = table.relation.hypertable) {
     // A chunk from the 1970s holds epoch 0, which means no time, or betrays a wrong unit. Only the engine checks both.
     constexpr auto seventies = std::chrono::years{10};
@@ -78,7 +78,7 @@ bool job_overreaches(const Table& table, const Server& server) {
   const Expiry& expiry = table.declared.expiry;
   if (!expiry.retention) return table.declared.says_forever || (table.record && table.record->owns_retention_job);
   const std::optional<Interval> after = job_retention(table);
-  return expiry.keep_where || expiry.archive_to ||
+  return expiry.needs_engine() ||
          (after && never_shorter(*expiry.retention, *after) && !never_shorter(*after, *expiry.retention));
 }
 
@@ -123,7 +123,7 @@ Mechanism mechanism(const Table& table, const Server& server) {
   const Mechanism declared = declared_mechanism(table, server, table.relation.hypertable.has_value(), true);
   if (declared == Mechanism::none || declared == Mechanism::engine) return declared;
   // While a step waits, the policy in force may still need the engine, or not have been handed to a job.
-  if (table.in_force && (table.in_force->keep_where || table.in_force->archive_to)) return Mechanism::engine;
+  if (table.in_force && table.in_force->needs_engine()) return Mechanism::engine;
   const bool handed_over =
       table.relation.hypertable->retention_job || (table.record && table.record->owns_retention_job);
   return handed_over ? declared : Mechanism::chunks;

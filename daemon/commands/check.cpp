@@ -20,6 +20,15 @@ Json value_json(const conf::OtherValue& /*never valid*/) {
   return {};
 }
 
+Json value_json(const conf::Items& items) {
+  auto list = Json::array();
+  for (const auto& [text, strings, tables] : items) {
+    Json& item = list.emplace_back(text ? Json(*text) : value_json(strings));
+    for (const auto& [key, table] : tables) item[key] = value_json(table);
+  }
+  return list;
+}
+
 Json value_json(const auto& value) {
   return value;
 }

@@ -259,4 +259,15 @@ Exit purge_command(Invocation& invocation) {
   return std::ranges::any_of(tasks, failed) ? Exit::failure : Exit::success;
 }
 
+Command describe_purge() {
+  return {.name = "purge",
+          .summary = "Delete expired rows now",
+          .flags = {{"--dry-run", &Arguments::dry_run, "Show what would go and change nothing"},
+                    {"--all", &Arguments::all, "Go on until nothing deletable is left"},
+                    table_option()},
+          .examples = {{"ebbkeep purge --dry-run", "Count the expired rows"},
+                       {"ebbkeep purge --all --table events", "Clear one table's whole backlog"}},
+          .run = purge_command};
+}
+
 }  // namespace ebbkeep

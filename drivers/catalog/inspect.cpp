@@ -58,7 +58,7 @@ Catalog inspect(Session& session, const std::optional<std::string>& only) {
     if (only && declared.name != *only) continue;
     catalog.tables.push_back({.declared = declared});
     look_up(declared.name);
-    if (declared.expiry.archive_to) look_up(*declared.expiry.archive_to);
+    if (declared.expiry.archives_to_table()) look_up(*declared.expiry.archive_to);
   }
   const std::size_t first_aggregate = names.size();
   std::vector<std::string_view> sources;
@@ -76,7 +76,7 @@ Catalog inspect(Session& session, const std::optional<std::string>& only) {
   auto next = relations.begin();
   for (Table& table : catalog.tables) {
     table.relation = std::move(*next++);
-    if (table.declared.expiry.archive_to) table.archive = std::move(*next++);
+    if (table.declared.expiry.archives_to_table()) table.archive = std::move(*next++);
     table.feeds_rollup = rollup_sources.contains(table.declared.name);
     if (table.relation.kind == RelationKind::continuous_aggregate && table.declared.of_aggregate) {
       table.declared.expiry.time.column = table.relation.hypertable.value().time_column;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include <cctz/time_zone.h>
 #include <fmt/core.h>
 
 #include "core/text/text.h"
@@ -13,16 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// No zone has ever put its clocks back by more than this for daylight saving.
-constexpr auto longest_repeat = 2h;
-
 }  // namespace
-
-Duration zone_offset(const std::string& name, Instant instant) {
-  cctz::time_zone zone;
-  if (!cctz::load_time_zone(name, &zone)) throw std::runtime_error("unknown time zone " + name);
-  return std::chrono::seconds{zone.lookup(std::chrono::floor<std::chrono::seconds>(instant)).offset};
-}
 
 Duration server_offset(Session& session, Instant instant) {
   const std::string at = session.db.time_literal(instant);
@@ -34,19 +24,8 @@ Duration server_offset(Session& session, Instant instant) {
 }
 
 Instant wall_cutoff(Session& session, const TimeColumn& time, Instant cutoff) {
-  const auto offset = [&](Instant instant) {
-    return time.zone ? zone_offset(*time.zone, instant) : std::min(Duration{}, server_offset(session, instant));
-  };
-  return cutoff + std::min(offset(cutoff), offset(cutoff + longest_repeat));
-}
-
-std::int64_t to_ticks(Instant instant, TimeUnit unit) {
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(instant.time_since_epoch());
-  const std::int64_t rate = ticks_per_second(unit);
-  // Nanoseconds overflow 292 years from 1970.
-  const std::int64_t reach = INT64_MAX / rate - 1;
-  return std::clamp<std::int64_t>(seconds.count(), -reach, reach) * rate +
-         (instant.time_since_epoch() - seconds).count() * rate / 1'000'000;
+  if (time.zone) return time.earliest_reading(cutoff);
+  return cutoff + std::min({Duration{}, server_offset(session, cutoff), server_offset(session, cutoff + 2h)});
 }
 
 std::string cutoff_literal(Session& session, const TimeColumn& time, Instant cutoff) {
@@ -58,7 +37,7 @@ std::string cutoff_literal(Session& session, const TimeColumn& time, Instant cut
     if (postgres) return session.db.time_literal(cutoff);
     return "'" + format_wall_time(std::max(cutoff, Instant{1s})) + "'";  // The least TIMESTAMP.
   }
-  const std::string wall = format_wall_time(wall_cutoff(session, time, cutoff));
+  const std::string wall = format_wall_time(time.earliest_reading(cutoff));
   if (time.kind == TimeKind::date)
     return fmt::format("'{}'{}", wall.substr(0, wall.find(' ')), postgres ? "::date" : "");
   return fmt::format("'{}'{}", wall, postgres ? "::timestamp" : "");

@@ -21,14 +21,10 @@ std::string dated_sql(Dialect dialect, const TimeColumn& time, std::string_view 
 /// declared zone, else in UTC. On MySQL a named zone needs the server's zone tables, and gives NULL without them.
 std::string instant_sql(Dialect dialect, const TimeColumn& time, std::string_view value);
 
-/// How far a named zone, and the server's own, are ahead of UTC at an instant.
-Duration zone_offset(const std::string& name, Instant instant);
+/// How far the server's own zone is ahead of UTC at an instant.
 Duration server_offset(Session& session, Instant instant);
 
 /// The earliest wall time that a zoneless column can show for any instant from `cutoff` on.
 Instant wall_cutoff(Session& session, const TimeColumn& time, Instant cutoff);
-
-/// An instant in an epoch column's unit, rounded down.
-std::int64_t to_ticks(Instant instant, TimeUnit unit);
 
 }  // namespace ebbkeep

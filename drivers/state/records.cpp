@@ -23,7 +23,7 @@ std::string entries_sql(const Session& session, const std::optional<QualifiedNam
 }
 
 TimeDeclaration decode_time(const Value& column, const Value& unit, const Value& zone) {
-  return {column.text(), unit.null() ? std::nullopt : parse_time_unit(unit.text()), zone.maybe_text()};
+  return stored_time(column.text(), unit.maybe_text(), zone.maybe_text());
 }
 
 RecordEntry decode_entry(const Row& row) {
@@ -50,7 +50,7 @@ Assignments keyed_time(const Connection& db, const QualifiedName& table, const T
   return {{"schema_name", db.literal(table.schema)},
           {"table_name", db.literal(table.name)},
           {"time_column", db.literal(time.column)},
-          {"time_unit", time.unit ? db.literal(to_string(*time.unit)) : "NULL"},
+          {"time_unit", db.literal(stored_unit(time))},
           {"time_zone", db.literal(time.zone)}};
 }
 
