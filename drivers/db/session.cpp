@@ -102,7 +102,7 @@ void in_parallel(Session& session, std::size_t count, const std::function<void(S
     try {
       std::unique_ptr<Connection> db = take_idle(session);
       if (!db || !reusable(*db)) db = session.connect();
-      Session own{*db, session.config, session.stop, session.spare};
+      Session own{*db, session.config, session.stop, session.spare, {}, session.rate, session.command};
       take_turns(own);
       const std::scoped_lock guard(mutex, idle_mutex);
       if (!failure) session.idle.push_back(std::move(db));

@@ -16,6 +16,8 @@ namespace ebbkeep {
 /// How many more connections may do heavy work.
 using WorkerSlots = std::counting_semaphore<>;
 
+class RateLimiter;
+
 /// What every operation works with.
 struct Session {
   Connection& db;
@@ -24,6 +26,8 @@ struct Session {
   WorkerSlots* spare = nullptr;
   /// Left by in_parallel for its next call, since a new connection is slow until its caches are warm.
   std::vector<std::unique_ptr<Connection>> idle = {};
+  RateLimiter* rate = nullptr;    ///< Shared by all work that `max_rows_per_second` limits together.
+  std::string_view command = {};  ///< The ebbkeep command that this session works for.
 
   [[nodiscard]] bool postgres() const { return db.dialect() == Dialect::postgres; }
   [[nodiscard]] const Spelling& sql() const { return db.sql(); }
