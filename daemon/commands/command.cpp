@@ -4,6 +4,8 @@
 
 #include "drivers/catalog/inspect.h"
 #include "drivers/ensure/install.h"
+#include "drivers/state/schema.h"
+#include "drivers/timescale/native_job_pause.h"
 
 namespace ebbkeep {
 
@@ -17,17 +19,30 @@ Session& Invocation::read() {
   if (!session_) {
     const Config& config = loaded.config;
     connection_ = connect(config.database, config.limits.lock_timeout, stop_);
-    session_ = std::make_unique<Session>(Session{*connection_, config, stop_, &spare_});
+    session_ = std::make_unique<Session>(Session{*connection_, config, stop_, &spare_, {}, &rate_, arguments.command});
   }
   return *session_;
 }
 
-Session& Invocation::write() {
+Session& Invocation::primary() {
   Session& session = read();
   if (inspect_server(session).read_only) {
     throw std::runtime_error("the database is a standby or read-only; run this command on the primary");
   }
+  return session;
+}
+
+Session& Invocation::write() {
+  Session& session = primary();
   prepare_schema(session);
+  // Without a daemon, this is what restarts native jobs after a pause has run out.
+  align_jobs_with_pauses(session, inspect_server(session));
+  return session;
+}
+
+Session& Invocation::write_records() {
+  Session& session = primary();
+  if (stored_format(session) != current_format) prepare_schema(session);
   return session;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "config/load.h"
+#include "core/schedule/rate_limiter.h"
 #include "daemon/arguments.h"
 #include "drivers/db/session.h"
 
@@ -31,6 +32,10 @@ class Invocation {
   Session& read();
   /// A session with ebbkeep's own tables in place.
   Session& write();
+  /// The same, but the queue stays as it is set up. For a command that may be run with `--url` alone.
+  Session& write_records();
+  /// A session that may write, where nothing is created or migrated.
+  Session& primary();
   /// Throws UsageError when `arguments.table` names no declared table.
   void require_declared_table() const;
   /// The same, but an aggregate's name will do.
@@ -39,6 +44,7 @@ class Invocation {
  private:
   std::stop_token stop_;
   WorkerSlots spare_;
+  RateLimiter rate_;
   std::unique_ptr<Connection> connection_;
   std::unique_ptr<Session> session_;
 };

@@ -1,7 +1,11 @@
 #include "daemon/service/worker_pool.h"
 
+#include "core/schedule/rate_limiter.h"
+
 namespace ebbkeep {
 namespace {
+
+RateLimiter rate;
 
 /// One thread's connection, kept from job to job while it works and suits the job's configuration.
 class Worker {
@@ -16,7 +20,7 @@ class Worker {
     try {
       if (job.stop.stop_requested()) throw DatabaseError(Fault::stopped, "", "stopped");
       prepare(*job.config);
-      Session session{*db_, *job.config, stop_.get_token(), job.slots.get()};
+      Session session{*db_, *job.config, stop_.get_token(), job.slots.get(), {}, &rate, "run"};
       job.work(session);
       return nullptr;
     } catch (...) {

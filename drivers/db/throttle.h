@@ -7,15 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "core/schedule/hold.h"
+#include "core/schedule/rate_limiter.h"
 #include "drivers/db/session.h"
 
 namespace ebbkeep {
-
-/// Why bulk work pauses.
-struct Hold {
-  std::string reason;  ///< `replica_lag`, `replica_missing` or `window`: a metric label.
-  std::string detail;
-};
 
 /// Applies [limits] to one stretch of bulk work. Call it between transactions.
 class Throttle {
@@ -26,7 +22,8 @@ class Throttle {
   std::optional<Hold> hold();
   /// Sleeps until nothing holds work back, reporting the reason as the stage.
   void wait(const OnProgress& progress);
-  /// Counts rows just done, and sleeps as long as `max_rows_per_second` asks. All of a process's work shares that rate.
+  /// Counts rows just done, and sleeps as long as `max_rows_per_second` asks. All work with the same `Session::rate`
+  /// shares it.
   void pace(std::int64_t rows);
 
  private:

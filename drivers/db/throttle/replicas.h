@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "drivers/db/session.h"
+
+// How each dialect finds out how far behind the replicas are.
+namespace ebbkeep {
+
+struct Replica {
+  enum class State { following, stopped, overloaded, missing, unreadable };
+
+  std::string name;
+  State state = State::following;
+  Duration lag{};
+  std::string reason;  ///< Why it is missing or unreadable.
+  std::string remedy;  ///< What would make it readable.
+};
+
+/// One for each of `limits.replicas`, once reached.
+using ReplicaConnections = std::vector<std::unique_ptr<Connection>>;
+
+namespace postgres {
+std::vector<Replica> watched_replicas(Session& session);
+}
+
+namespace mysql {
+std::vector<Replica> watched_replicas(Session& session, ReplicaConnections& connections);
+/// Set when the server may have replicas and none is named.
+std::optional<Problem> unwatched_replicas(Session& session);
+}  // namespace mysql
+
+}  // namespace ebbkeep

@@ -1,0 +1,1 @@
+USER(), CONNECTION_ID()

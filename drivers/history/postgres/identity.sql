@@ -1,0 +1,1 @@
+SESSION_USER, pg_backend_pid()

@@ -1,0 +1,2 @@
+-- Waits for the transactions that have run check.sql.
+SELECT 1 FROM {format} FOR UPDATE

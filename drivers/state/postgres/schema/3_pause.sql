@@ -1,0 +1,14 @@
+-- Pauses of deleting. An empty table_name stands for every table.
+CREATE TABLE ebbkeep.pauses (
+  schema_name text NOT NULL,
+  table_name text NOT NULL,
+  name text NOT NULL,
+  paused_at timestamptz NOT NULL,
+  ends_at timestamptz,
+  paused_by text NOT NULL,
+  reason text,
+  PRIMARY KEY (schema_name, table_name)
+);
+
+-- The retention jobs that a pause stopped, and that its end therefore restarts.
+CREATE TABLE ebbkeep.paused_jobs (job_id integer PRIMARY KEY);
