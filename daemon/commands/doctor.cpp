@@ -56,4 +56,11 @@ Exit doctor_command(Invocation& invocation) {
   return count(findings, Gravity::serious) > 0 ? Exit::failure : Exit::success;
 }
 
+Command describe_doctor() {
+  return {.name = "doctor",
+          .summary = "Find what is wrong or about to be, with remedies",
+          .examples = {{"ebbkeep --url postgresql:///app doctor", "Examine a database, with no configuration"}},
+          .run = doctor_command};
+}
+
 }  // namespace ebbkeep

@@ -195,4 +195,11 @@ Exit import_command(Invocation& invocation) {
   return Exit::success;
 }
 
+Command describe_import() {
+  return {.name = "import",
+          .summary = "Print a configuration that describes the database as it is",
+          .examples = {{"ebbkeep --url postgresql:///app import > ebbkeep.toml", "Write a first configuration"}},
+          .run = import_command};
+}
+
 }  // namespace ebbkeep

@@ -235,4 +235,12 @@ Exit status_command(Invocation& invocation) {
   return blocked ? Exit::failure : Exit::success;
 }
 
+Command describe_status() {
+  return {.name = "status",
+          .summary = "Show each table's mechanism, size, policies, backlog and drift",
+          .flags = {table_option()},
+          .examples = {{"ebbkeep status --table events", "See how one table is ageing"}},
+          .run = status_command};
+}
+
 }  // namespace ebbkeep
