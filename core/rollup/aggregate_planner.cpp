@@ -128,7 +128,7 @@ class Planner {
     result_.form = possible && !facts_.not_continuous ? Form::continuous : Form::rollup;
     result_.policy = wanted_policy(aggregate_, source, definition.bucket);
     if (result_.form == Form::continuous) {
-      settle_window(source, definition.bucket, nullptr);
+      plan_window(source, definition.bucket, nullptr);
     } else {
       note_missing_index(source, facts_.time->name);
     }
@@ -178,7 +178,7 @@ class Planner {
     result_.policy = wanted_policy(aggregate_, source, *bucket);
     std::vector<std::string> changes;
     if (aggregate_.form() == Form::continuous) {
-      changes = settle_job(source, *bucket);
+      changes = plan_job(source, *bucket);
     } else {
       note_missing_index(source, source.declared_time.column);
     }
@@ -209,7 +209,7 @@ class Planner {
   }
 
   /// What changes in the native job.
-  std::vector<std::string> settle_job(const Source& source, const Interval& bucket) {
+  std::vector<std::string> plan_job(const Source& source, const Interval& bucket) {
     const std::vector<NativeWindow>& windows = aggregate_.windows;
     const std::optional<NativeJob> job = aggregate_.job();
     if (windows.size() > 1) {
@@ -217,7 +217,7 @@ class Planner {
       for (const NativeWindow& window : windows) refuse_erasing(source, window);
       return {};
     }
-    settle_window(source, bucket, windows.empty() ? nullptr : windows.data());
+    plan_window(source, bucket, windows.empty() ? nullptr : windows.data());
     if (result_.removed_job) return {"remove its job, whose window reaches rows that are gone"};
     if (!result_.window) return {};
     if (windows.empty() || !job) return {"add a job that refreshes " + describe(result_.policy)};
@@ -244,7 +244,7 @@ class Planner {
   }
 
   /// Decides the native job's window, or that there can be no job.
-  void settle_window(const Source& source, const Interval& bucket, const NativeWindow* live) {
+  void plan_window(const Source& source, const Interval& bucket, const NativeWindow* live) {
     if (source.declared_time.unit) {
       // On integer time a job counts in numbers, which know no months.
       for (Interval* offset : {&result_.policy.start_offset, &result_.policy.end_offset}) {

@@ -205,20 +205,20 @@ void invalidate(Session& session, const QualifiedName& source, Span rows) {
 
 std::vector<Span> read_invalidations(Session& session, const QualifiedName& aggregate, Instant from) {
   Connection& db = session.db;
-  std::vector<Span> debts;
+  std::vector<Span> invalidations;
   for (const Row& row : db.rows(fmt::format(
            "SELECT {}, {} FROM {} WHERE {} AND oldest >= {} ORDER BY oldest LIMIT 1000", db.micros("oldest"),
            db.micros("newest"), session.own("late_buckets"), key_sql(session, aggregate), db.time_literal(from)))) {
-    debts.push_back({row[0].instant(), row[1].instant()});
+    invalidations.push_back({row[0].instant(), row[1].instant()});
   }
-  return debts;
+  return invalidations;
 }
 
-void clear_invalidations(Session& session, const QualifiedName& aggregate, Span paid) {
+void clear_invalidations(Session& session, const QualifiedName& aggregate, Span refreshed) {
   Connection& db = session.db;
-  const std::string end = db.time_literal(paid.to);
+  const std::string end = db.time_literal(refreshed.to);
   const std::string inside =
-      fmt::format("{} AND oldest >= {} AND oldest < {}", key_sql(session, aggregate), db.time_literal(paid.from), end);
+      fmt::format("{} AND oldest >= {} AND oldest < {}", key_sql(session, aggregate), db.time_literal(refreshed.from), end);
   db.run(
       fmt::format("DELETE FROM {0} WHERE {1} AND newest < {2}; UPDATE {0} SET oldest = {2} WHERE {1} AND newest >= {2}",
                   session.own("late_buckets"), inside, end));

@@ -38,9 +38,9 @@ inline constexpr Span ever{std::chrono::sys_days{std::chrono::year{1} / 1 / 1},
 void invalidate(Session& session, const QualifiedName& source, Span rows);
 /// The earliest such notes that start at `from` or later, in order.
 std::vector<Span> read_invalidations(Session& session, const QualifiedName& aggregate, Instant from);
-/// Takes `paid` off the notes that start inside it. Call it before recomputing, so that the recomputation sees the
+/// Takes `refreshed` off the notes that start inside it. Call it before recomputing, so that the recomputation sees the
 /// rows of every note that it takes.
-void clear_invalidations(Session& session, const QualifiedName& aggregate, Span paid);
+void clear_invalidations(Session& session, const QualifiedName& aggregate, Span refreshed);
 
 /// Runs `work` in a transaction that holds the aggregates' locks, and commits. Whatever changes an aggregate's
 /// buckets, definition or horizon does so this way. While another process has one, it waits

@@ -32,7 +32,7 @@ std::map<QualifiedName, Continuous> list_continuous(Session& session, const Serv
 }
 
 /// An aggregate from one of the three places that know of any, before the server has resolved its names.
-struct Mention {
+struct Candidate {
   AggregateDeclaration declared;
   bool is_declared = false;
   QualifiedName name;
@@ -40,46 +40,46 @@ struct Mention {
 };
 
 /// Names are matched without their schemas, which are not all known yet; that can only keep too many.
-void keep_family(std::vector<Mention>& mentions, const std::string& member) {
-  std::set<std::string> family{member};
-  for (std::size_t known = 0; known < family.size();) {
-    known = family.size();
-    for (const Mention& each : mentions) {
-      if (each.source && (family.contains(each.name.name) || family.contains(each.source->name))) {
-        family.insert({each.name.name, each.source->name});
+void keep_related(std::vector<Candidate>& candidates, const std::string& member) {
+  std::set<std::string> related{member};
+  for (std::size_t known = 0; known < related.size();) {
+    known = related.size();
+    for (const Candidate& each : candidates) {
+      if (each.source && (related.contains(each.name.name) || related.contains(each.source->name))) {
+        related.insert({each.name.name, each.source->name});
       }
     }
   }
-  std::erase_if(mentions, [&](const Mention& each) { return !family.contains(each.name.name); });
+  std::erase_if(candidates, [&](const Candidate& each) { return !related.contains(each.name.name); });
 }
 
-class Surveyor {
+class InventoryReader {
  public:
-  Surveyor(Session& session, const Server& server)
+  InventoryReader(Session& session, const Server& server)
       : session_(session), server_(server), continuous_(list_continuous(session, server)) {
     for (const AggregateDeclaration& declared : session.config.aggregates) {
-      mentions_.push_back({declared, true, session.locate(declared.name)});
-      if (declared.definition) mentions_.back().source = session.locate(declared.definition->source);
+      candidates_.push_back({declared, true, session.locate(declared.name)});
+      if (declared.definition) candidates_.back().source = session.locate(declared.definition->source);
     }
     if (server.format > 0) {
       for (const RecordedAggregate& each : list_recorded(session)) {
-        mentions_.push_back({{.name = each.name}, false, each.relation, each.source});
+        candidates_.push_back({{.name = each.name}, false, each.relation, each.source});
         live_sources_[each.relation] = each.source;
       }
     }
     for (const auto& [name, each] : continuous_) {
-      mentions_.push_back({{.name = to_string(name)}, false, name, each.source});
+      candidates_.push_back({{.name = to_string(name)}, false, name, each.source});
       live_sources_[name] = each.source;
     }
   }
 
   Inventory inventory(const std::optional<QualifiedName>& around) {
-    if (around) keep_family(mentions_, around->name);
+    if (around) keep_related(candidates_, around->name);
     result_.now = server_.now;
-    if (mentions_.empty()) return result_;
+    if (candidates_.empty()) return result_;
     observe_all();
     std::set<QualifiedName> seen;
-    for (const Mention& each : mentions_) {
+    for (const Candidate& each : candidates_) {
       if (seen.insert(relations_.at(each.name).name).second || each.is_declared) add(each);
     }
     std::vector<Aggregate*> all;
@@ -94,24 +94,24 @@ class Surveyor {
   void observe_all() {
     std::set<QualifiedName> wanted;
     std::set<std::string> source_names;
-    for (const Mention& each : mentions_) {
+    for (const Candidate& each : candidates_) {
       wanted.insert(each.name);
       if (!each.source) continue;
       wanted.insert(*each.source);
       source_names.insert(each.source->name);
     }
-    std::vector<const TableDeclaration*> candidates;
+    std::vector<const TableDeclaration*> source_tables;
     for (const TableDeclaration& table : session_.config.tables) {
       const QualifiedName name = session_.locate(table.name);
       if (!source_names.contains(name.name)) continue;
       wanted.insert(name);
-      candidates.push_back(&table);
+      source_tables.push_back(&table);
     }
     std::vector<Relation> relations = observe(session_, server_, {wanted.begin(), wanted.end()});
     place_absent(relations);
     auto next = relations.begin();
     for (const QualifiedName& name : wanted) relations_.emplace(name, std::move(*next++));
-    for (const TableDeclaration* table : candidates) tables_[relations_.at(session_.locate(table->name)).name] = table;
+    for (const TableDeclaration* table : source_tables) tables_[relations_.at(session_.locate(table->name)).name] = table;
   }
 
   /// Names the schema that each would be created in.
@@ -124,13 +124,13 @@ class Surveyor {
     }
   }
 
-  void add(const Mention& mention) {
+  void add(const Candidate& candidate) {
     Aggregate aggregate{
-        .declared = mention.declared, .is_declared = mention.is_declared, .relation = relations_.at(mention.name)};
+        .declared = candidate.declared, .is_declared = candidate.is_declared, .relation = relations_.at(candidate.name)};
     const QualifiedName& name = aggregate.relation.name;
     aggregate.storage = continuous_.contains(name) ? continuous_.at(name).storage : name;
     if (live_sources_.contains(name)) aggregate.source.relation = relations_.at(live_sources_.at(name));
-    if (mention.is_declared && mention.source) aggregate.declared_source.relation = relations_.at(*mention.source);
+    if (candidate.is_declared && candidate.source) aggregate.declared_source.relation = relations_.at(*candidate.source);
     places_.emplace(name, result_.aggregates.size());
     result_.aggregates.push_back(std::move(aggregate));
   }
@@ -217,7 +217,7 @@ class Surveyor {
   Session& session_;
   const Server& server_;
   std::map<QualifiedName, Continuous> continuous_;
-  std::vector<Mention> mentions_;
+  std::vector<Candidate> candidates_;
   std::map<QualifiedName, QualifiedName> live_sources_;
   std::map<QualifiedName, Relation> relations_;  ///< By the name asked for; the next two by the name found.
   std::map<QualifiedName, const TableDeclaration*> tables_;
@@ -234,7 +234,7 @@ Aggregate& Inventory::declared(std::string_view name) {
   return *found;
 }
 
-Aggregate* Inventory::behind(const Source& source) {
+Aggregate* Inventory::aggregate_of(const Source& source) {
   const auto found = std::ranges::find_if(
       aggregates, [&](const Aggregate& each) { return each.relation.name == source.relation.name; });
   return found == aggregates.end() ? nullptr : &*found;
@@ -242,7 +242,7 @@ Aggregate* Inventory::behind(const Source& source) {
 
 Inventory inventory(Session& session, const Server& server, const std::optional<QualifiedName>& around) {
   const ReadScope scope(session.db);
-  return Surveyor(session, server).inventory(around);
+  return InventoryReader(session, server).inventory(around);
 }
 
 std::string width_query(const Session& session, const Aggregate& aggregate) {

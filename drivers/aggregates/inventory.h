@@ -16,7 +16,7 @@ struct Inventory {
 
   [[nodiscard]] Aggregate& declared(std::string_view name);
   /// The aggregate that a source is, if it is one.
-  [[nodiscard]] Aggregate* behind(const Source& source);
+  [[nodiscard]] Aggregate* aggregate_of(const Source& source);
 };
 
 /// In a fixed number of queries. With `around`, it may leave out aggregates that no chain of sources joins to that

@@ -6,7 +6,7 @@
 #include "core/rollup/aggregate_planner.h"
 #include "drivers/aggregates/aggregate_state.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/aggregates/draft.h"
+#include "drivers/aggregates/plan_entry.h"
 #include "drivers/aggregates/inventory.h"
 #include "drivers/aggregates/statements.h"
 
@@ -18,79 +18,79 @@
 namespace ebbkeep {
 namespace {
 
-std::string record_sql(const Session& session, const Draft& draft, bool restart) {
-  return declare_sql(session, draft.aggregate.relation.name,
-                     declared_record(draft.aggregate, draft.planned, session.config), restart);
+std::string record_sql(const Session& session, const PlanEntry& entry, bool restart) {
+  return declare_sql(session, entry.aggregate.relation.name,
+                     declared_record(entry.aggregate, entry.planned, session.config), restart);
 }
 
 /// Stores a horizon that the survey had to infer: from rows that someone removed, or from the source's former name.
-void keep_horizon(const Session& session, const Draft& draft, const Source& source, std::vector<std::string>& sql) {
-  const std::optional<AggregateRecord>& record = draft.aggregate.record;
-  if (source.horizon && (draft.unknown_loss || (record && record->source != source.relation.name))) {
+void keep_horizon(const Session& session, const PlanEntry& entry, const Source& source, std::vector<std::string>& sql) {
+  const std::optional<AggregateRecord>& record = entry.aggregate.record;
+  if (source.horizon && (entry.unknown_loss || (record && record->source != source.relation.name))) {
     sql.push_back(advance_horizon_sql(session, source.relation.name, session.db.time_literal(*source.horizon)));
   }
 }
 
-std::vector<std::string> build_sql(Session& session, const Draft& draft) {
+std::vector<std::string> build_sql(Session& session, const PlanEntry& entry) {
   const Connection& db = session.db;
-  const Aggregate& aggregate = draft.aggregate;
+  const Aggregate& aggregate = entry.aggregate;
   const QualifiedName& name = aggregate.relation.name;
-  const Axis axis(session, draft.facts.time.value());
+  const ColumnClock clock(session, entry.facts.time.value());
   std::vector<std::string> sql;
   const auto drop = [&] {
-    for (const Aggregate* above : draft.dependents) sql.push_back(drop_sql(session, *above));
+    for (const Aggregate* above : entry.dependents) sql.push_back(drop_sql(session, *above));
     if (aggregate.relation.exists()) sql.push_back(drop_sql(session, aggregate));
   };
   if (!session.postgres()) {
     // DDL commits at once here. Whatever can fail does so before the old one goes, and the table never exists
     // without its record.
     const std::string scratch = session.own("new_" + fingerprint(name.name));
-    sql = create_sql(session, aggregate, draft.planned, axis, scratch);
-    keep_horizon(session, draft, aggregate.declared_source, sql);
+    sql = create_sql(session, aggregate, entry.planned, clock, scratch);
+    keep_horizon(session, entry, aggregate.declared_source, sql);
     drop();
     sql.insert(sql.end(),
-               {record_sql(session, draft, true), fmt::format("RENAME TABLE {} TO {}", scratch, db.quote(name))});
+               {record_sql(session, entry, true), fmt::format("RENAME TABLE {} TO {}", scratch, db.quote(name))});
     return sql;
   }
-  keep_horizon(session, draft, aggregate.declared_source, sql);
+  keep_horizon(session, entry, aggregate.declared_source, sql);
   drop();
-  if (draft.lacks_schema) {
+  if (entry.lacks_schema) {
     sql.push_back("CREATE SCHEMA IF NOT EXISTS " + db.quote(name.schema) +
-                  (draft.heir ? " AUTHORIZATION " + db.quote(*draft.heir) : ""));
+                  (entry.new_owner ? " AUTHORIZATION " + db.quote(*entry.new_owner) : ""));
   }
-  if (draft.heir) sql.push_back("SET LOCAL ROLE " + db.quote(*draft.heir));
-  append(sql, create_sql(session, aggregate, draft.planned, axis, db.quote(name)));
-  append(sql, draft.grants);
-  if (draft.planned.window) sql.push_back(job_sql(session, aggregate, draft.planned, axis));
-  if (draft.heir) sql.emplace_back("SET LOCAL role TO DEFAULT");
-  sql.push_back(record_sql(session, draft, true));
+  if (entry.new_owner) sql.push_back("SET LOCAL ROLE " + db.quote(*entry.new_owner));
+  append(sql, create_sql(session, aggregate, entry.planned, clock, db.quote(name)));
+  append(sql, entry.grants);
+  if (entry.planned.window) sql.push_back(job_sql(session, aggregate, entry.planned, clock));
+  if (entry.new_owner) sql.emplace_back("SET LOCAL role TO DEFAULT");
+  sql.push_back(record_sql(session, entry, true));
   return sql;
 }
 
-std::vector<std::string> policy_sql(Session& session, const Draft& draft) {
-  const Source& source = draft.aggregate.source;
+std::vector<std::string> policy_sql(Session& session, const PlanEntry& entry) {
+  const Source& source = entry.aggregate.source;
   std::vector<std::string> sql;
-  keep_horizon(session, draft, source, sql);
-  if (draft.planned.removed_job) sql.push_back(fmt::format("SELECT delete_job({})", *draft.planned.removed_job));
-  if (draft.planned.window) {
-    sql.push_back(job_sql(session, draft.aggregate, draft.planned, Axis(session, source.time().value())));
+  keep_horizon(session, entry, source, sql);
+  if (entry.planned.removed_job) sql.push_back(fmt::format("SELECT delete_job({})", *entry.planned.removed_job));
+  if (entry.planned.window) {
+    sql.push_back(job_sql(session, entry.aggregate, entry.planned, ColumnClock(session, source.time().value())));
   }
-  sql.push_back(record_sql(session, draft, false));
+  sql.push_back(record_sql(session, entry, false));
   return sql;
 }
 
-std::vector<Draft> plan_with_sql(Session& session, const Server& server, Inventory& surveyed,
+std::vector<PlanEntry> plan_with_sql(Session& session, const Server& server, Inventory& observed,
                                  const std::vector<Plan>& tables) {
-  std::vector<Draft> drafts = draft_plans(session, server, surveyed, tables);
-  for (Draft& draft : drafts) {
-    for (Step& step : draft.planned.plan.steps)
-      step.sql = &step == draft.build_step() ? build_sql(session, draft) : policy_sql(session, draft);
+  std::vector<PlanEntry> entries = plan_entries(session, server, observed, tables);
+  for (PlanEntry& entry : entries) {
+    for (Step& step : entry.planned.plan.steps)
+      step.sql = &step == entry.build_step() ? build_sql(session, entry) : policy_sql(session, entry);
   }
-  return drafts;
+  return entries;
 }
 
 /// An aggregate that is not declared is left alone, but its native job must not meet a declared retention.
-std::optional<Plan> endangered(const Aggregate& aggregate) {
+std::optional<Plan> window_conflict(const Aggregate& aggregate) {
   if (aggregate.is_declared || !aggregate.source.retention) return std::nullopt;
   Plan plan{.name = aggregate.declared.name, .aggregate = true, .form = std::string(aggregate.form_name())};
   for (const NativeWindow& window : aggregate.windows) {
@@ -101,15 +101,15 @@ std::optional<Plan> endangered(const Aggregate& aggregate) {
 }
 
 /// The step as it is due now; nothing if another process has taken it.
-std::optional<Step> still_due(const Draft& draft, const Plan& plan, const Step& step) {
-  const Plan& fresh = draft.planned.plan;
-  const std::string& source = draft.aggregate.declared_source.name;
+std::optional<Step> still_due(const PlanEntry& entry, const Plan& plan, const Step& step) {
+  const Plan& fresh = entry.planned.plan;
+  const std::string& source = entry.aggregate.declared_source.name;
   if (!fresh.problems.empty()) throw std::runtime_error(to_string(fresh.problems.front()));
-  if (draft.builds && (draft.on_new_source() || !draft.facts.time)) {
+  if (entry.builds && (entry.on_new_source() || !entry.facts.time)) {
     throw std::runtime_error(fmt::format("it waits for its source {}", source));
   }
   if (fresh.steps.empty()) return std::nullopt;
-  if (draft.builds && !draft.facts.on_hypertable &&
+  if (entry.builds && !entry.facts.on_hypertable &&
       step.summary.find("a continuous aggregate over") != std::string::npos) {
     throw std::runtime_error(fmt::format("it waits for its source {} to become a hypertable", source));
   }
@@ -124,13 +124,13 @@ std::optional<Step> still_due(const Draft& draft, const Plan& plan, const Step& 
 
 std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, const std::vector<Plan>& tables,
                                   const std::optional<std::string>& only) {
-  Inventory surveyed = inventory(session, catalog.server, only ? std::optional(session.locate(*only)) : std::nullopt);
+  Inventory observed = inventory(session, catalog.server, only ? std::optional(session.locate(*only)) : std::nullopt);
 
   std::vector<Plan> plans;
-  for (const Draft& draft : plan_with_sql(session, catalog.server, surveyed, tables))
-    plans.push_back(draft.planned.plan);
-  for (const Aggregate& aggregate : surveyed.aggregates) {
-    if (std::optional<Plan> plan = endangered(aggregate)) plans.push_back(std::move(*plan));
+  for (const PlanEntry& entry : plan_with_sql(session, catalog.server, observed, tables))
+    plans.push_back(entry.planned.plan);
+  for (const Aggregate& aggregate : observed.aggregates) {
+    if (std::optional<Plan> plan = window_conflict(aggregate)) plans.push_back(std::move(*plan));
   }
   std::erase_if(plans, [&](const Plan& plan) { return only && plan.name != *only; });
   return plans;
@@ -141,10 +141,10 @@ void apply_aggregate_step(Session& session, const Plan& plan, const Step& step) 
   const QualifiedName around = session.locate(plan.name);
   const QualifiedName name = inventory(session, server, around).declared(plan.name).relation.name;
   with_locks(session, {name}, true, [&] {
-    Inventory surveyed = inventory(session, server, around);
-    for (const Draft& draft : plan_with_sql(session, server, surveyed, {})) {
-      if (draft.aggregate.declared.name != plan.name) continue;
-      const std::optional<Step> due = still_due(draft, plan, step);
+    Inventory observed = inventory(session, server, around);
+    for (const PlanEntry& entry : plan_with_sql(session, server, observed, {})) {
+      if (entry.aggregate.declared.name != plan.name) continue;
+      const std::optional<Step> due = still_due(entry, plan, step);
       if (!due) return;
       needing_grant(server, "CREATE, ALTER, DROP", [&] {
         for (const std::string& sql : due->sql) session.db.run(sql);

@@ -47,10 +47,10 @@ void attempt(Session& session, const Aggregate& aggregate, Instant now, RefreshR
   });
 }
 
-void refresh_span(Refresher& upkeep, const Aggregate& aggregate, Span span, ManualRefresh& result) {
-  upkeep.guard_history();
-  upkeep.extend();
-  const Span allowed = upkeep.recompute(span);
+void refresh_span(Refresher& refresher, const Aggregate& aggregate, Span span, ManualRefresh& result) {
+  refresher.detect_lost_rows();
+  refresher.extend();
+  const Span allowed = refresher.recompute(span);
   if (allowed.from > span.from) {
     const std::string fact = fmt::format("buckets before {} stay as they are, because rows of {} have expired",
                                          format_instant(allowed.from), aggregate.source.name);
@@ -62,24 +62,24 @@ void refresh_span(Refresher& upkeep, const Aggregate& aggregate, Span span, Manu
   }
 }
 
-void refresh_asked(Session& session, Inventory& surveyed, Aggregate& aggregate, const std::optional<Span>& span,
+void refresh_asked(Session& session, Inventory& observed, Aggregate& aggregate, const std::optional<Span>& span,
                    ManualRefresh& result) {
   if (aggregate.form() == Form::materialized_view) {
     if (span) result.notes.emplace_back("a materialized view is always recomputed whole");
     return refresh_whole(session, aggregate, result.report, true);
   }
-  const Aggregate* const below = surveyed.behind(aggregate.source);
-  if (below != nullptr && !below->is_declared) bring_up_sources(session, surveyed, aggregate, {}, {});
-  Refresher upkeep(session, aggregate, result.report);
-  if (span) return refresh_span(upkeep, aggregate, *span, result);
-  upkeep.refresh();
-  if (aggregate.record.value().invalidated) upkeep.refresh_invalidated();
+  const Aggregate* const below = observed.aggregate_of(aggregate.source);
+  if (below != nullptr && !below->is_declared) refresh_lower_levels(session, observed, aggregate, {}, {});
+  Refresher refresher(session, aggregate, result.report);
+  if (span) return refresh_span(refresher, aggregate, *span, result);
+  refresher.refresh();
+  if (aggregate.record.value().invalidated) refresher.refresh_invalidated();
 }
 
-std::set<const Aggregate*> with_those_below(Inventory& surveyed, const std::string& name) {
+std::set<const Aggregate*> with_those_below(Inventory& observed, const std::string& name) {
   std::set<const Aggregate*> chain;
-  const Aggregate* link = &surveyed.declared(name);
-  while (link != nullptr && chain.insert(link).second) link = surveyed.behind(link->source);
+  const Aggregate* link = &observed.declared(name);
+  while (link != nullptr && chain.insert(link).second) link = observed.aggregate_of(link->source);
   return chain;
 }
 
@@ -88,22 +88,22 @@ std::set<const Aggregate*> with_those_below(Inventory& surveyed, const std::stri
 std::vector<AggregateStatus> aggregate_status(Session& session, const Catalog& catalog) {
   std::vector<AggregateStatus> statuses;
   if (session.config.aggregates.empty()) return statuses;
-  const Inventory surveyed = inventory(session, catalog.server);
-  for (const Aggregate& aggregate : surveyed.aggregates) {
+  const Inventory observed = inventory(session, catalog.server);
+  for (const Aggregate& aggregate : observed.aggregates) {
     if (!aggregate.is_declared) continue;
     AggregateStatus status{.name = aggregate.declared.name,
                            .form = std::string(aggregate.form_name()),
-                           .due = refresh_is_due(aggregate, surveyed.now),
+                           .due = refresh_is_due(aggregate, observed.now),
                            .schedule = nominal(policy_in_force(aggregate).schedule),
                            .job = aggregate.job()};
     const bool stored = aggregate.incremental() || aggregate.form() == Form::materialized_view;
-    if (aggregate.form() == Form::view) status.last_refresh = surveyed.now;
+    if (aggregate.form() == Form::view) status.last_refresh = observed.now;
     if (stored && aggregate.record) status.last_refresh = aggregate.record->last_refresh;
     if (status.job) status.last_refresh = std::max(status.last_refresh, status.job->last_success);
     // One that was only just made has had no turn yet.
     const Instant since =
         status.last_refresh.value_or(aggregate.record ? aggregate.record->entry.applied_at : Instant{});
-    status.stale = stored && (!aggregate.populated || surveyed.now - since > 2 * status.schedule + 1min);
+    status.stale = stored && (!aggregate.populated || observed.now - since > 2 * status.schedule + 1min);
     statuses.push_back(std::move(status));
   }
   return statuses;
@@ -111,37 +111,37 @@ std::vector<AggregateStatus> aggregate_status(Session& session, const Catalog& c
 
 RefreshReport refresh_due(Session& session, const Catalog& catalog, const AggregateDeclaration& declared) {
   RefreshReport report;
-  Inventory surveyed;
-  failed(report, [&] { surveyed = inventory(session, catalog.server, session.locate(declared.name)); });
+  Inventory observed;
+  failed(report, [&] { observed = inventory(session, catalog.server, session.locate(declared.name)); });
   if (report.error) return report;
-  Aggregate& aggregate = surveyed.declared(declared.name);
-  attempt(session, aggregate, surveyed.now, report, [&] {
-    if (!refresh_is_due(aggregate, surveyed.now)) return;
+  Aggregate& aggregate = observed.declared(declared.name);
+  attempt(session, aggregate, observed.now, report, [&] {
+    if (!refresh_is_due(aggregate, observed.now)) return;
     if (aggregate.form() == Form::materialized_view) return refresh_whole(session, aggregate, report, false);
     const Refresher::Deadline deadline = std::chrono::steady_clock::now() + share;
-    bring_up_sources(session, surveyed, aggregate, {}, deadline);
-    Refresher upkeep(session, aggregate, report, deadline);
-    upkeep.refresh(true);
+    refresh_lower_levels(session, observed, aggregate, {}, deadline);
+    Refresher refresher(session, aggregate, report, deadline);
+    refresher.refresh(true);
     if (!aggregate.record || !aggregate.record->invalidated) return;
-    upkeep.extend();
-    upkeep.refresh_invalidated();
+    refresher.extend();
+    refresher.refresh_invalidated();
   });
   return report;
 }
 
 std::vector<ManualRefresh> refresh_now(Session& session, const Server& server, const std::optional<std::string>& only,
                                        const std::optional<Span>& span, const OnProgress& progress) {
-  Inventory surveyed = inventory(session, server, only ? std::optional(session.locate(*only)) : std::nullopt);
-  const std::set<const Aggregate*> chosen = only ? with_those_below(surveyed, *only) : std::set<const Aggregate*>{};
+  Inventory observed = inventory(session, server, only ? std::optional(session.locate(*only)) : std::nullopt);
+  const std::set<const Aggregate*> chosen = only ? with_those_below(observed, *only) : std::set<const Aggregate*>{};
   std::vector<ManualRefresh> results;
-  for (Aggregate& aggregate : surveyed.aggregates) {
+  for (Aggregate& aggregate : observed.aggregates) {
     if (!aggregate.is_declared || (only && !chosen.contains(&aggregate))) continue;
     ManualRefresh& result =
         results.emplace_back(ManualRefresh{aggregate.declared.name, std::string(aggregate.form_name())});
     if (!aggregate.incremental() && aggregate.form() != Form::materialized_view) continue;
     if (progress) progress(result.name + ": refreshing", 0, 0);
-    attempt(session, aggregate, surveyed.now, result.report,
-            [&] { refresh_asked(session, surveyed, aggregate, span, result); });
+    attempt(session, aggregate, observed.now, result.report,
+            [&] { refresh_asked(session, observed, aggregate, span, result); });
   }
   return results;
 }

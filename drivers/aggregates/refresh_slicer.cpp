@@ -11,28 +11,28 @@ constexpr std::int64_t rows_per_step = 250'000;
 
 std::optional<Instant> RefreshSlicer::first_row(Span span) const {
   // The least TIMESTAMP of MySQL is a second after 1970 began, so no earlier bucket can be stored.
-  if (!session_.postgres() && axis_.time().kind == TimeKind::instant) {
+  if (!session_.postgres() && clock_.time().kind == TimeKind::instant) {
     span.from = std::max(span.from, grid_.ceil(Instant{std::chrono::seconds{1}}));
   }
-  return session_.db.value(axis_.seek(source_.name, axis_.time().name, span)).maybe_instant();
+  return session_.db.value(clock_.seek(source_.name, clock_.time().name, span)).maybe_instant();
 }
 
 Instant RefreshSlicer::end_of_step(Span span) const {
-  if (source_.hypertable && source_.hypertable->time_column == axis_.time().name) {
+  if (source_.hypertable && source_.hypertable->time_column == clock_.time().name) {
     const Hypertable& chunks = *source_.hypertable;
-    const Duration length = chunks.chunk_ticks ? nominal(from_ticks(*chunks.chunk_ticks, axis_.time().unit.value()))
+    const Duration length = chunks.chunk_ticks ? nominal(from_ticks(*chunks.chunk_ticks, clock_.time().unit.value()))
                                                : chunks.chunk_length.value();
     if (span.to - span.from <= length) return span.to;
     const std::optional<Instant> first = first_row(span);
     return first ? *first + length : span.to;
   }
-  if (source_.index_on(axis_.time().name) == nullptr) {
+  if (source_.index_on(clock_.time().name) == nullptr) {
     // Each step reads the whole table, so they are few.
     constexpr int buckets_per_step = 1000;
     const Duration length = span.to - span.from;
     return length / nominal(grid_.width) <= buckets_per_step ? span.to : span.from + length / 2;
   }
-  const Value last = session_.db.value(axis_.seek(source_.name, axis_.time().name, span, rows_per_step));
+  const Value last = session_.db.value(clock_.seek(source_.name, clock_.time().name, span, rows_per_step));
   return last.maybe_instant().value_or(span.to);
 }
 

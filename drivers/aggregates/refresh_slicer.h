@@ -2,15 +2,15 @@
 
 #include <optional>
 
-#include "drivers/aggregates/axis.h"
+#include "drivers/aggregates/column_clock.h"
 
 namespace ebbkeep {
 
 /// Cuts a long refresh into steps by where the source's rows are, so that neither a gap nor a burst upsets it.
 class RefreshSlicer {
  public:
-  RefreshSlicer(Session& session, const Relation& source, const Axis& axis, const Grid& grid)
-      : session_(session), source_(source), axis_(axis), grid_(grid) {}
+  RefreshSlicer(Session& session, const Relation& source, const ColumnClock& clock, const Grid& grid)
+      : session_(session), source_(source), clock_(clock), grid_(grid) {}
 
   [[nodiscard]] std::optional<Instant> first_row(Span span) const;
   /// The part at the start of the span that one step should take: at least a bucket.
@@ -21,7 +21,7 @@ class RefreshSlicer {
 
   Session& session_;
   const Relation& source_;
-  const Axis& axis_;
+  const ColumnClock& clock_;
   const Grid& grid_;
 };
 

@@ -7,7 +7,7 @@
 
 #include "core/rollup/aggregate.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/aggregates/axis.h"
+#include "drivers/aggregates/column_clock.h"
 #include "drivers/aggregates/inventory.h"
 #include "drivers/aggregates/refresh_slicer.h"
 
@@ -36,15 +36,15 @@ class Refresher {
   /// Recomputes the closed and intact buckets that the span touches, and returns their span.
   Span recompute(Span span);
   /// The end of the buckets that a purge to `cutoff` would spoil, unless they are all final already.
-  std::optional<Instant> spoilt_until(Instant cutoff, Instant now);
+  std::optional<Instant> expiring_until(Instant cutoff, Instant now);
   /// Gives the buckets before `end` their last refresh. Throws when one cannot have it yet.
   void finalise(Instant end);
   /// Moves the horizon past rows that someone else has removed.
-  void guard_history();
+  void detect_lost_rows();
 
  private:
   /// What a step knows once it holds the lock.
-  struct Moment {
+  struct Bounds {
     Instant now;
     std::optional<Instant> floor;   ///< No earlier bucket may be touched.
     Instant ceiling;                ///< Later buckets are still open, or not yet computed one level down.
@@ -55,16 +55,16 @@ class Refresher {
     [[nodiscard]] Span clip(Span span) const;
   };
   /// Returns whether there is more to do.
-  using Turn = std::function<bool(const Moment&)>;
+  using StepFunction = std::function<bool(const Bounds&)>;
 
-  void repeat(const Turn& turn);
+  void repeat(const StepFunction& step);
   void count_step();
   bool may_have_lost_rows();
-  Moment look(Instant now);
-  bool start(const Moment& moment);
-  void mark_refreshed(const Moment& moment);
-  RefreshSlicer stride() { return {session_, aggregate_.source.relation, axis_, grid_}; }
-  void compute(const Moment& moment, Span span);
+  Bounds bounds_at(Instant now);
+  bool start(const Bounds& bounds);
+  void mark_refreshed(const Bounds& bounds);
+  RefreshSlicer slicer() { return {session_, aggregate_.source.relation, clock_, grid_}; }
+  void compute(const Bounds& bounds, Span span);
   void compute_rollup(Span span);
   void compute_continuous(Span span);
   AggregateRecord& record() { return aggregate_.record.value(); }
@@ -74,12 +74,12 @@ class Refresher {
   Aggregate& aggregate_;
   RefreshReport& report_;
   std::optional<Deadline> deadline_;
-  Axis axis_;
+  ColumnClock clock_;
   Grid grid_;
-  std::optional<AggregateDefinition> definition_;  ///< As surveyed.
+  std::optional<AggregateDefinition> definition_;  ///< As observed.
   bool halted_ = false;
   bool inspected_ = false;
-  bool guarded_ = false;
+  bool looked_for_loss_ = false;
   std::optional<Span> computed_;  ///< By the step under way, as are the rows.
   std::optional<std::int64_t> written_;
   std::unique_ptr<Connection> second_;
@@ -87,7 +87,7 @@ class Refresher {
 };
 
 /// Extends the aggregates below one, lowest first, and has them pay for their late rows.
-void bring_up_sources(Session& session, Inventory& inventory, const Aggregate& aggregate, std::optional<Instant> until,
+void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregate& aggregate, std::optional<Instant> until,
                       std::optional<Refresher::Deadline> deadline);
 
 }  // namespace ebbkeep

@@ -37,13 +37,13 @@ std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& sour
 }
 
 /// Whether the purge moves the aggregate's floor.
-bool finalise(Session& session, Inventory& surveyed, Aggregate& aggregate, Instant cutoff, RefreshReport& report) {
-  Refresher upkeep(session, aggregate, report);
-  const std::optional<Instant> end = upkeep.spoilt_until(cutoff, surveyed.now);
+bool finalise(Session& session, Inventory& observed, Aggregate& aggregate, Instant cutoff, RefreshReport& report) {
+  Refresher refresher(session, aggregate, report);
+  const std::optional<Instant> end = refresher.expiring_until(cutoff, observed.now);
   if (!end) return false;
-  bring_up_sources(session, surveyed, aggregate, {}, {});
-  bring_up_sources(session, surveyed, aggregate, end, {});
-  upkeep.finalise(*end);
+  refresh_lower_levels(session, observed, aggregate, {}, {});
+  refresh_lower_levels(session, observed, aggregate, end, {});
+  refresher.finalise(*end);
   return true;
 }
 
@@ -61,16 +61,16 @@ Problem held_by(Session& session, const Aggregate& aggregate, const RefreshRepor
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source,
                                          Instant cutoff) {
   const QualifiedName& name = source.relation.name;
-  Inventory surveyed = inventory(session, catalog.server, name);
-  for (const Aggregate& aggregate : surveyed.aggregates) {
-    if (std::optional<Problem> problem = unprotected(aggregate, source, cutoff, surveyed.now)) return problem;
+  Inventory observed = inventory(session, catalog.server, name);
+  for (const Aggregate& aggregate : observed.aggregates) {
+    if (std::optional<Problem> problem = unprotected(aggregate, source, cutoff, observed.now)) return problem;
   }
   std::vector<QualifiedName> moved;
-  for (Aggregate& aggregate : surveyed.aggregates) {
+  for (Aggregate& aggregate : observed.aggregates) {
     if (!aggregate.maintained() || aggregate.source.relation.name != name) continue;
     RefreshReport report;
     failed(report, [&] {
-      if (finalise(session, surveyed, aggregate, cutoff, report)) moved.push_back(aggregate.relation.name);
+      if (finalise(session, observed, aggregate, cutoff, report)) moved.push_back(aggregate.relation.name);
     });
     if (report.error) return held_by(session, aggregate, report);
   }
@@ -96,21 +96,21 @@ void note_late_rows(Session& session, const Table& source, Instant oldest, Insta
 }
 
 void refresh_late_buckets(Session& session, const Catalog& catalog, const Table& source) {
-  Inventory surveyed = inventory(session, catalog.server, source.relation.name);
+  Inventory observed = inventory(session, catalog.server, source.relation.name);
   std::vector<std::string> failures;
-  for (Aggregate& aggregate : surveyed.aggregates) {
+  for (Aggregate& aggregate : observed.aggregates) {
     if (aggregate.record && aggregate.record->invalidated && !aggregate.incremental()) {
       clear_invalidations(session, aggregate.relation.name, ever);
     }
     if (!aggregate.maintained()) continue;
     // The level below has just added to what this one owes.
-    if (surveyed.behind(aggregate.source) != nullptr) reload(session, {&aggregate});
+    if (observed.aggregate_of(aggregate.source) != nullptr) reload(session, {&aggregate});
     if (!aggregate.record || !aggregate.record->invalidated) continue;
     RefreshReport report;
     failed(report, [&] {
-      Refresher upkeep(session, aggregate, report);
-      upkeep.extend();
-      upkeep.refresh_invalidated();
+      Refresher refresher(session, aggregate, report);
+      refresher.extend();
+      refresher.refresh_invalidated();
     });
     if (report.error)
       failures.push_back(fmt::format("{} could not be refreshed: {}", aggregate.declared.name, *report.error));

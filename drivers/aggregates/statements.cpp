@@ -46,13 +46,13 @@ std::optional<std::string> key_range(const Session& session, const Relation& sou
 }
 
 std::vector<std::string> create_rollup_sql(const Session& session, const std::string& name,
-                                           const AggregateDefinition& definition, const Axis& axis,
+                                           const AggregateDefinition& definition, const ColumnClock& clock,
                                            const QualifiedName& source) {
-  const std::string query = empty_rollup_query(session, definition, axis, session.db.quote(source));
+  const std::string query = empty_rollup_query(session, definition, clock, session.db.quote(source));
   if (!session.postgres()) {
     return {"DROP TABLE IF EXISTS " + name,
             fmt::format("CREATE TABLE {} ({}, `bucket` {} NULL, KEY (`bucket`)) ENGINE = InnoDB\n  {}", name,
-                        hidden_key, axis.bucket_type({definition.bucket}), query)};
+                        hidden_key, clock.bucket_type({definition.bucket}), query)};
   }
   // Groups may be NULL, so there is no key; a table in a publication needs some identity for its DELETEs.
   return {fmt::format("CREATE TABLE {} AS\n  {}\n  WITH NO DATA", name, query),
@@ -62,28 +62,28 @@ std::vector<std::string> create_rollup_sql(const Session& session, const std::st
 
 }  // namespace
 
-std::string rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+std::string rollup_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                          const Relation& source, Span span) {
   const std::string table = session.db.quote(source.name);
-  const std::string inside = axis.within(axis.time().name, span);
-  const std::optional<std::string> keys = key_range(session, source, axis.time(), inside);
-  return grouped_query(session, definition, axis.bucket({definition.bucket}, span),
+  const std::string inside = clock.within(clock.time().name, span);
+  const std::optional<std::string> keys = key_range(session, source, clock.time(), inside);
+  return grouped_query(session, definition, clock.bucket({definition.bucket}, span),
                        keys ? fmt::format("{} FORCE INDEX (PRIMARY) WHERE {} AND {}", table, *keys, inside)
                             : fmt::format("{} WHERE {}", table, inside));
 }
 
-std::string empty_rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+std::string empty_rollup_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                                const std::string& from) {
   const Grid grid{definition.bucket};
   const Instant start = grid.ceil(std::chrono::sys_days{std::chrono::year{2000} / 1 / 1});
-  return grouped_query(session, definition, axis.bucket(grid, {start, start}), from) + " LIMIT 0";
+  return grouped_query(session, definition, clock.bucket(grid, {start, start}), from) + " LIMIT 0";
 }
 
-std::string continuous_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+std::string continuous_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                              const QualifiedName& source) {
   const Connection& db = session.db;
   return grouped_query(session, definition,
-                       fmt::format("time_bucket({}, {})", axis.length(definition.bucket), db.quote(axis.time().name)),
+                       fmt::format("time_bucket({}, {})", clock.length(definition.bucket), db.quote(clock.time().name)),
                        db.quote(source));
 }
 
@@ -95,14 +95,14 @@ std::string result_columns(const Session& session, const AggregateDefinition& de
 }
 
 std::vector<std::string> create_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
-                                    const Axis& axis, const std::string& name) {
+                                    const ColumnClock& clock, const std::string& name) {
   const AggregateDefinition& definition = aggregate.declared.definition.value();
   const QualifiedName& source = aggregate.declared_source.relation.name;
-  if (planned.form == Form::rollup) return create_rollup_sql(session, name, definition, axis, source);
+  if (planned.form == Form::rollup) return create_rollup_sql(session, name, definition, clock, source);
   return {fmt::format(
       "CREATE MATERIALIZED VIEW {} WITH (timescaledb.continuous, timescaledb.materialized_only = true) AS\n  {}\n"
       "  WITH NO DATA",
-      name, continuous_query(session, definition, axis, source))};
+      name, continuous_query(session, definition, clock, source))};
 }
 
 std::string drop_sql(const Session& session, const Aggregate& aggregate) {
@@ -112,10 +112,10 @@ std::string drop_sql(const Session& session, const Aggregate& aggregate) {
 }
 
 std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
-                    const Axis& axis) {
+                    const ColumnClock& clock) {
   const Connection& db = session.db;
   const NativeWindow& window = planned.window.value();
-  const auto offset = [&](const std::optional<Interval>& length) { return length ? axis.length(*length) : "NULL"; };
+  const auto offset = [&](const std::optional<Interval>& length) { return length ? clock.length(*length) : "NULL"; };
   const std::string schedule = "interval " + db.literal(to_string(planned.policy.schedule));
   if (window.job == 0) {
     // A new job would run at once, and collide with the first fill.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/rollup/aggregate_planner.h"
-#include "drivers/aggregates/axis.h"
+#include "drivers/aggregates/column_clock.h"
 
 // The SQL that defines aggregates.
 namespace ebbkeep {
@@ -14,16 +14,16 @@ inline constexpr std::string_view hidden_key =
     "`ebbkeep_row` BIGINT NOT NULL AUTO_INCREMENT /*!80023 INVISIBLE */ /*M! INVISIBLE */ PRIMARY KEY";
 
 /// The definition's result for the buckets in `span`. May ask the server for the cheapest way to read them.
-std::string rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+std::string rollup_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                          const Relation& source, Span span);
 
 /// The same query over no rows: enough for the server to check it and to tell its column types. `from` is SQL for
 /// the source.
-std::string empty_rollup_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+std::string empty_rollup_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                                const std::string& from);
 
 /// The query of a continuous aggregate.
-std::string continuous_query(const Session& session, const AggregateDefinition& definition, const Axis& axis,
+std::string continuous_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                              const QualifiedName& source);
 
 /// `bucket`, the groups and the computed columns, quoted.
@@ -31,11 +31,11 @@ std::string result_columns(const Session& session, const AggregateDefinition& de
 
 /// Statements that create the declared aggregate, empty and in the planned form, under a quoted name.
 std::vector<std::string> create_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
-                                    const Axis& axis, const std::string& name);
+                                    const ColumnClock& clock, const std::string& name);
 
 std::string drop_sql(const Session& session, const Aggregate& aggregate);
 
 /// The statement that adds or changes the native job as planned.
-std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned, const Axis& axis);
+std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned, const ColumnClock& clock);
 
 }  // namespace ebbkeep

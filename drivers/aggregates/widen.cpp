@@ -72,9 +72,9 @@ bool under_view(Session& session, const Relation& table, const std::string& colu
 
 }  // namespace
 
-void widen_columns(Session& session, const Aggregate& rollup, const Axis& axis) {
+void widen_columns(Session& session, const Aggregate& rollup, const ColumnClock& clock) {
   const std::string query =
-      empty_rollup_query(session, *rollup.made(), axis, session.db.quote(rollup.source.relation.name));
+      empty_rollup_query(session, *rollup.made(), clock, session.db.quote(rollup.source.relation.name));
   for (const auto& [name, type] :
        session.postgres() ? postgres_types(session, rollup, query) : mysql_types(session, query)) {
     const Column* stored = rollup.relation.column(name);

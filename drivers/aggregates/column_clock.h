@@ -10,9 +10,9 @@
 namespace ebbkeep {
 
 /// A time column's own clock, on which buckets lie: real time for instants and epochs, wall time for the rest.
-class Axis {
+class ColumnClock {
  public:
-  Axis(Session& session, TimeColumn time) : session_(session), time_(std::move(time)) {}
+  ColumnClock(Session& session, TimeColumn time) : session_(session), time_(std::move(time)) {}
 
   [[nodiscard]] const TimeColumn& time() const { return time_; }
   /// A point that no row written from `instant` on is dated before, whichever zone its writer is in.

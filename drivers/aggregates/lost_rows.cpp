@@ -1,4 +1,4 @@
-#include "drivers/aggregates/history.h"
+#include "drivers/aggregates/lost_rows.h"
 
 #include <algorithm>
 #include <sstream>
@@ -7,14 +7,14 @@
 
 namespace ebbkeep {
 
-std::string history_query(const Aggregate& aggregate, const Axis& axis, const std::optional<Instant>& floor) {
+std::string lost_rows_query(const Aggregate& aggregate, const ColumnClock& clock, const std::optional<Instant>& floor) {
   const Span span{floor.value_or(all_time.from), all_time.to};
-  const auto bucket = [&](bool last) { return axis.seek(aggregate.storage, aggregate.bucket_column(), span, 0, last); };
+  const auto bucket = [&](bool last) { return clock.seek(aggregate.storage, aggregate.bucket_column(), span, 0, last); };
   return fmt::format("SELECT CONCAT_WS(' ', ({}), ({}), ({}))", bucket(false), bucket(true),
-                     axis.seek(aggregate.source.relation.name, axis.time().name, span));
+                     clock.seek(aggregate.source.relation.name, clock.time().name, span));
 }
 
-std::optional<Instant> unknown_loss(const Value& answer, const Axis& axis, const Grid& grid) {
+std::optional<Instant> unknown_loss(const Value& answer, const ColumnClock& clock, const Grid& grid) {
   // CONCAT_WS skips NULLs: an empty aggregate leaves at most one number, and an empty source two.
   std::vector<Instant> times;
   std::istringstream numbers(answer.maybe_text().value_or(""));
@@ -23,7 +23,7 @@ std::optional<Instant> unknown_loss(const Value& answer, const Axis& axis, const
   const Instant first_row = times.size() > 2 ? times[2] : all_time.to;
   if (grid.end_of(times[0]) > first_row) return std::nullopt;
   // That row may be one that came late, so its own bucket is in doubt too, even if it starts with it.
-  return axis.instant(std::min(first_row + Duration{1}, grid.end_of(times[1])));
+  return clock.instant(std::min(first_row + Duration{1}, grid.end_of(times[1])));
 }
 
 }  // namespace ebbkeep

@@ -10,14 +10,14 @@
 namespace ebbkeep {
 
 /// One aggregate on its way from observation to plan.
-struct Draft {
+struct PlanEntry {
   Aggregate& aggregate;
-  Draft* below = nullptr;  ///< Its declared source, when that is an aggregate.
+  PlanEntry* below = nullptr;  ///< Its declared source, when that is an aggregate.
   bool builds = false;     ///< Its declared definition is to be created, as far as the catalog tells.
   std::string from;        ///< SQL for its declared source as it will be.
   AggregateFacts facts;
   bool lacks_schema = false;
-  std::optional<std::string> heir;  ///< The role that is to own it, if not ours.
+  std::optional<std::string> new_owner;  ///< The role that is to own it, if not ours.
   std::vector<std::string> grants;  ///< Statements for those who are to read it.
   std::optional<Instant> first_row;
   Instant rebuildable_from;
@@ -34,7 +34,7 @@ struct Draft {
 };
 
 /// Asks the server what the planner needs, in two rounds of probes, and plans each declared aggregate, without SQL.
-std::vector<Draft> draft_plans(Session& session, const Server& server, Inventory& inventory,
+std::vector<PlanEntry> plan_entries(Session& session, const Server& server, Inventory& inventory,
                                const std::vector<Plan>& tables);
 
 }  // namespace ebbkeep

@@ -1,4 +1,4 @@
-#include "drivers/aggregates/axis.h"
+#include "drivers/aggregates/column_clock.h"
 
 #include <algorithm>
 
@@ -10,11 +10,11 @@
 
 namespace ebbkeep {
 
-Instant Axis::earliest(Instant instant) const {
+Instant ColumnClock::earliest(Instant instant) const {
   return zoneless() ? wall_cutoff(session_, time_, instant) : instant;
 }
 
-Instant Axis::latest(Instant cutoff, const Relation& relation) const {
+Instant ColumnClock::latest(Instant cutoff, const Relation& relation) const {
   if (!zoneless()) return cutoff;
   Duration offset = time_.zone ? zone_offset(*time_.zone, cutoff) : Duration{};
   // A native job reads the server's clock, whatever is declared.
@@ -24,12 +24,12 @@ Instant Axis::latest(Instant cutoff, const Relation& relation) const {
   return cutoff + offset;
 }
 
-Instant Axis::instant(Instant point) const {
+Instant ColumnClock::instant(Instant point) const {
   if (!zoneless() || !time_.zone) return point;
   return point - zone_offset(*time_.zone, point - zone_offset(*time_.zone, point));
 }
 
-std::optional<Instant> Axis::intact_from(const Grid& grid, const Relation& relation,
+std::optional<Instant> ColumnClock::intact_from(const Grid& grid, const Relation& relation,
                                          const std::optional<Instant>& horizon, Instant now) const {
   // A native job takes no lock of ebbkeep's, so it is given a lead over a refresh that is about to start.
   constexpr std::chrono::minutes lead{1};
@@ -37,7 +37,7 @@ std::optional<Instant> Axis::intact_from(const Grid& grid, const Relation& relat
   return lost ? std::optional(grid.ceil(latest(*lost, relation))) : std::nullopt;
 }
 
-std::string Axis::literal(Instant point) const {
+std::string ColumnClock::literal(Instant point) const {
   if (time_.unit) return std::to_string(to_ticks(point, *time_.unit));
   // The column's own clock is UTC as far as literals go.
   TimeColumn in_utc = time_;
@@ -45,12 +45,12 @@ std::string Axis::literal(Instant point) const {
   return cutoff_literal(session_, in_utc, point);
 }
 
-std::string Axis::length(const Interval& interval) const {
+std::string ColumnClock::length(const Interval& interval) const {
   if (time_.unit) return fmt::format("{}::{}", literal(Instant{nominal(interval)}), time_.type);
   return "interval " + session_.db.literal(to_string(interval));
 }
 
-std::string Axis::within(std::string_view column, Span span) const {
+std::string ColumnClock::within(std::string_view column, Span span) const {
   const std::string value = session_.db.quote(column);
   const std::string range = fmt::format("{0} >= {1} AND {0} < {2}", value, literal(span.from), literal(span.to));
   // The range alone keeps out every value that means "no time", except these.
@@ -58,7 +58,7 @@ std::string Axis::within(std::string_view column, Span span) const {
   return undated ? range + " AND " + dated_sql(session_.db.dialect(), time_, value) : range;
 }
 
-std::string Axis::seek(const QualifiedName& relation, std::string_view column, Span span, std::int64_t skip,
+std::string ColumnClock::seek(const QualifiedName& relation, std::string_view column, Span span, std::int64_t skip,
                        bool backwards) const {
   const Connection& db = session_.db;
   TimeColumn in_utc = time_;
@@ -68,12 +68,12 @@ std::string Axis::seek(const QualifiedName& relation, std::string_view column, S
                      within(column, span), backwards ? " DESC" : "", skip);
 }
 
-std::string Axis::bucket(const Grid& grid, Span span) const {
+std::string ColumnClock::bucket(const Grid& grid, Span span) const {
   const std::string start = grid.width.months != 0 ? month_start(grid, span) : fixed_start(grid, span);
   return session_.postgres() && time_.is_epoch() ? fmt::format("({})::{}", start, bucket_type(grid)) : start;
 }
 
-std::string Axis::month_start(const Grid& grid, Span span) const {
+std::string ColumnClock::month_start(const Grid& grid, Span span) const {
   const std::string value = session_.db.quote(time_.name);
   std::string cases;
   Span month = grid.around(span.from);
@@ -84,7 +84,7 @@ std::string Axis::month_start(const Grid& grid, Span span) const {
 }
 
 // No row is before the origin, so division, which truncates, rounds down.
-std::string Axis::fixed_start(const Grid& grid, Span span) const {
+std::string ColumnClock::fixed_start(const Grid& grid, Span span) const {
   const std::string value = session_.db.quote(time_.name);
   const std::string origin = literal(span.from);
   const Duration width = nominal(grid.width);
@@ -108,7 +108,7 @@ std::string Axis::fixed_start(const Grid& grid, Span span) const {
   return fmt::format("date_bin({}, {}, {})", length(grid.width), value, origin);
 }
 
-std::string Axis::bucket_type(const Grid& grid) const {
+std::string ColumnClock::bucket_type(const Grid& grid) const {
   if (time_.is_epoch()) return session_.postgres() && time_.type == "integer" ? "integer" : "bigint";
   if (time_.kind == TimeKind::date) return "date";
   if (session_.postgres()) return zoneless() ? "timestamp" : "timestamptz";
