@@ -55,6 +55,11 @@ LiveSettings live_settings(const Aggregate& aggregate) {
   return {policy.start_offset, policy.end_offset, policy.schedule};
 }
 
+/// Whether a stored time is still to come. One further off than `longest_wait` was stored under a wrong clock.
+bool ahead(const std::optional<Instant>& time, Instant now, Duration longest_wait) {
+  return time > now && time <= now + longest_wait;
+}
+
 }  // namespace
 
 std::optional<TimeColumn> Source::time() const {
@@ -102,7 +107,8 @@ bool Aggregate::needs_building() const {
   const AggregateDefinition& wanted = *declared.definition;
   // The source may be spelt another way, so relations are compared and names are not.
   return source.relation.name != declared_source.relation.name || live->bucket != wanted.bucket ||
-         live->group_by != wanted.group_by || live->columns != wanted.columns ||
+         live->group_by != wanted.group_by || live->columns != wanted.columns || live->zone != wanted.zone ||
+         (wanted.zone && source.declared_time.zone != declared_source.declared_time.zone) ||
          source.declared_time.column != declared_source.declared_time.column ||
          source.declared_time.unit != declared_source.declared_time.unit;
 }
@@ -113,6 +119,13 @@ std::optional<NativeJob> Aggregate::job() const {
 
 std::string Aggregate::bucket_column() const {
   return relation.hypertable ? relation.hypertable->time_column : "bucket";
+}
+
+Grid grid_for(const AggregateDefinition& definition, const TimeColumn& time) {
+  // Buckets of less than an hour start at the same instants in every zone, or close to them.
+  if (!definition.zone || nominal(definition.bucket) < nominal(one_hour)) return {definition.bucket};
+  if (time.zoneless() && time.zone == definition.zone) return {definition.bucket};
+  return {.width = definition.bucket, .zone = definition.zone, .column_zone = time.zoneless() ? time.zone : std::nullopt};
 }
 
 std::optional<Instant> lost_before(const Relation& relation, const std::optional<Instant>& horizon,
@@ -157,14 +170,37 @@ bool schedule_due(const Aggregate& aggregate, Instant now) {
   if (aggregate.job() && record.progress) {
     period = std::max(period, (nominal(policy.start_offset) - nominal(policy.end_offset)) / 2);
   }
-  return now - *record.last_refresh >= period;
+  return !ahead(*record.last_refresh + period, now, period + chrono::minutes{1});
+}
+
+bool recheck_due(const Aggregate& aggregate, Instant now) {
+  if (!aggregate.incremental() || !aggregate.record || !aggregate.record->filled) return false;
+  const AggregateRecord& record = *aggregate.record;
+  return !ahead(record.recheck.due_at, now, chrono::days{1}) &&
+         !ahead(record.rechecks_rest_until, now, chrono::days{7});
+}
+
+Duration recheck_period(const RefreshPolicy& policy) {
+  return std::min<Duration>(12 * nominal(policy.schedule), chrono::hours{12});
+}
+
+Duration recheck_rest(Duration worked) {
+  return 99 * worked;
+}
+
+bool due_ahead_of_job(const Aggregate& aggregate, Instant now) {
+  const Source& source = aggregate.source;
+  if (!aggregate.maintained() || !native_retention(source.relation, source.declared_time.unit)) return false;
+  if (!aggregate.record) return true;
+  return !ahead(aggregate.record->ahead_of_job_at, now, chrono::days{1}) && !ahead(aggregate.record->retry_at, now, chrono::hours{1});
 }
 
 bool refresh_is_due(const Aggregate& aggregate, Instant now) {
   if (aggregate.form() != Form::materialized_view && !aggregate.maintained()) return false;
+  if (aggregate.record && ahead(aggregate.record->retry_at, now, chrono::hours{1})) return false;
   if (const std::optional<NativeJob> job = aggregate.job(); job && (job->paused || job->running)) return false;
-  if (aggregate.record && aggregate.record->retry_at > now) return false;
-  return schedule_due(aggregate, now) || (aggregate.incremental() && aggregate.record->invalidated);
+  return schedule_due(aggregate, now) || recheck_due(aggregate, now) ||
+         (aggregate.incremental() && aggregate.record->invalidated);
 }
 
 }  // namespace ebbkeep

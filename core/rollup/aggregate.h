@@ -20,6 +20,15 @@ enum class Form {
   foreign,  ///< A relation of that name that ebbkeep can neither refresh nor replace.
 };
 
+/// The state of the daemon's slow pass over the buckets behind the window, which finds rows changed by plain SQL.
+struct Recheck {
+  std::optional<Instant> resume_from;  ///< Empty between passes.
+  std::optional<Instant> due_at;       ///< When the next pass starts.
+  std::optional<Instant> oldest_row;   ///< The source's oldest row in a bucket that is not final, when last seen.
+
+  bool operator==(const Recheck&) const = default;
+};
+
 /// An aggregate's row in `ebbkeep.aggregates`.
 struct AggregateRecord {
   Record entry;  ///< Its name, its source's time column and its author.
@@ -30,8 +39,12 @@ struct AggregateRecord {
   bool filled = false;                ///< The first refresh is over.
   std::optional<Instant> whole_from;  ///< Earlier buckets are missing, as their rows had expired before it was made.
   std::optional<Instant> last_refresh;
-  std::optional<Instant> retry_at;  ///< After a failure.
-  bool invalidated = false;         ///< Late rows wait for their buckets.
+  std::optional<Instant> retry_at;    ///< After a failure.
+  bool invalidated = false;           ///< Late rows wait for their buckets.
+  std::int64_t uncounted_writes = 0;  ///< Late writes that reached a final bucket.
+  Recheck recheck;
+  std::optional<Instant> ahead_of_job_at;  ///< When buckets are next finalised ahead of a native retention job.
+  std::optional<Instant> rechecks_rest_until;  ///< Shared by all aggregates of the database.
 };
 
 /// A native refresh job's window. An offset that is not set leaves that end open.
@@ -65,8 +78,9 @@ struct Aggregate {
   Source source;                   ///< What it reads as it stands.
   Source declared_source;          ///< What the declared definition reads.
   std::vector<NativeWindow> windows;
-  QualifiedName storage;  ///< The table that holds its buckets.
-  bool populated = true;  ///< Of a materialized view, as is the next.
+  QualifiedName storage;      ///< The table that holds its buckets.
+  bool fixed_buckets = true;  ///< False for a continuous aggregate whose buckets follow a zone, an origin or an offset.
+  bool populated = true;      ///< Of a materialized view, as is the next.
   bool has_key = false;
 
   [[nodiscard]] Form form() const;
@@ -84,6 +98,9 @@ struct Aggregate {
   [[nodiscard]] std::string bucket_column() const;
 };
 
+/// Where the buckets of a definition start, on the clock of its source's time column.
+Grid grid_for(const AggregateDefinition& definition, const TimeColumn& time);
+
 /// The time before which the relation's rows may be missing: a live native job reaches past the stored horizon.
 std::optional<Instant> lost_before(const Relation& relation, const std::optional<Instant>& horizon,
                                    const std::optional<TimeUnit>& unit, Instant now);
@@ -97,6 +114,16 @@ RefreshPolicy policy_in_force(const Aggregate& aggregate);
 
 /// Whether the schedule calls for a refresh by ebbkeep, apart from late rows.
 bool schedule_due(const Aggregate& aggregate, Instant now);
+
+/// Whether the pass over the buckets behind the window should start or go on.
+bool recheck_due(const Aggregate& aggregate, Instant now);
+/// The wait between two such passes.
+Duration recheck_period(const RefreshPolicy& policy);
+/// The rest after a share of a pass, which keeps all passes together within 1% of the time.
+Duration recheck_rest(Duration worked);
+
+/// Whether the buckets that the source's native retention job is about to reach need their last refresh.
+bool due_ahead_of_job(const Aggregate& aggregate, Instant now);
 
 /// Whether ebbkeep has a refresh of any kind to run unasked.
 bool refresh_is_due(const Aggregate& aggregate, Instant now);

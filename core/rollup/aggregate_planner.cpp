@@ -38,13 +38,33 @@ bool holds_two_buckets(const NativeWindow& window, const Interval& bucket) {
 std::optional<Problem> unfit_bucket(const Interval& bucket, const TimeColumn& time) {
   if (bucket.months != 0) return std::nullopt;
   const Duration length = nominal(bucket);
-  if (time.kind == TimeKind::date && length % chrono::days{1} != Duration{}) {
+  if (time.whole_days() && length % chrono::days{1} != Duration{}) {
     return Problem{fmt::format("{} holds dates, which have no buckets of {}", time.name, to_string(bucket)),
                    "use whole days"};
   }
   if (time.unit && length % std::max(Duration{1}, Duration{1'000'000 / ticks_per_second(*time.unit)}) != Duration{}) {
     return Problem{fmt::format("a bucket of {} is finer than {} counts", to_string(bucket), time.name),
                    fmt::format("use a whole number of {}", to_string(*time.unit))};
+  }
+  return std::nullopt;
+}
+
+std::optional<Problem> unfit_zone(const AggregateDefinition& definition, const AggregateFacts& facts, Instant now) {
+  const TimeColumn& time = facts.time.value();
+  const Grid grid = grid_for(definition, time);
+  if (grid.zone && time.whole_days()) {
+    return Problem{fmt::format("{} holds dates, which cannot be moved to {}", time.name, *grid.zone),
+                   "remove the aggregate's time_zone"};
+  }
+  if (grid.zone && time.zoneless() && !time.zone) {
+    return Problem{fmt::format("{} has no zone, so its times cannot be placed in {}", time.name, *grid.zone),
+                   "declare the time_zone that the table's times are in"};
+  }
+  const std::optional<Grid>& lower = facts.source_grid;
+  if (lower && (grid.zone || lower->zone) && !nests_in(*lower, grid, now)) {
+    return Problem{fmt::format("its buckets in {} would split those of {} in {}", definition.zone.value_or("UTC"),
+                               definition.source, lower->zone.value_or("UTC")),
+                   "give both aggregates the same time_zone"};
   }
   return std::nullopt;
 }
@@ -63,6 +83,7 @@ std::string fingerprint_of(const Aggregate& aggregate) {
     parts.insert(parts.end(), {definition->source, to_string(definition->bucket), join(definition->group_by)});
     for (const AggregateColumn& column : definition->columns)
       parts.insert(parts.end(), {column.name, column.expression});
+    if (definition->zone) parts.push_back(*definition->zone);
   }
   return fingerprint(join(parts, "\n"));
 }
@@ -122,6 +143,7 @@ class Planner {
 
     if (!facts_.time) return explain_missing_source(source);
     if (const auto unfit = unfit_bucket(definition.bucket, *facts_.time)) result_.plan.problems.push_back(*unfit);
+    if (const auto unfit = unfit_zone(definition, facts_, server_.now)) result_.plan.problems.push_back(*unfit);
     const bool possible = server_.timescale == Timescale::full && facts_.on_hypertable &&
                           can_be_continuous(definition, source, *facts_.time);
     if (possible && facts_.not_continuous) note("it cannot be a continuous aggregate: " + *facts_.not_continuous);
@@ -133,18 +155,22 @@ class Planner {
       note_missing_index(source, facts_.time->name);
     }
 
-    const std::string what = fmt::format("{} over {}, in buckets of {}, refreshed {}", name_of(result_.form),
-                                         source.name, to_string(definition.bucket), describe(result_.policy));
+    const std::string what = fmt::format("{} over {}, in buckets of {}{}, refreshed {}", name_of(result_.form),
+                                         source.name, to_string(definition.bucket),
+                                         definition.zone ? " in " + *definition.zone : "", describe(result_.policy));
+    const AggregateBuild payload{.continuous = result_.form == Form::continuous};
     if (aggregate_.form() == Form::absent) {
       result_.plan.steps.push_back({.kind = StepKind::create_aggregate,
                                     .risk = facts_.waits.value_or(Risk::safe),
-                                    .summary = "create a " + what});
+                                    .summary = "create a " + what,
+                                    .payload = payload});
       return;
     }
     result_.plan.steps.push_back({.kind = StepKind::rebuild_aggregate,
                                   .risk = Risk::destructive,
                                   .summary = fmt::format("rebuild as a {}; {}", what, loss()),
-                                  .rows = facts_.lost_rows});
+                                  .rows = facts_.lost_rows,
+                                  .payload = payload});
   }
 
   void explain_missing_source(const Source& source) {
@@ -189,7 +215,10 @@ class Planner {
     }
     const TimeDeclaration& time = source_of(aggregate_).declared_time;
     if (!changes.empty()) {
-      result_.plan.steps.push_back({.kind = StepKind::refresh_policy, .summary = "refresh policy: " + join(changes)});
+      Step step{.kind = StepKind::refresh_policy, .summary = "refresh policy: " + join(changes)};
+      if (job || (recorded && record->policy != result_.policy))
+        step.payload = Replacement{describe(policy_in_force(aggregate_))};
+      result_.plan.steps.push_back(std::move(step));
     } else if (!recorded || record->policy != result_.policy || record->entry.time != time ||
                record->source != source.relation.name) {
       result_.plan.steps.push_back({.kind = StepKind::record, .summary = "record the declaration"});
@@ -306,6 +335,9 @@ class Planner {
 bool can_be_continuous(const AggregateDefinition& definition, const Source& source, const TimeColumn& time) {
   const Relation& relation = source.relation;
   if (relation.row_security || (relation.hypertable && relation.hypertable->time_column != time.name)) return false;
+  // time_bucket takes a zone only for timestamptz. Where clocks change, it starts buckets shorter than a day elsewhere.
+  if (grid_for(definition, time).zone)
+    return time.kind == TimeKind::instant && nominal(definition.bucket) % chrono::days{1} == Duration{};
   return !time.is_epoch() || (time.kind == TimeKind::integer && aligned_with_epoch(definition.bucket));
 }
 

@@ -12,10 +12,11 @@ namespace ebbkeep {
 
 /// What the catalog alone cannot tell about an aggregate.
 struct AggregateFacts {
-  std::optional<TimeColumn> time;  ///< Of the declared source, once the steps below this aggregate are taken.
-  std::optional<Risk> waits;       ///< The risk of a step that the source needs first.
-  bool on_hypertable = false;      ///< The source is by then a hypertable or a continuous aggregate.
-  bool falls_with_source = false;  ///< Rebuilding its source drops it.
+  std::optional<TimeColumn> time;   ///< Of the declared source, once the steps below this aggregate are taken.
+  std::optional<Grid> source_grid;  ///< When that source is an aggregate with a declared definition.
+  std::optional<Risk> waits;        ///< The risk of a step that the source needs first.
+  bool on_hypertable = false;       ///< The source is by then a hypertable or a continuous aggregate.
+  bool falls_with_source = false;   ///< Rebuilding its source drops it.
   std::optional<std::string> not_continuous;  ///< Why TimescaleDB refuses the definition.
   std::vector<Problem> problems;
   std::optional<Interval> bucket;       ///< Of a continuous aggregate that ebbkeep did not make.

@@ -1,6 +1,9 @@
 #include "core/rollup/buckets.h"
 
 #include <algorithm>
+#include <stdexcept>
+
+#include <cctz/time_zone.h>
 
 namespace ebbkeep {
 namespace {
@@ -28,27 +31,79 @@ Span bucket_of(const Interval& width, Instant time) {
   return {chrono::sys_days{start / 1}, chrono::sys_days{(start + step) / 1}};
 }
 
+cctz::time_zone load_zone(const std::string& name) {
+  cctz::time_zone zone;
+  if (!cctz::load_time_zone(name, &zone)) throw std::runtime_error("unknown time zone " + name);
+  return zone;
+}
+
+Instant to_wall(const cctz::time_zone& zone, Instant instant) {
+  return instant + chrono::seconds{zone.lookup(chrono::floor<chrono::seconds>(instant)).offset};
+}
+
+/// The first instant at which the zone's clocks show `wall` or later.
+Instant from_wall(const cctz::time_zone& zone, Instant wall) {
+  const auto whole = chrono::floor<chrono::seconds>(wall);
+  return cctz::convert(cctz::convert(whole, cctz::utc_time_zone()), zone) + (wall - whole);
+}
+
+Span bucket_of(const Grid& grid, Instant time) {
+  if (!grid.zone) return bucket_of(grid.width, time);
+  const cctz::time_zone zone = load_zone(*grid.zone);
+  const cctz::time_zone column = grid.column_zone ? load_zone(*grid.column_zone) : cctz::utc_time_zone();
+  const auto on_column = [&](Instant wall) { return to_wall(column, from_wall(zone, wall)); };
+  Span local = bucket_of(grid.width, to_wall(zone, from_wall(column, time)));
+  // Where clocks go back, the wall time alone can point at a neighbouring bucket.
+  while (on_column(local.to) <= time) local = bucket_of(grid.width, local.to);
+  while (on_column(local.from) > time) local = bucket_of(grid.width, local.from - Duration{1});
+  return {on_column(local.from), on_column(local.to)};
+}
+
 }  // namespace
 
 Instant Grid::floor(Instant time) const {
-  return aligned ? bucket_of(width, time).from : time;
+  return aligned ? bucket_of(*this, time).from : time;
 }
 
 Instant Grid::ceil(Instant time) const {
-  return floor(time) == time ? time : bucket_of(width, time).to;
+  return floor(time) == time ? time : bucket_of(*this, time).to;
 }
 
 Span Grid::around(Instant time) const {
-  if (aligned) return bucket_of(width, time);
+  if (aligned) return bucket_of(*this, time);
   const Duration reach = longest(width) + std::min<Duration>(longest(width), zone_slack);
   return {time - reach, time + reach};
 }
 
 Instant Grid::end_of(Instant start) const {
+  if (aligned && zone) return bucket_of(*this, start).to;
   if (width.months == 0) return start + nominal(width);
   // East of Greenwich, a month begins on the last day of the one before.
-  const Instant month = bucket_of({.months = 1}, start + chrono::days{1}).from;
+  const Instant month = bucket_of(Interval{.months = 1}, start + chrono::days{1}).from;
   return month - Interval{.months = -width.months} + (start - month);
+}
+
+std::vector<BucketRun> bucket_runs(const Grid& grid, Span span) {
+  if (!grid.zone && grid.width.months == 0) return {{span}};
+  std::vector<BucketRun> runs;
+  for (Instant from = span.from; runs.empty() || from < span.to; from = runs.back().span.to) {
+    const Span bucket = grid.around(from);
+    const bool single = grid.width.months != 0 || bucket.to - bucket.from != nominal(grid.width);
+    if (single || runs.empty() || runs.back().single) {
+      runs.push_back({bucket, single});
+    } else {
+      runs.back().span.to = bucket.to;
+    }
+  }
+  return runs;
+}
+
+bool nests_in(const Grid& lower, const Grid& upper, Instant now) {
+  for (int week = 0; week <= 53; ++week) {
+    const Instant start = upper.floor(now - chrono::weeks{week});
+    if (lower.floor(start) != start) return false;
+  }
+  return true;
 }
 
 bool aligned_with_epoch(const Interval& width) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/time/interval.h"
@@ -26,6 +27,10 @@ struct Grid {
   /// False for an aggregate that ebbkeep did not make, whose buckets may have any origin or zone. The server then
   /// trims each span to whole buckets, so `floor` and `ceil` leave a time as it is.
   bool aligned = true;
+  /// The zone whose calendar the buckets follow, when that is not the column's own clock.
+  std::optional<std::string> zone;
+  /// With `zone`, the zone whose wall time a zoneless column holds.
+  std::optional<std::string> column_zone;
 
   [[nodiscard]] Instant floor(Instant time) const;
   [[nodiscard]] Instant ceil(Instant time) const;
@@ -34,6 +39,18 @@ struct Grid {
   /// The end of the bucket that is known to begin at `start`.
   [[nodiscard]] Instant end_of(Instant start) const;
 };
+
+/// Consecutive buckets that one SQL expression can compute: several of the nominal width, or one of any length.
+struct BucketRun {
+  Span span;
+  bool single = false;
+};
+
+/// Divides a span that starts at a bucket into runs. There is always at least one.
+std::vector<BucketRun> bucket_runs(const Grid& grid, Span span);
+
+/// Whether each bucket of `upper` in the year before `now` consists of whole buckets of `lower`.
+bool nests_in(const Grid& lower, const Grid& upper, Instant now);
 
 /// Whether buckets of this width start at its multiples since 1970, as time_bucket's do on integers.
 bool aligned_with_epoch(const Interval& width);

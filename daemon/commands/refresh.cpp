@@ -7,7 +7,9 @@
 #include "daemon/output/plan_text.h"
 #include "daemon/output/terminal.h"
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/catalog/inspect.h"
 #include "drivers/ensure/ensure.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep {
 namespace {
@@ -64,16 +66,33 @@ void print_document(const std::vector<ManualRefresh>& results, bool ok) {
   Json aggregates = Json::array();
   for (const ManualRefresh& result : results) {
     const RefreshReport& report = result.report;
-    aggregates.push_back({{"name", result.name},
-                          {"form", result.form},
-                          {"from", report.span ? Json(format_instant(report.span->from)) : Json()},
-                          {"to", report.span ? Json(format_instant(report.span->to)) : Json()},
-                          {"steps", report.steps},
-                          {"rows", or_null(report.rows)},
-                          {"error", or_null(report.error)},
-                          {"notes", result.notes}});
+    aggregates.push_back(
+        {{"name", result.name},
+         {"form", result.form},
+         {"from", report.span ? Json(format_instant(report.span->from)) : Json()},
+         {"to", report.span ? Json(format_instant(report.span->to)) : Json()},
+         {"steps", report.steps},
+         {"rows", or_null(report.rows)},
+         {"uncounted_before", report.uncounted_before ? Json(format_instant(*report.uncounted_before)) : Json()},
+         {"error", or_null(report.error)},
+         {"notes", result.notes}});
   }
   print_json({{"ok", ok}, {"aggregates", aggregates}});
+}
+
+/// `ensure` runs first only when an aggregate needs it, as it takes longer than most refreshes.
+std::vector<ManualRefresh> refresh(Invocation& invocation, const RefreshRequest& request) {
+  ProgressBar progress;
+  const Server server = inspect_server(invocation.read());
+  if (!server.read_only && server.format == current_format) {
+    if (auto results = refresh_if_settled(invocation.read(), server, request, progress.callback()))
+      return std::move(*results);
+  }
+  Session& session = invocation.write();
+  const EnsureReport ensured = ensure(session, Authority{Risk::safe, Conversion::never}, Counting::cheap);
+  std::vector<ManualRefresh> results = refresh_now(session, ensured.server, request, progress.callback());
+  for (ManualRefresh& result : results) add_plan(result, ensured);
+  return results;
 }
 
 }  // namespace
@@ -83,20 +102,25 @@ Exit refresh_command(Invocation& invocation) {
   if (arguments.view && invocation.loaded.config.aggregate(*arguments.view) == nullptr) {
     throw UsageError(*arguments.view + " is not a declared aggregate; see ebbkeep check --print");
   }
-  const std::optional<Span> span = span_argument(arguments);
-  Session& session = invocation.write();
-  const EnsureReport ensured = ensure(session, Authority{Risk::safe, Conversion::never}, Counting::cheap);
-  std::vector<ManualRefresh> results;
-  {
-    ProgressBar progress;
-    results = refresh_now(session, ensured.server, arguments.view, span, progress.callback());
-  }
-  for (ManualRefresh& result : results) add_plan(result, ensured);
-
+  const RefreshRequest request{arguments.view, span_argument(arguments), arguments.all};
+  const std::vector<ManualRefresh> results = refresh(invocation, request);
   const bool ok =
       std::ranges::none_of(results, [](const ManualRefresh& each) { return each.report.error.has_value(); });
   arguments.json ? print_document(results, ok) : print_text(results);
   return ok ? Exit::success : Exit::failure;
+}
+
+Command describe_refresh() {
+  return {.name = "refresh",
+          .summary = "Refresh aggregates now",
+          .flags = {{"--view", &Arguments::view, "Only this aggregate, and those that it is built on", "VIEW"},
+                    {"--all", &Arguments::all, "Recompute every bucket that is not final", "", "", "span"},
+                    {"--from", &Arguments::from, "Start of the window to refresh", "TIME", "--to", "span"},
+                    {"--to", &Arguments::to, "End of the window to refresh", "TIME", "--from"}},
+          .examples = {{"ebbkeep refresh --all", "Count old rows that plain SQL has changed"},
+                       {"ebbkeep refresh --view hourly --from 2026-03-01 --to 2026-03-08",
+                        "Recompute one week of one aggregate"}},
+          .run = refresh_command};
 }
 
 }  // namespace ebbkeep

@@ -8,6 +8,7 @@
 
 #include "core/text/append.h"
 #include "core/text/text.h"
+#include "drivers/aggregates/aggregates.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
@@ -24,45 +25,63 @@ Assignments keyed(const Session& session, const QualifiedName& aggregate, const 
           {"name", db.literal(name)}};
 }
 
-std::string records_sql(const Session& session, const std::string& names) {
+/// Selects every column, so that a command that only reads can do so before an older format has been migrated.
+std::string records_sql(const Session& session, const std::string& names, bool has_rechecks) {
   std::vector<std::string> times;
-  for (const char* column : {"applied_at", "whole_from", "open_from", "refreshed_to", "last_refresh", "retry_at"}) {
-    times.push_back(session.db.micros(column));
+  const auto select = [&](std::initializer_list<const char*> columns) {
+    for (const char* column : columns) times.push_back(fmt::format("{} AS {}_us", session.db.micros(column), column));
+  };
+  select({"applied_at", "whole_from", "open_from", "refreshed_to", "last_refresh", "retry_at"});
+  if (has_rechecks) {
+    select({"recheck_from", "recheck_at", "oldest_row", "ahead_of_job_at"});
+    times.push_back(fmt::format("(SELECT {} FROM {} every_one) AS rest_until_us",
+                                session.db.micros("max(every_one.rest_until)"), session.own("aggregates")));
   }
   return fmt::format(
-      "SELECT schema_name, table_name, name, source_schema, source_table, time_column, time_unit, time_zone, source, "
-      "bucket, group_by, column_names, expressions, start_offset, end_offset, schedule_interval, author, origin, "
-      "former_authors, {}, filled, EXISTS (SELECT 1 FROM {} l WHERE l.schema_name = a.schema_name AND "
-      "l.table_name = a.table_name) FROM {} a WHERE table_name IN ({})",
+      "SELECT a.*, {}, EXISTS (SELECT 1 FROM {} l WHERE l.schema_name = a.schema_name AND "
+      "l.table_name = a.table_name) AS invalidated FROM {} a WHERE table_name IN ({})",
       join(times), session.own("late_buckets"), session.own("aggregates"), names);
 }
 
 AggregateDefinition decode_definition(const Row& row) {
-  AggregateDefinition definition{row[8].text(), parse_interval(row[9].text()), row[10].list()};
-  const std::vector<std::string> expressions = row[12].list();
-  for (const std::string& name : row[11].list()) {
+  AggregateDefinition definition{row["source"].text(), parse_interval(row["bucket"].text()), row["group_by"].list()};
+  const std::vector<std::string> expressions = row["expressions"].list();
+  for (const std::string& name : row["column_names"].list()) {
     definition.columns.push_back({name, expressions.at(definition.columns.size())});
   }
+  if (row.has("bucket_zone")) definition.zone = row["bucket_zone"].maybe_text();
   return definition;
 }
 
 AggregateRecord decode_record(const Row& row) {
-  const auto text = [&](std::size_t at) { return row[at].maybe_text().value_or(""); };
-  AggregateRecord record{.entry = {.name = text(2),
-                                   .time = {text(5), parse_time_unit(text(6)), row[7].maybe_text()},
-                                   .author = text(16),
-                                   .origin = text(17),
-                                   .applied_at = row[19].maybe_instant().value_or(Instant{})},
-                         .source = {text(3), text(4)},
-                         .filled = row[25].flag(),
-                         .whole_from = row[20].maybe_instant(),
-                         .last_refresh = row[23].maybe_instant(),
-                         .retry_at = row[24].maybe_instant(),
-                         .invalidated = row[26].flag()};
-  if (!row[9].null()) record.definition = decode_definition(row);
-  if (!row[13].null()) record.policy = {parse_interval(text(13)), parse_interval(text(14)), parse_interval(text(15))};
-  if (!row[18].null()) record.entry.former_authors = row[18].list();
-  if (!row[21].null()) record.progress = {row[21].instant(), row[22].instant()};
+  const auto text = [&](std::string_view column) { return row[column].maybe_text().value_or(""); };
+  const auto time = [&](const std::string& column) { return row[column + "_us"].maybe_instant(); };
+  AggregateRecord record{
+      .entry = {.name = text("name"),
+                .time = {text("time_column"), parse_time_unit(text("time_unit")), row["time_zone"].maybe_text()},
+                .author = text("author"),
+                .origin = text("origin"),
+                .applied_at = time("applied_at").value_or(Instant{})},
+      .source = {text("source_schema"), text("source_table")},
+      .filled = row["filled"].flag(),
+      .whole_from = time("whole_from"),
+      .last_refresh = time("last_refresh"),
+      .retry_at = time("retry_at"),
+      .invalidated = row["invalidated"].flag()};
+  if (!row["bucket"].null()) record.definition = decode_definition(row);
+  if (!row["start_offset"].null()) {
+    record.policy = {parse_interval(text("start_offset")), parse_interval(text("end_offset")),
+                     parse_interval(text("schedule_interval"))};
+  }
+  if (!row["former_authors"].null()) record.entry.former_authors = row["former_authors"].list();
+  if (const std::optional<Instant> open_from = time("open_from"))
+    record.progress = {*open_from, time("refreshed_to").value()};
+  if (row.has("recheck_at_us")) {
+    record.uncounted_writes = row["uncounted_writes"].integer();
+    record.recheck = {time("recheck_from"), time("recheck_at"), time("oldest_row")};
+    record.ahead_of_job_at = time("ahead_of_job_at");
+    record.rechecks_rest_until = time("rest_until");
+  }
   return record;
 }
 
@@ -84,11 +103,9 @@ Assignments definition_assignments(const Session& session, const std::optional<A
     names.push_back(column.name);
     expressions.push_back(column.expression);
   }
-  return {{"source", db.literal(definition->source)},
-          {"bucket", db.literal(to_string(definition->bucket))},
-          {"group_by", db.literal(json_list(definition->group_by))},
-          {"column_names", db.literal(json_list(names))},
-          {"expressions", db.literal(json_list(expressions))}};
+  return {{"source", db.literal(definition->source)},     {"bucket", db.literal(to_string(definition->bucket))},
+          {"bucket_zone", db.literal(definition->zone)},  {"group_by", db.literal(json_list(definition->group_by))},
+          {"column_names", db.literal(json_list(names))}, {"expressions", db.literal(json_list(expressions))}};
 }
 
 Assignments progress_assignments(const Session& session, const AggregateRecord& record, Duration late_age) {
@@ -99,7 +116,16 @@ Assignments progress_assignments(const Session& session, const AggregateRecord& 
           {"filled", record.filled ? "true" : "false"},
           {"late_seconds", std::to_string(std::chrono::floor<std::chrono::seconds>(late_age).count())},
           {"last_refresh", time_sql(session, record.last_refresh)},
-          {"retry_at", "NULL"}};
+          {"retry_at", "NULL"},
+          {"uncounted_writes", std::to_string(record.uncounted_writes)},
+          {"recheck_from", time_sql(session, record.recheck.resume_from)},
+          {"recheck_at", time_sql(session, record.recheck.due_at)},
+          {"oldest_row", time_sql(session, record.recheck.oldest_row)},
+{"ahead_of_job_at", time_sql(session, record.ahead_of_job_at)}};
+}
+
+QualifiedName name_in(const Row& row) {
+  return {row["schema_name"].text(), row["table_name"].text()};
 }
 
 template <class Found>
@@ -116,12 +142,12 @@ std::vector<RecordedAggregate> list_recorded(Session& session) {
            fmt::format("SELECT name, schema_name, table_name, source_schema, source_table FROM {} WHERE source_table "
                        "IS NOT NULL ORDER BY name",
                        session.own("aggregates")))) {
-    recorded.push_back({row[0].text(), {row[1].text(), row[2].text()}, {row[3].text(), row[4].text()}});
+    recorded.push_back({row["name"].text(), name_in(row), {row["source_schema"].text(), row["source_table"].text()}});
   }
   return recorded;
 }
 
-Instant reload(Session& session, const std::vector<Aggregate*>& aggregates) {
+Instant reload(Session& session, const std::vector<Aggregate*>& aggregates, int format) {
   Connection& db = session.db;
   std::set<std::string> distinct;
   for (const Aggregate* each : aggregates) {
@@ -130,24 +156,25 @@ Instant reload(Session& session, const std::vector<Aggregate*>& aggregates) {
     }
   }
   std::map<QualifiedName, AggregateRecord> records;
-  for (const Row& row : db.rows(records_sql(session, join({distinct.begin(), distinct.end()})))) {
-    const auto added = records.emplace(QualifiedName{row[0].text(), row[1].text()}, decode_record(row)).first;
+  for (const Row& row : db.rows(records_sql(session, join({distinct.begin(), distinct.end()}), format >= 3))) {
+    const auto added = records.emplace(name_in(row), decode_record(row)).first;
     distinct.insert(db.literal(added->second.source.name));
   }
   const std::string names = join({distinct.begin(), distinct.end()});
-  const std::vector<Row> rows = db.rows(
-      fmt::format("SELECT {}, schema_name, table_name, {} FROM (SELECT 1) one LEFT JOIN {} h ON table_name IN ({})",
-                  db.micros(now_sql(session)), db.micros("horizon"), session.own("horizons"), names));
+  const std::vector<Row> rows =
+      db.rows(fmt::format("SELECT {} AS now_us, schema_name, table_name, {} AS horizon_us FROM (SELECT 1) one LEFT "
+                          "JOIN {} h ON table_name IN ({})",
+                          db.micros(now_sql(session)), db.micros("horizon"), session.own("horizons"), names));
   std::map<QualifiedName, Instant> horizons;
   for (const Row& row : rows) {
-    if (!row[1].null()) horizons.emplace(QualifiedName{row[1].text(), row[2].text()}, row[3].instant());
+    if (!row["table_name"].null()) horizons.emplace(name_in(row), row["horizon_us"].instant());
   }
   for (Aggregate* each : aggregates) {
     each->record = find_in(records, each->relation.name);
     each->horizon = find_in(horizons, each->relation.name);
     for (Source* source : {&each->source, &each->declared_source}) {
       source->horizon = find_in(horizons, source->relation.name);
-      // A source that is no longer where the record says has been renamed, and lost what it lost before.
+      // A source that is no longer where the record says has been renamed, and keeps its horizon.
       const bool renamed = each->record && each->relation.exists() &&
                            (each->source.relation.name != each->record->source || !each->source.relation.exists());
       if (renamed) source->horizon = std::max(source->horizon, find_in(horizons, each->record->source));
@@ -156,7 +183,7 @@ Instant reload(Session& session, const std::vector<Aggregate*>& aggregates) {
       if (source->record && source->record->source.name.empty()) source->record.reset();
     }
   }
-  return rows.at(0)[0].instant();
+  return rows.at(0)["now_us"].instant();
 }
 
 std::string declare_sql(const Session& session, const QualifiedName& aggregate, const AggregateRecord& record,
@@ -194,6 +221,20 @@ void postpone(Session& session, const Aggregate& aggregate, Instant until) {
   session.db.run(upsert_sql(session, "aggregates", 2, values));
 }
 
+void rest_rechecks(Session& session, const Aggregate& aggregate, Instant until) {
+  session.db.run(fmt::format("UPDATE {} SET rest_until = {} WHERE {}", session.own("aggregates"),
+                             time_sql(session, until), key_sql(session, aggregate.relation.name)));
+}
+
+std::map<QualifiedName, std::string> sources_of_failing_aggregates(Session& session, const Server& server) {
+  std::map<QualifiedName, std::string> sources;
+  if (server.format == 0 || server.timescale != Timescale::full) return sources;
+  for (const Row& row : session.db.rows(sql_file("aggregates/postgres/failing.sql"))) {
+    sources.emplace(QualifiedName{row["source_schema"].text(), row["source_table"].text()}, row["name"].text());
+  }
+  return sources;
+}
+
 void invalidate(Session& session, const QualifiedName& source, Span rows) {
   Connection& db = session.db;
   db.run(fmt::format(
@@ -207,18 +248,28 @@ std::vector<Span> read_invalidations(Session& session, const QualifiedName& aggr
   Connection& db = session.db;
   std::vector<Span> invalidations;
   for (const Row& row : db.rows(fmt::format(
-           "SELECT {}, {} FROM {} WHERE {} AND oldest >= {} ORDER BY oldest LIMIT 1000", db.micros("oldest"),
-           db.micros("newest"), session.own("late_buckets"), key_sql(session, aggregate), db.time_literal(from)))) {
-    invalidations.push_back({row[0].instant(), row[1].instant()});
+           "SELECT {} AS oldest_us, {} AS newest_us FROM {} WHERE {} AND oldest >= {} ORDER BY oldest LIMIT 1000",
+           db.micros("oldest"), db.micros("newest"), session.own("late_buckets"), key_sql(session, aggregate),
+           db.time_literal(from)))) {
+    invalidations.push_back({row["oldest_us"].instant(), row["newest_us"].instant()});
   }
   return invalidations;
+}
+
+std::int64_t count_invalidations(Session& session, const QualifiedName& aggregate, Span span) {
+  Connection& db = session.db;
+  return db
+      .value(fmt::format("SELECT count(*) FROM {} WHERE {} AND newest >= {} AND oldest < {}",
+                         session.own("late_buckets"), key_sql(session, aggregate), db.time_literal(span.from),
+                         db.time_literal(span.to)))
+      .integer();
 }
 
 void clear_invalidations(Session& session, const QualifiedName& aggregate, Span refreshed) {
   Connection& db = session.db;
   const std::string end = db.time_literal(refreshed.to);
-  const std::string inside =
-      fmt::format("{} AND oldest >= {} AND oldest < {}", key_sql(session, aggregate), db.time_literal(refreshed.from), end);
+  const std::string inside = fmt::format("{} AND oldest >= {} AND oldest < {}", key_sql(session, aggregate),
+                                         db.time_literal(refreshed.from), end);
   db.run(
       fmt::format("DELETE FROM {0} WHERE {1} AND newest < {2}; UPDATE {0} SET oldest = {2} WHERE {1} AND newest >= {2}",
                   session.own("late_buckets"), inside, end));

@@ -7,8 +7,10 @@
 
 #include "core/rollup/aggregate.h"
 #include "drivers/db/session.h"
+#include "drivers/state/schema.h"
 
-// What ebbkeep writes down about aggregates: their records, and the buckets that late rows wait for.
+// ebbkeep's stored state of aggregates: their records, and invalidations, which are spans of time that late rows
+// touched.
 namespace ebbkeep {
 
 /// What each recorded aggregate reads, and its declared name.
@@ -20,26 +22,34 @@ struct RecordedAggregate {
 std::vector<RecordedAggregate> list_recorded(Session& session);
 
 /// Brings the records and horizons of aggregates and their sources up to date. Returns the database's clock.
-Instant reload(Session& session, const std::vector<Aggregate*>& aggregates);
+Instant reload(Session& session, const std::vector<Aggregate*>& aggregates, int format = current_format);
 
 /// A statement that stores the declared part of a record. With `restart`, all progress is forgotten.
 std::string declare_sql(const Session& session, const QualifiedName& aggregate, const AggregateRecord& record,
                         bool restart);
-/// Stores the progress in the aggregate's record, and the age from which writers must note their rows as late.
+/// Stores the progress in the aggregate's record, and the age from which writers must record an invalidation.
 void save_progress(Session& session, const Aggregate& aggregate, Duration late_age);
 /// Puts off the next unasked refresh.
 void postpone(Session& session, const Aggregate& aggregate, Instant until);
+/// Puts off the recheck of every aggregate.
+void rest_rechecks(Session& session, const Aggregate& aggregate, Instant until);
 
-/// Holds every note.
+/// Contains every invalidation.
 inline constexpr Span ever{std::chrono::sys_days{std::chrono::year{1} / 1 / 1},
                            std::chrono::sys_days{std::chrono::year{9999} / 1 / 1}};
 
-/// Owes every aggregate over `source` the buckets of rows between two times, inclusive.
+/// How much an invalidation is widened at each end on a column in a named zone. A wall time that the clocks skip or
+/// repeat does not come back from an instant exactly.
+inline constexpr std::chrono::hours invalidation_slack{1};
+
+/// Records, for every aggregate over `source`, that rows between two times (inclusive) have changed.
 void invalidate(Session& session, const QualifiedName& source, Span rows);
-/// The earliest such notes that start at `from` or later, in order.
+/// The earliest invalidations that start at `from` or later, in order.
 std::vector<Span> read_invalidations(Session& session, const QualifiedName& aggregate, Instant from);
-/// Takes `refreshed` off the notes that start inside it. Call it before recomputing, so that the recomputation sees the
-/// rows of every note that it takes.
+/// How many invalidations overlap the span.
+std::int64_t count_invalidations(Session& session, const QualifiedName& aggregate, Span span);
+/// Removes `refreshed` from the invalidations that start inside it. Call it before recomputing, so that the
+/// recomputation sees the rows of every invalidation that it removes.
 void clear_invalidations(Session& session, const QualifiedName& aggregate, Span refreshed);
 
 /// Runs `work` in a transaction that holds the aggregates' locks, and commits. Whatever changes an aggregate's

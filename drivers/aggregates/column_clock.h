@@ -10,11 +10,14 @@
 namespace ebbkeep {
 
 /// A time column's own clock, on which buckets lie: real time for instants and epochs, wall time for the rest.
+/// A "point" is a time on that clock.
 class ColumnClock {
  public:
   ColumnClock(Session& session, TimeColumn time) : session_(session), time_(std::move(time)) {}
 
   [[nodiscard]] const TimeColumn& time() const { return time_; }
+  /// The column's quoted name.
+  [[nodiscard]] std::string column() const { return session_.db.quote(time_.name); }
   /// A point that no row written from `instant` on is dated before, whichever zone its writer is in.
   [[nodiscard]] Instant earliest(Instant instant) const;
   /// A point that no row is dated at or after, if a purge of `relation` with that cutoff may remove it.
@@ -40,9 +43,7 @@ class ColumnClock {
   [[nodiscard]] std::string bucket_type(const Grid& grid) const;
 
  private:
-  [[nodiscard]] std::string month_start(const Grid& grid, Span span) const;
-  [[nodiscard]] std::string fixed_start(const Grid& grid, Span span) const;
-  [[nodiscard]] bool zoneless() const { return time_.kind == TimeKind::local || time_.kind == TimeKind::date; }
+  [[nodiscard]] std::string fixed_bucket(Instant origin, Duration width) const;
 
   Session& session_;
   TimeColumn time_;

@@ -16,6 +16,7 @@ namespace {
 struct Continuous {
   QualifiedName source;
   QualifiedName storage;
+  bool fixed_buckets = true;
   std::vector<Row> jobs;
 };
 
@@ -23,15 +24,17 @@ std::map<QualifiedName, Continuous> list_continuous(Session& session, const Serv
   std::map<QualifiedName, Continuous> found;
   if (server.timescale != Timescale::full) return found;
   for (const Row& row : session.db.rows(sql_file("aggregates/postgres/continuous_aggregates.sql"))) {
-    Continuous& each = found[{row[0].text(), row[1].text()}];
-    each.source = {row[2].text(), row[3].text()};
-    each.storage = {row[4].text(), row[5].text()};
-    if (!row[6].null()) each.jobs.push_back({row[6], row[7], row[8]});
+    Continuous& each = found[{row["view_schema"].text(), row["view_name"].text()}];
+    each.source = {row["source_schema"].text(), row["source_name"].text()};
+    each.storage = {row["storage_schema"].text(), row["storage_name"].text()};
+    each.fixed_buckets = row["fixed_buckets"].flag();
+    if (!row["job_id"].null()) each.jobs.push_back(row);
   }
   return found;
 }
 
-/// An aggregate from one of the three places that know of any, before the server has resolved its names.
+/// An aggregate that the configuration, ebbkeep's records or TimescaleDB lists, before the server has resolved its
+/// names.
 struct Candidate {
   AggregateDeclaration declared;
   bool is_declared = false;
@@ -39,7 +42,8 @@ struct Candidate {
   std::optional<QualifiedName> source;
 };
 
-/// Names are matched without their schemas, which are not all known yet; that can only keep too many.
+/// Keeps the candidates that a chain of sources joins to `member`. Names are matched without their schemas, which are
+/// not all known yet; that can only keep too many.
 void keep_related(std::vector<Candidate>& candidates, const std::string& member) {
   std::set<std::string> related{member};
   for (std::size_t known = 0; known < related.size();) {
@@ -75,6 +79,7 @@ class InventoryReader {
 
   Inventory inventory(const std::optional<QualifiedName>& around) {
     if (around) keep_related(candidates_, around->name);
+    result_.server = server_;
     result_.now = server_.now;
     if (candidates_.empty()) return result_;
     observe_all();
@@ -84,7 +89,7 @@ class InventoryReader {
     }
     std::vector<Aggregate*> all;
     for (Aggregate& each : result_.aggregates) all.push_back(&each);
-    if (server_.format > 0) result_.now = reload(session_, all);
+    if (server_.format > 0) result_.now = reload(session_, all, server_.format);
     sort_by_level(describe_materialized_views());
     for (Aggregate& each : result_.aggregates) complete(each);
     return std::move(result_);
@@ -111,7 +116,8 @@ class InventoryReader {
     place_absent(relations);
     auto next = relations.begin();
     for (const QualifiedName& name : wanted) relations_.emplace(name, std::move(*next++));
-    for (const TableDeclaration* table : source_tables) tables_[relations_.at(session_.locate(table->name)).name] = table;
+    for (const TableDeclaration* table : source_tables)
+      tables_[relations_.at(session_.locate(table->name)).name] = table;
   }
 
   /// Names the schema that each would be created in.
@@ -125,12 +131,18 @@ class InventoryReader {
   }
 
   void add(const Candidate& candidate) {
-    Aggregate aggregate{
-        .declared = candidate.declared, .is_declared = candidate.is_declared, .relation = relations_.at(candidate.name)};
+    Aggregate aggregate{.declared = candidate.declared,
+                        .is_declared = candidate.is_declared,
+                        .relation = relations_.at(candidate.name)};
     const QualifiedName& name = aggregate.relation.name;
-    aggregate.storage = continuous_.contains(name) ? continuous_.at(name).storage : name;
+    aggregate.storage = name;
+    if (const auto listed = continuous_.find(name); listed != continuous_.end()) {
+      aggregate.storage = listed->second.storage;
+      aggregate.fixed_buckets = listed->second.fixed_buckets;
+    }
     if (live_sources_.contains(name)) aggregate.source.relation = relations_.at(live_sources_.at(name));
-    if (candidate.is_declared && candidate.source) aggregate.declared_source.relation = relations_.at(*candidate.source);
+    if (candidate.is_declared && candidate.source)
+      aggregate.declared_source.relation = relations_.at(*candidate.source);
     places_.emplace(name, result_.aggregates.size());
     result_.aggregates.push_back(std::move(aggregate));
   }
@@ -148,10 +160,10 @@ class InventoryReader {
     if (views.empty()) return levels;
     for (const Row& row :
          session_.db.rows(sql_file("aggregates/postgres/materialized_views.sql"), {"{" + join(oids) + "}"})) {
-      Aggregate& view = *views.at(row[0].integer());
-      view.populated = row[1].flag();
-      view.has_key = row[2].flag();
-      levels[view.relation.name] = row[3].integer();
+      Aggregate& view = *views.at(row["oid"].integer());
+      view.populated = row["populated"].flag();
+      view.has_key = row["has_key"].flag();
+      levels[view.relation.name] = row["depth"].integer();
     }
     return levels;
   }
@@ -210,7 +222,8 @@ class InventoryReader {
     if (listed == continuous_.end() || !source.time()) return;
     const std::optional<TimeUnit>& unit = source.declared_time.unit;
     for (const Row& job : listed->second.jobs) {
-      aggregate.windows.push_back({job[0].integer(), read_length(job[1], unit), read_length(job[2], unit)});
+      aggregate.windows.push_back(
+          {job["job_id"].integer(), read_length(job["start_offset"], unit), read_length(job["end_offset"], unit)});
     }
   }
 

@@ -12,6 +12,7 @@ namespace ebbkeep {
 /// Aggregates as observed: the declared ones, those that ebbkeep made, and every continuous aggregate.
 struct Inventory {
   std::vector<Aggregate> aggregates;  ///< Lower levels first.
+  Server server;
   Instant now;
 
   [[nodiscard]] Aggregate& declared(std::string_view name);

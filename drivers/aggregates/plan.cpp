@@ -1,16 +1,12 @@
-
-
 #include <fmt/core.h>
 
-#include "core/plan/authorship.h"
 #include "core/rollup/aggregate_planner.h"
 #include "drivers/aggregates/aggregate_state.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/aggregates/plan_entry.h"
+#include "drivers/aggregates/dialect.h"
 #include "drivers/aggregates/inventory.h"
+#include "drivers/aggregates/plan_entry.h"
 #include "drivers/aggregates/statements.h"
-
-#include "core/text/append.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/state/records.h"
 #include "drivers/state/schema.h"
@@ -23,7 +19,7 @@ std::string record_sql(const Session& session, const PlanEntry& entry, bool rest
                      declared_record(entry.aggregate, entry.planned, session.config), restart);
 }
 
-/// Stores a horizon that the survey had to infer: from rows that someone removed, or from the source's former name.
+/// Stores a horizon that planning had to infer: from rows that someone removed, or from the source's former name.
 void keep_horizon(const Session& session, const PlanEntry& entry, const Source& source, std::vector<std::string>& sql) {
   const std::optional<AggregateRecord>& record = entry.aggregate.record;
   if (source.horizon && (entry.unknown_loss || (record && record->source != source.relation.name))) {
@@ -32,39 +28,12 @@ void keep_horizon(const Session& session, const PlanEntry& entry, const Source& 
 }
 
 std::vector<std::string> build_sql(Session& session, const PlanEntry& entry) {
-  const Connection& db = session.db;
   const Aggregate& aggregate = entry.aggregate;
-  const QualifiedName& name = aggregate.relation.name;
-  const ColumnClock clock(session, entry.facts.time.value());
-  std::vector<std::string> sql;
-  const auto drop = [&] {
-    for (const Aggregate* above : entry.dependents) sql.push_back(drop_sql(session, *above));
-    if (aggregate.relation.exists()) sql.push_back(drop_sql(session, aggregate));
-  };
-  if (!session.postgres()) {
-    // DDL commits at once here. Whatever can fail does so before the old one goes, and the table never exists
-    // without its record.
-    const std::string scratch = session.own("new_" + fingerprint(name.name));
-    sql = create_sql(session, aggregate, entry.planned, clock, scratch);
-    keep_horizon(session, entry, aggregate.declared_source, sql);
-    drop();
-    sql.insert(sql.end(),
-               {record_sql(session, entry, true), fmt::format("RENAME TABLE {} TO {}", scratch, db.quote(name))});
-    return sql;
-  }
-  keep_horizon(session, entry, aggregate.declared_source, sql);
-  drop();
-  if (entry.lacks_schema) {
-    sql.push_back("CREATE SCHEMA IF NOT EXISTS " + db.quote(name.schema) +
-                  (entry.new_owner ? " AUTHORIZATION " + db.quote(*entry.new_owner) : ""));
-  }
-  if (entry.new_owner) sql.push_back("SET LOCAL ROLE " + db.quote(*entry.new_owner));
-  append(sql, create_sql(session, aggregate, entry.planned, clock, db.quote(name)));
-  append(sql, entry.grants);
-  if (entry.planned.window) sql.push_back(job_sql(session, aggregate, entry.planned, clock));
-  if (entry.new_owner) sql.emplace_back("SET LOCAL role TO DEFAULT");
-  sql.push_back(record_sql(session, entry, true));
-  return sql;
+  std::vector<std::string> drops;
+  keep_horizon(session, entry, aggregate.declared_source, drops);
+  for (const Aggregate* above : entry.dependents) drops.push_back(drop_sql(session, *above));
+  if (aggregate.relation.exists()) drops.push_back(drop_sql(session, aggregate));
+  return dialect_of(session).build_sql(session, entry, drops, record_sql(session, entry, true));
 }
 
 std::vector<std::string> policy_sql(Session& session, const PlanEntry& entry) {
@@ -80,7 +49,7 @@ std::vector<std::string> policy_sql(Session& session, const PlanEntry& entry) {
 }
 
 std::vector<PlanEntry> plan_with_sql(Session& session, const Server& server, Inventory& observed,
-                                 const std::vector<Plan>& tables) {
+                                     const std::vector<Plan>& tables) {
   std::vector<PlanEntry> entries = plan_entries(session, server, observed, tables);
   for (PlanEntry& entry : entries) {
     for (Step& step : entry.planned.plan.steps)
@@ -109,8 +78,7 @@ std::optional<Step> still_due(const PlanEntry& entry, const Plan& plan, const St
     throw std::runtime_error(fmt::format("it waits for its source {}", source));
   }
   if (fresh.steps.empty()) return std::nullopt;
-  if (entry.builds && !entry.facts.on_hypertable &&
-      step.summary.find("a continuous aggregate over") != std::string::npos) {
+  if (entry.builds && !entry.facts.on_hypertable && step.builds_continuous_aggregate()) {
     throw std::runtime_error(fmt::format("it waits for its source {} to become a hypertable", source));
   }
   const Step& due = fresh.steps.front();

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "drivers/aggregates/dialect.h"
 #include "drivers/aggregates/lost_rows.h"
 #include "drivers/aggregates/statements.h"
 #include "drivers/db/probe.h"
@@ -20,7 +21,7 @@ class EntryPlanner {
     for (Aggregate& aggregate : inventory.aggregates) {
       if (aggregate.is_declared) prepare(entries_.emplace_back(PlanEntry{aggregate}));
     }
-    answer_strictly();
+    checks_definitions_ ? dialect_of(session_).answer_strictly(session_, questions_) : questions_.answer(session_);
     for (PlanEntry& entry : entries_) {
       if (entry.builds && entry.facts.time) ask_loss(entry);
     }
@@ -50,15 +51,15 @@ class EntryPlanner {
     }
     find_source(entry);
     if (!entry.facts.time) return;
-    ask_definition(entry);
-    if (session_.postgres()) {
-      ask_schema(entry);
-      ask_rights(entry);
+    if (entry.below != nullptr && entry.below->aggregate.declared.definition) {
+      entry.facts.source_grid = grid_for(*entry.below->aggregate.declared.definition, *entry.facts.time);
     }
+    ask_definition(entry);
+    dialect_of(session_).ask_rights(session_, server_, questions_, entry);
     if (aggregate.form() == Form::continuous) find_dependents(entry, aggregate);
   }
 
-  /// A source that does not exist yet is stood in for by its own query.
+  /// Sets the SQL and the time column of the source. For a source that is yet to be built, the SQL is its query.
   void find_source(PlanEntry& entry) {
     const Source& source = entry.aggregate.declared_source;
     const Connection& db = session_.db;
@@ -99,44 +100,11 @@ class EntryPlanner {
     const std::optional<Hypertable>& chunks = source.relation.hypertable;
     // Integer time gets its clock from a step that comes first.
     if (server_.timescale != Timescale::full || !chunks || (chunks->chunk_ticks && !chunks->integer_now)) return;
-    questions_.ask(fmt::format("SELECT concat_ws(': ', error_message, error_detail) FROM "
-                               "_timescaledb_functions.cagg_validate_query({}) WHERE NOT is_valid",
-                               session_.db.literal(continuous_query(session_, definition, clock, source.relation.name))),
-                   [&entry](const Answer& answer) { entry.facts.not_continuous = answer.value.maybe_text(); });
-  }
-
-  void ask_schema(PlanEntry& entry) {
-    const Connection& db = session_.db;
-    const std::string& schema = entry.aggregate.relation.name.schema;
-    questions_.ask(fmt::format("SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = {}",
-                               db.literal(schema)),
-                   [this, &entry, &db, &schema](const Answer& answer) {
-                     entry.lacks_schema = answer.value.null();
-                     if (entry.lacks_schema || answer.value.flag()) return;
-                     entry.facts.problems.push_back(
-                         {fmt::format("{} may not create it", server_.user),
-                          fmt::format("GRANT CREATE ON SCHEMA {} TO {}", db.quote(schema), db.quote(server_.user))});
-                   });
-  }
-
-  /// It belongs to whoever owns the one that it replaces, or else its source, whichever role runs this.
-  void ask_rights(PlanEntry& entry) {
-    const Relation& old = entry.aggregate.relation;
-    const PlanEntry* lowest = &entry;
-    while (lowest->on_new_source()) lowest = lowest->below;
-    const Relation& source = lowest->aggregate.declared_source.relation;
-    const Connection& db = session_.db;
-    const bool needs_job = server_.timescale == Timescale::full;
-    questions_.ask(fmt::format(fmt::runtime(sql_file("aggregates/postgres/aggregate_rights.sql")),
-                               fmt::arg("owned", old.exists() ? old.oid : source.oid), fmt::arg("old", old.oid),
-                               fmt::arg("schema", db.literal(old.name.schema)), fmt::arg("needs_job", needs_job),
-                               fmt::arg("name", db.literal(db.quote(old.name)))),
-                   [&entry](const Answer& answer) {
-                     if (answer.value.null()) return;
-                     entry.grants = answer.value.list();
-                     if (!entry.grants.front().empty()) entry.new_owner = entry.grants.front();
-                     entry.grants.erase(entry.grants.begin());
-                   });
+    questions_.ask(
+        fmt::format("SELECT concat_ws(': ', error_message, error_detail) FROM "
+                    "_timescaledb_functions.cagg_validate_query({}) WHERE NOT is_valid",
+                    session_.db.literal(continuous_query(session_, definition, clock, source.relation.name))),
+        [&entry](const Answer& answer) { entry.facts.not_continuous = answer.value.maybe_text(); });
   }
 
   void find_dependents(PlanEntry& entry, const Aggregate& base) {
@@ -157,14 +125,14 @@ class EntryPlanner {
     const std::optional<TimeColumn> time = aggregate.source.time();
     if (!time) return;
     if (const AggregateDefinition* made = aggregate.made())
-      return ask_history(entry, {session_, *time}, {made->bucket});
+      return ask_history(entry, {session_, *time}, grid_for(*made, *time));
     questions_.ask(width_query(session_, aggregate), [this, &entry, time](const Answer& width) {
       entry.facts.bucket = read_length(width.value, time->unit);
       if (entry.facts.bucket) ask_history(entry, {session_, *time}, {*entry.facts.bucket, false});
     });
   }
 
-  /// Before a native job is first trusted, added or widened.
+  /// Looks for rows that someone else removed, before a native job is adopted, added or widened.
   void ask_history(PlanEntry& entry, const ColumnClock& clock, const Grid& grid) {
     Aggregate& aggregate = entry.aggregate;
     const std::optional<Interval>& start = aggregate.declared.start_offset;
@@ -181,20 +149,12 @@ class EntryPlanner {
         });
   }
 
-  /// MySQL would otherwise accept a column that is neither grouped nor aggregated, and fill it with any row's value.
-  void answer_strictly() {
-    const bool loose = checks_definitions_ && !session_.postgres();
-    if (loose) session_.db.run("SET @ebbkeep_mode = @@sql_mode, sql_mode = CONCAT(@@sql_mode, ',ONLY_FULL_GROUP_BY')");
-    questions_.answer(session_);
-    if (loose) session_.db.run("SET sql_mode = @ebbkeep_mode");
-  }
-
   void ask_loss(PlanEntry& entry) {
     const Aggregate& aggregate = entry.aggregate;
     const Source& source = aggregate.declared_source;
-    const Grid grid{aggregate.declared.definition.value().bucket};
-    std::optional<Instant> from =
-        ColumnClock(session_, entry.facts.time.value()).intact_from(grid, source.relation, source.horizon, inventory_.now);
+    const Grid grid = grid_for(aggregate.declared.definition.value(), entry.facts.time.value());
+    std::optional<Instant> from = ColumnClock(session_, entry.facts.time.value())
+                                      .intact_from(grid, source.relation, source.horizon, inventory_.now);
     const auto raise = [&](Instant time) { from = std::max(from, std::optional(time)); };
     if (!entry.on_new_source()) {
       raise(grid.floor(entry.first_row.value_or(inventory_.now)));
@@ -207,9 +167,10 @@ class EntryPlanner {
     entry.facts.rebuilt_from = from;
     const std::optional<TimeColumn> live_time = aggregate.source.time();
     if (!live_time) return;
-    questions_.ask(fmt::format("SELECT count(*) FROM {} WHERE {}", session_.db.quote(aggregate.storage),
-                               ColumnClock(session_, *live_time).within(aggregate.bucket_column(), {all_time.from, *from})),
-                   [&entry](const Answer& answer) { entry.facts.lost_rows = answer.value.maybe_integer(); });
+    questions_.ask(
+        fmt::format("SELECT count(*) FROM {} WHERE {}", session_.db.quote(aggregate.storage),
+                    ColumnClock(session_, *live_time).within(aggregate.bucket_column(), {all_time.from, *from})),
+        [&entry](const Answer& answer) { entry.facts.lost_rows = answer.value.maybe_integer(); });
   }
 
   void predict_source(PlanEntry& entry) {
@@ -263,7 +224,7 @@ class EntryPlanner {
 }  // namespace
 
 std::vector<PlanEntry> plan_entries(Session& session, const Server& server, Inventory& inventory,
-                               const std::vector<Plan>& tables) {
+                                    const std::vector<Plan>& tables) {
   return EntryPlanner(session, server, inventory, tables).take();
 }
 

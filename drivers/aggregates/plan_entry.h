@@ -9,16 +9,16 @@
 
 namespace ebbkeep {
 
-/// One aggregate on its way from observation to plan.
+/// A declared aggregate, the facts gathered about it, and the plan that follows from them.
 struct PlanEntry {
   Aggregate& aggregate;
   PlanEntry* below = nullptr;  ///< Its declared source, when that is an aggregate.
-  bool builds = false;     ///< Its declared definition is to be created, as far as the catalog tells.
-  std::string from;        ///< SQL for its declared source as it will be.
+  bool builds = false;         ///< Its declared definition is to be created, as far as the catalog tells.
+  std::string from;            ///< SQL for its declared source as it will be.
   AggregateFacts facts;
   bool lacks_schema = false;
   std::optional<std::string> new_owner;  ///< The role that is to own it, if not ours.
-  std::vector<std::string> grants;  ///< Statements for those who are to read it.
+  std::vector<std::string> grants;       ///< The GRANT statements to run on it.
   std::optional<Instant> first_row;
   Instant rebuildable_from;
   std::optional<Instant> unknown_loss;
@@ -35,6 +35,6 @@ struct PlanEntry {
 
 /// Asks the server what the planner needs, in two rounds of probes, and plans each declared aggregate, without SQL.
 std::vector<PlanEntry> plan_entries(Session& session, const Server& server, Inventory& inventory,
-                               const std::vector<Plan>& tables);
+                                    const std::vector<Plan>& tables);
 
 }  // namespace ebbkeep

@@ -4,12 +4,15 @@
 #include <cctz/time_zone.h>
 #include <fmt/core.h>
 
+#include "core/plan/mechanism.h"
 #include "core/text/text.h"
 #include "core/time/format.h"
 #include "drivers/aggregates/aggregate_state.h"
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/aggregates/plan_entry.h"
 #include "drivers/aggregates/refresher.h"
-#include "drivers/state/records.h"
+#include "drivers/db/throttle.h"
+#include "drivers/history/run_log.h"
 
 namespace ebbkeep {
 namespace {
@@ -35,16 +38,42 @@ void refresh_whole(Session& session, Aggregate& view, RefreshReport& report, boo
   report.steps = refreshed ? 1 : 0;
 }
 
-void attempt(Session& session, const Aggregate& aggregate, Instant now, RefreshReport& report,
+void attempt(Session& session, const Aggregate& aggregate, Instant now, bool asked, RefreshReport& report,
              const std::function<void()>& work) {
+  RunLog log("refresh", aggregate.declared.name);
   const bool lasting = failed(report, work);
-  report.idle = report.steps == 0 && !report.error;
+  report.idle = report.steps == 0 && !report.error && !report.uncounted_before;
   if (report.idle && !report.refreshed) return;
   failed(report, [&] {
     if (lasting)
       postpone(session, aggregate, now + std::min(nominal(policy_in_force(aggregate).schedule), longest_back_off));
-    record_run(session, "refresh", aggregate.declared.name, !report.error, to_string(report));
+    // The daemon's routine refreshes stay out of the history.
+    if (report.steps > 0 && (asked || report.behind_window)) log.add(session, {.written_rows = report.rows.value_or(0)});
+    log.finish(session, !report.error, to_string(report));
   });
+}
+
+void refresh_share(Session& session, Inventory& observed, Aggregate& aggregate, RefreshReport& report) {
+  if (aggregate.form() == Form::materialized_view) return refresh_whole(session, aggregate, report, false);
+  const Refresher::Deadline deadline = std::chrono::steady_clock::now() + share;
+  refresh_lower_levels(session, observed, aggregate, {}, deadline);
+  Refresher refresher(session, observed.server, aggregate, report, deadline);
+  refresher.refresh(true);
+  if (aggregate.record && aggregate.record->invalidated) {
+    refresher.extend();
+    refresher.refresh_invalidated();
+  }
+  if (recheck_due(aggregate, observed.now)) refresher.recheck();
+}
+
+/// A native retention job asks nobody, so the buckets that it reaches before this runs again get their last refresh now.
+void finalise_ahead_of_job(Session& session, Inventory& observed, Aggregate& aggregate, Duration least_lead, RefreshReport& report) {
+  if (!due_ahead_of_job(aggregate, observed.now)) return;
+  const Interval retention = native_retention(aggregate.source.relation, aggregate.source.declared_time.unit).value();
+  const Duration period = std::min<Duration>(nominal(policy_in_force(aggregate).schedule), 1h);
+  const Duration lead = std::min(std::max<Duration>(least_lead, 2 * period + 5min), nominal(retention) / 4);
+  finalise_before(session, observed, aggregate, observed.now + lead - retention, report);
+  Refresher(session, observed.server, aggregate, report).schedule_ahead_of_job(observed.now + std::min(period, lead / 2));
 }
 
 void refresh_span(Refresher& refresher, const Aggregate& aggregate, Span span, ManualRefresh& result) {
@@ -62,18 +91,29 @@ void refresh_span(Refresher& refresher, const Aggregate& aggregate, Span span, M
   }
 }
 
-void refresh_asked(Session& session, Inventory& observed, Aggregate& aggregate, const std::optional<Span>& span,
-                   ManualRefresh& result) {
+void refresh_asked(Session& session, Inventory& observed, Aggregate& aggregate, const RefreshRequest& request,
+                   const OnProgress& progress, ManualRefresh& result) {
   if (aggregate.form() == Form::materialized_view) {
-    if (span) result.notes.emplace_back("a materialized view is always recomputed whole");
+    if (request.span) result.notes.emplace_back("a materialized view is always recomputed whole");
     return refresh_whole(session, aggregate, result.report, true);
   }
   const Aggregate* const below = observed.aggregate_of(aggregate.source);
   if (below != nullptr && !below->is_declared) refresh_lower_levels(session, observed, aggregate, {}, {});
-  Refresher refresher(session, aggregate, result.report);
-  if (span) return refresh_span(refresher, aggregate, *span, result);
+  Refresher refresher(session, observed.server, aggregate, result.report);
+  Throttle throttle(session);
+  refresher.between_steps([&] { throttle.wait(progress); });
+  if (request.span) return refresh_span(refresher, aggregate, *request.span, result);
+  if (request.all) {
+    refresher.detect_lost_rows();
+    // The first refresh of an aggregate that ebbkeep made reads every row anyway.
+    if (aggregate.made() == nullptr) refresher.extend();
+    if (aggregate.record && aggregate.record->progress)
+      refresher.recompute({all_time.from, aggregate.record->progress->refreshed_to});
+  }
   refresher.refresh();
   if (aggregate.record.value().invalidated) refresher.refresh_invalidated();
+  // Whoever runs the command in place of the daemon may do so only daily.
+  finalise_ahead_of_job(session, observed, aggregate, 25h, result.report);
 }
 
 std::set<const Aggregate*> with_those_below(Inventory& observed, const std::string& name) {
@@ -81,6 +121,27 @@ std::set<const Aggregate*> with_those_below(Inventory& observed, const std::stri
   const Aggregate* link = &observed.declared(name);
   while (link != nullptr && chain.insert(link).second) link = observed.aggregate_of(link->source);
   return chain;
+}
+
+Inventory inventory_for(Session& session, const Server& server, const RefreshRequest& request) {
+  return inventory(session, server, request.only ? std::optional(session.locate(*request.only)) : std::nullopt);
+}
+
+std::vector<ManualRefresh> refresh_each(Session& session, Inventory& observed, const RefreshRequest& request,
+                                        const OnProgress& progress) {
+  const std::set<const Aggregate*> chosen =
+      request.only ? with_those_below(observed, *request.only) : std::set<const Aggregate*>{};
+  std::vector<ManualRefresh> results;
+  for (Aggregate& aggregate : observed.aggregates) {
+    if (!aggregate.is_declared || (request.only && !chosen.contains(&aggregate))) continue;
+    ManualRefresh& result =
+        results.emplace_back(ManualRefresh{aggregate.declared.name, std::string(aggregate.form_name())});
+    if (!aggregate.incremental() && aggregate.form() != Form::materialized_view) continue;
+    if (progress) progress(result.name + ": refreshing", 0, 0);
+    attempt(session, aggregate, observed.now, true, result.report,
+            [&] { refresh_asked(session, observed, aggregate, request, progress, result); });
+  }
+  return results;
 }
 
 }  // namespace
@@ -93,11 +154,12 @@ std::vector<AggregateStatus> aggregate_status(Session& session, const Catalog& c
     if (!aggregate.is_declared) continue;
     AggregateStatus status{.name = aggregate.declared.name,
                            .form = std::string(aggregate.form_name()),
-                           .due = refresh_is_due(aggregate, observed.now),
+                           .due = refresh_is_due(aggregate, observed.now) || due_ahead_of_job(aggregate, observed.now),
                            .schedule = nominal(policy_in_force(aggregate).schedule),
                            .job = aggregate.job()};
     const bool stored = aggregate.incremental() || aggregate.form() == Form::materialized_view;
     if (aggregate.form() == Form::view) status.last_refresh = observed.now;
+    if (aggregate.record) status.uncounted_writes = aggregate.record->uncounted_writes;
     if (stored && aggregate.record) status.last_refresh = aggregate.record->last_refresh;
     if (status.job) status.last_refresh = std::max(status.last_refresh, status.job->last_success);
     // One that was only just made has had no turn yet.
@@ -115,35 +177,27 @@ RefreshReport refresh_due(Session& session, const Catalog& catalog, const Aggreg
   failed(report, [&] { observed = inventory(session, catalog.server, session.locate(declared.name)); });
   if (report.error) return report;
   Aggregate& aggregate = observed.declared(declared.name);
-  attempt(session, aggregate, observed.now, report, [&] {
-    if (!refresh_is_due(aggregate, observed.now)) return;
-    if (aggregate.form() == Form::materialized_view) return refresh_whole(session, aggregate, report, false);
-    const Refresher::Deadline deadline = std::chrono::steady_clock::now() + share;
-    refresh_lower_levels(session, observed, aggregate, {}, deadline);
-    Refresher refresher(session, aggregate, report, deadline);
-    refresher.refresh(true);
-    if (!aggregate.record || !aggregate.record->invalidated) return;
-    refresher.extend();
-    refresher.refresh_invalidated();
+  attempt(session, aggregate, observed.now, false, report, [&] {
+    if (refresh_is_due(aggregate, observed.now)) refresh_share(session, observed, aggregate, report);
+    // A paused refresh job does not excuse this, since the retention job goes on.
+    if (!report.more) finalise_ahead_of_job(session, observed, aggregate, {}, report);
   });
   return report;
 }
 
-std::vector<ManualRefresh> refresh_now(Session& session, const Server& server, const std::optional<std::string>& only,
-                                       const std::optional<Span>& span, const OnProgress& progress) {
-  Inventory observed = inventory(session, server, only ? std::optional(session.locate(*only)) : std::nullopt);
-  const std::set<const Aggregate*> chosen = only ? with_those_below(observed, *only) : std::set<const Aggregate*>{};
-  std::vector<ManualRefresh> results;
-  for (Aggregate& aggregate : observed.aggregates) {
-    if (!aggregate.is_declared || (only && !chosen.contains(&aggregate))) continue;
-    ManualRefresh& result =
-        results.emplace_back(ManualRefresh{aggregate.declared.name, std::string(aggregate.form_name())});
-    if (!aggregate.incremental() && aggregate.form() != Form::materialized_view) continue;
-    if (progress) progress(result.name + ": refreshing", 0, 0);
-    attempt(session, aggregate, observed.now, result.report,
-            [&] { refresh_asked(session, observed, aggregate, span, result); });
-  }
-  return results;
+std::vector<ManualRefresh> refresh_now(Session& session, const Server& server, const RefreshRequest& request,
+                                       const OnProgress& progress) {
+  Inventory observed = inventory_for(session, server, request);
+  return refresh_each(session, observed, request, progress);
+}
+
+std::optional<std::vector<ManualRefresh>> refresh_if_settled(Session& session, const Server& server,
+                                                             const RefreshRequest& request,
+                                                             const OnProgress& progress) {
+  Inventory observed = inventory_for(session, server, request);
+  const auto settled = [](const PlanEntry& entry) { return entry.planned.plan.state() == State::ok && !entry.unknown_loss; };
+  if (!std::ranges::all_of(plan_entries(session, server, observed, {}), settled)) return std::nullopt;
+  return refresh_each(session, observed, request, progress);
 }
 
 std::optional<Instant> parse_time(const std::string& text) {
@@ -160,11 +214,17 @@ std::optional<Instant> parse_time(const std::string& text) {
   return std::nullopt;
 }
 
+std::string describe_uncounted(Instant before) {
+  return fmt::format("late rows before {} are stored but not counted, as retention has made their buckets final",
+                     format_instant(before));
+}
+
 std::string to_string(const RefreshReport& report) {
   std::string done = report.steps == 0 ? "no bucket to refresh" : "refreshed";
   if (report.span) done += fmt::format(" {} to {}", format_instant(report.span->from), format_instant(report.span->to));
   if (report.rows) done += ", " + counted(*report.rows, "row");
   if (report.steps > 1) done += " in " + counted(report.steps, "step");
+  if (report.uncounted_before) done += "; " + describe_uncounted(*report.uncounted_before);
   if (report.error) return report.steps == 0 ? "failed: " + *report.error : done + ", then failed: " + *report.error;
   return report.more ? done + ", with more to do" : done;
 }

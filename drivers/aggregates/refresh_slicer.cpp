@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "drivers/aggregates/dialect.h"
+
 namespace ebbkeep {
 namespace {
 
@@ -10,10 +12,7 @@ constexpr std::int64_t rows_per_step = 250'000;
 }  // namespace
 
 std::optional<Instant> RefreshSlicer::first_row(Span span) const {
-  // The least TIMESTAMP of MySQL is a second after 1970 began, so no earlier bucket can be stored.
-  if (!session_.postgres() && clock_.time().kind == TimeKind::instant) {
-    span.from = std::max(span.from, grid_.ceil(Instant{std::chrono::seconds{1}}));
-  }
+  span.from = std::max(span.from, grid_.ceil(dialect_of(session_).earliest_start(clock_.time())));
   return session_.db.value(clock_.seek(source_.name, clock_.time().name, span)).maybe_instant();
 }
 
@@ -39,10 +38,10 @@ Instant RefreshSlicer::end_of_step(Span span) const {
 Span RefreshSlicer::bounded(Span span) const {
   constexpr int few_buckets = 4;
   if (span.empty() || (span.to - span.from) / few_buckets <= nominal(grid_.width)) return span;
-  // Month buckets are spelt out one by one in the query.
-  constexpr int most_months = 100;
-  if (grid_.width.months != 0 && (span.to - span.from) / most_months > nominal(grid_.width)) {
-    span.to = grid_.floor(span.from + most_months * nominal(grid_.width));
+  // The query lists each month, and each change of a zone's clocks.
+  const Duration longest_step = std::max<Duration>(std::chrono::years{8}, few_buckets * nominal(grid_.width));
+  if ((grid_.width.months != 0 || grid_.zone) && span.to - span.from > longest_step) {
+    span.to = grid_.floor(span.from + longest_step);
   }
   const Instant end = std::min(span.to, end_of_step(span));
   return {span.from, std::min(span.to, std::max(grid_.floor(end), grid_.around(span.from).to))};

@@ -9,9 +9,8 @@
 #include "core/text/text.h"
 #include "core/time/format.h"
 #include "drivers/aggregates/aggregate_state.h"
-#include "drivers/aggregates/lost_rows.h"
 #include "drivers/aggregates/inventory.h"
-#include "drivers/aggregates/statements.h"
+#include "drivers/aggregates/lost_rows.h"
 #include "drivers/aggregates/widen.h"
 #include "drivers/state/records.h"
 
@@ -32,7 +31,7 @@ TimeColumn usable_time(const Source& source) {
 }
 
 Grid grid_of(Session& session, const Aggregate& aggregate) {
-  if (const AggregateDefinition* made = aggregate.made()) return {made->bucket};
+  if (const AggregateDefinition* made = aggregate.made()) return grid_for(*made, usable_time(aggregate.source));
   const std::optional<Interval> width =
       read_length(session.db.value(width_query(session, aggregate)), aggregate.source.declared_time.unit);
   if (!width) throw std::runtime_error("the width of its buckets cannot be read from its definition");
@@ -53,8 +52,8 @@ Span Refresher::Bounds::clip(Span span) const {
   return {std::max(span.from, floor.value_or(span.from)), std::min(span.to, ceiling)};
 }
 
-Refresher::Refresher(Session& session, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline)
-    : session_(session),
+Refresher::Refresher(Session& session, const Server& server, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline)
+    : session_(session), server_(server),
       aggregate_(aggregate),
       report_(report),
       deadline_(deadline),
@@ -91,14 +90,16 @@ void Refresher::repeat(const StepFunction& step) {
       Bounds bounds = bounds_at(now);
       bounds.cursor = cursor;
       if (std::optional<Progress>& progress = record().progress; progress) {
-        // Writers trust the window from now on, even if it has just been widened.
+        // Writers record no invalidations inside the window, even one that has just been widened, so all of it is
+        // open. Progress beyond the present was stored under a wrong clock.
         const Instant floor = bounds.floor.value_or(earliest_bucket);
         progress = {std::max(std::min(progress->open_from, bounds.due.from), floor),
-                    std::max(progress->refreshed_to, floor)};
+                    std::max(std::min(progress->refreshed_to, grid_.floor(clock_.earliest(now))), floor)};
       }
       computed_.reset();
       more = step(bounds);
-      if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at) {
+      if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at ||
+          before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at || before.uncounted_writes != record().uncounted_writes) {
         save_progress(state_session(), aggregate_, late_age(policy_in_force(aggregate_)));
       }
     });
@@ -106,6 +107,7 @@ void Refresher::repeat(const StepFunction& step) {
     if (computed_) cursor = computed_->to;
     count_step();
     if (more && deadline_ && Clock::now() > *deadline_) report_.more = halted_ = true;
+    if (more && pause_) pause_();
   }
 }
 
@@ -138,21 +140,19 @@ Refresher::Bounds Refresher::bounds_at(Instant now) {
 /// Places the cursors of an aggregate that has none. False while there is nothing to aggregate.
 bool Refresher::start(const Bounds& bounds) {
   if (record().progress) return true;
-  std::optional<Instant> from;
-  if (aggregate_.made() == nullptr) {
-    // Someone else's aggregate goes on from its last bucket: what it holds is not second-guessed.
-    from = session_.db.value(clock_.seek(aggregate_.storage, aggregate_.bucket_column(), all_time, 0, true))
-               .maybe_instant();
-    record().filled = from.has_value();
-    if (from) from = std::min(*from, bounds.window.from);
-  }
-  if (!from) {
-    const bool below_ready = !aggregate_.source.record || aggregate_.source.record->progress;
-    from = below_ready ? slicer().first_row({bounds.floor.value_or(all_time.from), all_time.to}) : std::nullopt;
-    if (!from) return false;
-    from = std::min(grid_.floor(*from), bounds.window.from);
-    record().whole_from = bounds.floor;
-  }
+  const bool below_ready = !aggregate_.source.record || aggregate_.source.record->progress;
+  std::optional<Instant> from =
+      below_ready ? slicer().first_row({bounds.floor.value_or(all_time.from), all_time.to}) : std::nullopt;
+  if (!from) return false;
+  record().recheck.oldest_row = from;
+  // Someone else's aggregate may have holes anywhere, so it is filled from the start too. It may also hold buckets
+  // from before the floor, which a level above can use.
+  const bool has_history =
+      aggregate_.made() == nullptr && bounds.floor &&
+      !session_.db.value(clock_.seek(aggregate_.storage, aggregate_.bucket_column(), {all_time.from, *bounds.floor}))
+           .null();
+  if (!has_history) record().whole_from = bounds.floor;
+  from = std::min(grid_.floor(*from), bounds.window.from);
   from = bounds.clip({*from, *from}).from;
   record().progress = {*from, *from};
   return true;
@@ -164,49 +164,26 @@ void Refresher::mark_refreshed(const Bounds& bounds) {
   report_.refreshed = true;
 }
 
-void Refresher::compute(const Bounds& bounds, Span span) {
+void Refresher::compute(const Bounds& bounds, Span span, Recompute scope) {
   if (span.empty()) return;
-  if (record().invalidated) clear_invalidations(state_session(), aggregate_.relation.name, span);
-  const Span whole = bounds.clip({grid_.around(span.from).from, span.to});
-  if (aggregate_.form() == Form::rollup) {
-    compute_rollup(whole);
-  } else {
-    compute_continuous(whole);
+  if (!record().filled || span.to <= bounds.due.from) report_.behind_window = true;
+  if (record().invalidated) {
+    clear_invalidations(state_session(), aggregate_.relation.name, span);
+    scope = Recompute::all;
   }
+  const Span whole = bounds.clip({grid_.around(span.from).from, span.to});
+  written_ = writer().write(whole, scope);
   invalidate(state_session(), aggregate_.relation.name, {whole.from, whole.to - 1us});
   if (std::optional<Progress>& progress = record().progress) progress = advanced(*progress, span, bounds.window);
   computed_ = span;
 }
 
-void Refresher::compute_rollup(Span span) {
-  Connection& db = session_.db;
-  const AggregateDefinition& definition = *aggregate_.made();
-  const std::string table = db.quote(aggregate_.relation.name);
-  db.run(fmt::format("DELETE FROM {} WHERE {}", table, clock_.within("bucket", span)));
-  const std::string query = rollup_query(session_, definition, clock_, aggregate_.source.relation, span);
-  written_ =
-      db.run(fmt::format("INSERT INTO {} ({})\n  {}", table, result_columns(session_, definition), query)).affected;
-}
-
-void Refresher::compute_continuous(Span span) {
-  Connection& db = session_.db;
-  try {
-    db.run(fmt::format("CALL refresh_continuous_aggregate({0}, CAST({1} AS {3}), CAST({2} AS {3}))",
-                       db.literal(db.quote(aggregate_.relation.name)), clock_.literal(span.from), clock_.literal(span.to),
-                       clock_.bucket_type(grid_)));
-  } catch (const DatabaseError& error) {
-    // Only the server knows where the buckets of someone else's aggregate start, and so whether the span holds one.
-    if (grid_.aligned || std::string_view(error.what()).find("refresh window too small") == std::string_view::npos)
-      throw;
-  }
-}
-
 void Refresher::detect_lost_rows() {
   if (std::exchange(looked_for_loss_, true)) return;
-  // A row that was kept, or came late, ends one emptied stretch and may be followed by another.
+  // A row that was kept, or came late, hides any emptied buckets after it, so the search repeats from the new floor.
   for (std::optional<Instant> reached;;) {
     const std::optional<Instant> floor = bounds_at(reload(session_, {&aggregate_})).floor;
-    // A level below that has just been rebuilt has lost nothing that it will not fill in again.
+    // A source that has just been rebuilt lacks rows only until its first refresh is over.
     const std::optional<AggregateRecord>& below = aggregate_.source.record;
     if (below && below->definition && !below->filled) return;
     const std::optional<Instant> horizon =
@@ -264,6 +241,24 @@ void Refresher::extend(std::optional<Instant> until) {
   });
 }
 
+void Refresher::discard_final_invalidations(const Bounds& bounds) {
+  if (!bounds.floor) return;
+  const QualifiedName& name = aggregate_.relation.name;
+  // Every refresh of a lower level invalidates the one above, so only a table's invalidations stand for writes.
+  if (!aggregate_.source.record) {
+    // A bucket that the aggregate's own retention has removed misses nothing.
+    const Instant kept_from =
+        clock_.intact_from(grid_, aggregate_.relation, aggregate_.horizon, bounds.now).value_or(ever.from);
+    const Span closed{kept_from, *bounds.floor - (clock_.time().zone ? invalidation_slack : 0h)};
+    if (const std::int64_t writes = closed.empty() ? 0 : count_invalidations(state_session(), name, closed);
+        writes > 0) {
+      record().uncounted_writes += writes;
+      report_.uncounted_before = bounds.floor;
+    }
+  }
+  clear_invalidations(state_session(), name, {ever.from, *bounds.floor});
+}
+
 void Refresher::refresh_invalidated() {
   detect_lost_rows();
   const QualifiedName& name = aggregate_.relation.name;
@@ -274,9 +269,9 @@ void Refresher::refresh_invalidated() {
       clear_invalidations(state_session(), name, ever);
       return false;
     }
-    // Buckets before the floor are final, and those after the window will have their turn.
+    discard_final_invalidations(bounds);
+    // A later scheduled refresh computes the buckets after the window.
     const Instant computed_to = record().progress->refreshed_to;
-    if (bounds.floor) clear_invalidations(state_session(), name, {ever.from, *bounds.floor});
     clear_invalidations(state_session(), name, {std::max(computed_to, bounds.due.to), ever.to});
     const std::optional<Span> run =
         first_late_run(grid_, read_invalidations(state_session(), name, bounds.cursor.value_or(ever.from)));
@@ -300,10 +295,51 @@ Span Refresher::recompute(Span span) {
       rest.from = first ? std::max(rest.from, grid_.floor(*first)) : rest.to;
     }
     const Span step = slicer().bounded(rest);
-    compute(bounds, step);
+    compute(bounds, step, Recompute::all);
+    std::optional<Instant>& oldest_row = record().recheck.oldest_row;
+    if (oldest_row >= wanted.from && oldest_row < step.to) oldest_row = slicer().first_row(bounds.clip(all_time));
     return step.to < rest.to;
   });
   return allowed;
+}
+
+/// Where a new pass starts. When the oldest row has gone, someone else is expiring the source's rows, and recomputing
+/// the bucket that is losing them would erode it. That bucket is then left out.
+std::optional<Instant> Refresher::start_of_recheck(const Bounds& bounds) {
+  const Span open = bounds.clip(all_time);
+  const std::optional<Instant> first = slicer().first_row(open);
+  std::optional<Instant>& oldest_row = record().recheck.oldest_row;
+  if (!first) return std::nullopt;
+  if (oldest_row >= open.from && oldest_row < first) return grid_.around(*first).to;
+  oldest_row = first;
+  return grid_.floor(*first);
+}
+
+void Refresher::recheck() {
+  constexpr auto share = 500ms;
+  if (halted_ || !recheck_due(aggregate_, reload(session_, {&aggregate_}))) return;
+  const Clock::time_point started = Clock::now();
+  detect_lost_rows();
+  bool begun = false;
+  repeat([&](const Bounds& bounds) {
+    if (!record().progress || (!begun && !recheck_due(aggregate_, bounds.now))) return false;
+    const Clock::time_point step_started = Clock::now();
+    Recheck& pass = record().recheck;
+    const Instant end = std::min(record().progress->open_from, bounds.window.from);
+    const std::optional<Instant> from = pass.resume_from ? pass.resume_from : start_of_recheck(bounds);
+    const Span rest = bounds.clip({from.value_or(end), end});
+    const Span step = slicer().bounded(rest);
+    if (!step.empty() && !writer().up_to_date(step)) {
+      compute(bounds, step, aggregate_.made() != nullptr ? Recompute::all : Recompute::logged);
+    }
+    const auto since = [](Clock::time_point then) { return std::chrono::ceil<Duration>(Clock::now() - then); };
+    const Instant now = bounds.now + since(step_started);
+    pass.resume_from = step.to < rest.to ? std::optional(step.to) : std::nullopt;
+    if (!pass.resume_from) pass.due_at = now + recheck_period(policy_in_force(aggregate_));
+    rest_rechecks(state_session(), aggregate_, now + recheck_rest(since(started)));
+    begun = true;
+    return pass.resume_from && since(started) < share;
+  });
 }
 
 std::optional<Instant> Refresher::expiring_until(Instant cutoff, Instant now) {
@@ -312,34 +348,62 @@ std::optional<Instant> Refresher::expiring_until(Instant cutoff, Instant now) {
   return grid_.around(edge - 1us).to;
 }
 
-void Refresher::finalise(Instant end) {
+void Refresher::finalise(Instant cutoff) {
+  const Instant last_row = clock_.latest(cutoff, aggregate_.source.relation) - 1us;
+  const Instant end = grid_.around(last_row).to;
   detect_lost_rows();
   const std::optional<AggregateRecord> before = aggregate_.record;
   if (!before || !before->filled) refresh();
-  if (before && before->progress) {
-    // Rows that were inserted directly leave no note, so ebbkeep's own aggregates read all of each bucket again.
-    const Instant from = aggregate_.made() != nullptr ? all_time.from : before->progress->open_from;
-    recompute({from, std::min(end, before->progress->refreshed_to)});
-  }
   const std::optional<AggregateRecord>& below = aggregate_.source.record;
   if (!record().progress || (below && !below->progress)) return;
   if (record().progress->refreshed_to < end) extend(end);
+  // Plain SQL records no invalidation, so all rows of each bucket are read again, unless that has only just happened.
+  if (aggregate_.made() == nullptr) {
+    recompute({all_time.from, last_row + 1us});
+  } else if (before && before->progress) {
+    recompute({all_time.from, std::min(end, before->progress->refreshed_to)});
+  }
   if (record().invalidated) refresh_invalidated();
   const Instant reached = record().progress.value().refreshed_to;
-  if (grid_.aligned && reached < end) {
-    throw std::runtime_error(fmt::format("its bucket of {} is not over yet", format_instant(reached)));
+  if (reached < (grid_.aligned ? end : last_row + nominal(grid_.width))) {
+    throw std::runtime_error(
+        fmt::format("its bucket of {} is not over yet", format_instant(std::min(reached, last_row))));
   }
 }
 
-void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregate& aggregate, std::optional<Instant> until,
-                      std::optional<Refresher::Deadline> deadline) {
+void Refresher::schedule_ahead_of_job(Instant time) {
+  repeat([&](const Bounds&) {
+    record().ahead_of_job_at = time;
+    return false;
+  });
+}
+
+void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregate& aggregate,
+                          std::optional<Instant> until, std::optional<Refresher::Deadline> deadline) {
   Aggregate* const below = inventory.aggregate_of(aggregate.source);
   if (below == nullptr || !below->maintained() || (deadline && below->job() && below->job()->paused)) return;
   refresh_lower_levels(session, inventory, *below, until, deadline);
   RefreshReport unreported;
-  Refresher refresher(session, *below, unreported, deadline);
+  Refresher refresher(session, inventory.server, *below, unreported, deadline);
   refresher.extend(until);
   if (below->record && below->record->invalidated) refresher.refresh_invalidated();
+}
+
+bool finalise_before(Session& session, Inventory& inventory, Aggregate& aggregate, Instant cutoff, RefreshReport& report) {
+  Refresher refresher(session, inventory.server, aggregate, report);
+  const std::optional<Instant> end = refresher.expiring_until(cutoff, inventory.now);
+  if (!end) return false;
+  refresh_lower_levels(session, inventory, aggregate, {}, {});
+  refresh_lower_levels(session, inventory, aggregate, end, {});
+  // The rows that go are buckets of the level below, and this is their last chance to count a change too.
+  if (Aggregate* const below = inventory.aggregate_of(aggregate.source); below != nullptr && below->maintained()) {
+    RefreshReport unreported;
+    Refresher lower(session, inventory.server, *below, unreported);
+    lower.detect_lost_rows();
+    lower.recompute({all_time.from, *end});
+  }
+  refresher.finalise(cutoff);
+  return true;
 }
 
 }  // namespace ebbkeep

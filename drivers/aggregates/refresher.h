@@ -7,6 +7,7 @@
 
 #include "core/rollup/aggregate.h"
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/aggregates/bucket_writer.h"
 #include "drivers/aggregates/column_clock.h"
 #include "drivers/aggregates/inventory.h"
 #include "drivers/aggregates/refresh_slicer.h"
@@ -25,25 +26,32 @@ class Refresher {
 
   /// With a deadline it starts no step after that, and yields to another process. Throws when the source's time
   /// column is gone.
-  Refresher(Session& session, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline = {});
+  Refresher(Session& session, const Server& server, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline = {});
+
+  /// Has `pause` called, outside any transaction, after each step that another follows.
+  void between_steps(std::function<void()> pause) { pause_ = std::move(pause); }
 
   /// The scheduled refresh: history if it is the first, else from where the last one left off to the window's end.
   void refresh(bool only_if_due = false);
   /// Computes buckets that never were, up to the window's end or to `until`.
   void extend(std::optional<Instant> until = {});
-  /// Recomputes the buckets of late rows.
+  /// Recomputes the buckets of late rows, and counts the writes that came too late for theirs.
   void refresh_invalidated();
   /// Recomputes the closed and intact buckets that the span touches, and returns their span.
   Span recompute(Span span);
-  /// The end of the buckets that a purge to `cutoff` would spoil, unless they are all final already.
+  /// Takes a share of the pass over the buckets behind the window, if one is due, and corrects those that differ.
+  void recheck();
+  /// The end of the buckets that lose rows when those before `cutoff` go, unless they are all final already.
   std::optional<Instant> expiring_until(Instant cutoff, Instant now);
-  /// Gives the buckets before `end` their last refresh. Throws when one cannot have it yet.
-  void finalise(Instant end);
+  /// Gives those buckets their last refresh. Throws when one cannot have it yet.
+  void finalise(Instant cutoff);
+  /// Sets when buckets are next finalised ahead of a native retention job.
+  void schedule_ahead_of_job(Instant time);
   /// Moves the horizon past rows that someone else has removed.
   void detect_lost_rows();
 
  private:
-  /// What a step knows once it holds the lock.
+  /// The limits of a step, as read under the lock.
   struct Bounds {
     Instant now;
     std::optional<Instant> floor;   ///< No earlier bucket may be touched.
@@ -64,30 +72,37 @@ class Refresher {
   bool start(const Bounds& bounds);
   void mark_refreshed(const Bounds& bounds);
   RefreshSlicer slicer() { return {session_, aggregate_.source.relation, clock_, grid_}; }
-  void compute(const Bounds& bounds, Span span);
-  void compute_rollup(Span span);
-  void compute_continuous(Span span);
+  BucketWriter writer() { return {session_, server_, aggregate_, clock_, grid_}; }
+  void compute(const Bounds& bounds, Span span, Recompute scope = Recompute::logged);
+  void discard_final_invalidations(const Bounds& bounds);
+  std::optional<Instant> start_of_recheck(const Bounds& bounds);
   AggregateRecord& record() { return aggregate_.record.value(); }
   Session& state_session();
 
   Session& session_;
+  const Server& server_;
   Aggregate& aggregate_;
   RefreshReport& report_;
   std::optional<Deadline> deadline_;
   ColumnClock clock_;
   Grid grid_;
-  std::optional<AggregateDefinition> definition_;  ///< As observed.
+  std::optional<AggregateDefinition> definition_;  ///< As it was when this object was made.
+  std::function<void()> pause_;
   bool halted_ = false;
   bool inspected_ = false;
   bool looked_for_loss_ = false;
-  std::optional<Span> computed_;  ///< By the step under way, as are the rows.
+  std::optional<Span> computed_;  ///< By the step under way, as is the next.
   std::optional<std::int64_t> written_;
   std::unique_ptr<Connection> second_;
   std::optional<Session> second_session_;
 };
 
-/// Extends the aggregates below one, lowest first, and has them pay for their late rows.
-void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregate& aggregate, std::optional<Instant> until,
-                      std::optional<Refresher::Deadline> deadline);
+/// Extends the aggregates below one, lowest first, and refreshes the buckets of their late rows.
+void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregate& aggregate,
+                          std::optional<Instant> until, std::optional<Refresher::Deadline> deadline);
+
+/// Gives the buckets that lose rows before `cutoff` their last refresh, lower levels first. Returns whether there
+/// were any. Throws when one cannot have it.
+bool finalise_before(Session& session, Inventory& inventory, Aggregate& aggregate, Instant cutoff, RefreshReport& report);
 
 }  // namespace ebbkeep

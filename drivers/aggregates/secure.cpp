@@ -1,20 +1,22 @@
-// Where aggregates meet the purge and the drain.
+// Retention removes a row only after every aggregate has counted it.
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
+#include "core/plan/mechanism.h"
 #include "core/rollup/aggregate_planner.h"
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregate_state.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/aggregates/refresher.h"
-#include "drivers/db/time_sql.h"
+#include "drivers/history/run_log.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
 
-/// What is wrong before any bucket is looked at.
+/// Why retention must wait whatever the buckets hold: the aggregate is not built, or its job would erase buckets.
 std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& source, Instant cutoff, Instant now) {
   const QualifiedName& name = source.relation.name;
   if (!aggregate.incremental()) {
@@ -36,20 +38,29 @@ std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& sour
   return std::nullopt;
 }
 
-/// Whether the purge moves the aggregate's floor.
-bool finalise(Session& session, Inventory& observed, Aggregate& aggregate, Instant cutoff, RefreshReport& report) {
-  Refresher refresher(session, aggregate, report);
-  const std::optional<Instant> end = refresher.expiring_until(cutoff, observed.now);
-  if (!end) return false;
-  refresh_lower_levels(session, observed, aggregate, {}, {});
-  refresh_lower_levels(session, observed, aggregate, end, {});
-  refresher.finalise(*end);
-  return true;
+/// Whether the rows that the table holds now are all that the cutoff will remove. A native job goes on by itself, and
+/// a lower aggregate may not be filled yet.
+bool may_tighten(const Aggregate& aggregate, const Table& source, const Server& server) {
+  const std::optional<Hypertable>& chunks = source.relation.hypertable;
+  const bool native = chunks && (chunks->retention_job || declared_mechanism(source, server, true, true) == Mechanism::native);
+  return !native && !source.declared.of_aggregate && aggregate.source.declared_time == source.declared.expiry.time;
+}
+
+/// A cutoff that removes the same rows as `cutoff` and lies just after the newest of them, so that a bucket which
+/// loses no row does not become final. Empty when no row goes.
+std::optional<Instant> tightest_cutoff(Session& session, const Source& source, Instant cutoff) {
+  const ColumnClock clock(session, source.time().value());
+  const Span expired{all_time.from, clock.latest(cutoff, source.relation)};
+  const std::optional<Instant> newest =
+      session.db.value(clock.seek(source.relation.name, clock.time().name, expired, 0, true)).maybe_instant();
+  if (!newest) return std::nullopt;
+  const Instant tight = clock.instant(*newest + Duration{1});
+  return clock.latest(tight, source.relation) > *newest ? std::min(tight, cutoff) : cutoff;
 }
 
 Problem held_by(Session& session, const Aggregate& aggregate, const RefreshReport& report) {
   const std::string& name = aggregate.declared.name;
-  record_run(session, "refresh", name, false, to_string(report));
+  RunLog("refresh", name).finish(session, false, to_string(report));
   return {fmt::format("its aggregate {} could not be given its last refresh ({}), so retention waits", name,
                       report.error.value()),
           aggregate.is_declared ? "put that right, and check it with ebbkeep refresh --view " + shell_word(name)
@@ -65,57 +76,27 @@ std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalo
   for (const Aggregate& aggregate : observed.aggregates) {
     if (std::optional<Problem> problem = unprotected(aggregate, source, cutoff, observed.now)) return problem;
   }
-  std::vector<QualifiedName> moved;
+  std::vector<QualifiedName> finalised;
+  std::optional<Instant> horizon = cutoff;
+  bool tightened = false;
   for (Aggregate& aggregate : observed.aggregates) {
     if (!aggregate.maintained() || aggregate.source.relation.name != name) continue;
     RefreshReport report;
     failed(report, [&] {
-      if (finalise(session, observed, aggregate, cutoff, report)) moved.push_back(aggregate.relation.name);
+      if (!horizon || !Refresher(session, observed.server, aggregate, report).expiring_until(*horizon, observed.now)) return;
+      if (may_tighten(aggregate, source, catalog.server) && !std::exchange(tightened, true)) {
+        horizon = tightest_cutoff(session, aggregate.source, cutoff);
+      }
+      if (horizon && finalise_before(session, observed, aggregate, *horizon, report))
+        finalised.push_back(aggregate.relation.name);
     });
     if (report.error) return held_by(session, aggregate, report);
   }
+  if (!horizon) return std::nullopt;
   // Under their locks, so that no step which read the old horizon is still running when rows begin to go.
-  with_locks(session, moved, true,
-             [&] { session.db.run(advance_horizon_sql(session, name, session.db.time_literal(cutoff))); });
+  with_locks(session, finalised, true,
+             [&] { session.db.run(advance_horizon_sql(session, name, session.db.time_literal(*horizon))); });
   return std::nullopt;
-}
-
-bool feeds_aggregates(Session& session, const Table& source) {
-  return std::ranges::count(list_recorded(session), source.relation.name, &RecordedAggregate::source) > 0;
-}
-
-void note_late_rows(Session& session, const Table& source, Instant oldest, Instant newest) {
-  const std::optional<TimeColumn> time = source.time();
-  const auto point = [&](Instant instant, Duration slack) {
-    instant = std::clamp(instant, all_time.from, all_time.to - std::chrono::days{2});
-    // A wall time that the clocks skip or repeat does not come back from an instant exactly.
-    return time && time->zone ? instant + zone_offset(*time->zone, instant) + slack : instant;
-  };
-  constexpr std::chrono::hours hour{1};
-  invalidate(session, source.relation.name, {point(oldest, -hour), point(std::max(oldest, newest), hour)});
-}
-
-void refresh_late_buckets(Session& session, const Catalog& catalog, const Table& source) {
-  Inventory observed = inventory(session, catalog.server, source.relation.name);
-  std::vector<std::string> failures;
-  for (Aggregate& aggregate : observed.aggregates) {
-    if (aggregate.record && aggregate.record->invalidated && !aggregate.incremental()) {
-      clear_invalidations(session, aggregate.relation.name, ever);
-    }
-    if (!aggregate.maintained()) continue;
-    // The level below has just added to what this one owes.
-    if (observed.aggregate_of(aggregate.source) != nullptr) reload(session, {&aggregate});
-    if (!aggregate.record || !aggregate.record->invalidated) continue;
-    RefreshReport report;
-    failed(report, [&] {
-      Refresher refresher(session, aggregate, report);
-      refresher.extend();
-      refresher.refresh_invalidated();
-    });
-    if (report.error)
-      failures.push_back(fmt::format("{} could not be refreshed: {}", aggregate.declared.name, *report.error));
-  }
-  if (!failures.empty()) throw std::runtime_error(join(failures, "; "));
 }
 
 }  // namespace ebbkeep

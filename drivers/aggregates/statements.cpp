@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "drivers/aggregates/dialect.h"
 #include "drivers/timescale/ddl.h"
 
 namespace ebbkeep {
@@ -27,82 +28,36 @@ std::string grouped_query(const Session& session, const AggregateDefinition& def
   return fmt::format("SELECT {}\n  FROM {}\n  GROUP BY {}", join(outputs), from_where, join(positions));
 }
 
-/// InnoDB reads a range of its primary key in half the time that it takes to fetch the same rows through an index on
-/// time. Gives such a range, when the rows wanted are numbered closely enough.
-std::optional<std::string> key_range(const Session& session, const Relation& source, const TimeColumn& time,
-                                     const std::string& wanted) {
-  const Index* const key = source.primary_key();
-  if (session.postgres() || key == nullptr || key->columns.size() != 1 || source.index_on(time.name) == nullptr) {
-    return std::nullopt;
-  }
-  const Column* const number = source.column(key->columns.front());
-  if (number == nullptr || number->time_kind != TimeKind::integer || number->name == time.name) return std::nullopt;
-  const std::string id = session.db.quote(number->name);
-  const std::vector<Row> ends = session.db.rows(
-      fmt::format("SELECT MIN({0}), MAX({0}) FROM {1} WHERE {2} HAVING MAX({0}) * 1.0 - MIN({0}) < 2 * COUNT(*)", id,
-                  session.db.quote(source.name), wanted));
-  if (ends.empty()) return std::nullopt;
-  return fmt::format("{} BETWEEN {} AND {}", id, ends[0][0].text(), ends[0][1].text());
-}
-
-std::vector<std::string> create_rollup_sql(const Session& session, const std::string& name,
-                                           const AggregateDefinition& definition, const ColumnClock& clock,
-                                           const QualifiedName& source) {
-  const std::string query = empty_rollup_query(session, definition, clock, session.db.quote(source));
-  if (!session.postgres()) {
-    return {"DROP TABLE IF EXISTS " + name,
-            fmt::format("CREATE TABLE {} ({}, `bucket` {} NULL, KEY (`bucket`)) ENGINE = InnoDB\n  {}", name,
-                        hidden_key, clock.bucket_type({definition.bucket}), query)};
-  }
-  // Groups may be NULL, so there is no key; a table in a publication needs some identity for its DELETEs.
-  return {fmt::format("CREATE TABLE {} AS\n  {}\n  WITH NO DATA", name, query),
-          fmt::format("ALTER TABLE {} ALTER bucket SET NOT NULL, REPLICA IDENTITY FULL", name),
-          fmt::format("CREATE INDEX ON {} (bucket)", name)};
-}
-
 }  // namespace
 
 std::string rollup_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                          const Relation& source, Span span) {
-  const std::string table = session.db.quote(source.name);
-  const std::string inside = clock.within(clock.time().name, span);
-  const std::optional<std::string> keys = key_range(session, source, clock.time(), inside);
-  return grouped_query(session, definition, clock.bucket({definition.bucket}, span),
-                       keys ? fmt::format("{} FORCE INDEX (PRIMARY) WHERE {} AND {}", table, *keys, inside)
-                            : fmt::format("{} WHERE {}", table, inside));
+  const TimeColumn& time = clock.time();
+  return grouped_query(session, definition, clock.bucket(grid_for(definition, time), span),
+                       dialect_of(session).scan(session, source, time, clock.within(time.name, span)));
 }
 
 std::string empty_rollup_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                                const std::string& from) {
-  const Grid grid{definition.bucket};
+  const Grid grid = grid_for(definition, clock.time());
   const Instant start = grid.ceil(std::chrono::sys_days{std::chrono::year{2000} / 1 / 1});
   return grouped_query(session, definition, clock.bucket(grid, {start, start}), from) + " LIMIT 0";
 }
 
 std::string continuous_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                              const QualifiedName& source) {
-  const Connection& db = session.db;
+  const Grid grid = grid_for(definition, clock.time());
   return grouped_query(session, definition,
-                       fmt::format("time_bucket({}, {})", clock.length(definition.bucket), db.quote(clock.time().name)),
-                       db.quote(source));
+                       fmt::format("time_bucket({}, {}{})", clock.length(grid.width), clock.column(),
+                                   grid.zone ? ", " + session.db.literal(*grid.zone) + "::text" : ""),
+                       session.db.quote(source));
 }
 
-std::string result_columns(const Session& session, const AggregateDefinition& definition) {
+std::vector<std::string> result_columns(const AggregateDefinition& definition) {
   std::vector<std::string> names{"bucket"};
   names.insert(names.end(), definition.group_by.begin(), definition.group_by.end());
   for (const AggregateColumn& column : definition.columns) names.push_back(column.name);
-  return quote_names(session.db.dialect(), names);
-}
-
-std::vector<std::string> create_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
-                                    const ColumnClock& clock, const std::string& name) {
-  const AggregateDefinition& definition = aggregate.declared.definition.value();
-  const QualifiedName& source = aggregate.declared_source.relation.name;
-  if (planned.form == Form::rollup) return create_rollup_sql(session, name, definition, clock, source);
-  return {fmt::format(
-      "CREATE MATERIALIZED VIEW {} WITH (timescaledb.continuous, timescaledb.materialized_only = true) AS\n  {}\n"
-      "  WITH NO DATA",
-      name, continuous_query(session, definition, clock, source))};
+  return names;
 }
 
 std::string drop_sql(const Session& session, const Aggregate& aggregate) {

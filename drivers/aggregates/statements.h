@@ -9,10 +9,6 @@
 // The SQL that defines aggregates.
 namespace ebbkeep {
 
-/// For a MySQL table: a server can insist on a primary key, and replicas delete slowly without one.
-inline constexpr std::string_view hidden_key =
-    "`ebbkeep_row` BIGINT NOT NULL AUTO_INCREMENT /*!80023 INVISIBLE */ /*M! INVISIBLE */ PRIMARY KEY";
-
 /// The definition's result for the buckets in `span`. May ask the server for the cheapest way to read them.
 std::string rollup_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                          const Relation& source, Span span);
@@ -26,16 +22,13 @@ std::string empty_rollup_query(const Session& session, const AggregateDefinition
 std::string continuous_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                              const QualifiedName& source);
 
-/// `bucket`, the groups and the computed columns, quoted.
-std::string result_columns(const Session& session, const AggregateDefinition& definition);
-
-/// Statements that create the declared aggregate, empty and in the planned form, under a quoted name.
-std::vector<std::string> create_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
-                                    const ColumnClock& clock, const std::string& name);
+/// `bucket`, the groups and the computed columns.
+std::vector<std::string> result_columns(const AggregateDefinition& definition);
 
 std::string drop_sql(const Session& session, const Aggregate& aggregate);
 
 /// The statement that adds or changes the native job as planned.
-std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned, const ColumnClock& clock);
+std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
+                    const ColumnClock& clock);
 
 }  // namespace ebbkeep

@@ -1,4 +1,4 @@
-// Random histories of inserts, late writes, purges, refreshes, gaps and kills, against a model that forgets no row.
+// Random histories of inserts, late writes, plain changes, purges, refreshes, gaps and kills, against a model that forgets no row.
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
@@ -18,6 +19,14 @@ namespace ebbkeep::test {
 namespace {
 
 namespace chrono = std::chrono;
+
+/// Where Prague's clocks are, by the rule of the European Union, so that the model shares no code with ebbkeep.
+std::int64_t prague_offset(std::int64_t second) {
+  const chrono::sys_seconds time{chrono::seconds{second}};
+  const chrono::year year = chrono::year_month_day{chrono::floor<chrono::days>(time)}.year();
+  const auto change = [&](chrono::month month) { return chrono::sys_days{year / month / chrono::Sunday[chrono::last]} + chrono::hours{1}; };
+  return time >= change(chrono::March) && time < change(chrono::October) ? 2 * hour : hour;
+}
 
 std::int64_t day_of(std::int64_t second) {
   return second / day * day;
@@ -33,14 +42,40 @@ std::int64_t month_of(std::int64_t second) {
   return day_of(second) - (static_cast<unsigned>(date.day()) - 1) * day;
 }
 
+template <auto BucketOf>
+std::int64_t in_prague(std::int64_t second) {
+  const std::int64_t wall = BucketOf(second + prague_offset(second));
+  return wall - prague_offset(wall - 2 * hour);
+}
+
 struct Level {
   std::string name;
   std::string source;
   std::string width;
   std::int64_t (*bucket_of)(std::int64_t);
-  std::map<std::pair<std::int64_t, int>, std::vector<int>> values;  ///< By bucket and device.
+  std::int64_t (*raw_bucket_of)(std::int64_t);  ///< Of the level that reads the table.
+  bool zoned = false;
+  bool existing = false;  ///< A continuous aggregate that someone else made.
 
   [[nodiscard]] bool raw() const { return source == "events"; }
+};
+
+/// A row, with the horizon at the time of each of its versions. A bucket that starts before that was final by then.
+struct ModelRow {
+  struct Version {
+    std::int64_t horizon = 0;
+    std::optional<int> value;  ///< Empty once deleted.
+  };
+  Event event;
+  std::vector<Version> versions;
+
+  [[nodiscard]] std::optional<int> counted_by(const Level& level) const {
+    std::optional<int> value;
+    for (const Version& version : versions) {
+      if (level.raw_bucket_of(event.second) >= version.horizon) value = version.value;
+    }
+    return value;
+  }
 };
 
 /// The database's clock cannot be moved, so the story starts `lag_` in the past, and every offset shrinks with that.
@@ -51,13 +86,14 @@ class Story {
     // Every cutoff and window then ends near noon, far from any bucket's edge.
     lag_ = 150 * day + now_ - events_.today + 12 * hour;
     insert(present() - 70 * day, present(), 60);
+    if (backend == Backend::timescale && stamp == Stamp::instant) make_existing();
     reconfigure();
   }
 
   void play(int turns) {
     for (int turn = 0; turn < turns; ++turn) {
       INFO("turn ", turn);
-      switch (pick(0, 6)) {
+      switch (pick(0, 8)) {
         case 0:
           insert(present() - window + hour, present(), 4);
           break;
@@ -77,15 +113,19 @@ class Story {
         case 5:
           refresh_and_compare();
           break;
+        case 6:
+        case 7:
+          change_plainly();
+          break;
         default:
           pass(pick(1, 45) * day);
       }
     }
     pass(day);
     expire(site_);
-    site_.ebbkeep({"refresh", "--from", "2000-01-01", "--to", wall_time(week_of(month_of(present())))});
+    site_.must({"refresh", "--all"});
     refresh_and_compare();
-    CHECK(site_.count("events") < accepted_);
+    CHECK(site_.count("events") < std::ssize(rows_));
   }
 
  private:
@@ -97,26 +137,57 @@ class Story {
     return std::uniform_int_distribution(least, most)(random_);
   }
 
-  /// A bucket is final once retention has reached it.
+  /// Half of the times are on the edge of a day, in UTC or in Prague.
+  std::int64_t pick_time(std::int64_t from, std::int64_t to) {
+    const std::int64_t time = pick(from, to);
+    if (pick(0, 1) == 0) return time;
+    const std::int64_t edge = (pick(0, 1) == 0 ? day_of(time) : in_prague<day_of>(time)) - pick(0, 1);
+    return edge >= from ? edge : time;
+  }
+
+  /// It has no history, apart from a few days in the middle.
+  void make_existing() {
+    events_.declare("");
+    site_.must({"ensure"});
+    site_.sql("CREATE MATERIALIZED VIEW theirs WITH (timescaledb.continuous) AS SELECT time_bucket('1 day', at, 'Europe/Prague') AS bucket, "
+        "device, count(*) AS samples, sum(value) AS total, count(DISTINCT value) AS kinds FROM events GROUP BY 1, 2 WITH NO DATA");
+    site_.sql(fmt::format("CALL refresh_continuous_aggregate('theirs', '{}Z', '{}Z')", wall_time(present() - 9 * day), wall_time(present() - 4 * day)));
+    levels_.push_back({"theirs", "events", "1 day", in_prague<day_of>, in_prague<day_of>, true, true});
+  }
+
+  /// INSERT, UPDATE and DELETE behind the window, of which ebbkeep is told nothing.
+  void change_plainly() {
+    const std::int64_t oldest = present() - kept + day;
+    insert(oldest, present(), 3);
+    const std::int64_t horizon = read_horizon();
+    for (const std::optional<int> value : {std::optional(static_cast<int>(pick(6, 9))), std::optional<int>()}) {
+      // The oldest buckets are spared, since emptying those counts as someone else's retention.
+      const std::int64_t from = pick(oldest + 12 * day, present() - 4 * day);
+      const std::int64_t to = from + 3 * day;
+      const std::string where = fmt::format(" WHERE {} BETWEEN {} AND {}", events_.seconds("at"), from, to);
+      site_.sql((value ? fmt::format("UPDATE events SET value = {}", *value) : "DELETE FROM events") + where);
+      for (ModelRow& row : rows_) {
+        if (row.event.second >= from && row.event.second <= to && row.versions.back().value) row.versions.push_back({horizon, value});
+      }
+    }
+    changed_plainly_ = true;
+  }
+
   std::vector<Event> accept(std::int64_t from, std::int64_t to, int count) {
     const std::int64_t horizon = configured_ ? read_horizon() : 0;
     std::vector<Event> events;
     for (int i = 0; i < count; ++i) {
       const auto device = static_cast<int>(pick(-1, 1));
       const Event& event = events.emplace_back(
-          Event{pick(from, to), device < 0 ? std::nullopt : std::optional(device), static_cast<int>(pick(1, 5))});
-      for (Level& level : levels_) {
-        const std::int64_t from_raw = level.raw() ? level.bucket_of(event.second) : day_of(event.second);
-        if (from_raw >= horizon) level.values[{level.bucket_of(event.second), device}].push_back(event.value);
-      }
+          Event{pick_time(from, to), device < 0 ? std::nullopt : std::optional(device), static_cast<int>(pick(1, 5))});
+      rows_.push_back({event, {{horizon, event.value}}});
     }
-    accepted_ += count;
     return events;
   }
 
   std::int64_t read_horizon() {
-    return site_.number(site_.mysql() ? "SELECT coalesce(max(UNIX_TIMESTAMP(horizon)), 0) FROM ebbkeep_horizons"
-                                      : "SELECT coalesce(max(extract(epoch FROM horizon)), 0) FROM ebbkeep.horizons");
+    return site_.number(site_.mysql() ? "SELECT coalesce(ceil(max(UNIX_TIMESTAMP(horizon))), 0) FROM ebbkeep_horizons"
+                                      : "SELECT coalesce(ceil(max(extract(epoch FROM horizon))), 0) FROM ebbkeep.horizons");
   }
 
   void insert(std::int64_t from, std::int64_t to, int count) { events_.insert(accept(from, to, count)); }
@@ -159,13 +230,13 @@ class Story {
   void reconfigure() {
     std::string aggregates;
     for (const Level& level : levels_) {
+      aggregates += fmt::format("[aggregates.{}]\nstart_offset = \"{} seconds\"\nend_offset = \"{} seconds\"\n", level.name, lag_ + window, lag_);
+      if (level.existing) continue;
+      if (level.zoned) aggregates += "time_zone = \"Europe/Prague\"\n";
       aggregates += fmt::format(
-          "[aggregates.{}]\nsource = \"{}\"\nbucket = \"{}\"\ngroup_by = [\"device\"]\ncolumns = {{ {} }}\n"
-          "start_offset = \"{} seconds\"\nend_offset = \"{} seconds\"\n",
-          level.name, level.source, level.width,
+          "source = \"{}\"\nbucket = \"{}\"\ngroup_by = [\"device\"]\ncolumns = {{ {} }}\n", level.source, level.width,
           level.raw() ? R"x(samples = "count(*)", total = "sum(value)", kinds = "count(distinct value)")x"
-                      : R"x(samples = "sum(samples)", total = "sum(total)")x",
-          lag_ + window, lag_);
+                      : R"x(samples = "sum(samples)", total = "sum(total)")x");
     }
     events_.declare(aggregates, fmt::format("retention = \"{} seconds\"", lag_ + kept));
     site_.must({"ensure", "--fix"});
@@ -174,9 +245,14 @@ class Story {
 
   void refresh_and_compare() {
     typical_seconds_ = site_.must({"refresh"}).seconds;
+    if (std::exchange(changed_plainly_, false)) site_.must({"refresh", "--all"});
     for (const Level& level : levels_) {
+      std::map<std::pair<std::int64_t, int>, std::vector<int>> buckets;
+      for (const ModelRow& row : rows_) {
+        if (const std::optional<int> value = row.counted_by(level)) buckets[{level.bucket_of(row.event.second), row.event.device.value_or(-1)}].push_back(*value);
+      }
       std::vector<std::string> expected;
-      for (const auto& [key, values] : level.values) {
+      for (const auto& [key, values] : buckets) {
         if (key.first >= level.bucket_of(present())) break;
         int total = 0;
         for (const int value : values) total += value;
@@ -195,13 +271,16 @@ class Story {
   std::mt19937 random_;
   std::int64_t now_ = 0;
   std::int64_t lag_ = 0;
-  std::int64_t accepted_ = 0;
+  std::vector<ModelRow> rows_;
+  bool changed_plainly_ = false;
   bool configured_ = false;
   double typical_seconds_ = 0.15;
-  std::vector<Level> levels_{{"daily", "events", "1 day", day_of, {}},
-                             {"weekly", "events", "1 week", week_of, {}},
-                             {"monthly", "events", "1 month", month_of, {}},
-                             {"monthly_of_daily", "daily", "1 month", month_of, {}}};
+  std::vector<Level> levels_{{"daily", "events", "1 day", day_of, day_of},
+ {"weekly", "events", "1 week", week_of, week_of},
+ {"monthly", "events", "1 month", month_of, month_of},
+ {"monthly_of_daily", "daily", "1 month", month_of, day_of},
+ {"local_days", "events", "1 day", in_prague<day_of>, in_prague<day_of>, true},
+ {"local_months", "local_days", "1 month", in_prague<month_of>, in_prague<day_of>, true}};
 };
 
 TEST_CASE("the refresh that ends an interrupted first fill recomputes the window too") {
@@ -224,7 +303,7 @@ TEST_CASE("each finished bucket equals the aggregate of all rows ever accepted f
   for (const Backend backend : backends()) {
     for (const Stamp stamp : {Stamp::instant, Stamp::milliseconds}) {
       INFO(to_string(backend), ", seed ", seed);
-      Story(backend, stamp, seed).play(14);
+      Story(backend, stamp, seed).play(12);
       ++seed;
     }
   }

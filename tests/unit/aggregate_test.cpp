@@ -58,6 +58,38 @@ TEST_CASE("weeks start on Monday, and months count from January") {
   CHECK_FALSE(aligned_with_epoch(parse_interval("1 week")));
 }
 
+TEST_CASE("local buckets tile time through every kind of clock change, and runs list exactly those buckets") {
+  CHECK(Grid{.width = parse_interval("1 day"), .zone = "Europe/Prague"}.around(on(2026y / 3 / 29)) ==
+        Span{on(2026y / 3 / 29) - 1h, on(2026y / 3 / 30) - 2h});
+  CHECK(rc::check([] {
+    const Grid local{
+        .width = parse_interval(*rc::gen::element("1 hour", "90 minutes", "6 hours", "1 day", "1 week", "1 month")),
+        .zone = *rc::gen::element("Europe/Prague", "America/Havana", "America/Sao_Paulo", "Australia/Lord_Howe", "Pacific/Apia"),
+        .column_zone = *rc::gen::element<std::optional<std::string>>(std::nullopt, "America/New_York")};
+    const Instant from = local.floor(on(2011y / 1 / 1) + chrono::hours{*rc::gen::resize(100, rc::gen::inRange(0, 9000))});
+    Instant reached = from;
+    for (const BucketRun& run : bucket_runs(local, {from, local.ceil(from + chrono::days{20})})) {
+      RC_ASSERT(run.span.from == reached);
+      while (reached < run.span.to) {
+        const Span bucket{reached, run.single ? run.span.to : reached + nominal(local.width)};
+        RC_ASSERT(local.around(bucket.from) == bucket && local.around(bucket.to - 1us) == bucket);
+        reached = bucket.to;
+      }
+    }
+  }));
+}
+
+TEST_CASE("a recheck waits for its period and for the rest that all aggregates share") {
+  Aggregate aggregate{.relation = {.kind = RelationKind::continuous_aggregate}, .record = AggregateRecord{.filled = true}};
+  CHECK(recheck_due(aggregate, now));
+  aggregate.record->rechecks_rest_until = now + recheck_rest(1s);
+  CHECK_FALSE(recheck_due(aggregate, now + 98s));
+  CHECK(recheck_due(aggregate, now + 99s));
+  aggregate.record->recheck.due_at = now + recheck_period(policy("1 year", "1 day", "1 month"));
+  CHECK_FALSE(recheck_due(aggregate, now + 11h));
+  CHECK(recheck_due(aggregate, now + 12h));
+}
+
 TEST_CASE("buckets tile time, and a loose grid's reach holds the true bucket") {
   CHECK(rc::check([] {
     const Instant time = now + Duration{*rc::gen::inRange<std::int64_t>(-4'000'000'000'000'000, 1'000'000'000'000'000)};

@@ -2,15 +2,18 @@
 -- An offset is a number on integer time, else months, days and microseconds.
 WITH aggregate AS MATERIALIZED (
   SELECT view_schema, view_name, hypertable_schema, hypertable_name,
-         materialization_hypertable_schema AS storage_schema, materialization_hypertable_name AS storage_name
+         materialization_hypertable_schema AS storage_schema, materialization_hypertable_name AS storage_name,
+         view_definition ~ $re$time_bucket\([^,]+, [^,()]+\)$re$ AS fixed_buckets
   FROM timescaledb_information.continuous_aggregates
 ), job AS MATERIALIZED (
   SELECT job_id, hypertable_schema, hypertable_name, config FROM timescaledb_information.jobs
   WHERE proc_name = 'policy_refresh_continuous_aggregate'
 )
 SELECT a.view_schema, a.view_name,
-       coalesce(below.view_schema, a.hypertable_schema), coalesce(below.view_name, a.hypertable_name),
-       a.storage_schema, a.storage_name, job.job_id, offsets.texts[1], offsets.texts[2]
+       coalesce(below.view_schema, a.hypertable_schema) AS source_schema,
+       coalesce(below.view_name, a.hypertable_name) AS source_name,
+       a.storage_schema, a.storage_name, a.fixed_buckets,
+       job.job_id, offsets.texts[1] AS start_offset, offsets.texts[2] AS end_offset
 FROM aggregate a
 LEFT JOIN aggregate below ON (below.storage_schema, below.storage_name) = (a.hypertable_schema, a.hypertable_name)
 LEFT JOIN job ON (job.hypertable_schema, job.hypertable_name)

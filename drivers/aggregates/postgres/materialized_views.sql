@@ -9,9 +9,9 @@ WITH RECURSIVE below (top, relation, depth) AS (
   JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
   WHERE d.refobjid <> below.relation AND below.depth < 64
 )
-SELECT c.oid, c.relispopulated,
+SELECT c.oid, c.relispopulated AS populated,
        EXISTS (SELECT FROM pg_index
-               WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL),
-       max(below.depth)
+               WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL) AS has_key,
+       max(below.depth) AS depth
 FROM below JOIN pg_class c ON c.oid = below.top
 GROUP BY c.oid, c.relispopulated

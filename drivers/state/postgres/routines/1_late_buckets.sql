@@ -13,18 +13,26 @@ JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 JOIN ebbkeep.aggregates a ON a.source_table = c.relname::text COLLATE "default" AND a.source_schema = n.nspname
 WHERE pg_catalog.has_any_column_privilege(c.oid, 'INSERT');
 
-ALTER TABLE ebbkeep.late_buckets ENABLE ROW LEVEL SECURITY;
-DROP POLICY IF EXISTS own_sources ON ebbkeep.late_buckets;
-CREATE POLICY own_sources ON ebbkeep.late_buckets FOR INSERT WITH CHECK (
-  EXISTS (SELECT FROM ebbkeep.fed_aggregates f
-          WHERE f.schema_name = late_buckets.schema_name AND f.table_name = late_buckets.table_name));
+-- A trigger rather than row-level security, which would make pg_dump fail for ordinary roles.
+CREATE OR REPLACE FUNCTION ebbkeep.check_late_bucket() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  IF NOT has_table_privilege(TG_RELID, 'INSERT') AND NOT EXISTS (
+    SELECT FROM ebbkeep.fed_aggregates f WHERE f.schema_name = NEW.schema_name AND f.table_name = NEW.table_name)
+  THEN
+    RAISE insufficient_privilege USING MESSAGE = format('permission denied for aggregate %s', NEW.table_name);
+  END IF;
+  RETURN NEW;
+END $$;
+CREATE OR REPLACE TRIGGER check_source BEFORE INSERT ON ebbkeep.late_buckets
+FOR EACH ROW EXECUTE FUNCTION ebbkeep.check_late_bucket();
 GRANT SELECT ON ebbkeep.fed_aggregates TO PUBLIC;
 GRANT INSERT (schema_name, table_name, oldest, newest) ON ebbkeep.late_buckets TO PUBLIC;
 
 -- Notes, with the caller's rights, that this transaction wrote rows between two times. Rows younger than
 -- late_seconds need no note, because the next scheduled refresh of every level covers them.
 CREATE OR REPLACE FUNCTION ebbkeep.note_late(source regclass, oldest timestamptz, newest timestamptz) RETURNS void
-LANGUAGE plpgsql STRICT AS $$
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   clock constant timestamptz := clock_timestamp();
   fed record;

@@ -1,0 +1,86 @@
+#include "drivers/aggregates/bucket_writer.h"
+
+#include <fmt/core.h>
+
+#include "drivers/aggregates/dialect.h"
+#include "drivers/aggregates/statements.h"
+#include "drivers/db/owner_rights.h"
+
+namespace ebbkeep {
+namespace {
+
+constexpr int first_version_with_force = 21800;
+constexpr int first_version_that_batches = 22800;
+
+}  // namespace
+
+std::optional<std::int64_t> BucketWriter::write(Span span, Recompute scope) {
+  if (aggregate_.form() == Form::rollup) return write_rollup(span);
+  write_continuous(span, scope);
+  return std::nullopt;
+}
+
+bool BucketWriter::up_to_date(Span span) const {
+  const AggregateDefinition* const definition = aggregate_.made();
+  if (definition == nullptr) return false;
+  const std::string checksum = dialect_of(session_).checksum(result_columns(*definition));
+  const std::string stored = fmt::format("SELECT {} FROM {} WHERE {}", checksum,
+                                         session_.db.quote(aggregate_.relation.name), clock_.within("bucket", span));
+  const std::string fresh = fmt::format("SELECT {} FROM ({}) fresh", checksum,
+                                        rollup_query(session_, *definition, clock_, aggregate_.source.relation, span));
+  return session_.db.value("SELECT " + session_.sql().same("(" + stored + ")", "(" + fresh + ")")).flag();
+}
+
+std::int64_t BucketWriter::write_rollup(Span span) {
+  Connection& db = session_.db;
+  const AggregateDefinition& definition = *aggregate_.made();
+  const std::string table = db.quote(aggregate_.relation.name);
+  const OwnerRights owner(db, server_, aggregate_.relation, Access::write);
+  owner.run(fmt::format("DELETE FROM {} WHERE {}", table, clock_.within("bucket", span)));
+  const std::string query = rollup_query(session_, definition, clock_, aggregate_.source.relation, span);
+  return owner.run(
+          fmt::format("INSERT INTO {} ({})\n  {}", table, quote_names(db.dialect(), result_columns(definition)), query))
+;
+}
+
+/// A continuous aggregate cannot be refreshed inside a function, so its owner's code cannot be confined as a table's is.
+void BucketWriter::refuse_foreign_code() const {
+  const Relation& relation = aggregate_.relation;
+  Connection& db = session_.db;
+  if (server_.user == relation.owner || server_.user == db.quote(relation.owner)) return;
+  const Value function = db.value(sql_file("aggregates/postgres/owner_functions.sql"),
+                                  {aggregate_.storage.schema, aggregate_.storage.name});
+  const Value exposed = function.null() ? Value() : db.value(sql_file("db/postgres/beyond_owner.sql"), {relation.owner});
+  if (exposed.null()) return;
+  throw DatabaseError(Fault::privilege, "42501",
+                      fmt::format("{} would run with the rights of {}, such as those on {}, which {} lacks; give the "
+                                  "function to {}, or manage this aggregate with a configuration that connects as {}",
+                                  function.text(), server_.user, exposed.text(), relation.owner, server_.user, relation.owner));
+}
+
+void BucketWriter::write_continuous(Span span, Recompute scope) {
+  refuse_foreign_code();
+  Connection& db = session_.db;
+  std::string options;
+  const bool log_suffices = scope == Recompute::logged && aggregate_.fixed_buckets && grid_.width.months == 0;
+  if (!log_suffices && server_.timescale_version >= first_version_with_force) options = ", force => true";
+  // The span is one step already, and the server's own batches can skip buckets.
+  if (server_.timescale_version >= first_version_that_batches)
+    options += R"(, options => '{"buckets_per_batch": 0}')";
+  if (grid_.zone) {
+    // Where clocks change at midnight, the server may start a day an hour from ours. It trims to whole buckets.
+    constexpr std::chrono::hours slack{2};
+    span = {span.from - slack, span.to + slack};
+  }
+  try {
+    db.run(fmt::format("CALL refresh_continuous_aggregate({0}, CAST({1} AS {3}), CAST({2} AS {3}){4})",
+                       db.literal(db.quote(aggregate_.relation.name)), clock_.literal(span.from),
+                       clock_.literal(span.to), clock_.bucket_type(grid_), options));
+  } catch (const DatabaseError& error) {
+    // Only the server knows where the buckets of someone else's aggregate start, and so whether the span holds one.
+    const bool no_bucket = std::string_view(error.what()).find("refresh window too small") != std::string_view::npos;
+    if (grid_.aligned || !no_bucket) throw;
+  }
+}
+
+}  // namespace ebbkeep
