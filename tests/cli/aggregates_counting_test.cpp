@@ -9,13 +9,18 @@ namespace ebbkeep::test {
 namespace {
 
 void create_continuous(Site& site, const std::string& bucket, const std::string& options, const std::string& data) {
-  site.sql(fmt::format("CREATE MATERIALIZED VIEW daily WITH (timescaledb.continuous{}) AS SELECT {} AS bucket, device, "
-                       "count(*) AS samples, sum(value) AS total FROM events GROUP BY 1, 2 WITH {}", options, bucket, data));
+  site.sql(
+      fmt::format("CREATE MATERIALIZED VIEW daily WITH (timescaledb.continuous{}) AS SELECT {} AS bucket, device, "
+                  "count(*) AS samples, sum(value) AS total FROM events GROUP BY 1, 2 WITH {}",
+                  options, bucket, data));
 }
 
 /// Changes three old days as an application would.
 void change_old_rows(Site& site, Events& events) {
-  const auto on_day = [&](int ago) { return fmt::format("{} BETWEEN {} AND {}", events.seconds("at"), events.today - ago * day, events.today - ago * day + day - 1); };
+  const auto on_day = [&](int ago) {
+    return fmt::format("{} BETWEEN {} AND {}", events.seconds("at"), events.today - ago * day,
+                       events.today - ago * day + day - 1);
+  };
   events.insert({{events.today - 20 * day, 1, 100}});
   site.sql("UPDATE events SET value = value + 10 WHERE " + on_day(15));
   site.sql("DELETE FROM events WHERE " + on_day(10));
@@ -31,8 +36,10 @@ TEST_CASE("the holes of an existing continuous aggregate are filled before reten
       events.fill(60, 1);
       const std::string all = events.recomputed();
       create_continuous(site, "time_bucket('1 day', at)", "", "NO DATA");
-      site.sql(fmt::format("CALL run_job({})", site.number("SELECT add_continuous_aggregate_policy('daily', interval '3 days', "
-                                                           "interval '1 hour', interval '1 hour', initial_start => now() + interval '1 day')")));
+      site.sql(
+          fmt::format("CALL run_job({})",
+                      site.number("SELECT add_continuous_aggregate_policy('daily', interval '3 days', "
+                                  "interval '1 hour', interval '1 hour', initial_start => now() + interval '1 day')")));
       events.declare("[aggregates.daily]", keys + std::string("retention = \"30 days\""));
       expire(site);
       site.must({"refresh"});
@@ -56,7 +63,8 @@ TEST_CASE("late rows on the edges of a zoned continuous aggregate's buckets are 
     std::vector<Event> plain;
     for (int ago = 10; ago < 70; ago += 3) {
       const auto midnight = [&](int days) {
-        return site.number(fmt::format("SELECT extract(epoch FROM date_trunc('day', now() - interval '{} days', 'Europe/Prague'))", days));
+        return site.number(fmt::format(
+            "SELECT extract(epoch FROM date_trunc('day', now() - interval '{} days', 'Europe/Prague'))", days));
       };
       rows.push_back(events.json({midnight(ago), 1, 100}));
       plain.push_back({midnight(ago - 1), 1, 1000});
@@ -76,6 +84,7 @@ TEST_CASE("refresh --all and the daemon correct buckets that plain SQL has chang
     Events events(site);
     events.fill(40, 1);
     events.declare(daily_sums() + sums_of_daily("weekly", "1 week"));
+    site.must({"ensure"});
     site.must({"refresh"});
     change_old_rows(site, events);
     site.must({"refresh"});
@@ -99,14 +108,16 @@ TEST_CASE("the daemon's recheck rests, rewrites no bucket that is right, and ero
     events.fill(40, 1);
     events.declare(daily_sums());
     site.must({"refresh"});
-    const std::string identities = fmt::format("SELECT {} FROM daily WHERE {} < {} ORDER BY 1", site.mysql() ? "ebbkeep_row" : "ctid",
-                                               events.seconds("bucket"), events.today - 3 * day);
+    const std::string identities =
+        fmt::format("SELECT {} FROM daily WHERE {} < {} ORDER BY 1", site.mysql() ? "ebbkeep_row" : "ctid",
+                    events.seconds("bucket"), events.today - 3 * day);
     const std::string before = site.text(identities);
     // As the application's own clean-up would.
     site.sql(fmt::format("DELETE FROM events WHERE {} < {}", events.seconds("at"), events.today - 40 * day + hour));
     const Daemon daemon(site);
     const std::string state = site.mysql() ? "ebbkeep_aggregates" : "ebbkeep.aggregates";
-    REQUIRE(eventually([&] { return site.count(state + " WHERE recheck_at > rest_until AND rest_until > last_refresh") == 1; }));
+    REQUIRE(eventually(
+        [&] { return site.count(state + " WHERE recheck_at > rest_until AND rest_until > last_refresh") == 1; }));
     CHECK(site.text(identities) == before);
     CHECK(events.total("daily", events.today - 40 * day) == "7");
   }
@@ -129,8 +140,10 @@ TEST_CASE("a late row is counted while its bucket has lost no row, and reported 
     events.insert({{monday + hour, 1, 100}});
     expire(site);
     CHECK(events.total("daily", monday) == "111");
-    site.sql(fmt::format("INSERT INTO {0}late_buckets (schema_name, table_name, oldest, newest) SELECT schema_name, table_name, '{1}', '{1}' FROM {0}aggregates",
-                         site.mysql() ? "ebbkeep_" : "ebbkeep.", wall_time(monday + 6 * day)));
+    site.sql(
+        fmt::format("INSERT INTO {0}late_buckets (schema_name, table_name, oldest, newest) SELECT schema_name, "
+                    "table_name, '{1}', '{1}' FROM {0}aggregates",
+                    site.mysql() ? "ebbkeep_" : "ebbkeep.", wall_time(monday + 6 * day)));
     CHECK(site.must({"refresh"}).says("not counted"));
     CHECK(events.total("daily", monday) == "111");
   }
@@ -157,8 +170,9 @@ TEST_CASE("an aggregate recovers from progress that was stored under a clock a y
   events.fill(10, 3);
   events.declare(daily_sums());
   site.must({"refresh"});
-  site.sql("UPDATE ebbkeep.aggregates SET (open_from, refreshed_to, last_refresh, retry_at, recheck_at, rest_until) = "
-           "(SELECT t, t, t, t, t, t FROM date_trunc('day', now() + interval '1 year') t)");
+  site.sql(
+      "UPDATE ebbkeep.aggregates SET (open_from, refreshed_to, last_refresh, retry_at, recheck_at, rest_until) = "
+      "(SELECT t, t, t, t, t, t FROM date_trunc('day', now() + interval '1 year') t)");
   events.fill(2, 1);
   const Daemon daemon(site);
   CHECK(eventually([&] { return events.stored() == events.recomputed(); }));
