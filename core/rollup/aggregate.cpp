@@ -125,7 +125,8 @@ Grid grid_for(const AggregateDefinition& definition, const TimeColumn& time) {
   // Buckets of less than an hour start at the same instants in every zone, or close to them.
   if (!definition.zone || nominal(definition.bucket) < nominal(one_hour)) return {definition.bucket};
   if (time.zoneless() && time.zone == definition.zone) return {definition.bucket};
-  return {.width = definition.bucket, .zone = definition.zone, .column_zone = time.zoneless() ? time.zone : std::nullopt};
+  return {
+      .width = definition.bucket, .zone = definition.zone, .column_zone = time.zoneless() ? time.zone : std::nullopt};
 }
 
 std::optional<Instant> lost_before(const Relation& relation, const std::optional<Instant>& horizon,
@@ -192,7 +193,8 @@ bool due_ahead_of_job(const Aggregate& aggregate, Instant now) {
   const Source& source = aggregate.source;
   if (!aggregate.maintained() || !native_retention(source.relation, source.declared_time.unit)) return false;
   if (!aggregate.record) return true;
-  return !ahead(aggregate.record->ahead_of_job_at, now, chrono::days{1}) && !ahead(aggregate.record->retry_at, now, chrono::hours{1});
+  return !ahead(aggregate.record->ahead_of_job_at, now, chrono::days{1}) &&
+         !ahead(aggregate.record->retry_at, now, chrono::hours{1});
 }
 
 bool refresh_is_due(const Aggregate& aggregate, Instant now) {

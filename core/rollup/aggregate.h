@@ -43,7 +43,7 @@ struct AggregateRecord {
   bool invalidated = false;           ///< Late rows wait for their buckets.
   std::int64_t uncounted_writes = 0;  ///< Late writes that reached a final bucket.
   Recheck recheck;
-  std::optional<Instant> ahead_of_job_at;  ///< When buckets are next finalised ahead of a native retention job.
+  std::optional<Instant> ahead_of_job_at;      ///< When buckets are next finalised ahead of a native retention job.
   std::optional<Instant> rechecks_rest_until;  ///< Shared by all aggregates of the database.
 };
 

@@ -121,7 +121,7 @@ Assignments progress_assignments(const Session& session, const AggregateRecord& 
           {"recheck_from", time_sql(session, record.recheck.resume_from)},
           {"recheck_at", time_sql(session, record.recheck.due_at)},
           {"oldest_row", time_sql(session, record.recheck.oldest_row)},
-{"ahead_of_job_at", time_sql(session, record.ahead_of_job_at)}};
+          {"ahead_of_job_at", time_sql(session, record.ahead_of_job_at)}};
 }
 
 QualifiedName name_in(const Row& row) {

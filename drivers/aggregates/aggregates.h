@@ -70,7 +70,7 @@ struct RefreshReport {
   bool idle = false;  ///< Nothing happened that is worth a log line.
   std::optional<std::string> error;
   bool refreshed = false;                   ///< A whole scheduled refresh came to its end.
-  bool behind_window = false;  ///< It filled history, or corrected an old bucket.
+  bool behind_window = false;               ///< It filled history, or corrected an old bucket.
   std::optional<Span> span;                 ///< From the first bucket recomputed to the end of the last.
   std::int64_t steps = 0;                   ///< Transactions that recomputed anything.
   std::optional<std::int64_t> rows;         ///< Written to a rollup table.

@@ -39,23 +39,25 @@ std::int64_t BucketWriter::write_rollup(Span span) {
   owner.run(fmt::format("DELETE FROM {} WHERE {}", table, clock_.within("bucket", span)));
   const std::string query = rollup_query(session_, definition, clock_, aggregate_.source.relation, span);
   return owner.run(
-          fmt::format("INSERT INTO {} ({})\n  {}", table, quote_names(db.dialect(), result_columns(definition)), query))
-;
+      fmt::format("INSERT INTO {} ({})\n  {}", table, quote_names(db.dialect(), result_columns(definition)), query));
 }
 
-/// A continuous aggregate cannot be refreshed inside a function, so its owner's code cannot be confined as a table's is.
+/// A continuous aggregate cannot be refreshed inside a function, so its owner's code cannot be confined as a table's
+/// is.
 void BucketWriter::refuse_foreign_code() const {
   const Relation& relation = aggregate_.relation;
   Connection& db = session_.db;
   if (server_.user == relation.owner || server_.user == db.quote(relation.owner)) return;
   const Value function = db.value(sql_file("aggregates/postgres/owner_functions.sql"),
                                   {aggregate_.storage.schema, aggregate_.storage.name});
-  const Value exposed = function.null() ? Value() : db.value(sql_file("db/postgres/beyond_owner.sql"), {relation.owner});
+  const Value exposed =
+      function.null() ? Value() : db.value(sql_file("db/postgres/beyond_owner.sql"), {relation.owner});
   if (exposed.null()) return;
-  throw DatabaseError(Fault::privilege, "42501",
-                      fmt::format("{} would run with the rights of {}, such as those on {}, which {} lacks; give the "
-                                  "function to {}, or manage this aggregate with a configuration that connects as {}",
-                                  function.text(), server_.user, exposed.text(), relation.owner, server_.user, relation.owner));
+  throw DatabaseError(
+      Fault::privilege, "42501",
+      fmt::format("{} would run with the rights of {}, such as those on {}, which {} lacks; give the "
+                  "function to {}, or manage this aggregate with a configuration that connects as {}",
+                  function.text(), server_.user, exposed.text(), relation.owner, server_.user, relation.owner));
 }
 
 void BucketWriter::write_continuous(Span span, Recompute scope) {
@@ -65,8 +67,7 @@ void BucketWriter::write_continuous(Span span, Recompute scope) {
   const bool log_suffices = scope == Recompute::logged && aggregate_.fixed_buckets && grid_.width.months == 0;
   if (!log_suffices && server_.timescale_version >= first_version_with_force) options = ", force => true";
   // The span is one step already, and the server's own batches can skip buckets.
-  if (server_.timescale_version >= first_version_that_batches)
-    options += R"(, options => '{"buckets_per_batch": 0}')";
+  if (server_.timescale_version >= first_version_that_batches) options += R"(, options => '{"buckets_per_batch": 0}')";
   if (grid_.zone) {
     // Where clocks change at midnight, the server may start a day an hour from ours. It trims to whole buckets.
     constexpr std::chrono::hours slack{2};

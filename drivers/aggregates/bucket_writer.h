@@ -14,7 +14,8 @@ enum class Recompute { logged, all };
 /// Computes the buckets of a rollup table or a continuous aggregate from its source. The caller holds its lock.
 class BucketWriter {
  public:
-  BucketWriter(Session& session, const Server& server, const Aggregate& aggregate, const ColumnClock& clock, const Grid& grid)
+  BucketWriter(Session& session, const Server& server, const Aggregate& aggregate, const ColumnClock& clock,
+               const Grid& grid)
       : session_(session), server_(server), aggregate_(aggregate), clock_(clock), grid_(grid) {}
 
   /// Replaces the buckets that lie wholly inside the span. Returns the rows written, for a rollup table.

@@ -48,7 +48,8 @@ void attempt(Session& session, const Aggregate& aggregate, Instant now, bool ask
     if (lasting)
       postpone(session, aggregate, now + std::min(nominal(policy_in_force(aggregate).schedule), longest_back_off));
     // The daemon's routine refreshes stay out of the history.
-    if (report.steps > 0 && (asked || report.behind_window)) log.add(session, {.written_rows = report.rows.value_or(0)});
+    if (report.steps > 0 && (asked || report.behind_window))
+      log.add(session, {.written_rows = report.rows.value_or(0)});
     log.finish(session, !report.error, to_string(report));
   });
 }
@@ -66,14 +67,17 @@ void refresh_share(Session& session, Inventory& observed, Aggregate& aggregate, 
   if (recheck_due(aggregate, observed.now)) refresher.recheck();
 }
 
-/// A native retention job asks nobody, so the buckets that it reaches before this runs again get their last refresh now.
-void finalise_ahead_of_job(Session& session, Inventory& observed, Aggregate& aggregate, Duration least_lead, RefreshReport& report) {
+/// A native retention job asks nobody, so the buckets that it reaches before this runs again get their last refresh
+/// now.
+void finalise_ahead_of_job(Session& session, Inventory& observed, Aggregate& aggregate, Duration least_lead,
+                           RefreshReport& report) {
   if (!due_ahead_of_job(aggregate, observed.now)) return;
   const Interval retention = native_retention(aggregate.source.relation, aggregate.source.declared_time.unit).value();
   const Duration period = std::min<Duration>(nominal(policy_in_force(aggregate).schedule), 1h);
   const Duration lead = std::min(std::max<Duration>(least_lead, 2 * period + 5min), nominal(retention) / 4);
   finalise_before(session, observed, aggregate, observed.now + lead - retention, report);
-  Refresher(session, observed.server, aggregate, report).schedule_ahead_of_job(observed.now + std::min(period, lead / 2));
+  Refresher(session, observed.server, aggregate, report)
+      .schedule_ahead_of_job(observed.now + std::min(period, lead / 2));
 }
 
 void refresh_span(Refresher& refresher, const Aggregate& aggregate, Span span, ManualRefresh& result) {
@@ -103,13 +107,7 @@ void refresh_asked(Session& session, Inventory& observed, Aggregate& aggregate, 
   Throttle throttle(session);
   refresher.between_steps([&] { throttle.wait(progress); });
   if (request.span) return refresh_span(refresher, aggregate, *request.span, result);
-  if (request.all) {
-    refresher.detect_lost_rows();
-    // The first refresh of an aggregate that ebbkeep made reads every row anyway.
-    if (aggregate.made() == nullptr) refresher.extend();
-    if (aggregate.record && aggregate.record->progress)
-      refresher.recompute({all_time.from, aggregate.record->progress->refreshed_to});
-  }
+  if (request.all) refresher.recompute_all();
   refresher.refresh();
   if (aggregate.record.value().invalidated) refresher.refresh_invalidated();
   // Whoever runs the command in place of the daemon may do so only daily.
@@ -195,7 +193,9 @@ std::optional<std::vector<ManualRefresh>> refresh_if_settled(Session& session, c
                                                              const RefreshRequest& request,
                                                              const OnProgress& progress) {
   Inventory observed = inventory_for(session, server, request);
-  const auto settled = [](const PlanEntry& entry) { return entry.planned.plan.state() == State::ok && !entry.unknown_loss; };
+  const auto settled = [](const PlanEntry& entry) {
+    return entry.planned.plan.state() == State::ok && !entry.unknown_loss;
+  };
   if (!std::ranges::all_of(plan_entries(session, server, observed, {}), settled)) return std::nullopt;
   return refresh_each(session, observed, request, progress);
 }

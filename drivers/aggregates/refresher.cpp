@@ -52,8 +52,10 @@ Span Refresher::Bounds::clip(Span span) const {
   return {std::max(span.from, floor.value_or(span.from)), std::min(span.to, ceiling)};
 }
 
-Refresher::Refresher(Session& session, const Server& server, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline)
-    : session_(session), server_(server),
+Refresher::Refresher(Session& session, const Server& server, Aggregate& aggregate, RefreshReport& report,
+                     std::optional<Deadline> deadline)
+    : session_(session),
+      server_(server),
       aggregate_(aggregate),
       report_(report),
       deadline_(deadline),
@@ -99,7 +101,8 @@ void Refresher::repeat(const StepFunction& step) {
       computed_.reset();
       more = step(bounds);
       if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at ||
-          before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at || before.uncounted_writes != record().uncounted_writes) {
+          before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at ||
+          before.uncounted_writes != record().uncounted_writes) {
         save_progress(state_session(), aggregate_, late_age(policy_in_force(aggregate_)));
       }
     });
@@ -284,8 +287,17 @@ void Refresher::refresh_invalidated() {
 }
 
 Span Refresher::recompute(Span span) {
-  if (span.empty()) return span;
-  const Span wanted{grid_.floor(span.from), grid_.around(span.to - 1us).to};
+  return span.empty() ? span : recompute_within({grid_.floor(span.from), grid_.around(span.to - 1us).to});
+}
+
+void Refresher::recompute_all() {
+  detect_lost_rows();
+  // Someone else's aggregate holds buckets before ebbkeep's first refresh of it.
+  if (aggregate_.made() == nullptr) extend();
+  if (aggregate_.record && record().progress) recompute_within({all_time.from, record().progress->refreshed_to});
+}
+
+Span Refresher::recompute_within(Span wanted) {
   Span allowed = wanted;
   repeat([&](const Bounds& bounds) {
     allowed = bounds.clip(wanted);
@@ -389,7 +401,8 @@ void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregat
   if (below->record && below->record->invalidated) refresher.refresh_invalidated();
 }
 
-bool finalise_before(Session& session, Inventory& inventory, Aggregate& aggregate, Instant cutoff, RefreshReport& report) {
+bool finalise_before(Session& session, Inventory& inventory, Aggregate& aggregate, Instant cutoff,
+                     RefreshReport& report) {
   Refresher refresher(session, inventory.server, aggregate, report);
   const std::optional<Instant> end = refresher.expiring_until(cutoff, inventory.now);
   if (!end) return false;

@@ -26,7 +26,8 @@ class Refresher {
 
   /// With a deadline it starts no step after that, and yields to another process. Throws when the source's time
   /// column is gone.
-  Refresher(Session& session, const Server& server, Aggregate& aggregate, RefreshReport& report, std::optional<Deadline> deadline = {});
+  Refresher(Session& session, const Server& server, Aggregate& aggregate, RefreshReport& report,
+            std::optional<Deadline> deadline = {});
 
   /// Has `pause` called, outside any transaction, after each step that another follows.
   void between_steps(std::function<void()> pause) { pause_ = std::move(pause); }
@@ -39,6 +40,8 @@ class Refresher {
   void refresh_invalidated();
   /// Recomputes the closed and intact buckets that the span touches, and returns their span.
   Span recompute(Span span);
+  /// Recomputes every intact bucket that has been computed before.
+  void recompute_all();
   /// Takes a share of the pass over the buckets behind the window, if one is due, and corrects those that differ.
   void recheck();
   /// The end of the buckets that lose rows when those before `cutoff` go, unless they are all final already.
@@ -74,6 +77,7 @@ class Refresher {
   RefreshSlicer slicer() { return {session_, aggregate_.source.relation, clock_, grid_}; }
   BucketWriter writer() { return {session_, server_, aggregate_, clock_, grid_}; }
   void compute(const Bounds& bounds, Span span, Recompute scope = Recompute::logged);
+  Span recompute_within(Span wanted);
   void discard_final_invalidations(const Bounds& bounds);
   std::optional<Instant> start_of_recheck(const Bounds& bounds);
   AggregateRecord& record() { return aggregate_.record.value(); }
@@ -103,6 +107,7 @@ void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregat
 
 /// Gives the buckets that lose rows before `cutoff` their last refresh, lower levels first. Returns whether there
 /// were any. Throws when one cannot have it.
-bool finalise_before(Session& session, Inventory& inventory, Aggregate& aggregate, Instant cutoff, RefreshReport& report);
+bool finalise_before(Session& session, Inventory& inventory, Aggregate& aggregate, Instant cutoff,
+                     RefreshReport& report);
 
 }  // namespace ebbkeep

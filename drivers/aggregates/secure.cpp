@@ -42,7 +42,8 @@ std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& sour
 /// a lower aggregate may not be filled yet.
 bool may_tighten(const Aggregate& aggregate, const Table& source, const Server& server) {
   const std::optional<Hypertable>& chunks = source.relation.hypertable;
-  const bool native = chunks && (chunks->retention_job || declared_mechanism(source, server, true, true) == Mechanism::native);
+  const bool native =
+      chunks && (chunks->retention_job || declared_mechanism(source, server, true, true) == Mechanism::native);
   return !native && !source.declared.of_aggregate && aggregate.source.declared_time == source.declared.expiry.time;
 }
 
@@ -83,7 +84,8 @@ std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalo
     if (!aggregate.maintained() || aggregate.source.relation.name != name) continue;
     RefreshReport report;
     failed(report, [&] {
-      if (!horizon || !Refresher(session, observed.server, aggregate, report).expiring_until(*horizon, observed.now)) return;
+      if (!horizon || !Refresher(session, observed.server, aggregate, report).expiring_until(*horizon, observed.now))
+        return;
       if (may_tighten(aggregate, source, catalog.server) && !std::exchange(tightened, true)) {
         horizon = tightest_cutoff(session, aggregate.source, cutoff);
       }

@@ -1,4 +1,5 @@
-// Random histories of inserts, late writes, plain changes, purges, refreshes, gaps and kills, against a model that forgets no row.
+// Random histories of inserts, late writes, plain changes, purges, refreshes, gaps and kills, against a model that
+// forgets no row.
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -24,7 +25,9 @@ namespace chrono = std::chrono;
 std::int64_t prague_offset(std::int64_t second) {
   const chrono::sys_seconds time{chrono::seconds{second}};
   const chrono::year year = chrono::year_month_day{chrono::floor<chrono::days>(time)}.year();
-  const auto change = [&](chrono::month month) { return chrono::sys_days{year / month / chrono::Sunday[chrono::last]} + chrono::hours{1}; };
+  const auto change = [&](chrono::month month) {
+    return chrono::sys_days{year / month / chrono::Sunday[chrono::last]} + chrono::hours{1};
+  };
   return time >= change(chrono::March) && time < change(chrono::October) ? 2 * hour : hour;
 }
 
@@ -149,9 +152,13 @@ class Story {
   void make_existing() {
     events_.declare("");
     site_.must({"ensure"});
-    site_.sql("CREATE MATERIALIZED VIEW theirs WITH (timescaledb.continuous) AS SELECT time_bucket('1 day', at, 'Europe/Prague') AS bucket, "
-        "device, count(*) AS samples, sum(value) AS total, count(DISTINCT value) AS kinds FROM events GROUP BY 1, 2 WITH NO DATA");
-    site_.sql(fmt::format("CALL refresh_continuous_aggregate('theirs', '{}Z', '{}Z')", wall_time(present() - 9 * day), wall_time(present() - 4 * day)));
+    site_.sql(
+        "CREATE MATERIALIZED VIEW theirs WITH (timescaledb.continuous) AS SELECT time_bucket('1 day', at, "
+        "'Europe/Prague') AS bucket, "
+        "device, count(*) AS samples, sum(value) AS total, count(DISTINCT value) AS kinds FROM events GROUP BY 1, 2 "
+        "WITH NO DATA");
+    site_.sql(fmt::format("CALL refresh_continuous_aggregate('theirs', '{}Z', '{}Z')", wall_time(present() - 9 * day),
+                          wall_time(present() - 4 * day)));
     levels_.push_back({"theirs", "events", "1 day", in_prague<day_of>, in_prague<day_of>, true, true});
   }
 
@@ -167,7 +174,8 @@ class Story {
       const std::string where = fmt::format(" WHERE {} BETWEEN {} AND {}", events_.seconds("at"), from, to);
       site_.sql((value ? fmt::format("UPDATE events SET value = {}", *value) : "DELETE FROM events") + where);
       for (ModelRow& row : rows_) {
-        if (row.event.second >= from && row.event.second <= to && row.versions.back().value) row.versions.push_back({horizon, value});
+        if (row.event.second >= from && row.event.second <= to && row.versions.back().value)
+          row.versions.push_back({horizon, value});
       }
     }
     changed_plainly_ = true;
@@ -186,8 +194,9 @@ class Story {
   }
 
   std::int64_t read_horizon() {
-    return site_.number(site_.mysql() ? "SELECT coalesce(ceil(max(UNIX_TIMESTAMP(horizon))), 0) FROM ebbkeep_horizons"
-                                      : "SELECT coalesce(ceil(max(extract(epoch FROM horizon))), 0) FROM ebbkeep.horizons");
+    return site_.number(site_.mysql()
+                            ? "SELECT coalesce(ceil(max(UNIX_TIMESTAMP(horizon))), 0) FROM ebbkeep_horizons"
+                            : "SELECT coalesce(ceil(max(extract(epoch FROM horizon))), 0) FROM ebbkeep.horizons");
   }
 
   void insert(std::int64_t from, std::int64_t to, int count) { events_.insert(accept(from, to, count)); }
@@ -230,7 +239,8 @@ class Story {
   void reconfigure() {
     std::string aggregates;
     for (const Level& level : levels_) {
-      aggregates += fmt::format("[aggregates.{}]\nstart_offset = \"{} seconds\"\nend_offset = \"{} seconds\"\n", level.name, lag_ + window, lag_);
+      aggregates += fmt::format("[aggregates.{}]\nstart_offset = \"{} seconds\"\nend_offset = \"{} seconds\"\n",
+                                level.name, lag_ + window, lag_);
       if (level.existing) continue;
       if (level.zoned) aggregates += "time_zone = \"Europe/Prague\"\n";
       aggregates += fmt::format(
@@ -249,7 +259,8 @@ class Story {
     for (const Level& level : levels_) {
       std::map<std::pair<std::int64_t, int>, std::vector<int>> buckets;
       for (const ModelRow& row : rows_) {
-        if (const std::optional<int> value = row.counted_by(level)) buckets[{level.bucket_of(row.event.second), row.event.device.value_or(-1)}].push_back(*value);
+        if (const std::optional<int> value = row.counted_by(level))
+          buckets[{level.bucket_of(row.event.second), row.event.device.value_or(-1)}].push_back(*value);
       }
       std::vector<std::string> expected;
       for (const auto& [key, values] : buckets) {
@@ -276,11 +287,11 @@ class Story {
   bool configured_ = false;
   double typical_seconds_ = 0.15;
   std::vector<Level> levels_{{"daily", "events", "1 day", day_of, day_of},
- {"weekly", "events", "1 week", week_of, week_of},
- {"monthly", "events", "1 month", month_of, month_of},
- {"monthly_of_daily", "daily", "1 month", month_of, day_of},
- {"local_days", "events", "1 day", in_prague<day_of>, in_prague<day_of>, true},
- {"local_months", "local_days", "1 month", in_prague<month_of>, in_prague<day_of>, true}};
+                             {"weekly", "events", "1 week", week_of, week_of},
+                             {"monthly", "events", "1 month", month_of, month_of},
+                             {"monthly_of_daily", "daily", "1 month", month_of, day_of},
+                             {"local_days", "events", "1 day", in_prague<day_of>, in_prague<day_of>, true},
+                             {"local_months", "local_days", "1 month", in_prague<month_of>, in_prague<day_of>, true}};
 };
 
 TEST_CASE("the refresh that ends an interrupted first fill recomputes the window too") {

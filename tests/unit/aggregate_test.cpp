@@ -64,9 +64,11 @@ TEST_CASE("local buckets tile time through every kind of clock change, and runs 
   CHECK(rc::check([] {
     const Grid local{
         .width = parse_interval(*rc::gen::element("1 hour", "90 minutes", "6 hours", "1 day", "1 week", "1 month")),
-        .zone = *rc::gen::element("Europe/Prague", "America/Havana", "America/Sao_Paulo", "Australia/Lord_Howe", "Pacific/Apia"),
+        .zone = *rc::gen::element("Europe/Prague", "America/Havana", "America/Sao_Paulo", "Australia/Lord_Howe",
+                                  "Pacific/Apia"),
         .column_zone = *rc::gen::element<std::optional<std::string>>(std::nullopt, "America/New_York")};
-    const Instant from = local.floor(on(2011y / 1 / 1) + chrono::hours{*rc::gen::resize(100, rc::gen::inRange(0, 9000))});
+    const Instant from =
+        local.floor(on(2011y / 1 / 1) + chrono::hours{*rc::gen::resize(100, rc::gen::inRange(0, 9000))});
     Instant reached = from;
     for (const BucketRun& run : bucket_runs(local, {from, local.ceil(from + chrono::days{20})})) {
       RC_ASSERT(run.span.from == reached);
@@ -80,7 +82,8 @@ TEST_CASE("local buckets tile time through every kind of clock change, and runs 
 }
 
 TEST_CASE("a recheck waits for its period and for the rest that all aggregates share") {
-  Aggregate aggregate{.relation = {.kind = RelationKind::continuous_aggregate}, .record = AggregateRecord{.filled = true}};
+  Aggregate aggregate{.relation = {.kind = RelationKind::continuous_aggregate},
+                      .record = AggregateRecord{.filled = true}};
   CHECK(recheck_due(aggregate, now));
   aggregate.record->rechecks_rest_until = now + recheck_rest(1s);
   CHECK_FALSE(recheck_due(aggregate, now + 98s));
