@@ -8,11 +8,20 @@
 namespace ebbkeep {
 namespace {
 
-bool is_utc(std::string_view zone) {
-  return zone == "UTC" || zone == "Etc/UTC" || zone == "GMT" || zone == "Etc/GMT";
+/// Whether whole chunks can go, by a job or by ebbkeep.
+bool expires_by_chunks(const Table& table, const TimeColumn& time) {
+  // TimescaleDB cannot drop any chunk of a table that a foreign key references.
+  if (table.declared.expiry.needs_engine() || table.relation.referenced) return false;
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  if (!live) return true;
+  // A chunk from the 1970s holds epoch 0, which means no time, or betrays a wrong unit. Only the engine checks both.
+  constexpr auto seventies = std::chrono::years{10};
+  const bool suspect =
+      time.unit && live->oldest_chunk_ticks && *live->oldest_chunk_ticks < ticks_in(seventies, *time.unit);
+  return live->time_column == time.name && !suspect;
 }
 
-/// A job checks neither `time_unit` nor its clock. One that someone added under a clock of their own is their choice.
+/// A job checks neither `time_unit` nor its clock, so ebbkeep adds one only under its own clock and a confirmed unit.
 std::optional<std::string> integer_misfit(const Table& table, const TimeColumn& time, bool has_rows) {
   const std::optional<Hypertable>& live = table.relation.hypertable;
   const bool has_job = live && live->retention_job;
@@ -40,46 +49,35 @@ std::optional<Interval> native_retention(const Relation& relation, const std::op
   return job.ticks && unit ? from_ticks(*job.ticks, *unit) : job.after;
 }
 
-std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const Server& server,
+std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const JobEnvironment& environment,
                                          bool has_rows) {
-  if (table.feeds_rollup) return "a rollup table must be refreshed before rows go";
+  if (std::optional<std::string> hazard = job_hazard(table, time, environment)) return hazard;
   const std::optional<Hypertable>& live = table.relation.hypertable;
   if (!table.relation.owner_logs_in && !(live && live->retention_job)) {
     return fmt::format("a native job would log in as its owner, {}, which may not", table.relation.owner);
   }
-  if (time.unit) return integer_misfit(table, time, has_rows);
-  if (time.kind == TimeKind::instant) return std::nullopt;
-  // The job reads zoneless times in the server's zone.
-  const bool agrees = time.zone && !is_utc(*time.zone) ? time.zone == server.zone : !server.zone_ahead_of_utc;
-  if (agrees) return std::nullopt;
-  return fmt::format("a native job would read {} in the server's zone, {}", time.name, server.zone);
+  return time.unit ? integer_misfit(table, time, has_rows) : std::nullopt;
 }
 
-Mechanism declared_mechanism(const Table& table, const Server& server, bool hypertable, bool has_rows) {
-  const Expiry& expiry = table.declared.expiry;
+Mechanism declared_mechanism(const Table& table, const Server& server, const JobEnvironment& environment,
+                             bool hypertable, bool has_rows) {
   const std::optional<TimeColumn> time = table.time();
-  if (!expiry.retention || !time) return Mechanism::none;
-  // TimescaleDB cannot drop any chunk of a table that a foreign key references.
-  if (!hypertable || expiry.needs_engine() || table.relation.referenced) return Mechanism::engine;
-  if (const std::optional<Hypertable>& live = table.relation.hypertable) {
-    // A chunk from the 1970s holds epoch 0, which means no time, or betrays a wrong unit. Only the engine checks both.
-    constexpr auto seventies = std::chrono::years{10};
-    const bool suspect =
-        time->unit && live->oldest_chunk_ticks && *live->oldest_chunk_ticks < ticks_in(seventies, *time->unit);
-    if (live->time_column != time->name || suspect) return Mechanism::engine;
-  }
-  return server.timescale == Timescale::full && !native_misfit(table, *time, server, has_rows) ? Mechanism::native
-                                                                                               : Mechanism::chunks;
+  if (!table.declared.expiry.retention || !time) return Mechanism::none;
+  if (!hypertable || !expires_by_chunks(table, *time)) return Mechanism::engine;
+  const bool native = server.timescale == Timescale::full && !native_misfit(table, *time, environment, has_rows);
+  return native ? Mechanism::native : Mechanism::chunks;
 }
 
-bool job_overreaches(const Table& table, const Server& server) {
+bool job_overreaches(const Table& table, const Server& server, const JobEnvironment& environment) {
   const std::optional<Hypertable>& live = table.relation.hypertable;
   if (server.timescale != Timescale::full || !live || !live->retention_job || live->retention_job->paused) return false;
   const Expiry& expiry = table.declared.expiry;
   if (!expiry.retention) return table.declared.says_forever || (table.record && table.record->owns_retention_job);
+  if (expiry.needs_engine()) return true;
+  const std::optional<TimeColumn> time = table.time();
+  if (time && (!expires_by_chunks(table, *time) || job_hazard(table, *time, environment))) return true;
   const std::optional<Interval> after = job_retention(table);
-  return expiry.needs_engine() ||
-         (after && never_shorter(*expiry.retention, *after) && !never_shorter(*after, *expiry.retention));
+  return after && never_shorter(*expiry.retention, *after) && !never_shorter(*after, *expiry.retention);
 }
 
 std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<Expiry>& in_force) {
@@ -120,13 +118,16 @@ bool needs_clock(const Table& table, const Config& config) {
 }
 
 Mechanism mechanism(const Table& table, const Server& server) {
-  const Mechanism declared = declared_mechanism(table, server, table.relation.hypertable.has_value(), true);
-  if (declared == Mechanism::none || declared == Mechanism::engine) return declared;
-  // While a step waits, the policy in force may still need the engine, or not have been handed to a job.
-  if (table.in_force && table.in_force->needs_engine()) return Mechanism::engine;
-  const bool handed_over =
-      table.relation.hypertable->retention_job || (table.record && table.record->owns_retention_job);
-  return handed_over ? declared : Mechanism::chunks;
+  const std::optional<TimeColumn> time = table.time();
+  if (!table.declared.expiry.retention || !time) return Mechanism::none;
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  // While a step waits, the policy in force may still need the engine.
+  if (!live || !expires_by_chunks(table, *time) || (table.in_force && table.in_force->needs_engine())) {
+    return Mechanism::engine;
+  }
+  const bool handed_over = live->retention_job || (table.record && table.record->owns_retention_job);
+  return server.timescale == Timescale::full && handed_over && !table.feeds_rollup ? Mechanism::native
+                                                                                   : Mechanism::chunks;
 }
 
 }  // namespace ebbkeep

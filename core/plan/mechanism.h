@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "core/plan/job_safety.h"
 #include "core/plan/plan.h"
 
 // Who expires a table's rows, and when a TimescaleDB job can be trusted to.
@@ -11,15 +12,16 @@ namespace ebbkeep {
 /// How long a relation's native retention job keeps rows, when it has one that can be compared.
 std::optional<Interval> native_retention(const Relation& relation, const std::optional<TimeUnit>& unit);
 
-/// Why a native job could drop rows that the declaration keeps, or could not run.
-std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const Server& server,
+/// Why the table gets no native job: one could drop rows that the declaration keeps, or could not run.
+std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const JobEnvironment& environment,
                                          bool has_rows);
 
 /// Who would expire the rows under the declaration alone, given whether the table is a hypertable by then.
-Mechanism declared_mechanism(const Table& table, const Server& server, bool hypertable, bool has_rows);
+Mechanism declared_mechanism(const Table& table, const Server& server, const JobEnvironment& environment,
+                             bool hypertable, bool has_rows);
 
-/// Whether a running native job drops rows that the declaration plainly keeps.
-bool job_overreaches(const Table& table, const Server& server);
+/// Whether a running native job can drop rows that the declaration keeps.
+bool job_overreaches(const Table& table, const Server& server, const JobEnvironment& environment);
 
 /// The function in the schema `ebbkeep` that tells the time as an integer column counts it.
 std::string clock_function(const TimeColumn& time);

@@ -82,7 +82,7 @@ class Planner {
            .risk = inherited_,
            .summary = "compress after " + wanted,
            .job = JobChange::add});
-    } else if (const std::optional<Interval> after = comparable(*job, "compression");
+    } else if (const std::optional<Interval> after = comparable(*job, "compression", true);
                after && !matches(*job, *declared_.compress_after, nominal(*declared_.compress_after))) {
       add({.kind = StepKind::compression_policy,
            .summary = fmt::format("compress after {} -> {}", to_string(*after), wanted),
@@ -94,18 +94,19 @@ class Planner {
   void retention() {
     const Expiry& expiry = declared_.expiry;
     const std::optional<NativeJob> job = server_.timescale == Timescale::full ? live_.retention_job : std::nullopt;
-    const Mechanism wanted = declared_mechanism(table_, server_, hypertable_, facts_.has_rows);
+    const Mechanism wanted = declared_mechanism(table_, server_, facts_.job, hypertable_, facts_.has_rows);
     if (wanted == Mechanism::chunks && server_.timescale == Timescale::full) {
       plan_.notes.push_back("ebbkeep drops its chunks itself: " +
-                            native_misfit(table_, time_, server_, facts_.has_rows).value());
+                            native_misfit(table_, time_, facts_.job, facts_.has_rows).value());
     }
     note_pause(job, "retention");
-    const std::optional<Interval> after = job && expiry.retention ? comparable(*job, "retention") : std::nullopt;
+    const std::optional<Interval> after =
+        job && expiry.retention ? comparable(*job, "retention", wanted == Mechanism::native) : std::nullopt;
     Step step{.kind = StepKind::retention, .job = retention_job_change(job, wanted, after.has_value())};
     const bool records = table_.in_force ? *table_.in_force != expiry : expiry.retention.has_value();
-    if (!records && step.job == JobChange::none) return;
+    if (!records && step.job == JobChange::none && !takes_over_from_removed_job(wanted)) return;
 
-    step.risk = std::max(retention_risk(job, after, step.job), records ? Risk::safe : inherited_);
+    step.risk = std::max(retention_risk(job, after, step.job, wanted), records ? Risk::safe : inherited_);
     std::optional<Expiry> before = table_.in_force;
     if (step.job == JobChange::alter) {
       before = before.value_or(expiry);
@@ -116,8 +117,13 @@ class Planner {
     if (step.job == JobChange::add) step.summary += ", by a native job";
     if (step.job == JobChange::remove) step.summary += ", removing the native job";
     if (expiry.retention) {
-      step.rows = facts_.expired_rows;
-      step.estimated = facts_.estimated;
+      step.rows = facts_.expired.rows;
+      step.estimated = facts_.expired.estimated;
+      if (shrinks_materialized_views(job)) {
+        for (const std::string& view : facts_.materialized_views) {
+          step.consequences.push_back({fmt::format("materialized view {} loses its history as the rows go", view)});
+        }
+      }
     }
     add(std::move(step));
   }
@@ -146,9 +152,9 @@ class Planner {
          .risk = inherited_,
          .summary = fmt::format("convert to a hypertable with chunks of {}",
                                 to_string(declared_.chunk_interval.value_or(default_chunk_interval))),
-         .rows = facts_.rows,
+         .rows = facts_.rows.rows,
          .bytes = facts_.bytes,
-         .estimated = facts_.estimated,
+         .estimated = facts_.rows.estimated,
          .payload = TableConversion{.copies_rows = inherited_ != Risk::safe}});
   }
 
@@ -196,22 +202,38 @@ class Planner {
   }
 
   [[nodiscard]] Risk retention_risk(const std::optional<NativeJob>& job, const std::optional<Interval>& after,
-                                    JobChange change) const {
+                                    JobChange change, Mechanism wanted) const {
     const Expiry& expiry = declared_.expiry;
     if (!expiry.retention) return Risk::safe;
     if (table_.in_force && expires_sooner(expiry, *table_.in_force)) return Risk::destructive;
     if (table_.inherited && expires_sooner(expiry, *table_.inherited)) return Risk::destructive;
     if (job && live_.time_column != time_.name) return Risk::destructive;
+    const std::optional<Interval>& created_before = facts_.job.created_before;
+    if (change == JobChange::remove && created_before && !never_shorter(*expiry.retention, *created_before)) {
+      return Risk::destructive;
+    }
     if (after) {
       const bool keeps_as_much =
           job->ticks ? longest(*expiry.retention) >= nominal(*after) : never_shorter(*expiry.retention, *after);
       if (!keeps_as_much) return Risk::destructive;
     }
+    if (shrinks_materialized_views(job)) return Risk::destructive;
     // Deleting starts where none went on: no policy so far, or a job that someone paused or removed.
     const bool first = !table_.in_force && (!after || job->paused);
     const bool resumes = (change == JobChange::add && owns_retention_job() && table_.relation.hypertable) ||
-                         (change == JobChange::remove && job->paused);
+                         (change == JobChange::remove && job->paused) || takes_over_from_removed_job(wanted);
     return (first || resumes) && facts_.expires_rows ? Risk::attended : Risk::safe;
+  }
+
+  /// Someone removed ebbkeep's job, and no new one would be safe.
+  [[nodiscard]] bool takes_over_from_removed_job(Mechanism wanted) const {
+    return server_.timescale == Timescale::full && wanted == Mechanism::chunks && owns_retention_job() &&
+           !live_.retention_job;
+  }
+
+  /// The table has lost no rows so far, so its materialized views still hold all of its history.
+  [[nodiscard]] bool shrinks_materialized_views(const std::optional<NativeJob>& job) const {
+    return !facts_.materialized_views.empty() && !table_.in_force && (!job || job->paused);
   }
 
   [[nodiscard]] bool owns_retention_job() const { return table_.record && table_.record->owns_retention_job; }
@@ -223,10 +245,11 @@ class Planner {
     }
   }
 
-  /// The job's age limit; nothing, and a note, when it cannot be compared with a declared one.
-  std::optional<Interval> comparable(const NativeJob& job, std::string_view policy) {
+  /// The job's age limit; nothing when it cannot be compared with a declared one, and a note if the job `stays`.
+  std::optional<Interval> comparable(const NativeJob& job, std::string_view policy, bool stays) {
     if (job.ticks && time_.unit) return from_ticks(*job.ticks, *time_.unit);
     if (job.after && !job.by_creation) return job.after;
+    if (!stays) return std::nullopt;
     plan_.notes.push_back(
         fmt::format("{} job {} {}, so it cannot be compared and is left alone", policy, job.id,
                     job.by_creation ? "counts from when chunks were created" : "has an unfamiliar setting"));
@@ -250,10 +273,10 @@ class Planner {
 };
 
 /// A job that overreaches must not go on while the step that would change it waits or is blocked.
-void stop_overreaching_job(const Table& table, const Server& server, Plan& plan) {
+void stop_overreaching_job(const Table& table, const Server& server, const Facts& facts, Plan& plan) {
   const auto retention = std::ranges::find(plan.steps, StepKind::retention, &Step::kind);
   const bool planned = retention != plan.steps.end();
-  if ((planned ? retention->risk == Risk::safe : plan.problems.empty()) || !job_overreaches(table, server) ||
+  if ((planned ? retention->risk == Risk::safe : plan.problems.empty()) || !job_overreaches(table, server, facts.job) ||
       !table.relation.rights.owner) {
     return;
   }
@@ -263,7 +286,7 @@ void stop_overreaching_job(const Table& table, const Server& server, Plan& plan)
   }
   plan.steps.insert(plan.steps.begin(),
                     {.kind = StepKind::stop_job,
-                     .summary = "remove the native job, which drops rows that the declaration keeps",
+                     .summary = "remove the native job, which can drop rows that the declaration keeps",
                      .job = JobChange::remove});
 }
 
@@ -293,7 +316,7 @@ Plan plan_table(const Table& table, const Server& server, const Facts& facts, co
     plan.absent = !table.relation.exists();
     if (!plan.absent) plan_steps(table, server, facts, config, plan);
   }
-  stop_overreaching_job(table, server, plan);
+  stop_overreaching_job(table, server, facts, plan);
   if (table.record) mark_superseded(plan, *table.record, fingerprint(table.declared), config, server);
   return plan;
 }

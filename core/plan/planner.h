@@ -16,18 +16,26 @@ inline constexpr std::int64_t in_place_limit = std::int64_t{100} << 20;
 /// For a hypertable that declares none; also TimescaleDB's own default.
 inline constexpr Interval default_chunk_interval{.days = 7};
 
-/// What only a table's rows can tell. They are read for tables that have steps, and for no others.
+/// A number of rows, counted or taken from statistics.
+struct RowCount {
+  std::optional<std::int64_t> rows;  ///< Empty when unknown.
+  bool estimated = false;
+};
+
+/// What a plan depends on beyond the catalog's description of the table. Rows are read only for tables with steps.
 struct Facts {
   bool may_convert = true;  ///< False plans for the table as it is.
   bool has_rows = true;
-  std::optional<std::int64_t> rows;
+  RowCount rows;
   std::optional<std::int64_t> bytes;
   bool expires_rows = true;  ///< The declaration expires a row that exists.
-  std::optional<std::int64_t> expired_rows;
-  bool estimated = false;
+  RowCount expired;
   bool undated_rows = false;               ///< NULL or infinite times.
   std::optional<double> rows_per_segment;  ///< In one chunk, under the declared layout.
-  std::vector<Problem> problems;           ///< A `keep_where` that does not run, or an implausible `time_unit`.
+  JobEnvironment job;
+  /// Declared materialized views that read the table and hold rows. Each refresh rebuilds them from the rows left.
+  std::vector<std::string> materialized_views;
+  std::vector<Problem> problems;  ///< What makes deleting unsafe or impossible, such as a `keep_where` that fails.
 };
 
 /// What stops ebbkeep from touching the table at all: a missing column, a wrong type or a missing privilege.

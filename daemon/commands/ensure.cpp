@@ -73,6 +73,9 @@ std::optional<std::string> next_command(const Arguments& arguments, const Totals
   return arguments.table ? command + " --table " + shell_word(*arguments.table) : command;
 }
 
+/// A longer summary is not aligned with the others.
+constexpr std::size_t widest_aligned_summary = 48;
+
 /// Column widths, shared by the whole report.
 struct Widths {
   std::size_t name = 0;
@@ -86,9 +89,16 @@ void print_step(const Step& step, const Widths& widths, bool dry_run) {
   const std::string_view fate = dry_run ? "" : step.applied ? "done     " : "waiting  ";
   const std::string at_stake = stakes(step);
   const Colour urgency = destructive ? Colour::red : Colour::yellow;
-  print_line(fmt::format("  {} {}{:<11}  {:<{}}{}", mark, fate, to_string(step.risk), step.summary,
-                         at_stake.empty() ? 0 : widths.summary + 2, at_stake),
-             step.applied || step.risk == Risk::safe ? Colour::green : urgency);
+  const Colour colour = step.applied || step.risk == Risk::safe ? Colour::green : urgency;
+  const std::string lead = fmt::format("  {} {}{:<11}  ", mark, fate, to_string(step.risk));
+  const std::string indent(lead.size(), ' ');
+  if (at_stake.empty() || step.summary.size() > widest_aligned_summary) {
+    print_line(lead + step.summary, colour);
+    if (!at_stake.empty()) print_line(indent + at_stake, colour);
+  } else {
+    print_line(fmt::format("{}{:<{}}  {}", lead, step.summary, widths.summary, at_stake), colour);
+  }
+  for (const Consequence& consequence : step.consequences) print_line(indent + to_string(consequence), colour);
 }
 
 void print_plan(const Plan& plan, const Widths& widths, bool dry_run) {
@@ -112,7 +122,8 @@ void print_text(const EnsureReport& report, const Arguments& arguments, const To
   for (const Plan& plan : report.plans) {
     widths.name = std::max(widths.name, plan.name.size());
     for (const Step& step : plan.steps) {
-      if (step.rows || step.bytes) widths.summary = std::max(widths.summary, step.summary.size());
+      const bool aligned = (step.rows || step.bytes) && step.summary.size() <= widest_aligned_summary;
+      if (aligned) widths.summary = std::max(widths.summary, step.summary.size());
     }
   }
   for (const Plan& plan : report.plans) print_plan(plan, widths, arguments.dry_run);
@@ -218,6 +229,30 @@ Exit ensure_command(Invocation& invocation) {
   }
   if (totals.blocked > 0) return Exit::failure;
   return arguments.detailed_exitcode && totals.pending > 0 ? Exit::pending : Exit::success;
+}
+
+Command describe_ensure() {
+  return {.name = "ensure",
+          .summary = "Bring the database in line with the configuration",
+          .flags = {{"--dry-run", &Arguments::dry_run, "Show the plan and change nothing"},
+                    {.name = "--sql",
+                     .target = &Arguments::sql,
+                     .help = "With --dry-run, show the SQL that would run",
+                     .needs = "--dry-run"},
+                    {"--fix", &Arguments::fix, "Also apply steps that expire rows sooner than the policy in force"},
+                    {.name = "--in-place",
+                     .target = &Arguments::in_place,
+                     .help = "Convert tables of any size, locking each throughout",
+                     .group = "conversion"},
+                    {.name = "--online",
+                     .target = &Arguments::online,
+                     .help = "Convert tables while the application keeps using them",
+                     .group = "conversion"},
+                    {"--detailed-exitcode", &Arguments::detailed_exitcode, "Exit 2 when changes are pending"},
+                    table_option()},
+          .examples = {{"ebbkeep ensure --dry-run", "See the plan"},
+                       {"ebbkeep ensure --fix --table events", "Accept a shorter retention for one table"}},
+          .run = ensure_command};
 }
 
 }  // namespace ebbkeep

@@ -19,6 +19,10 @@ std::string stakes(const Step& step) {
   return join(parts);
 }
 
+std::string to_string(const Consequence& consequence) {
+  return consequence.rows ? consequence.what + ": " + counted(*consequence.rows, "row") : consequence.what;
+}
+
 std::string describe_waiting(const Plan& plan, const Step& step) {
   const std::string at_stake = stakes(step);
   return fmt::format("{} ({}{}{}); apply it with: {}", step.summary, to_string(step.risk), at_stake.empty() ? "" : ", ",

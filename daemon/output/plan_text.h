@@ -10,6 +10,9 @@ namespace ebbkeep {
 /// `1,200 rows, 3.1 MB` to convert, or `expires about 90 rows`; empty when a step touches no rows.
 std::string stakes(const Step& step);
 
+/// `deletes from holds: 40 rows`
+std::string to_string(const Consequence& consequence);
+
 /// `summary (risk, stakes); apply it with: command`
 std::string describe_waiting(const Plan& plan, const Step& step);
 

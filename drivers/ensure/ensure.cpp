@@ -94,7 +94,7 @@ class EnsureRun {
     for (const Step& foreseen : done.foreseen) {
       if (foreseen.kind != step.kind) continue;
       step.risk = std::max(step.risk, foreseen.risk);
-      if (!step.estimated) continue;
+      if (step.rows && !step.estimated) continue;
       step.rows = foreseen.rows;
       step.estimated = foreseen.estimated;
     }

@@ -1,10 +1,15 @@
 #include "drivers/ensure/facts.h"
 
+#include <algorithm>
+#include <deque>
+#include <memory>
+
 #include <fmt/core.h>
 
 #include "drivers/catalog/storage.h"
 #include "drivers/db/probe.h"
 #include "drivers/db/time_sql.h"
+#include "drivers/ensure/postgres/surroundings.h"
 #include "drivers/retention/epoch_unit.h"
 #include "drivers/retention/gate.h"
 #include "drivers/retention/keep_where.h"
@@ -14,6 +19,9 @@ namespace {
 
 /// Counting a table up to this size is cheap.
 constexpr std::int64_t small_table = std::int64_t{32} << 20;
+
+/// In a larger table, cheap counting stops at this many expired rows and takes the rest from statistics.
+constexpr std::int64_t most_counted_rows = 10'000;
 
 /// Rows per chunk over distinct segments, from the planner's statistics. No row when there are none.
 std::string segment_query(const Session& session, const Table& table, const TimeColumn& time) {
@@ -33,31 +41,30 @@ std::string segment_query(const Session& session, const Table& table, const Time
 }
 
 /// Asks about one table. Its answers arrive while `questions` is being answered, so it must outlive that.
-class Inquiry {
+class TableProbes {
  public:
-  Inquiry(Session& session, const Server& server, const Table& table, Questions& questions, Facts& facts)
+  TableProbes(Session& session, const Server& server, const postgres::Subject& subject, Questions& questions)
       : session_(session),
         server_(server),
-        table_(table),
+        table_(*subject.table),
         questions_(questions),
-        facts_(facts),
-        name_(session.db.quote(table.relation.name)),
-        time_(table.time().value()) {}
+        facts_(*subject.facts),
+        name_(session.db.quote(table_.relation.name)),
+        members_(subject.members),
+        time_(table_.time().value()) {}
 
   void begin(Counting counting) {
     check_declaration();
     // An empty table whose rows would all expire has every step that facts could matter to.
-    Facts empty;
-    empty.has_rows = false;
+    const Facts empty{.has_rows = false, .job = facts_.job};
     const Plan plan = plan_table(table_, server_, empty, session_.config);
     converts_ = plan.step(StepKind::convert) != nullptr;
     const Step* retention = plan.step(StepKind::retention);
     if (retention != nullptr && table_.declared.expiry.retention) {
-      expired_ = name_ + " WHERE " +
-                 expired_sql(session_, time_, table_.declared.expiry, server_.now - *table_.declared.expiry.retention);
-      if (retention->risk == Risk::attended) exists(*expired_, facts_.expires_rows);
+      select_expired();
+      if (retention->risk == Risk::attended) exists(expired_, facts_.expires_rows);
     }
-    if (converts_) exists(name_, facts_.has_rows);
+    if (converts_) exists({name_}, facts_.has_rows);
     const auto& segmentby = table_.declared.layout.segmentby;
     const std::optional<Hypertable>& live = table_.relation.hypertable;
     const bool new_layout = plan.step(StepKind::enable_compression) != nullptr ||
@@ -67,11 +74,10 @@ class Inquiry {
         if (!answer.value.null()) facts_.rows_per_segment = answer.value.real();
       });
     }
-    if (!converts_ && !expired_) return;
+    if (!converts_ && expired_.empty()) return;
     questions_.ask(size_query(session_, table_.relation), [this, counting](const Answer& answer) {
       facts_.bytes = answer.value.maybe_integer();
-      facts_.estimated = counting == Counting::cheap && facts_.bytes > small_table;
-      if (facts_.bytes) count_rows();
+      if (facts_.bytes) count_rows(counting == Counting::cheap && facts_.bytes > small_table);
     });
   }
 
@@ -99,29 +105,57 @@ class Inquiry {
     }
   }
 
-  /// Without an answer `found` keeps its cautious default.
-  void exists(const std::string& from_where, bool& found) {
-    questions_.ask(fmt::format("SELECT 1 FROM {} LIMIT 1", from_where), [&found](const Answer& answer) {
-      if (!answer.error) found = !answer.value.null();
+  void select_expired() {
+    const Expiry& expiry = table_.declared.expiry;
+    const std::string where = " WHERE " + expired_sql(session_, time_, expiry, server_.now - expiry.retention.value());
+    if (members_.empty()) expired_.push_back(name_ + where);
+    for (const std::string& member : members_) {
+      expired_.push_back(fmt::format("{} AS {}{}", member, session_.db.quote(table_.relation.name.name), where));
+    }
+  }
+
+  /// Sets `found` to whether any of the selections has a row. It keeps its cautious default unless all answer.
+  void exists(const std::vector<std::string>& selections, bool& found) {
+    const auto unrefuted = std::make_shared<std::size_t>(selections.size());
+    for (const std::string& from_where : selections) {
+      questions_.ask(fmt::format("SELECT 1 FROM {} LIMIT 1", from_where), [&found, unrefuted](const Answer& answer) {
+        if (answer.error) return;
+        if (!answer.value.null()) found = true;
+        if (answer.value.null() && --*unrefuted == 0) found = false;
+      });
+    }
+  }
+
+  /// Adds a selection's rows to `total`. They are counted up to `limit`, if given, and estimated beyond it.
+  void count(const std::string& from_where, std::optional<std::int64_t> limit, RowCount& total) {
+    const std::string counted = limit ? fmt::format("(SELECT 1 FROM {} LIMIT {}) s", from_where, *limit) : from_where;
+    questions_.ask("SELECT count(*) FROM " + counted, [=, this, &total](const Answer& answer) {
+      if (answer.error) total.rows.reset();
+      if (!total.rows) return;
+      *total.rows += answer.value.integer();
+      if (answer.value.integer() != limit) return;
+      total.estimated = true;
+      questions_.ask(estimate_query(session_, from_where), [=, &total](const Answer& estimate) {
+        if (total.rows) *total.rows += std::max<std::int64_t>(0, estimated_rows(estimate) - *limit);
+      });
     });
   }
 
-  void count(const std::string& from_where, bool any, std::optional<std::int64_t>& rows) {
-    if (!any) return void(rows = 0);
-    questions_.ask(facts_.estimated ? estimate_query(session_, from_where) : "SELECT count(*) FROM " + from_where,
-                   [this, &rows](const Answer& answer) {
-                     if (!answer.error) rows = facts_.estimated ? estimated_rows(answer) : answer.value.integer();
-                   });
-  }
-
-  void count_rows() {
-    if (expired_) count(*expired_, facts_.expires_rows, facts_.expired_rows);
+  void count_rows(bool cheaply) {
+    const std::optional<std::int64_t> limit = cheaply ? std::optional(most_counted_rows) : std::nullopt;
+    // Without an index, counting reads the whole table, and statistics can claim thousands of rows where none expire.
+    const bool countable = !cheaply || table_.relation.hypertable || table_.relation.index_on(time_.name) != nullptr;
+    if (!facts_.expires_rows || countable) facts_.expired.rows = 0;
+    if (facts_.expires_rows && countable) {
+      for (const std::string& from_where : expired_) count(from_where, limit, facts_.expired);
+    }
     if (!converts_) return;
-    count(name_, facts_.has_rows, facts_.rows);
-    if (facts_.estimated || !facts_.has_rows) return;
+    facts_.rows.rows = 0;
+    count(name_, limit, facts_.rows);
+    if (cheaply || !facts_.has_rows) return;
     const std::string column = session_.db.quote(time_.name);
-    exists(fmt::format("{} WHERE {}", name_,
-                       time_.is_epoch() ? column + " IS NULL" : fmt::format("isfinite({}) IS NOT TRUE", column)),
+    exists({fmt::format("{} WHERE {}", name_,
+                        time_.is_epoch() ? column + " IS NULL" : fmt::format("isfinite({}) IS NOT TRUE", column))},
            facts_.undated_rows);
   }
 
@@ -131,9 +165,10 @@ class Inquiry {
   Questions& questions_;
   Facts& facts_;
   std::string name_;
+  const std::vector<std::string>& members_;
   TimeColumn time_;
   bool converts_ = false;
-  std::optional<std::string> expired_;  ///< `table WHERE predicate`
+  std::vector<std::string> expired_;  ///< `table WHERE predicate`, for the table or for each member.
 };
 
 }  // namespace
@@ -141,15 +176,20 @@ class Inquiry {
 std::vector<Facts> gather_facts(Session& session, const Server& server, const std::vector<const Table*>& tables,
                                 Counting counting) {
   std::vector<Facts> facts(tables.size());
-  Questions questions;
-  std::vector<Inquiry> inquiries;
-  inquiries.reserve(tables.size());
+  std::vector<postgres::Subject> subjects;
   for (std::size_t i = 0; i < tables.size(); ++i) {
-    if (!tables[i]->relation.exists() || !defects(*tables[i], server).empty()) continue;
-    inquiries.emplace_back(session, server, *tables[i], questions, facts[i]).begin(counting);
+    if (tables[i]->relation.exists() && tables[i]->time()) subjects.push_back({tables[i], &facts[i]});
   }
-  questions.answer(session);
-  questions.answer(session);
+  if (session.postgres()) postgres::read_surroundings(session, server, subjects);
+
+  Questions questions;
+  std::deque<TableProbes> probes;
+  for (const postgres::Subject& subject : subjects) {
+    if (defects(*subject.table, server).empty())
+      probes.emplace_back(session, server, subject, questions).begin(counting);
+  }
+  // Sizes decide how rows are counted, and counts decide which are estimated.
+  for (int round = 0; round < 3; ++round) questions.answer(session);
   return facts;
 }
 

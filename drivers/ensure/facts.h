@@ -9,10 +9,10 @@ namespace ebbkeep {
 
 enum class Counting {
   exact,
-  cheap,  ///< Never counts a large table: its figures come from statistics.
+  cheap,  ///< Never counts all of a large table: large figures come from statistics.
 };
 
-/// One Facts for each table, holding what its plan depends on, from two rounds of probes.
+/// One Facts for each table, holding what its plan depends on, from a fixed number of round trips.
 std::vector<Facts> gather_facts(Session& session, const Server& server, const std::vector<const Table*>& tables,
                                 Counting counting);
 

@@ -13,21 +13,20 @@
 namespace ebbkeep {
 namespace {
 
-std::optional<std::string> backend_note(const Server& server) {
-  const std::string engine =
-      "tables keep their form, nothing is compressed, and retention is the job of ebbkeep's engine";
-  if (server.dialect == Dialect::mysql) return "TimescaleDB does not exist for MySQL: " + engine;
-  switch (server.timescale) {
-    case Timescale::absent:
-      return "TimescaleDB is not installed: " + engine;
-    case Timescale::available:
-      return "TimescaleDB is available but not created (CREATE EXTENSION timescaledb): " + engine;
-    case Timescale::apache:
-      return "this is TimescaleDB's Apache edition: nothing is compressed, and ebbkeep drops expired chunks itself";
-    case Timescale::full:
-      break;
+/// Which declared keys have no effect on this server, if any.
+std::optional<std::string> timescale_note(const Server& server, const std::vector<const Table*>& tables) {
+  const auto any = [&](const auto& holds) { return std::ranges::any_of(tables, holds); };
+  if (server.timescale == Timescale::apache &&
+      any([](const Table* table) { return table->declared.compress_after.has_value(); })) {
+    return "this is TimescaleDB's Apache edition, so compress_after has no effect";
   }
-  return std::nullopt;
+  if (server.has_hypertables() || !any([](const Table* table) { return table->declared.wants_hypertable(); })) {
+    return std::nullopt;
+  }
+  const std::string_view why = server.timescale == Timescale::available
+                                   ? "is available but not created (CREATE EXTENSION timescaledb)"
+                                   : "is not on this server";
+  return fmt::format("TimescaleDB {}, so chunk_interval and compress_after have no effect", why);
 }
 
 void note_undeclared(Session& session, const Catalog& catalog, std::vector<std::string>& notes) {
@@ -80,7 +79,7 @@ EnsureReport plan_database(Session& session, const Catalog& catalog, Counting co
   }
   std::erase_if(report.plans, [&](const Plan& plan) { return only && plan.name != *only; });
 
-  if (const std::optional<std::string> note = backend_note(server)) report.notes.push_back(*note);
+  if (const std::optional<std::string> note = timescale_note(server, tables)) report.notes.push_back(*note);
   if (server.format > 0 && !only) note_undeclared(session, catalog, report.notes);
   return report;
 }

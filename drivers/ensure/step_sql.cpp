@@ -82,6 +82,8 @@ void write_table_sql(const Session& session, const Table& table, const Triggers&
     if (step.job == JobChange::add || step.job == JobChange::remove) {
       (retention ? record.owns_retention_job : record.owns_compression_job) = step.job == JobChange::add;
     }
+    const std::optional<Hypertable>& live = table.relation.hypertable;
+    if (retention && step.job == JobChange::none && live && !live->retention_job) record.owns_retention_job = false;
     // Whichever step is first to change the record stores it.
     if (std::string current = record_sql(session, name, record); current != stored) sql.push_back(stored = current);
 

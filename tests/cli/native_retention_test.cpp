@@ -131,9 +131,65 @@ TEST_CASE("native retention: under an owner that may not log in ebbkeep drops th
       fmt::format("CREATE ROLE {0}_owner; GRANT {0}_owner TO {0}; ALTER TABLE t OWNER TO {0}_owner", site.user()));
   site.configure(declare("t", "chunk_interval = '1 day'\ncompress_after = '7 days'\nretention = '30 days'"));
   CHECK(site.ebbkeep({"ensure", "--dry-run"}).says("_owner\" LOGIN"));
-  CHECK_FALSE(site.ebbkeep({"ensure"}).says("failed"));
+  const Outcome ensured = site.ebbkeep({"ensure", "--json"});
+  CHECK(ensured.status == 1);
+  CHECK(ensured.at("/tables/0/error") == "null");
+  CHECK(ensured.at("/tables/0/mechanism") == "chunks");
+  CHECK(site.count("timescaledb_information.jobs WHERE hypertable_name = 't'") == 0);
   site.must({"purge"});
   CHECK(site.count("t") <= 31);
+}
+
+TEST_CASE("native retention: a zoneless column has a job only while the owner's zone is not ahead of time_zone") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  site.sql("CREATE TABLE t (at timestamp NOT NULL)");
+  const std::string keys = "chunk_interval = '1 hour'\nretention = '1 day'\n";
+  site.configure(declare("t", keys));
+  CHECK(site.must({"ensure"}).says("no time_zone"));
+  CHECK_FALSE(has_job(site));
+
+  site.admin(fmt::format("ALTER DATABASE {} SET timezone = 'America/New_York'", site.database()));
+  site.configure(declare("t", keys + "time_zone = 'UTC'"));
+  site.must({"ensure", "--fix"});
+  CHECK(has_job(site));
+
+  site.admin(fmt::format("ALTER ROLE {} SET timezone = 'Asia/Tokyo'", site.user()));
+  CHECK(site.must({"ensure"}).says("Asia/Tokyo"));
+  CHECK_FALSE(has_job(site));
+  site.sql("INSERT INTO t SELECT now() AT TIME ZONE 'UTC' - h * interval '1 hour' FROM generate_series(1, 30) h");
+  site.must({"purge", "--all"});
+  CHECK(site.count("t WHERE at > now() AT TIME ZONE 'UTC' - interval '23 hours 30 minutes'") == 23);
+  CHECK(site.count("t") <= 25);
+  check_in_line(site);
+}
+
+TEST_CASE("native retention: someone else's job is removed where its chunks' bounds or its clock prove nothing") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  site.sql(R"(
+    CREATE TABLE other_column (at timestamptz NOT NULL, seen timestamptz NOT NULL);
+    CREATE TABLE shifted (LIKE other_column); CREATE TABLE created (LIKE other_column);
+    CREATE TABLE stray_clock (at bigint NOT NULL); CREATE TABLE true_clock (LIKE stray_clock);
+    CREATE FUNCTION year_before(timestamptz) RETURNS timestamptz IMMUTABLE LANGUAGE sql AS $$SELECT $1 - interval '1 year'$$;
+    CREATE FUNCTION latest() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT max(at) FROM public.stray_clock';
+    CREATE FUNCTION unix_now() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT extract(epoch FROM now())::bigint';
+    SELECT create_hypertable('other_column', 'seen'), create_hypertable('created', 'at'),
+           create_hypertable('shifted', 'at', time_partitioning_func => 'year_before'),
+           create_hypertable('stray_clock', 'at', chunk_time_interval => 86400),
+           create_hypertable('true_clock', 'at', chunk_time_interval => 86400);
+    SELECT set_integer_now_func('stray_clock', 'latest'), set_integer_now_func('true_clock', 'unix_now');
+    INSERT INTO stray_clock VALUES (unix_now()); INSERT INTO true_clock VALUES (unix_now());
+    SELECT add_retention_policy('other_column', interval '30 days'), add_retention_policy('shifted', interval '30 days'),
+           add_retention_policy('created', drop_created_before => interval '30 days'),
+           add_retention_policy('stray_clock', 2592000), add_retention_policy('true_clock', 2592000))");
+  const std::string month = "retention = '30 days'";
+  site.configure(declare("other_column", month) + declare("shifted", month) + declare("created", month) +
+                 declare("stray_clock", month + "\ntime_unit = 's'") +
+                 declare("true_clock", month + "\ntime_unit = 's'"));
+  site.must({"ensure"});
+  CHECK(site.text("SELECT hypertable_name FROM timescaledb_information.jobs WHERE proc_name = 'policy_retention'") ==
+        "true_clock");
 }
 
 }  // namespace ebbkeep::test

@@ -37,9 +37,9 @@ Table with_job(Table table, const std::optional<NativeJob>& job) {
 }
 
 /// `risk/job change` of the retention step, or `none`.
-std::string verdict(const Table& table, bool expires_rows = true,
-                    const Server& server = {.timescale = Timescale::full}) {
-  const Plan plan = plan_table(table, server, {.expires_rows = expires_rows}, Config{});
+std::string verdict(const Table& table, bool expires_rows = true, const JobEnvironment& job = {}) {
+  const Plan plan =
+      plan_table(table, {.timescale = Timescale::full}, {.expires_rows = expires_rows, .job = job}, Config{});
   const Step* step = plan.step(StepKind::retention);
   if (step == nullptr) return "none";
   return std::string(to_string(step->risk)) +
@@ -100,13 +100,34 @@ TEST_CASE("planner: a live job counts as a policy in force") {
 TEST_CASE("planner: a zoneless column gets a native job only where the job would not come early") {
   Table table = with_job(recorded(keeping("1 year"), keeping("1 year")), std::nullopt);
   table.relation.columns[0] = {"at", "timestamp", TimeKind::local};
-  const Server tokyo{.timescale = Timescale::full, .zone = "Asia/Tokyo", .zone_ahead_of_utc = true};
-  CHECK(verdict(table, true, {.timescale = Timescale::full, .zone = "America/New_York"}) == "safe/add");
-  CHECK(verdict(table, true, tokyo) == "none");
-  CHECK(mechanism(table, tokyo) == Mechanism::chunks);
-  table.declared.expiry.time.zone = table.in_force->time.zone = "Asia/Tokyo";
-  CHECK(verdict(table, true, tokyo) == "safe/add");
-  CHECK(verdict(table, true, {.timescale = Timescale::full, .zone = "UTC"}) == "none");
+  CHECK(verdict(table, true, {.zone = "UTC"}) == "none");
+  CHECK(mechanism(table, {.timescale = Timescale::full}) == Mechanism::chunks);
+  table.declared.expiry.time.zone = table.in_force->time.zone = table.record->time.zone = "Europe/Athens";
+  const JobEnvironment athens{.zone = "Europe/Athens", .zone_lead = 1h, .zone_has_daylight_saving = true};
+  CHECK(verdict(table, true, athens) == "safe/add");
+  CHECK(verdict(table, true, {.zone = "UTC", .zone_lead = -2h}) == "safe/add");
+  CHECK(verdict(table, true, {.zone = "Asia/Tokyo", .zone_lead = 7h}) == "none");
+  CHECK(verdict(table, true, {}) == "none");
+  table.declared.expiry.retention = table.in_force->retention = parse_interval("6 hours");
+  CHECK(verdict(table, true, athens) == "none");
+  table.record->owns_retention_job = true;
+  CHECK(verdict(table, true, athens) == "attended");
+}
+
+TEST_CASE("planner: a job that could drop a kept row is removed") {
+  const Table table =
+      with_job(recorded(keeping("30 days"), keeping("30 days")), NativeJob{.after = Interval{.days = 30}});
+  CHECK(verdict(table) == "none");
+  CHECK(verdict(table, true, {.tiered = true}) == "safe/remove");
+  CHECK(verdict(table, true, {.partitioning_function = true}) == "safe/remove");
+
+  const Table by_creation = with_job(table, NativeJob{.by_creation = true});
+  const auto after_creation = [&](int days) {
+    return verdict(by_creation, true, {.created_before = Interval{.days = days}, .chunk_lead = std::chrono::days{7}});
+  };
+  CHECK(after_creation(30) == "safe/remove");
+  CHECK(after_creation(35) == "destructive/remove");
+  CHECK(after_creation(40) == "none");
 }
 
 TEST_CASE("planner: the engine goes on while the loss of keep_where waits") {

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/model/catalog.h"
+
+// A TimescaleDB retention job drops chunks by their bounds, outside ebbkeep's gate. These functions decide where that
+// removes no row that the declaration keeps.
+namespace ebbkeep {
+
+/// What a table's retention job depends on, whether it has one or would get one.
+struct JobEnvironment {
+  std::optional<std::string> zone;  ///< The time zone that the job's owner logs in with; empty when unknown.
+  /// The most by which that zone is ahead of the time column's at any time of the year; empty when unknown.
+  std::optional<Duration> zone_lead;
+  bool zone_has_daylight_saving = false;
+  bool partitioning_function = false;      ///< The chunks' bounds are a function's results, not the column's values.
+  bool tiered = false;                     ///< Some rows are in foreign storage.
+  bool clock_reads_only_the_time = true;   ///< Of the `integer_now` function.
+  std::optional<Interval> created_before;  ///< The setting of a job that counts from when chunks were created.
+  Duration chunk_lead{};                   ///< The most by which a chunk's end can lie after its creation.
+};
+
+/// Why a job set to the declared retention could still drop kept rows. Also judges a live job that counts from when
+/// chunks were created, as it is.
+std::optional<std::string> job_hazard(const Table& table, const TimeColumn& time, const JobEnvironment& environment);
+
+}  // namespace ebbkeep

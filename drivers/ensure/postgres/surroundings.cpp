@@ -1,0 +1,91 @@
+#include "drivers/ensure/postgres/surroundings.h"
+
+#include <map>
+
+#include <fmt/core.h>
+
+#include "drivers/timescale/job_environment.h"
+
+namespace ebbkeep::postgres {
+namespace {
+
+/// One query may lock this many partitions or chunks, with their indexes.
+constexpr int most_locked_members = 32;
+
+/// Runs a query whose `$1` is the chosen tables' oids, and gives each row to the table in its column `root`.
+void read_rows(Session& session, std::vector<Subject>& subjects, const std::function<bool(const Table&)>& chosen,
+               std::string_view file, Parameters parameters, const std::function<void(Subject&, const Row&)>& reader) {
+  std::map<std::int64_t, Subject*> by_oid;
+  std::vector<std::string> oids;
+  for (Subject& subject : subjects) {
+    const std::uint32_t oid = subject.table->relation.oid;
+    if (chosen(*subject.table) && by_oid.emplace(oid, &subject).second) oids.push_back(std::to_string(oid));
+  }
+  if (oids.empty()) return;
+  parameters.insert(parameters.begin(), json_list(oids));
+  const ReadScope scope(session.db);
+  for (const Row& row : session.db.rows(sql_file(file), parameters)) reader(*by_oid.at(row["root"].integer()), row);
+}
+
+void read_jobs(Session& session, const Server& server, std::vector<Subject>& subjects) {
+  std::vector<const Table*> tables;
+  for (const Subject& subject : subjects) {
+    const Table& table = *subject.table;
+    if (table.declared.expiry.retention && (table.relation.hypertable || table.declared.wants_hypertable())) {
+      tables.push_back(&table);
+    }
+  }
+  std::map<std::int64_t, JobEnvironment> environments = read_job_environments(session, server, tables);
+  for (Subject& subject : subjects) subject.facts->job = environments[subject.table->relation.oid];
+}
+
+void read_publications(Session& session, std::vector<Subject>& subjects) {
+  const auto deletes_rows = [](const Table& table) {
+    return table.declared.expiry.retention && !table.relation.hypertable;
+  };
+  read_rows(session, subjects, deletes_rows, "ensure/postgres/unidentified_rows.sql", {},
+            [](Subject& subject, const Row& row) {
+              const std::string& member = row["member"].text();
+              subject.facts->problems.push_back(
+                  {fmt::format("publication {} sends the deletes of {}, which has no key to identify its rows",
+                               row["publication"].text(), member),
+                   fmt::format("add a primary key, or: ALTER TABLE {} REPLICA IDENTITY FULL", member)});
+            });
+}
+
+void read_materialized_views(Session& session, std::vector<Subject>& subjects) {
+  const auto gains_retention = [&](const Table& table) {
+    return table.declared.expiry.retention && !table.in_force && !session.config.aggregates.empty();
+  };
+  read_rows(session, subjects, gains_retention, "ensure/postgres/materialized_readers.sql", {},
+            [&](Subject& subject, const Row& row) {
+              for (const AggregateDeclaration& aggregate : session.config.aggregates) {
+                const QualifiedName name = session.locate(aggregate.name);
+                const bool same_schema =
+                    name.schema.empty() ? row["visible"].flag() : name.schema == row["schema"].text();
+                if (same_schema && name.name == row["name"].text()) {
+                  subject.facts->materialized_views.push_back(aggregate.name);
+                }
+              }
+            });
+}
+
+void read_members(Session& session, const Server& server, std::vector<Subject>& subjects) {
+  const auto has_rows_to_count = [&](const Table& table) {
+    return (table.relation.has_children || table.relation.kind == RelationKind::hypertable) &&
+           plan_table(table, server, {}, session.config).step(StepKind::retention) != nullptr;
+  };
+  read_rows(session, subjects, has_rows_to_count, "ensure/postgres/members.sql", {most_locked_members},
+            [](Subject& subject, const Row& row) { subject.members.push_back(row["member"].text()); });
+}
+
+}  // namespace
+
+void read_surroundings(Session& session, const Server& server, std::vector<Subject>& subjects) {
+  if (server.timescale == Timescale::full) read_jobs(session, server, subjects);
+  read_publications(session, subjects);
+  read_materialized_views(session, subjects);
+  read_members(session, server, subjects);
+}
+
+}  // namespace ebbkeep::postgres
