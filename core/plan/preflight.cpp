@@ -35,20 +35,23 @@ std::optional<Problem> time_defect(const Table& table) {
   if (column == nullptr) {
     std::vector<std::string> candidates;
     for (const Column& each : table.relation.columns) {
-      if (each.time_kind != TimeKind::none && each.time_kind < TimeKind::integer) candidates.push_back(each.name);
+      if (is_temporal(each.time_kind)) candidates.push_back(each.name);
     }
     return Problem{fmt::format("it has no column {}", time.column),
                    candidates.empty() ? "correct time_column" : "set time_column to " + join(candidates, " or ")};
   }
   const std::string fact = fmt::format("{} has type {}", column->name, column->type);
+  if (table.time()) return std::nullopt;
+  if (time.format) {
+    return Problem{fmt::format("{}, which cannot hold the time_format {}", fact, format_name(time.format->kind)),
+                   "correct time_column or time_format"};
+  }
   if (column->time_kind == TimeKind::none) {
-    return Problem{fact + ", which holds no time", "set time_column to a timestamp, date or epoch column"};
+    return Problem{fact + ", which holds no time",
+                   "set time_column to a timestamp, date or epoch column, or say how to read it with time_format"};
   }
-  if (!table.time()) {
-    return Problem{fact, time.unit ? "remove time_unit, which is for epoch columns"
-                                   : R"(set time_unit to "s", "ms", "us" or "ns")"};
-  }
-  return std::nullopt;
+  return Problem{
+      fact, time.unit ? "remove time_unit, which is for epoch columns" : R"(set time_unit to "s", "ms", "us" or "ns")"};
 }
 
 void check_archive(const Table& table, const Server& server, Problems& problems) {
@@ -134,11 +137,10 @@ Problems defects(const Table& table, const Server& server) {
       {{"SELECT", !relation.rights.select}, {"DELETE", declared.expiry.retention && !relation.rights.remove}},
       problems);
   const Expiry& expiry = declared.expiry;
-  const bool by_rows =
-      expiry.retention && (!relation.hypertable || relation.referenced || expiry.keep_where || expiry.archive_to);
+  const bool by_rows = expiry.retention && (!relation.hypertable || relation.referenced || expiry.needs_engine());
   if (by_rows && !relation.rights.removes_every_row) problems.push_back(hidden_rows(relation, server.user));
   const bool uses_timescale = relation.hypertable || (declared.wants_hypertable() && server.has_hypertables());
-  if (!relation.rights.owner && (uses_timescale || declared.drop_partitions)) {
+  if (!relation.rights.owner && (uses_timescale || declared.drops_partitions())) {
     problems.push_back({fmt::format("{} does not own it", server.user),
                         fmt::format("GRANT {} TO {}", quote_name(server.dialect, relation.owner), server.user)});
   }

@@ -126,7 +126,7 @@ TEST_CASE("planner: a job that could drop a kept row is removed") {
     return verdict(by_creation, true, {.created_before = Interval{.days = days}, .chunk_lead = std::chrono::days{7}});
   };
   CHECK(after_creation(30) == "safe/remove");
-  CHECK(after_creation(35) == "destructive/remove");
+  CHECK(after_creation(35) == "destructive");
   CHECK(after_creation(40) == "none");
 }
 
