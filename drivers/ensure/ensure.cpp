@@ -46,6 +46,7 @@ class EnsureRun {
       if (stale_) replan(Counting::cheap);
       for_plans(false, [&](const Plan& plan) { ensure_table(plan, true); });
     }
+    add_replacement_jobs();
     if (stale_ || planned_with_ != counting_) replan(counting_);
     for (Plan& plan : report_.plans) {
       const Outcome& done = outcome(plan);
@@ -140,6 +141,17 @@ class EnsureRun {
       return ready(step) && (step.phase() == Phase::record || step.phase() == Phase::retention);
     };
     if (!std::all_of(plan.steps.begin(), plan.steps.end(), vital)) apply(plan, false, vital);
+  }
+
+  /// A job that counts from when chunks were created cannot be altered, so a safe one is planned once it has gone.
+  void add_replacement_jobs() {
+    if (!stale_) return;
+    replan(counting_);
+    for_plans(false, [&](const Plan& plan) {
+      const Outcome& done = outcome(plan);
+      const bool removed = std::ranges::count(done.applied, JobChange::remove, &Step::job) > 0;
+      if (removed && !done.error && !done.hold) ensure_table(plan, true);
+    });
   }
 
   /// A kill just after the swap leaves a hypertable whose purge and drain are still paused.
