@@ -1,58 +1,39 @@
 #include "daemon/service/dispatcher.h"
 
 namespace ebbkeep {
-namespace {
-
-Ending ending_of(const std::exception_ptr& failure) {
-  try {
-    if (failure) std::rethrow_exception(failure);
-    return {};
-  } catch (const DatabaseError& error) {
-    return {.error = error.what(), .fault = error.fault()};
-  } catch (const std::exception& error) {
-    return {.error = error.what()};
-  }
-}
-
-}  // namespace
 
 Dispatcher::~Dispatcher() {
   stop_if([](const Unit&) { return true; });
 }
 
 void Dispatcher::configure(std::shared_ptr<const Config> config) {
-  const int workers = config->daemon.workers;
-  if (!config_ || config_->daemon.workers != workers) slots_ = std::make_shared<WorkerSlots>(workers);
+  if (!config_ || config_->daemon.workers != config->daemon.workers) bulk_.emplace_back(config->daemon.workers, rate_);
   config_ = std::move(config);
-  pools_[Weight::light].widen(1);
-  pools_[Weight::drift].widen(1);
-  pools_[Weight::heavy].widen(workers);
 }
 
-bool Dispatcher::start(const Unit& unit, Weight weight, Work work, std::function<void(const Ending&)> ended) {
+WorkerPool& Dispatcher::pool_for(Task task) {
+  if (task == Task::sample || task == Task::survey) return reading_;
+  return task == Task::drift ? drift_ : task == Task::watch ? watch_ : bulk_.back();
+}
+
+void Dispatcher::start(const Unit& unit, std::function<TaskOutcome(Session&)> work,
+                       std::function<void(const TaskOutcome&)> ended) {
   const auto [entry, fresh] = running_.try_emplace(unit);
-  if (!fresh) return false;
-  struct Yield {
-    std::function<void()> continuation;
-    Duration took{};
-  };
-  const auto result = std::make_shared<Yield>();
-  const auto run = [result, work = std::move(work)](Session& session) {
-    const auto started = std::chrono::steady_clock::now();
-    result->continuation = work(session);
-    result->took = std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now() - started);
-  };
-  const auto done = [this, unit, result, ended = std::move(ended)](const std::exception_ptr& failure) {
-    Ending ending = ending_of(failure);
-    ending.took = result->took;
-    loop_.post([this, unit, result, ended, ending] {
+  if (!fresh) return;
+  const auto done = [this, unit, ended = std::move(ended)](const TaskOutcome& outcome) {
+    loop_.post([this, unit, ended, outcome] {
       running_.erase(unit);
-      if (result->continuation) result->continuation();
-      ended(ending);
+      while (bulk_.size() > 1 && bulk_.front().idle()) bulk_.pop_front();
+      ended(outcome);
     });
   };
-  pools_.at(weight).submit({config_, weight == Weight::heavy ? slots_ : nullptr, entry->second.get_token(), run, done});
-  return true;
+  pool_for(unit.task).submit({config_, entry->second.get_token(), std::move(work), done});
+}
+
+std::set<Unit> Dispatcher::running() const {
+  std::set<Unit> units;
+  for (const auto& [unit, stop] : running_) units.insert(units.end(), unit);
+  return units;
 }
 
 void Dispatcher::stop_if(const std::function<bool(const Unit&)>& condition) {

@@ -1,12 +1,13 @@
 #include "daemon/service/metrics.h"
 
+#include <algorithm>
+#include <mutex>
 #include <set>
+#include <sstream>
 
-#include <prometheus/counter.h>
-#include <prometheus/exposer.h>
-#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
-#include <prometheus/registry.h>
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
 #include "daemon/version.h"
 
@@ -19,7 +20,7 @@ struct Description {
   const char* help;
 };
 
-constexpr std::array<Description, 20> descriptions{{
+constexpr auto descriptions = std::to_array<Description>({
     {Metric::build_info, "build_info", "Always 1; the label gives the version."},
     {Metric::database_up, "database_up", "Whether the database answered the last time it was asked."},
     {Metric::database_standby, "database_standby",
@@ -40,6 +41,7 @@ constexpr std::array<Description, 20> descriptions{{
      "When the oldest pending row was queued; 0 for none."},
     {Metric::drift_steps, "drift_steps", "Steps waiting to be applied, by risk."},
     {Metric::table_state, "table_state", "1 for the state that the table is in."},
+    {Metric::table_missing, "table_missing", "Whether a table that ebbkeep has managed was renamed or dropped."},
     {Metric::table_size_bytes, "table_size_bytes", "Size with indexes, partitions and chunks."},
     {Metric::compression_ratio, "compression_ratio",
      "Size of the compressed chunks before compression over their size now; 0 for none."},
@@ -50,55 +52,53 @@ constexpr std::array<Description, 20> descriptions{{
     {Metric::aggregate_last_refresh_timestamp_seconds, "aggregate_last_refresh_timestamp_seconds",
      "When the aggregate was last refreshed; 0 for never."},
     {Metric::throttled, "throttled", "Whether bulk work is paused for this reason."},
-}};
+});
 
-/// A family that can list its series, which prometheus-cpp's cannot.
-template <class Kind>
-struct Series {
-  prometheus::Family<Kind>* family = nullptr;
-  std::map<Labels, Kind*> members;
-
-  Kind& at(const Labels& labels) {
-    Kind*& member = members[labels];
-    if (member == nullptr) member = &family->Add(labels);
-    return *member;
-  }
-
-  void remove(const Labels& labels) {
-    if (const auto node = members.extract(labels)) family->Remove(node.mapped());
-  }
-};
+/// The label that says which table or aggregate a series is about.
+const char* subject_label(Metric metric) {
+  return metric == Metric::aggregate_last_refresh_timestamp_seconds ? "view" : "table";
+}
 
 }  // namespace
 
-struct Metrics::Families {
-  std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
-  std::map<Metric, Series<prometheus::Gauge>> gauges;
-  std::map<Metric, Series<prometheus::Counter>> counters;
-  std::map<std::string, prometheus::Histogram*> durations;
-  std::set<std::string> names;
-  std::optional<std::string> address;
-  std::unique_ptr<prometheus::Exposer> exposer;
+/// prometheus-cpp's registry takes about a kilobyte for each series, and searches all of them to remove one. Here
+/// they are kept by table, and tables share their other labels.
+struct Metrics::Store {
+  using Values = std::map<std::pair<Metric, const Labels*>, double>;
 
-  [[nodiscard]] bool declared(const Labels& labels) const {
-    const auto label = labels.contains("view") ? labels.find("view") : labels.find("table");
-    return label == labels.end() || names.contains(label->second);
-  }
+  std::mutex mutex;
+  std::set<Labels> label_sets;
+  std::map<std::string, Values> series{{"", {}}};  ///< By declared name; the empty one is the daemon's own.
+  std::map<Task, prometheus::Histogram> durations;
 
-  template <class Map>
-  void remove_undeclared(Map& families) {
-    for (auto& [metric, series] : families) {
-      for (auto next = series.members.begin(); next != series.members.end();) {
-        const Labels labels = (next++)->first;
-        if (!declared(labels)) series.remove(labels);
-      }
-    }
+  /// Calls `change` with the table's series and the key of this one, unless the table is not declared.
+  void update(Metric metric, Labels labels, const auto& change) {
+    const auto subject = labels.extract(subject_label(metric));
+    const auto values = series.find(subject ? subject.mapped() : "");
+    if (values != series.end()) change(values->second, std::pair(metric, &*label_sets.insert(std::move(labels)).first));
   }
 
   void start(std::initializer_list<Metric> metrics, const Labels& labels) {
-    for (const Metric metric : metrics) {
-      gauges.contains(metric) ? void(gauges[metric].at(labels)) : void(counters.at(metric).at(labels));
+    for (const Metric metric : metrics)
+      update(metric, labels, [](Values& values, auto key) { values.try_emplace(key); });
+  }
+
+  prometheus::MetricFamily collect(const Description& description) {
+    const bool counter = description.name.ends_with("_total");
+    prometheus::MetricFamily family{"ebbkeep_" + std::string(description.name), description.help,
+                                    counter ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge};
+    const std::lock_guard guard(mutex);
+    for (const auto& [subject, values] : series) {
+      for (const auto& [key, value] : values) {
+        if (key.first != description.metric) continue;
+        Labels labels = *key.second;
+        if (!subject.empty()) labels[subject_label(key.first)] = subject;
+        prometheus::ClientMetric& sample = family.metric.emplace_back();
+        for (const auto& [name, text] : labels) sample.label.push_back({name, text});
+        (counter ? sample.counter.value : sample.gauge.value) = value;
+      }
     }
+    return family;
   }
 
   void start_task(const std::string& name, const std::string& task) {
@@ -109,7 +109,7 @@ struct Metrics::Families {
   }
 
   void start_planned(const std::string& name) {
-    names.insert(name);
+    series.try_emplace(name);
     start_task(name, "drift");
     for (const Risk risk : all_risks)
       start({Metric::drift_steps}, {{"table", name}, {"risk", std::string(to_string(risk))}});
@@ -118,23 +118,9 @@ struct Metrics::Families {
   }
 };
 
-Metrics::Metrics() : state_(std::make_unique<Families>()) {
-  prometheus::Registry& registry = *state_->registry;
-  for (const auto& [metric, name, help] : descriptions) {
-    const std::string full_name = "ebbkeep_" + std::string(name);
-    if (name.ends_with("_total")) {
-      state_->counters[metric].family = &prometheus::BuildCounter().Name(full_name).Help(help).Register(registry);
-    } else {
-      state_->gauges[metric].family = &prometheus::BuildGauge().Name(full_name).Help(help).Register(registry);
-    }
-  }
-  auto& durations = prometheus::BuildHistogram()
-                        .Name("ebbkeep_task_duration_seconds")
-                        .Help("How long runs of each task took.")
-                        .Register(registry);
-  for (const char* task : {"retention", "drain", "refresh", "drift", "sample"}) {
-    state_->durations[task] =
-        &durations.Add({{"task", task}}, prometheus::Histogram::BucketBoundaries{0.01, 0.1, 1, 10, 60, 600, 3600});
+Metrics::Metrics() : state_(std::make_unique<Store>()) {
+  for (const Task task : {Task::retention, Task::drain, Task::refresh, Task::drift, Task::sample}) {
+    state_->durations.try_emplace(task, prometheus::Histogram::BucketBoundaries{0.01, 0.1, 1, 10, 60, 600, 3600});
   }
   set(Metric::build_info, {{"version", version()}}, 1);
   state_->start({Metric::database_up, Metric::database_standby, Metric::config_last_reload_successful}, {});
@@ -143,8 +129,11 @@ Metrics::Metrics() : state_(std::make_unique<Families>()) {
 Metrics::~Metrics() = default;
 
 void Metrics::declare(const Config& config) {
-  Families& state = *state_;
-  state.names.clear();
+  Store& state = *state_;
+  const std::lock_guard guard(state.mutex);
+  std::erase_if(state.series, [&](const auto& entry) {
+    return !entry.first.empty() && config.table(entry.first) == nullptr && config.aggregate(entry.first) == nullptr;
+  });
   for (const TableDeclaration& table : config.tables) {
     state.start_planned(table.name);
     state.start_task(table.name, "retention");
@@ -152,7 +141,7 @@ void Metrics::declare(const Config& config) {
     state.start(
         {Metric::retention_deleted_rows_total, Metric::retention_backlog_rows, Metric::retention_overdue_seconds,
          Metric::deferred_written_rows_total, Metric::deferred_oldest_timestamp_seconds, Metric::table_size_bytes,
-         Metric::compression_ratio, Metric::chunks_awaiting_compression},
+         Metric::table_missing, Metric::compression_ratio, Metric::chunks_awaiting_compression},
         {{"table", table.name}});
     for (const char* row_state : {"pending", "failed"})
       state.start({Metric::deferred_rows}, {{"table", table.name}, {"state", row_state}});
@@ -162,38 +151,42 @@ void Metrics::declare(const Config& config) {
     state.start_task(aggregate.name, "refresh");
     state.start({Metric::aggregate_last_refresh_timestamp_seconds}, {{"view", aggregate.name}});
   }
-  state.remove_undeclared(state.gauges);
-  state.remove_undeclared(state.counters);
 }
 
-void Metrics::listen(const std::optional<std::string>& address) {
-  if (address == state_->address) return;
-  state_->exposer.reset();
-  state_->address.reset();
-  if (!address) return;
-  // The server wants a numeric address. A client that sends nothing holds one of its threads until the timeout.
-  const std::string numeric =
-      address->starts_with("localhost:") ? "127.0.0.1" + address->substr(address->find(':')) : *address;
-  state_->exposer = std::make_unique<prometheus::Exposer>(
-      std::vector<std::string>{"listening_ports", numeric, "num_threads", "4", "request_timeout_ms", "5000"});
-  state_->exposer->RegisterCollectable(state_->registry);
-  state_->address = address;
+std::string Metrics::exposition() const {
+  std::ostringstream text;
+  const prometheus::TextSerializer serializer;
+  for (const Description& description : descriptions) {
+    std::vector<prometheus::MetricFamily> families;
+    if (!families.emplace_back(state_->collect(description)).metric.empty()) serializer.Serialize(text, families);
+  }
+  prometheus::MetricFamily durations{"ebbkeep_task_duration_seconds", "How long runs of each task took.",
+                                     prometheus::MetricType::Histogram};
+  for (const auto& [task, histogram] : state_->durations) {
+    durations.metric.emplace_back(histogram.Collect()).label = {{"task", std::string(to_string(task))}};
+  }
+  serializer.Serialize(text, {durations});
+  return std::move(text).str();
 }
 
 void Metrics::set(Metric gauge, const Labels& labels, double value) {
-  if (state_->declared(labels)) state_->gauges.at(gauge).at(labels).Set(value);
+  const std::lock_guard guard(state_->mutex);
+  state_->update(gauge, labels, [&](Store::Values& values, auto key) { values[key] = value; });
 }
 
 void Metrics::add(Metric counter, const Labels& labels, double amount) {
-  if (state_->declared(labels)) state_->counters.at(counter).at(labels).Increment(amount);
+  const std::lock_guard guard(state_->mutex);
+  state_->update(counter, labels, [&](Store::Values& values, auto key) { values[key] += amount; });
 }
 
 void Metrics::remove(Metric gauge, const Labels& labels) {
-  state_->gauges.at(gauge).remove(labels);
+  const std::lock_guard guard(state_->mutex);
+  state_->update(gauge, labels, [](Store::Values& values, auto key) { values.erase(key); });
 }
 
-void Metrics::observe_duration(const std::string& task, double seconds) {
-  state_->durations.at(task)->Observe(seconds);
+void Metrics::observe_duration(Task task, Duration took) {
+  const auto histogram = state_->durations.find(task);
+  if (histogram != state_->durations.end()) histogram->second.Observe(std::chrono::duration<double>(took).count());
 }
 
 }  // namespace ebbkeep

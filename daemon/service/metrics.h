@@ -3,10 +3,10 @@
 #include <array>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "core/plan/plan.h"
+#include "core/schedule/task.h"
 
 namespace ebbkeep {
 
@@ -25,6 +25,7 @@ enum class Metric {
   deferred_oldest_timestamp_seconds,
   drift_steps,
   table_state,
+  table_missing,
   table_size_bytes,
   compression_ratio,
   chunks_awaiting_compression,
@@ -38,7 +39,7 @@ inline constexpr std::array all_states{State::ok, State::absent, State::blocked,
 
 using Labels = std::map<std::string, std::string>;
 
-/// The metrics, in memory, and the server for /metrics. One thread changes them.
+/// The metrics, in memory. One thread changes them.
 class Metrics {
  public:
   Metrics();
@@ -46,18 +47,18 @@ class Metrics {
 
   /// Starts a configuration's series at zero, and removes those of tables and aggregates that it lacks.
   void declare(const Config& config);
-  /// Serves on the address, or stops serving. Throws when it cannot be bound; calling again retries.
-  void listen(const std::optional<std::string>& address);
+  /// The body of /metrics. Any thread may call it.
+  [[nodiscard]] std::string exposition() const;
 
   // A series for a table or an aggregate that is not declared is ignored.
   void set(Metric gauge, const Labels& labels, double value);
   void add(Metric counter, const Labels& labels, double amount);
   void remove(Metric gauge, const Labels& labels);
-  void observe_duration(const std::string& task, double seconds);
+  void observe_duration(Task task, Duration took);
 
  private:
-  struct Families;
-  std::unique_ptr<Families> state_;
+  struct Store;
+  std::unique_ptr<Store> state_;
 };
 
 }  // namespace ebbkeep

@@ -55,7 +55,9 @@ void Reporter::check_job(const std::string& name, const std::string& policy, con
     notices.push_back({Severity::warning, name + ": " + to_string(*trouble), name + policy + trouble->remedy});
 }
 
-void Reporter::sampled(const Config& config, const Catalog& catalog, const Overview& overview) {
+void Reporter::sampled(const Config& config, const Catalog& catalog, const Overview& overview,
+                       const std::vector<Pause>& pauses) {
+  note_pauses(config, pauses);
   std::vector<Notices::Notice> notices;
   for (std::size_t i = 0; i < catalog.tables.size(); ++i) {
     const Table& table = catalog.tables[i];
@@ -82,7 +84,9 @@ void Reporter::sampled(const Config& config, const Catalog& catalog, const Overv
     metrics_.set(Metric::deferred_rows, {{"table", name}, {"state", "failed"}}, static_cast<double>(queued.failed));
     metrics_.set(Metric::deferred_oldest_timestamp_seconds, labels, unix_seconds(queued.oldest));
 
-    const Hypertable live = table.relation.hypertable.value_or(Hypertable{});
+    Hypertable live = table.relation.hypertable.value_or(Hypertable{});
+    // Under a pause a retention job is meant to stand still, and the pause has an alert of its own.
+    if (hold_of(pauses, {table.relation.name})) live.retention_job.reset();
     check_job(name, "compression", live.compression_job, catalog.server, notices);
     check_job(name, "retention", live.retention_job, catalog.server, notices);
   }
@@ -103,8 +107,30 @@ void Reporter::sampled(const Config& config, const Catalog& catalog, const Overv
   notices_.update("sample", notices);
 }
 
-void Reporter::ensured(const EnsureReport& report) {
+void Reporter::note_pauses(const Config& config, const std::vector<Pause>& pauses) {
   std::vector<Notices::Notice> notices;
+  notices.reserve(pauses.size());
+  for (const Pause& pause : pauses) {
+    notices.push_back(
+        {Severity::warning, fmt::format("deleting from {} is {}; end that with: {}", pause.name.value_or("every table"),
+                                        to_string(pause), resume_command_for(pause, config))});
+  }
+  if (notices_.update("pauses", notices) && pauses.empty()) log(Severity::info, "deleting is no longer paused");
+  paused_ = !pauses.empty();
+  publish_holds();
+}
+
+void Reporter::checked(const DriftCheck& check) {
+  const EnsureReport& report = check.ensured;
+  for (const std::string& line : check.news) log(Severity::info, line);
+  std::vector<Notices::Notice> notices;
+  for (const std::string& line : check.troubles) notices.push_back({Severity::error, line});
+  for (const std::string& name : check.missing) {
+    notices.push_back(
+        {Severity::warning,
+         name +
+             ": it was renamed or dropped, so nothing ages it; declare it under its new name, or remove its section"});
+  }
   for (const std::string& note : report.notes) notices.push_back({Severity::info, note});
   const std::vector<Plan> plans = one_per_name(report.plans);
   for (const Plan& plan : plans) describe_plan(plan, notices);
@@ -119,42 +145,27 @@ void Reporter::ensured(const EnsureReport& report) {
     }
     planned_[name] = plan.state();
     publish_state(name);
-    finished("drift", name, plan.error);
+    if (!plan.aggregate) metrics_.set(Metric::table_missing, {{"table", name}}, check.missing.contains(name) ? 1 : 0);
+    note_result({Task::drift, name}, plan.error);
   }
 }
 
-void Reporter::purged(const std::string& table, const PurgeReport& report) {
-  metrics_.add(Metric::retention_deleted_rows_total, {{"table", table}}, static_cast<double>(report.deleted_rows));
-  report.blocked ? void(unpurgeable_.insert(table)) : void(unpurgeable_.erase(table));
-  publish_state(table);
-  held("retention", table, report.hold);
-  const bool troubled = report.blocked || report.error;
-  if (report.deleted_rows > 0 || (!report.idle && !troubled && !report.hold))
-    log(Severity::info, table + ": " + to_string(report));
-  finished("retention", table, report.blocked ? to_string(*report.blocked) : report.error);
-}
-
-void Reporter::drained(const std::string& table, const DrainReport& report) {
-  metrics_.add(Metric::deferred_written_rows_total, {{"table", table}}, static_cast<double>(report.written_rows));
-  held("drain", table, report.hold);
-  if (report.written_rows + report.failed_rows > 0 || (!report.idle && !report.error && !report.hold)) {
-    log(report.failed_rows > 0 ? Severity::warning : Severity::info, table + ": " + to_string(report));
+void Reporter::finished(const Unit& unit, const TaskOutcome& outcome) {
+  const auto rows = static_cast<double>(outcome.rows);
+  if (unit.task == Task::drain) metrics_.add(Metric::deferred_written_rows_total, {{"table", unit.name}}, rows);
+  if (unit.task == Task::retention) {
+    metrics_.add(Metric::retention_deleted_rows_total, {{"table", unit.name}}, rows);
+    outcome.blocked ? void(unpurgeable_.insert(unit.name)) : void(unpurgeable_.erase(unit.name));
+    publish_state(unit.name);
   }
-  finished("drain", table, report.error);
-}
-
-void Reporter::refreshed(const std::string& aggregate, const RefreshReport& report) {
-  if (!report.idle && !report.error) log(Severity::info, aggregate + ": " + to_string(report));
-  finished("refresh", aggregate, report.error);
-}
-
-void Reporter::failed(const std::string& task, const std::string& name, const std::string& error) {
-  finished(task, name, error);
+  held(unit, outcome.hold);
+  if (outcome.news) log(outcome.worrying ? Severity::warning : Severity::info, unit.name + ": " + *outcome.news);
+  note_result(unit, outcome.error);
 }
 
 void Reporter::drift_failed(const Config& config, const std::string& error) {
   notices_.update("drift", {{Severity::error, "the drift check failed: " + error}});
-  for (const TableDeclaration& table : config.tables) count_run("drift", table.name, false);
+  for (const TableDeclaration& table : config.tables) count_run({Task::drift, table.name}, false);
 }
 
 void Reporter::locked_out(const Config& config) {
@@ -164,36 +175,41 @@ void Reporter::locked_out(const Config& config) {
   }
 }
 
-void Reporter::not_purged(const std::string& table) {
-  held("retention", table, std::nullopt);
-  if (unpurgeable_.erase(table) > 0) publish_state(table);
+void Reporter::left(const Unit& unit) {
+  held(unit, std::nullopt);
+  if (unpurgeable_.erase(unit.name) > 0) publish_state(unit.name);
 }
 
-void Reporter::count_run(const std::string& task, const std::string& name, bool succeeded) {
+void Reporter::count_run(const Unit& unit, bool succeeded) {
   metrics_.add(Metric::task_runs_total,
-               {{"table", name}, {"task", task}, {"result", succeeded ? "success" : "failure"}}, 1);
+               {{"table", unit.name},
+                {"task", std::string(to_string(unit.task))},
+                {"result", succeeded ? "success" : "failure"}},
+               1);
 }
 
-void Reporter::finished(const std::string& task, const std::string& name, const std::optional<std::string>& error) {
-  count_run(task, name, !error);
-  const std::string topic = fmt::format("{} of {}", task, name);
+void Reporter::note_result(const Unit& unit, const std::optional<std::string>& error) {
+  count_run(unit, !error);
+  const std::string task(to_string(unit.task));
+  const std::string topic = fmt::format("{} of {}", task, unit.name);
   if (error) {
-    notices_.update(topic, {{Severity::error, fmt::format("{}: {} failed: {}", name, task, *error)}});
+    notices_.update(topic, {{Severity::error, fmt::format("{}: {} failed: {}", unit.name, task, *error)}});
     return;
   }
-  metrics_.set(Metric::task_last_success_timestamp_seconds, {{"table", name}, {"task", task}},
+  metrics_.set(Metric::task_last_success_timestamp_seconds, {{"table", unit.name}, {"task", task}},
                unix_seconds(std::optional(std::chrono::system_clock::now())));
-  if (notices_.update(topic, {})) log(Severity::info, fmt::format("{}: {} works again", name, task));
+  if (notices_.update(topic, {})) log(Severity::info, fmt::format("{}: {} works again", unit.name, task));
 }
 
-void Reporter::held(const std::string& task, const std::string& name, const std::optional<Hold>& hold) {
-  const std::string subject = name.empty() ? task : name + ": " + task;
+void Reporter::held(const Unit& unit, const std::optional<Hold>& hold) {
+  const std::string subject = (unit.name.empty() ? "" : unit.name + ": ") + std::string(to_string(unit.task));
   if (hold) {
-    holds_[{task, name}] = hold->reason;
+    holds_[unit] = hold->reason;
     notices_.update("hold on " + subject, {{Severity::warning, subject + " paused: " + hold->detail, hold->reason}});
   } else if (notices_.update("hold on " + subject, {})) {
-    holds_.erase({task, name});
-    log(Severity::info, subject + " resumed");
+    holds_.erase(unit);
+    // A purge that met a pause stops there, and the end of the pause has a line of its own.
+    if (!paused_ || unit.task != Task::retention) log(Severity::info, subject + " resumed");
   } else {
     return;
   }
@@ -201,9 +217,10 @@ void Reporter::held(const std::string& task, const std::string& name, const std:
 }
 
 void Reporter::publish_holds() {
-  for (const char* reason : {"replica_lag", "replica_missing", "window"}) {
-    const bool any =
-        std::any_of(holds_.begin(), holds_.end(), [&](const auto& entry) { return entry.second == reason; });
+  for (const std::string reason : hold_reasons) {
+    const bool any = reason == "paused"
+                         ? paused_
+                         : std::ranges::any_of(holds_, [&](const auto& entry) { return entry.second == reason; });
     metrics_.set(Metric::throttled, {{"reason", reason}}, any ? 1 : 0);
   }
 }

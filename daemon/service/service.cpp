@@ -6,6 +6,7 @@
 #include <systemd/sd-daemon.h>
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
@@ -14,6 +15,7 @@
 
 #include "core/text/text.h"
 #include "daemon/output/terminal.h"
+#include "daemon/service/metrics_server.h"
 #include "daemon/service/tasks.h"
 #include "daemon/version.h"
 
@@ -29,16 +31,6 @@ constexpr auto stop_patience = 1500ms;
 
 void notify(const std::string& state) {
   sd_notify(0, state.c_str());
-}
-
-/// Aggregates keep their own schedules; this is how often the daemon looks for one that is due.
-Duration refresh_period(const Config& config) {
-  Duration period = std::min<Duration>(config.daemon.sample_every, 1min);
-  for (const AggregateDeclaration& aggregate : config.aggregates) {
-    if (aggregate.schedule_interval)
-      period = std::min(period, std::max<Duration>(nominal(*aggregate.schedule_interval) / 4, 100ms));
-  }
-  return period;
 }
 
 class Service {
@@ -91,21 +83,18 @@ class Service {
     for (const std::string& warning : loaded.warnings) log(Severity::warning, warning);
     tasks_->configure(config);
     metrics_.set(Metric::config_last_reload_successful, {}, 1);
-    const DaemonSettings& daemon = config.daemon;
-    for (const auto& [task, period] : std::map<Task, Duration>{{Task::sample, daemon.sample_every},
-                                                               {Task::drift, daemon.drift_every},
-                                                               {Task::retention, daemon.retention_every},
-                                                               {Task::drain, daemon.drain_every},
-                                                               {Task::refresh, refresh_period(config)}}) {
-      every(timers_.try_emplace(task, loop_).first->second, period, [this, due = task] { tasks_->run(due); });
+    for (const Task task : {Task::sample, Task::drift, Task::retention, Task::drain, Task::refresh}) {
+      every(timers_.try_emplace(task, loop_).first->second, period_of(task, config),
+            [this, task] { tasks_->run(task); });
     }
-    listen(daemon.listen);
+    listen(config.daemon.listen);
   }
 
   /// Work matters more than its metrics, so a port that is taken only gets tried again.
   void listen(const std::optional<std::string>& address) {
     try {
-      metrics_.listen(address);
+      if (server_ && server_->address() != address) server_.reset();
+      if (!server_ && address) server_.emplace(*address, [this] { return metrics_.exposition(); });
       rebind_.expires_at({});
       if (notices_.update("listen", {}) && address) log(Severity::info, "serving metrics on " + *address);
     } catch (const std::exception&) {
@@ -139,7 +128,7 @@ class Service {
     notify("STATUS=" + status_ + reload_outcome_);
   }
 
-  /// Ends the process itself: threads stuck on a dead network, and the metrics server's, are not worth waiting for.
+  /// Ends the process itself: threads stuck on a dead network are not worth waiting for.
   [[noreturn]] void stop() {
     notify("STOPPING=1");
     log(Severity::info, "stopping");
@@ -148,6 +137,7 @@ class Service {
       std::this_thread::sleep_for(stop_patience);
       std::_Exit(EXIT_SUCCESS);
     }).detach();
+    server_.reset();
     tasks_.reset();
     std::exit(EXIT_SUCCESS);
   }
@@ -159,6 +149,7 @@ class Service {
   asio::steady_timer rebind_{loop_};
   std::map<Task, asio::steady_timer> timers_;
   Metrics metrics_;
+  std::optional<MetricsServer> server_;
   Notices notices_;
   std::string status_ = "connecting to the database";
   std::string reload_outcome_;

@@ -5,39 +5,26 @@
 
 #include <fmt/core.h>
 
-#include "core/model/expiry.h"
 #include "core/plan/authorship.h"
-#include "core/text/text.h"
+#include "daemon/service/run_task.h"
 #include "drivers/catalog/inspect.h"
-#include "drivers/ensure/install.h"
-#include "drivers/timescale/native_job.h"
 
 namespace ebbkeep {
 namespace {
 
 using namespace std::chrono_literals;
-using Weight = Dispatcher::Weight;
+using Interruption = TaskOutcome::Interruption;
 
-/// How soon work that a hold or a lost connection ended is tried again, at most.
-constexpr Duration retry_pause = 5s;
+struct Sample {
+  std::optional<std::string> lockout;  ///< Why the catalog cannot be read, when that will not pass by itself.
+  Catalog catalog;
+  std::vector<Pause> pauses;
+  Overview overview;
+};
 
-Authority authority_of(Repair repair) {
-  return {.risk = repair == Repair::all ? Risk::destructive : Risk::safe};
-}
-
-double seconds(Duration duration) {
-  return std::chrono::duration<double>(duration).count();
-}
-
-/// A waiting step is not a failed run: it shows as drift.
-bool purges_here(const Table& table, const Server& server) {
-  if (!table.relation.exists() || (table.record && table.record->converting) ||
-      !std::holds_alternative<Expiry>(common_expiry(table.declared.expiry, table.in_force, server.now))) {
-    return false;
-  }
-  if (mechanism(table, server) != Mechanism::native) return true;
-  const std::optional<NativeJob>& job = table.relation.hypertable.value().retention_job;
-  return job && needs_running(*job, server);
+bool applied_any(const EnsureReport& report) {
+  return std::ranges::any_of(report.plans,
+                             [](const Plan& plan) { return !plan.steps.empty() && plan.steps.front().applied; });
 }
 
 }  // namespace
@@ -58,6 +45,8 @@ void Tasks::configure(const Config& config) {
   };
   dispatcher_.stop_if([&](const Unit& unit) { return outdated(unit.name); });
   std::erase_if(cursors_, [&](const auto& entry) { return outdated(entry.first); });
+  std::erase_if(agenda_.taken_over, [&](const auto& entry) { return outdated(entry.first.name); });
+  agenda_.idle.clear();
   dispatcher_.configure(config_);
   reporter_.declare(config);
   if (!same_database) health_ = Health::unknown;
@@ -73,200 +62,208 @@ void Tasks::run_all() {
 void Tasks::run(Task task) {
   if (task == Task::sample) return sample();
   if (health_ != Health::working) return;
-  if (task == Task::drift) return check_drift();
+  if (task == Task::drift) return start_drift_check();
   if (task == Task::refresh && config_->aggregates.empty()) return;
-  wanted_.insert({task == Task::retention ? "retention" : task == Task::drain ? "drain" : "refresh", ""});
-  survey();
+  wanted_.insert({task, ""});
+  // Timers with the same period fire together, and then share one survey.
+  loop_.after(1ms, [this] { survey(); });
 }
 
 void Tasks::sample() {
   if (reconnecting_) return;
-  const auto work = [this, config = config_](Session& session) -> std::function<void()> {
-    CatalogPtr catalog;
-    if (const auto failure = failure_of([&] { catalog = std::make_shared<const Catalog>(inspect(session)); })) {
+  const auto result = std::make_shared<Sample>();
+  const auto work = [this, config = config_, result](Session& session) -> TaskOutcome {
+    if (const auto failure = failure_of([&] { result->catalog = inspect(session); })) {
       // A lock or a timeout passes.
-      if (failure->fault != Fault::privilege && failure->fault != Fault::other)
-        throw std::runtime_error(failure->message);
-      return [this, failure] { lock_out(failure->message); };
+      if (failure->fault != Fault::privilege && failure->fault != Fault::other) return {.error = failure->message};
+      result->lockout = failure->message;
+      return {};
     }
     // The tasks need not wait for the figures.
-    loop_.post([this, config, catalog] {
-      if (config->database == config_->database) note_server(catalog->server);
+    loop_.post([this, config, result] {
+      if (config->database == config_->database) note_server(result->catalog.server);
+      if (config == config_) watch(result->catalog);
     });
-    return [this, config, catalog, overview = take_overview(session, *catalog)] {
-      reporter_.sampled(*config, *catalog, overview);
-    };
+    result->pauses = read_pauses(session, result->catalog.server);
+    result->overview = take_overview(session, result->catalog);
+    return {};
   };
-  dispatcher_.start({"sample", ""}, Weight::light, work, [this](const Ending& ending) {
-    if (!ending.error) metrics_.observe_duration("sample", seconds(ending.took));
-    note_ending("sampling", ending);
+  dispatcher_.start({Task::sample}, work, [this, config = config_, result](const TaskOutcome& outcome) {
+    if (result->lockout) {
+      lock_out(*result->lockout);
+    } else if (!outcome.error) {
+      reporter_.sampled(*config, result->catalog, result->overview, result->pauses);
+      metrics_.observe_duration(Task::sample, outcome.took);
+      note_pauses(result->pauses);
+    }
+    note_reading("sampling", outcome);
   });
 }
 
-void Tasks::check_drift() {
-  const auto work = [this, config = config_](Session& session) -> std::function<void()> {
-    prepare_schema(session);
-    const Repair repair = config->daemon.repair;
-    EnsureReport report = repair == Repair::off ? plan_database(session, inspect(session), Counting::cheap)
-                                                : ensure(session, authority_of(repair), Counting::cheap);
-    return [this, config, report = std::move(report)] {
-      reporter_.ensured(report);
-      const bool changed = std::any_of(report.plans.begin(), report.plans.end(), [](const Plan& plan) {
-        return !plan.steps.empty() && plan.steps.front().applied;
-      });
-      if (config != config_ || (std::exchange(ensured_, true) && !changed)) return;
-      for (const Task task : {Task::sample, Task::retention, Task::drain, Task::refresh}) run(task);
-    };
+/// When a pause ends, the drift check restarts the native jobs, and the purges follow it.
+void Tasks::note_pauses(const std::vector<Pause>& pauses) {
+  std::vector<QualifiedName> paused;
+  std::ranges::transform(pauses, std::back_inserter(paused), &Pause::table);
+  if (std::exchange(paused_, paused) == paused) return;
+  ensured_ = false;
+  drift_wanted_ = true;
+  run(Task::drift);
+}
+
+void Tasks::start_drift_check() {
+  const Unit unit{Task::drift};
+  if (dispatcher_.busy(unit)) return;
+  drift_wanted_ = false;
+  const auto check = std::make_shared<DriftCheck>();
+  const auto work = [check](Session& session) -> TaskOutcome {
+    *check = check_drift(session);
+    return {};
   };
-  dispatcher_.start({"drift", ""}, Weight::drift, work, [this, config = config_](const Ending& ending) {
-    if (!ending.error) metrics_.observe_duration("drift", seconds(ending.took));
-    if (ending.error && ending.fault != Fault::stopped) reporter_.drift_failed(*config, *ending.error);
+  dispatcher_.start(unit, work, [this, unit, config = config_, check](const TaskOutcome& outcome) {
+    if (!outcome.error) {
+      reporter_.checked(*check);
+      metrics_.observe_duration(Task::drift, outcome.took);
+    } else if (outcome.interruption != Interruption::stopped) {
+      reporter_.drift_failed(*config, *outcome.error);
+    }
     if (config != config_) {
       // What this check applied must not pass for a later edit of the file than the one now loaded.
       Config current = *config_;
       current.loaded_at = std::chrono::steady_clock::now();
       dispatcher_.configure(config_ = std::make_shared<const Config>(std::move(current)));
-      run(Task::drift);
-    } else if (ending.error) {
-      again({"drift", ""}, std::min<Duration>(config_->daemon.drift_every, 6 * retry_pause));
-      sample();
+      return run(Task::drift);
     }
+    if (const std::optional<Duration> rest = rest_after(Task::drift, outcome, *config_)) {
+      again(unit, *rest);
+      return sample();
+    }
+    if (!std::exchange(ensured_, true) || applied_any(check->ensured)) {
+      for (const Task task : {Task::sample, Task::retention, Task::drain, Task::refresh}) run(task);
+    }
+    if (drift_wanted_) run(Task::drift);
   });
 }
 
 void Tasks::survey() {
-  if (wanted_.empty() || health_ != Health::working || dispatcher_.busy({"survey", ""})) return;
-  const auto work = [this, config = config_,
-                     wanted = std::exchange(wanted_, {})](Session& session) -> std::function<void()> {
-    const auto catalog = std::make_shared<const Catalog>(inspect(session));
-    const bool refreshes =
-        std::any_of(wanted.begin(), wanted.end(), [](const Unit& unit) { return unit.task == "refresh"; });
-    return [this, config, wanted, catalog,
-            aggregates = refreshes ? aggregate_status(session, *catalog) : std::vector<AggregateStatus>{}] {
-      if (config != config_) return wanted_.insert(wanted.begin(), wanted.end());
-      note_server(catalog->server);
-      if (health_ == Health::working && catalog->server.format > 0) start_wanted(catalog, wanted, aggregates);
-    };
+  if (wanted_.empty() || health_ != Health::working || dispatcher_.busy({Task::survey})) return;
+  const std::set<Unit> wanted = std::exchange(wanted_, {});
+  const auto result = std::make_shared<Survey>();
+  const auto work = [wanted, result](Session& session) -> TaskOutcome {
+    *result = take_survey(session, wanted);
+    return {};
   };
-  dispatcher_.start({"survey", ""}, Weight::light, work, [this](const Ending& ending) {
-    note_ending("reading the catalog", ending);
+  dispatcher_.start({Task::survey}, work, [this, config = config_, wanted, result](const TaskOutcome& outcome) {
+    if (config != config_) {
+      wanted_.insert(wanted.begin(), wanted.end());
+    } else if (!outcome.error) {
+      note_server(result->catalog.server);
+      if (health_ == Health::working && result->catalog.server.format > 0) carry_out(wanted, result);
+    }
+    note_reading("reading the catalog", outcome);
     survey();
   });
 }
 
-void Tasks::start_wanted(const CatalogPtr& catalog, const std::set<Unit>& wanted,
-                         const std::vector<AggregateStatus>& aggregates) {
-  const auto due = [&](const char* task, const std::string& name) {
-    return (wanted.contains({task, ""}) || wanted.contains({task, name})) && !resting_.contains({task, name});
-  };
-  const std::optional<Hold> closed = outside_window(config_->limits);
-  reporter_.held("retention", "", closed);
-  for (const Table& table : catalog->tables) {
-    const std::string& name = table.declared.name;
-    if (due("drain", name) && table.declared.writes.deferred && table.relation.exists()) drain_table(catalog, table);
-    if (!due("retention", name) || closed) continue;
-    if (purges_here(table, catalog->server)) {
-      purge_table(catalog, table);
-    } else {
-      reporter_.not_purged(name);
-    }
-    if (table.relation.hypertable)
-      start_native_job(catalog->server, name, "compression", table.relation.hypertable->compression_job);
+void Tasks::carry_out(const std::set<Unit>& wanted, const SurveyPtr& survey) {
+  if (std::ranges::count(wanted, Task::retention, &Unit::task) > 0) {
+    const auto hold = survey->retention_holds.find("");
+    reporter_.held({Task::retention},
+                   hold == survey->retention_holds.end() ? std::nullopt : std::optional(hold->second));
   }
-  for (const AggregateStatus& aggregate : aggregates) {
-    const std::optional<AggregateDefinition>& definition = config_->aggregate(aggregate.name)->definition;
-    // Lower levels come first, and the end of one's refresh starts another round.
-    if (!due("refresh", aggregate.name) || (definition && dispatcher_.busy({"refresh", definition->source}))) continue;
-    aggregate.due ? refresh_aggregate(catalog, aggregate.name)
-                  : start_native_job(catalog->server, aggregate.name, "refresh", aggregate.job);
+  agenda_.running = dispatcher_.running();
+  for (const auto& [unit, action] : decide(wanted, *survey, agenda_)) {
+    if (action == Decision::Action::run) start(unit, survey);
+    if (action == Decision::Action::skip) reporter_.finished(unit, {});
+    if (action == Decision::Action::leave) reporter_.left(unit);
   }
 }
 
-void Tasks::purge_table(const CatalogPtr& catalog, const Table& table) {
-  const Unit unit{"retention", table.declared.name};
+void Tasks::start(const Unit& unit, const SurveyPtr& survey) {
   std::shared_ptr<PurgeCursor>& cursor = cursors_[unit.name];
   if (!cursor) cursor = std::make_shared<PurgeCursor>();
-  start_heavy(unit, [this, unit, catalog, &table, cursor](Session& session) -> std::function<void()> {
-    const auto started = std::chrono::steady_clock::now();
-    const PurgeReport report = purge(session, *catalog, table, *cursor);
-    return
-        [this, unit, report, took = std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now() - started)] {
-          reporter_.purged(unit.name, report);
-          if (report.hold) return again(unit, std::min(config_->daemon.retention_every, retry_pause));
-          if (report.more && !report.error && !report.blocked) again(unit, took);
-        };
-  });
+  const auto work = [unit, survey, cursor, taken_over = agenda_.taken_over.contains(unit)](Session& session) {
+    return run_task(session, unit, *survey, *cursor, taken_over);
+  };
+  dispatcher_.start(unit, work, [this, unit](const TaskOutcome& outcome) { finish(unit, outcome); });
 }
 
-void Tasks::drain_table(const CatalogPtr& catalog, const Table& table) {
-  const Unit unit{"drain", table.declared.name};
-  start_heavy(unit, [this, unit, catalog, &table](Session& session) -> std::function<void()> {
-    return [this, unit, report = drain(session, *catalog, table)] {
-      reporter_.drained(unit.name, report);
-      if (report.hold) return again(unit, std::min(config_->daemon.drain_every, retry_pause));
-      if (report.more && !report.error) again(unit, {});
-    };
-  });
+void Tasks::finish(const Unit& unit, const TaskOutcome& outcome) {
+  if (outcome.interruption != Interruption::stopped) reporter_.finished(unit, outcome);
+  if (!outcome.error) metrics_.observe_duration(unit.task, outcome.took);
+  outcome.idle() ? void(agenda_.idle.insert(unit)) : void(agenda_.idle.erase(unit));
+  if (outcome.interruption == Interruption::disconnected) sample();
+  if (unit.task == Task::refresh && !outcome.error && (outcome.more || outcome.news)) run(Task::refresh);
+
+  if (const std::optional<Duration> rest = rest_after(unit.task, outcome, *config_)) return again(unit, *rest);
+  const auto taken_over = agenda_.taken_over.find(unit);
+  if (taken_over == agenda_.taken_over.end()) return;
+  if (!outcome.error && !outcome.gave_way) return void(agenda_.taken_over.erase(taken_over));
+  // Each attempt makes the application wait for a lock timeout, so they grow rarer.
+  taken_over->second = back_off(taken_over->second, 2s, std::max<Duration>(period_of(unit.task, *config_), 2s));
+  again(unit, taken_over->second);
 }
 
-void Tasks::refresh_aggregate(const CatalogPtr& catalog, const std::string& name) {
-  start_heavy({"refresh", name}, [this, name, catalog](Session& session) -> std::function<void()> {
-    return [this, name, report = refresh_due(session, *catalog, *session.config.aggregate(name))] {
-      reporter_.refreshed(name, report);
-      if (!report.error && (report.more || !report.idle)) run(Task::refresh);
-    };
-  });
+void Tasks::watch(const Catalog& catalog) {
+  WatchedTables tables;
+  for (const Table& table : catalog.tables) {
+    if (health_ == Health::working && catalog.server.timescale == Timescale::full && table.relation.exists() &&
+        (table.relation.hypertable || table.declared.wants_hypertable())) {
+      tables.emplace(table.relation.name, table.declared.name);
+    }
+  }
+  if (std::exchange(watched_, tables) != tables)
+    dispatcher_.stop_if([](const Unit& unit) { return unit.task == Task::watch; });
+  start_watch();
 }
 
-void Tasks::start_native_job(const Server& server, const std::string& name, const std::string& policy,
-                             const std::optional<NativeJob>& job) {
-  if (!job || !needs_running(*job, server)) return;
-  start_heavy({policy + " job", name}, [name, policy, job](Session& session) -> std::function<void()> {
-    if (!run_native_job(session, name, policy, *job)) return nullptr;
-    return [=] {
-      log(Severity::info,
-          fmt::format("{}: ran {} job {}, since TimescaleDB's scheduler is not running", name, policy, job->id));
-    };
-  });
-}
-
-void Tasks::start_heavy(const Unit& unit, Dispatcher::Work work) {
-  dispatcher_.start(unit, Weight::heavy, std::move(work), [this, unit](const Ending& ending) {
-    const bool native = unit.task.ends_with(" job");
-    if (!ending.error && !native) metrics_.observe_duration(unit.task, seconds(ending.took));
-    if (!ending.error) return;
-    if (ending.fault == Fault::stopped) return again(unit, {});
-    reporter_.failed(unit.task, unit.name, *ending.error);
-    if (ending.fault != Fault::connection && ending.fault != Fault::commit_unknown) return;
-    sample();
-    again(unit, std::min({config_->daemon.retention_every, config_->daemon.drain_every, retry_pause}));
+void Tasks::start_watch() {
+  if (watched_.empty() || health_ != Health::working) return;
+  const auto cancelled = std::make_shared<std::vector<CancelledJob>>();
+  const auto work = [tables = watched_, cancelled](Session& session) -> TaskOutcome {
+    *cancelled = watch_native_jobs(session, tables);
+    return {};
+  };
+  dispatcher_.start({Task::watch}, work, [this, cancelled](const TaskOutcome& outcome) {
+    for (const auto& [unit, id] : *cancelled) {
+      log(Severity::warning,
+          fmt::format("{}: cancelled job {}, which kept other sessions waiting; ebbkeep will do its work", unit.name,
+                      id));
+      agenda_.taken_over.try_emplace(unit);
+      again(unit, 1s);
+    }
+    std::vector<Notices::Notice> troubles;
+    if (outcome.error && outcome.interruption == Interruption::none) {
+      troubles.push_back({Severity::error, "cannot keep native jobs from holding others up: " + *outcome.error});
+    }
+    notices_.update("watch", troubles);
+    loop_.after(watch_period(!outcome.error || outcome.interruption == Interruption::stopped),
+                [this] { start_watch(); });
   });
 }
 
 void Tasks::again(const Unit& unit, Duration rest) {
-  if (!resting_.insert(unit).second) return;
+  if (!agenda_.resting.insert(unit).second) return;
   loop_.after(rest, [this, unit] {
-    resting_.erase(unit);
-    if (unit.task == "drift") return run(Task::drift);
+    agenda_.resting.erase(unit);
+    if (unit.task == Task::drift) return run(Task::drift);
     wanted_.insert(unit);
     survey();
   });
 }
 
-void Tasks::note_ending(const std::string& topic, const Ending& ending) {
-  if (ending.fault == Fault::stopped) return sample();
-  if (ending.fault != Fault::connection && ending.fault != Fault::commit_unknown) {
-    if (ending.error) metrics_.set(Metric::database_up, {}, 1);
-    notices_.update(topic, ending.error
-                               ? std::vector<Notices::Notice>{{Severity::error, topic + " failed: " + *ending.error}}
+void Tasks::note_reading(const std::string& topic, const TaskOutcome& outcome) {
+  if (outcome.interruption == Interruption::stopped) return sample();
+  if (outcome.interruption == Interruption::none) {
+    if (outcome.error) metrics_.set(Metric::database_up, {}, 1);
+    notices_.update(topic, outcome.error
+                               ? std::vector<Notices::Notice>{{Severity::error, topic + " failed: " + *outcome.error}}
                                : std::vector<Notices::Notice>{});
     return;
   }
-  notices_.update("connection", {{Severity::error, "cannot reach the database: " + *ending.error}});
+  notices_.update("connection", {{Severity::error, "cannot reach the database: " + outcome.error.value()}});
   set_health(Health::down, "waiting for the database");
   if (std::exchange(reconnecting_, true)) return;
-  reconnect_pause_ =
-      std::clamp<Duration>(2 * reconnect_pause_, 250ms, std::clamp<Duration>(config_->daemon.sample_every, 2s, 30s));
+  reconnect_pause_ = back_off(reconnect_pause_, 250ms, std::clamp<Duration>(config_->daemon.sample_every, 2s, 30s));
   loop_.after(reconnect_pause_, [this] {
     reconnecting_ = false;
     sample();

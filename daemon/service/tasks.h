@@ -4,15 +4,16 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <vector>
 
+#include "core/schedule/schedule.h"
 #include "daemon/service/dispatcher.h"
 #include "daemon/service/reporter.h"
+#include "drivers/timescale/native_job.h"
 
 namespace ebbkeep {
 
-enum class Task { sample, drift, retention, drain, refresh };
-
-/// What the daemon does when a timer fires. Lives on the loop's thread.
+/// Carries out the decisions of core/schedule when a timer fires or a run ends. Lives on the loop's thread.
 class Tasks {
  public:
   /// `on_status` hears how the database is, in a few words, whenever that changes.
@@ -24,25 +25,24 @@ class Tasks {
 
  private:
   enum class Health { unknown, down, locked_out, standby, restoring, working };
-  using CatalogPtr = std::shared_ptr<const Catalog>;
+  using SurveyPtr = std::shared_ptr<const Survey>;
 
   void run_all();
   void sample();
-  void check_drift();
-  /// Reads the catalog, then starts the units that are wanted.
+  void note_pauses(const std::vector<Pause>& pauses);
+  void start_drift_check();
+  /// Reads the database, then starts the units that are wanted.
   void survey();
-  void start_wanted(const CatalogPtr& catalog, const std::set<Unit>& wanted,
-                    const std::vector<AggregateStatus>& aggregates);
-  void purge_table(const CatalogPtr& catalog, const Table& table);
-  void drain_table(const CatalogPtr& catalog, const Table& table);
-  void refresh_aggregate(const CatalogPtr& catalog, const std::string& name);
-  void start_native_job(const Server& server, const std::string& name, const std::string& policy,
-                        const std::optional<NativeJob>& job);
-
-  void start_heavy(const Unit& unit, Dispatcher::Work work);
+  void carry_out(const std::set<Unit>& wanted, const SurveyPtr& survey);
+  void start(const Unit& unit, const SurveyPtr& survey);
+  void finish(const Unit& unit, const TaskOutcome& outcome);
+  /// Keeps a watch on the native jobs of the catalog's tables, if any can have one.
+  void watch(const Catalog& catalog);
+  void start_watch();
   void again(const Unit& unit, Duration rest);
-  /// Takes in how light work ended, which is what tells whether the database is there.
-  void note_ending(const std::string& topic, const Ending& ending);
+
+  /// Takes in how a sample or a survey ended, which is what tells whether the database is there.
+  void note_reading(const std::string& topic, const TaskOutcome& outcome);
   void lock_out(const std::string& reason);
   void note_server(const Server& server);
   void set_health(Health health, const std::string& status);
@@ -56,9 +56,12 @@ class Tasks {
   Health health_ = Health::unknown;
   Duration reconnect_pause_{};
   bool reconnecting_ = false;
-  bool ensured_ = false;  ///< A drift check has finished since the configuration or the database changed.
+  bool ensured_ = false;  ///< A drift check has finished since the configuration, the database or a pause changed.
+  bool drift_wanted_ = false;
+  std::vector<QualifiedName> paused_;
+  WatchedTables watched_;
   std::set<Unit> wanted_;
-  std::set<Unit> resting_;
+  Agenda agenda_;
   std::map<std::string, std::shared_ptr<PurgeCursor>> cursors_;
   Dispatcher dispatcher_;
 };

@@ -1,16 +1,27 @@
 #include "daemon/service/worker_pool.h"
 
-#include "core/schedule/rate_limiter.h"
+#include <utility>  // Asio 1.74 uses it without including it.
+
+#include <atomic>
+#include <thread>
+
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
 
 namespace ebbkeep {
 namespace {
 
-RateLimiter rate;
+using Interruption = TaskOutcome::Interruption;
 
-/// One thread's connection, kept from job to job while it works and suits the job's configuration.
+Interruption interruption_by(const DatabaseError& error) {
+  if (error.fault() == Fault::stopped) return Interruption::stopped;
+  return error.ends_session() ? Interruption::disconnected : Interruption::none;
+}
+
+/// One thread's connection, kept from one assignment to the next while it works and suits the configuration.
 class Worker {
  public:
-  std::exception_ptr run(const Assignment& job) {
+  TaskOutcome run(const Assignment& job, WorkerSlots& slots, RateLimiter& rate) {
     // A connection answers to one stop source for life, so a stopped one is replaced.
     if (stop_.stop_requested()) {
       db_.reset();
@@ -20,12 +31,17 @@ class Worker {
     try {
       if (job.stop.stop_requested()) throw DatabaseError(Fault::stopped, "", "stopped");
       prepare(*job.config);
-      Session session{*db_, *job.config, stop_.get_token(), job.slots.get(), {}, &rate, "run"};
-      job.work(session);
-      return nullptr;
-    } catch (...) {
+      Session session{*db_, *job.config, stop_.get_token(), &slots, {}, &rate, "run"};
+      const auto started = std::chrono::steady_clock::now();
+      TaskOutcome outcome = job.work(session);
+      outcome.took = std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now() - started);
+      return outcome;
+    } catch (const DatabaseError& error) {
       db_.reset();
-      return std::current_exception();
+      return {.error = error.what(), .interruption = interruption_by(error)};
+    } catch (const std::exception& error) {
+      db_.reset();
+      return {.error = error.what()};
     }
   }
 
@@ -46,31 +62,36 @@ class Worker {
 
 }  // namespace
 
-void WorkerPool::widen(int threads) {
-  while (std::ssize(threads_) < threads)
-    threads_.emplace_back([this](const std::stop_token& closing) { serve(closing); });
+struct WorkerPool::State {
+  State(int count, RateLimiter& limiter) : slots(count), rate(limiter), threads(static_cast<std::size_t>(count)) {}
+
+  WorkerSlots slots;
+  RateLimiter& rate;
+  std::atomic<int> unfinished = 0;
+  boost::asio::thread_pool threads;
+};
+
+WorkerPool::WorkerPool(int threads, RateLimiter& rate) : state_(std::make_unique<State>(threads, rate)) {}
+
+WorkerPool::~WorkerPool() {
+  state_->threads.join();
 }
 
-void WorkerPool::submit(Assignment job) {
-  const std::lock_guard guard(mutex_);
-  jobs_.push_back(std::move(job));
-  arrived_.notify_one();
+void WorkerPool::submit(Assignment assignment) {
+  ++state_->unfinished;
+  boost::asio::post(state_->threads, [&state = *state_, job = std::move(assignment)] {
+    thread_local Worker worker;
+    // Only an assignment that works in parallel takes more than its own slot, so this seldom waits.
+    while (!state.slots.try_acquire()) std::this_thread::sleep_for(std::chrono::milliseconds{20});
+    const TaskOutcome outcome = worker.run(job, state.slots, state.rate);
+    state.slots.release();
+    --state.unfinished;
+    job.done(outcome);
+  });
 }
 
-void WorkerPool::serve(const std::stop_token& closing) {
-  Worker worker;
-  std::unique_lock guard(mutex_);
-  while (arrived_.wait(guard, closing, [this] { return !jobs_.empty(); }) && !closing.stop_requested()) {
-    const Assignment job = std::move(jobs_.front());
-    jobs_.pop_front();
-    guard.unlock();
-    // Only a job that works in parallel takes more than its own slot, so this seldom waits.
-    while (job.slots && !job.slots->try_acquire()) std::this_thread::sleep_for(std::chrono::milliseconds{20});
-    const std::exception_ptr failure = worker.run(job);
-    if (job.slots) job.slots->release();
-    job.done(failure);
-    guard.lock();
-  }
+bool WorkerPool::idle() const {
+  return state_->unfinished == 0;
 }
 
 }  // namespace ebbkeep

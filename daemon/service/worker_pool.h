@@ -1,42 +1,39 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <exception>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <stop_token>
-#include <thread>
-#include <vector>
 
+#include "core/schedule/rate_limiter.h"
+#include "core/schedule/task.h"
 #include "drivers/db/session.h"
 
 namespace ebbkeep {
 
 struct Assignment {
   std::shared_ptr<const Config> config;
-  std::shared_ptr<WorkerSlots> slots;  ///< One is held while it runs. May be empty.
   std::stop_token stop;
-  std::function<void(Session&)> work;
-  /// Always called, on the lane's thread, with what `work` or connecting threw.
-  std::function<void(std::exception_ptr)> done;
+  std::function<TaskOutcome(Session&)> work;
+  /// Always called, on the pool's thread. What `work` or connecting threw is the outcome's error.
+  std::function<void(const TaskOutcome&)> done;
 };
 
-/// Threads that run jobs in the order given, each with a connection of its own, made when needed.
+/// Threads that run assignments in the order given, and the connections that they keep between assignments.
 class WorkerPool {
  public:
-  /// Starts threads until there are this many.
-  void widen(int threads);
-  void submit(Assignment job);
+  /// An assignment that works in parallel borrows the slots of the threads that are idle. `rate` must outlive the pool.
+  WorkerPool(int threads, RateLimiter& rate);
+  WorkerPool(const WorkerPool&) = delete;
+  WorkerPool& operator=(const WorkerPool&) = delete;
+  /// Waits for every assignment to end.
+  ~WorkerPool();
+
+  void submit(Assignment assignment);
+  [[nodiscard]] bool idle() const;
 
  private:
-  void serve(const std::stop_token& closing);
-
-  std::mutex mutex_;
-  std::condition_variable_any arrived_;
-  std::deque<Assignment> jobs_;
-  std::vector<std::jthread> threads_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace ebbkeep

@@ -3,46 +3,60 @@
 #include <fmt/core.h>
 
 #include "drivers/catalog/inspect.h"
-#include "drivers/state/records.h"
+#include "drivers/history/run_log.h"
 
 namespace ebbkeep {
 namespace {
 
-/// `run_job` leaves the job's own statistics alone, so its last run is kept in ebbkeep.runs. A run that failed or
-/// was killed is tried again within the hour.
-bool claim(Session& session, const std::string& name, const std::string& task, const NativeJob& job) {
-  Transaction transaction(session.db);
-  if (!transaction.try_lock(fmt::format("job {}", job.id))) return false;
-  if (!session.db
-           .rows("SELECT FROM ebbkeep.runs WHERE name = $1 AND task = $2 AND finished_at > now() - "
-                 "CASE WHEN succeeded THEN $3::interval ELSE least($3::interval, '1 hour') END",
-                 {name, task, to_string(job.schedule)})
-           .empty()) {
-    return false;
-  }
-  record_run(session, task, name, false, "started, and not seen to finish");
-  transaction.commit();
-  return true;
+/// Takes the job's lease unless a process holds it. A run that fails or is killed holds it for an hour at most.
+bool take_lease(Session& session, const NativeJob& job) {
+  return session.db
+             .run(
+                 "INSERT INTO ebbkeep.job_leases AS l SELECT $1::int, now() + least($2::interval, '1 hour') "
+                 "WHERE NOT EXISTS (SELECT FROM ebbkeep.job_leases WHERE job_id = $1::int AND expires_at > now()) "
+                 "ON CONFLICT (job_id) DO UPDATE SET expires_at = excluded.expires_at WHERE l.expires_at <= now()",
+                 {job.id, to_string(job.schedule)})
+             .affected > 0;
+}
+
+std::optional<Duration> micros(const Value& value) {
+  return value.null() ? std::nullopt : std::optional(Duration{value.integer()});
 }
 
 }  // namespace
 
-bool needs_running(const NativeJob& job, const Server& server) {
-  return server.timescale == Timescale::full && !server.scheduler_running && !server.restoring && !job.paused &&
-         job.next_start <= server.now;
-}
-
-bool run_native_job(Session& session, const std::string& name, std::string_view policy, const NativeJob& job) {
-  const std::string task = fmt::format("{} job", policy);
-  if (!needs_running(job, inspect_server(session)) || !claim(session, name, task, job)) return false;
+bool run_native_job(Session& session, const Unit& unit, const NativeJob& job, bool cancelled) {
+  if (!cancelled && !(needs_running(job, inspect_server(session)) && take_lease(session, job))) return false;
+  RunLog log(std::string(to_string(unit.task)), unit.name);
   try {
     session.db.run(fmt::format("CALL run_job({})", job.id));
   } catch (const DatabaseError& error) {
-    if (!error.ends_session()) record_run(session, task, name, false, error.what());
+    if (!error.ends_session()) log.finish(session, false, error.what());
     throw;
   }
-  record_run(session, task, name, true, "run by ebbkeep, for want of a scheduler");
+  session.db.run("UPDATE ebbkeep.job_leases SET expires_at = now() + $2::interval WHERE job_id = $1",
+                 {job.id, to_string(job.schedule)});
+  log.finish(session, true, "run by ebbkeep, in the scheduler's place");
   return true;
+}
+
+std::vector<CancelledJob> watch_native_jobs(Session& session, const WatchedTables& tables) {
+  for (;;) {
+    std::vector<CancelledJob> cancelled;
+    bool running = false;
+    for (const Row& row : session.db.rows(sql_file("timescale/native_job_waits.sql"))) {
+      const QualifiedName name{row["hypertable_schema"].text(), row["hypertable_name"].text()};
+      const auto table = tables.find(name);
+      if (table == tables.end()) continue;
+      running = true;
+      if (!must_give_way({micros(row["own"]), micros(row["behind"])})) continue;
+      session.db.run("SELECT pg_cancel_backend($1)", {row["pid"]});
+      cancelled.push_back({{row["retention"].flag() ? Task::retention : Task::compression_job, table->second},
+                           row["job_id"].integer()});
+    }
+    if (!cancelled.empty()) return cancelled;
+    session.sleep(watch_period(running));
+  }
 }
 
 }  // namespace ebbkeep

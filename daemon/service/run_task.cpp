@@ -1,0 +1,152 @@
+#include "daemon/service/run_task.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "drivers/aggregates/aggregates.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/ensure/install.h"
+#include "drivers/history/history.h"
+#include "drivers/pause/pause.h"
+#include "drivers/queue/drain.h"
+#include "drivers/state/records.h"
+#include "drivers/timescale/native_job.h"
+#include "drivers/timescale/native_job_pause.h"
+
+namespace ebbkeep {
+namespace {
+
+std::optional<std::string> line_if(bool noteworthy, const auto& report) {
+  return noteworthy ? std::optional(to_string(report)) : std::nullopt;
+}
+
+TaskOutcome outcome_of(const PurgeReport& report) {
+  const bool troubled = report.blocked || report.error || report.hold;
+  return {.news = line_if(report.deleted_rows > 0 || (!report.idle && !troubled), report),
+          .rows = report.deleted_rows,
+          .more = report.more,
+          .gave_way = report.undropped.has_value(),
+          .hold = report.hold,
+          .error = report.blocked ? to_string(*report.blocked) : report.error,
+          .blocked = report.blocked.has_value()};
+}
+
+TaskOutcome outcome_of(const DrainReport& report) {
+  const bool progressed = report.written_rows + report.failed_rows > 0;
+  return {.news = line_if(progressed || (!report.idle && !report.error && !report.hold), report),
+          .worrying = report.failed_rows > 0,
+          .rows = report.written_rows,
+          .more = report.more,
+          .gave_way = report.untidy_chunks > 0,
+          .hold = report.hold,
+          .error = report.error};
+}
+
+TaskOutcome outcome_of(const RefreshReport& report) {
+  return {.news = line_if(!report.idle && !report.error, report), .more = report.more, .error = report.error};
+}
+
+TaskOutcome run_job(Session& session, const Unit& unit, const NativeJob& job, bool taken_over) {
+  if (!run_native_job(session, unit, job, taken_over)) return {};
+  return {.news = fmt::format("ran {} {}, since {}", to_string(unit.task), job.id,
+                              taken_over ? "it was cancelled" : "TimescaleDB's scheduler is not running")};
+}
+
+void survey_retention(Session& session, Survey& survey) {
+  const Catalog& catalog = survey.catalog;
+  if (const std::optional<Hold> closed = outside_window(session.config.limits)) survey.retention_holds[""] = *closed;
+  const std::vector<Pause> pauses = read_pauses(session, catalog.server);
+  for (const Table& table : catalog.tables) {
+    if (const auto hold = hold_of(pauses, {table.relation.name})) survey.retention_holds[table.declared.name] = *hold;
+  }
+}
+
+void survey_aggregates(Session& session, Survey& survey) {
+  for (const AggregateStatus& status : aggregate_status(session, survey.catalog)) {
+    const std::optional<AggregateDefinition>& definition = session.config.aggregate(status.name)->definition;
+    survey.aggregates.push_back(
+        {status.name, definition ? std::optional(definition->source) : std::nullopt, status.due, status.job});
+  }
+}
+
+std::set<std::string> missing_tables(Session& session, const std::vector<Plan>& plans) {
+  std::set<std::string> absent;
+  for (const Plan& plan : plans) {
+    if (plan.absent) absent.insert(plan.name);
+  }
+  std::set<std::string> missing;
+  if (absent.empty()) return missing;
+  for (const auto& [relation, entry] : read_records(session)) {
+    if (absent.contains(entry.record.name)) missing.insert(entry.record.name);
+  }
+  return missing;
+}
+
+void align_jobs(Session& session, const Server& server, DriftCheck& check) {
+  for (const JobUnderPause& job : align_jobs_with_pauses(session, server)) {
+    const std::string name = fmt::format("{}: retention job {}", to_string(job.table), job.id);
+    if (job.error) {
+      check.troubles.push_back(name + " could not follow the pause: " + *job.error);
+    } else if (job.state == JobUnderPause::State::restarted) {
+      check.news.push_back(name + " is restarted, since the pause is over");
+    }
+  }
+}
+
+void keep_history(Session& session, const Server& server) {
+  notice_native_drops(session, server);
+  // A pause means an incident, and then nothing is thrown away.
+  if (!read_pauses(session, server).empty()) return;
+  const Instant now = std::min(server.now, std::chrono::floor<Duration>(std::chrono::system_clock::now()));
+  prune_history(session, now - session.config.daemon.keep_history);
+}
+
+}  // namespace
+
+Survey take_survey(Session& session, const std::set<Unit>& wanted) {
+  const auto wants = [&](Task task) { return std::ranges::count(wanted, task, &Unit::task) > 0; };
+  Survey survey{.catalog = inspect(session)};
+  if (wants(Task::retention) || wants(Task::compression_job)) survey_retention(session, survey);
+  if (wants(Task::refresh) || wants(Task::refresh_job)) survey_aggregates(session, survey);
+  return survey;
+}
+
+DriftCheck check_drift(Session& session) {
+  prepare_schema(session);
+  DriftCheck check;
+  const Server server = inspect_server(session);
+  align_jobs(session, server, check);
+  if (const auto failure = failure_of([&] { keep_history(session, server); })) {
+    check.troubles.push_back("the history could not be kept up to date: " + failure->message);
+  }
+  const Repair repair = session.config.daemon.repair;
+  const Authority authority{.risk = repair == Repair::all ? Risk::destructive : Risk::safe};
+  check.ensured = repair == Repair::off ? plan_database(session, inspect(session), Counting::cheap)
+                                        : ensure(session, authority, Counting::cheap);
+  check.missing = missing_tables(session, check.ensured.plans);
+  return check;
+}
+
+TaskOutcome run_task(Session& session, const Unit& unit, const Survey& survey, PurgeCursor& cursor, bool taken_over) {
+  if (const std::optional<Hold> hold = Throttle(session).hold()) return {.hold = hold};
+  const Catalog& catalog = survey.catalog;
+  const Table* table = catalog.table(unit.name);
+  switch (unit.task) {
+    case Task::retention:
+      return outcome_of(purge(session, catalog, *table, cursor));
+    case Task::drain:
+      return outcome_of(drain(session, catalog, *table));
+    case Task::refresh:
+      return outcome_of(refresh_due(session, catalog, *session.config.aggregate(unit.name)));
+    case Task::compression_job:
+      return run_job(session, unit, table->relation.hypertable.value().compression_job.value(), taken_over);
+    case Task::refresh_job:
+      return run_job(session, unit, std::ranges::find(survey.aggregates, unit.name, &AggregateWork::name)->job.value(),
+                     taken_over);
+    default:
+      throw std::logic_error("not a task for one table");
+  }
+}
+
+}  // namespace ebbkeep
