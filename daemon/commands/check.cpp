@@ -66,13 +66,18 @@ Exit check_command(Invocation& invocation) {
   const auto tables = std::ranges::count(config.tables, false, &TableDeclaration::of_aggregate);
   const auto aggregates = std::ssize(config.aggregates);
   if (invocation.arguments.json) {
-    Json document{{"valid", true}, {"tables", tables}, {"aggregates", aggregates}, {"warnings", warnings}};
+    Json document{{"valid", true},
+                  {"tables", tables},
+                  {"patterns", config.patterns.size()},
+                  {"aggregates", aggregates},
+                  {"warnings", warnings}};
     if (invocation.arguments.print) document["settings"] = settings_json(sections);
     print_json(document);
   } else if (invocation.arguments.print) {
     print_raw(annotated_toml(sections));
   } else {
-    print_line(fmt::format("The configuration is valid: {} and {} in {}", counted(tables, "table"),
+    print_line(fmt::format("The configuration is valid: {}{} and {} in {}", counted(tables, "table"),
+                           config.patterns.empty() ? "" : ", " + counted(std::ssize(config.patterns), "pattern"),
                            counted(aggregates, "aggregate"), to_string(config.database)),
                Colour::green);
   }

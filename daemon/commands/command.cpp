@@ -1,8 +1,10 @@
 #include "daemon/commands/command.h"
 
 #include <algorithm>
+#include <array>
 
 #include "drivers/catalog/inspect.h"
+#include "drivers/catalog/patterns.h"
 #include "drivers/ensure/install.h"
 #include "drivers/state/schema.h"
 #include "drivers/timescale/native_job_pause.h"
@@ -13,7 +15,21 @@ Invocation::Invocation(Arguments given, LoadedConfig configuration, std::stop_to
     : arguments(std::move(given)),
       loaded(std::move(configuration)),
       stop_(std::move(stop)),
-      spare_(loaded.config.daemon.workers - 1) {}
+      spare_(loaded.config.daemon.workers - 1) {
+  if (arguments.source.connects && !loaded.config.patterns.empty()) add_matching_tables();
+}
+
+void Invocation::add_matching_tables() {
+  MatchedConfig matched = match_patterns(read());
+  loaded.config = std::move(matched.config);
+  // These commands help to find the mistake, or are needed in an incident.
+  constexpr std::array<std::string_view, 5> tolerant{"doctor", "import", "pause", "resume", "history"};
+  if (matched.ambiguous.empty() || std::ranges::count(tolerant, arguments.command) > 0) return;
+  std::vector<std::string> errors;
+  errors.reserve(matched.ambiguous.size());
+  for (const auto& [name, problem] : matched.ambiguous) errors.push_back(name + ": " + to_string(problem));
+  throw ConfigError(errors);
+}
 
 Session& Invocation::read() {
   if (!session_) {

@@ -26,7 +26,7 @@ class Invocation {
   Invocation(Arguments given, LoadedConfig configuration, std::stop_token stop);
 
   const Arguments arguments;
-  const LoadedConfig loaded;
+  LoadedConfig loaded;  ///< With the tables that its patterns match, for a command that connects.
 
   /// A session for a command that changes nothing. SIGINT and SIGTERM stop it.
   Session& read();
@@ -42,6 +42,8 @@ class Invocation {
   void require_declared_name() const;
 
  private:
+  void add_matching_tables();
+
   std::stop_token stop_;
   WorkerSlots spare_;
   RateLimiter rate_;

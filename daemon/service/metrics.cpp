@@ -131,9 +131,6 @@ Metrics::~Metrics() = default;
 void Metrics::declare(const Config& config) {
   Store& state = *state_;
   const std::lock_guard guard(state.mutex);
-  std::erase_if(state.series, [&](const auto& entry) {
-    return !entry.first.empty() && config.table(entry.first) == nullptr && config.aggregate(entry.first) == nullptr;
-  });
   for (const TableDeclaration& table : config.tables) {
     state.start_planned(table.name);
     state.start_task(table.name, "retention");
@@ -151,6 +148,16 @@ void Metrics::declare(const Config& config) {
     state.start_task(aggregate.name, "refresh");
     state.start({Metric::aggregate_last_refresh_timestamp_seconds}, {{"view", aggregate.name}});
   }
+}
+
+void Metrics::declare(const std::string& name) {
+  const std::lock_guard guard(state_->mutex);
+  state_->start_planned(name);
+}
+
+void Metrics::keep_if(const std::function<bool(const std::string&)>& kept) {
+  const std::lock_guard guard(state_->mutex);
+  std::erase_if(state_->series, [&](const auto& entry) { return !entry.first.empty() && !kept(entry.first); });
 }
 
 std::string Metrics::exposition() const {

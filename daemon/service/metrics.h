@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -45,8 +46,12 @@ class Metrics {
   Metrics();
   ~Metrics();
 
-  /// Starts a configuration's series at zero, and removes those of tables and aggregates that it lacks.
+  /// Starts a configuration's series at zero.
   void declare(const Config& config);
+  /// Starts the series that any table with a plan has.
+  void declare(const std::string& name);
+  /// Removes the series of every other table and aggregate.
+  void keep_if(const std::function<bool(const std::string&)>& kept);
   /// The body of /metrics. Any thread may call it.
   [[nodiscard]] std::string exposition() const;
 

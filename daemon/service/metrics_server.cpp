@@ -28,8 +28,7 @@ Tcp::endpoint endpoint_of(const std::string& address) {
   const std::size_t colon = address.rfind(':');
   std::string host = address.substr(0, colon);
   if (host.starts_with('[')) host = host.substr(1, host.size() - 2);
-  return {asio::ip::make_address(host == "localhost" ? "127.0.0.1" : host),
-          static_cast<std::uint16_t>(std::stoi(address.substr(colon + 1)))};
+  return {asio::ip::make_address(host), static_cast<std::uint16_t>(std::stoi(address.substr(colon + 1)))};
 }
 
 /// One request and its answer. The connection closes when the last handler lets go of it.

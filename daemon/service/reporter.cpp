@@ -35,13 +35,27 @@ void describe_plan(const Plan& plan, std::vector<Notices::Notice>& notices) {
 
 void Reporter::declare(const Config& config) {
   metrics_.declare(config);
-  const auto gone = [&](const std::string& name) {
-    return config.table(name) == nullptr && config.aggregate(name) == nullptr;
-  };
-  std::erase_if(planned_, [&](const auto& entry) { return gone(entry.first); });
+  if (config.patterns.empty()) {
+    forget_unless(
+        [&](const std::string& name) { return config.table(name) != nullptr || config.aggregate(name) != nullptr; });
+  }
   unpurgeable_.clear();
   holds_.clear();
   publish_holds();
+}
+
+void Reporter::keep_only(const std::vector<Plan>& plans) {
+  std::set<std::string_view> names;
+  for (const Plan& plan : plans) {
+    names.insert(plan.name);
+    if (!planned_.contains(plan.name)) metrics_.declare(plan.name);
+  }
+  forget_unless([&](const std::string& name) { return names.contains(name); });
+}
+
+void Reporter::forget_unless(const std::function<bool(const std::string&)>& kept) {
+  metrics_.keep_if(kept);
+  std::erase_if(planned_, [&](const auto& entry) { return !kept(entry.first); });
 }
 
 void Reporter::check_job(const std::string& name, const std::string& policy, const std::optional<NativeJob>& job,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -18,8 +19,10 @@ class Reporter {
  public:
   explicit Reporter(Metrics& metrics) : metrics_(metrics) {}
 
-  /// Forgets what it knows about names that the configuration lacks.
+  /// Starts a configuration's series. Without patterns, it also forgets the names that the configuration lacks.
   void declare(const Config& config);
+  /// Forgets every name that has no plan. Only a drift check knows which tables the patterns match.
+  void keep_only(const std::vector<Plan>& plans);
 
   void sampled(const Config& config, const Catalog& catalog, const Overview& overview,
                const std::vector<Pause>& pauses);
@@ -34,6 +37,7 @@ class Reporter {
   void held(const Unit& unit, const std::optional<Hold>& hold);
 
  private:
+  void forget_unless(const std::function<bool(const std::string&)>& kept);
   void note_pauses(const Config& config, const std::vector<Pause>& pauses);
   void note_result(const Unit& unit, const std::optional<std::string>& error);
   void count_run(const Unit& unit, bool succeeded);

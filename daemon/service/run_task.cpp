@@ -6,6 +6,7 @@
 
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/catalog/patterns.h"
 #include "drivers/ensure/install.h"
 #include "drivers/history/history.h"
 #include "drivers/pause/pause.h"
@@ -112,7 +113,13 @@ Survey take_survey(Session& session, const std::set<Unit>& wanted) {
   return survey;
 }
 
-DriftCheck check_drift(Session& session) {
+DriftCheck check_drift(Session& session, const Config& loaded) {
+  Session unmatched{session.db, loaded, session.stop};
+  MatchedConfig matched = match_patterns(unmatched);
+  if (!std::ranges::equal(matched.config.tables, session.config.tables, {}, &TableDeclaration::name,
+                          &TableDeclaration::name)) {
+    return {.rematched = std::move(matched.config)};
+  }
   prepare_schema(session);
   DriftCheck check;
   const Server server = inspect_server(session);
@@ -125,6 +132,8 @@ DriftCheck check_drift(Session& session) {
   check.ensured = repair == Repair::off ? plan_database(session, inspect(session), Counting::cheap)
                                         : ensure(session, authority, Counting::cheap);
   check.missing = missing_tables(session, check.ensured.plans);
+  for (const auto& [name, problem] : matched.ambiguous)
+    check.ensured.plans.push_back({.name = name, .problems = {problem}});
   return check;
 }
 

@@ -15,6 +15,8 @@ namespace ebbkeep {
 Survey take_survey(Session& session, const std::set<Unit>& wanted);
 
 struct DriftCheck {
+  /// Set when the patterns now match other tables than the session declares. Nothing else was done then.
+  std::optional<Config> rematched;
   EnsureReport ensured;
   std::set<std::string> missing;      ///< Declared tables that were once recorded, and no longer exist.
   std::vector<std::string> news;      ///< Lines for the log.
@@ -22,7 +24,8 @@ struct DriftCheck {
 };
 
 /// Plans, applies what `daemon.repair` allows, and keeps the history and the paused native jobs up to date.
-DriftCheck check_drift(Session& session);
+/// `loaded` is the configuration without the tables that its patterns match.
+DriftCheck check_drift(Session& session, const Config& loaded);
 
 /// Runs one task on one table or aggregate, unless something holds it back. The task records its own run, as it does
 /// for a command. `taken_over` says that a cancelled native job left the work.

@@ -33,6 +33,11 @@ Tasks::Tasks(const Loop& loop, Metrics& metrics, std::function<void(const std::s
     : loop_(loop), metrics_(metrics), reporter_(metrics), on_status_(std::move(on_status)), dispatcher_(loop) {}
 
 void Tasks::configure(const Config& config) {
+  loaded_ = std::make_shared<const Config>(config);
+  adopt(config);
+}
+
+void Tasks::adopt(const Config& config) {
   const std::shared_ptr<const Config> previous = std::exchange(config_, std::make_shared<const Config>(config));
   const bool same_database =
       previous && previous->database == config.database && previous->table_prefix == config.table_prefix;
@@ -115,12 +120,17 @@ void Tasks::start_drift_check() {
   if (dispatcher_.busy(unit)) return;
   drift_wanted_ = false;
   const auto check = std::make_shared<DriftCheck>();
-  const auto work = [check](Session& session) -> TaskOutcome {
-    *check = check_drift(session);
+  const auto work = [check, loaded = loaded_](Session& session) -> TaskOutcome {
+    *check = check_drift(session, *loaded);
     return {};
   };
   dispatcher_.start(unit, work, [this, unit, config = config_, check](const TaskOutcome& outcome) {
+    if (check->rematched) {
+      check->rematched->loaded_at = config_->loaded_at;
+      return config == config_ ? adopt(*check->rematched) : run(Task::drift);
+    }
     if (!outcome.error) {
+      if (config == config_) reporter_.keep_only(check->ensured.plans);
       reporter_.checked(*check);
       metrics_.observe_duration(Task::drift, outcome.took);
     } else if (outcome.interruption != Interruption::stopped) {

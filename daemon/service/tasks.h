@@ -27,6 +27,7 @@ class Tasks {
   enum class Health { unknown, down, locked_out, standby, restoring, working };
   using SurveyPtr = std::shared_ptr<const Survey>;
 
+  void adopt(const Config& config);
   void run_all();
   void sample();
   void note_pauses(const std::vector<Pause>& pauses);
@@ -52,7 +53,8 @@ class Tasks {
   Reporter reporter_;
   Notices notices_;
   std::function<void(const std::string&)> on_status_;
-  std::shared_ptr<const Config> config_;
+  std::shared_ptr<const Config> loaded_;
+  std::shared_ptr<const Config> config_;  ///< The same, with the tables that its patterns match.
   Health health_ = Health::unknown;
   Duration reconnect_pause_{};
   bool reconnecting_ = false;

@@ -1,7 +1,12 @@
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <csignal>
+#include <list>
 
 #include "tests/cli/ensure_scene.h"
 #include "tests/support/backlog.h"
+#include "tests/support/descriptor.h"
 
 namespace ebbkeep::test {
 namespace {
@@ -111,7 +116,79 @@ TEST_CASE("daemon: it says nothing while idle, and a table's series leave with i
   site.configure(declare("t", "retention = \"60 days\""));
   daemon.process().signal(SIGHUP);
   CHECK(daemon.logs("applied: retention 30 days -> 60 days"));
-  CHECK(daemon.scrape().find("\"gone") == std::string::npos);
+  const std::string scrape = daemon.scrape();
+  CHECK(scrape.find("table=\"t\"") != std::string::npos);
+  CHECK(scrape.find("\"gone") == std::string::npos);
+}
+
+TEST_CASE("daemon: scrapes are answered beside idle and half-sent connections") {
+  Site site{Backend::postgres};
+  site.configure("");
+  const Daemon daemon(site);
+  REQUIRE(daemon.reaches("database_up", 1));
+  const sockaddr_in address{AF_INET, htons(static_cast<std::uint16_t>(daemon.port())), {htonl(INADDR_LOOPBACK)}};
+  std::list<Descriptor> idle;
+  for (int count = 1; count <= 200; ++count) {
+    const int peer = idle.emplace_back(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    REQUIRE(connect(peer, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
+    if (count % 2 == 0) send(peer, "GET /met", 8, MSG_NOSIGNAL);
+    if (count % 20 == 0) CHECK(daemon.metric("database_up") == 1);
+  }
+  CHECK(http_get(daemon.port(), "/").find("are at /metrics") != std::string::npos);
+}
+
+TEST_CASE("daemon: a table that was managed and is renamed is reported, unlike one that never existed") {
+  for (const Backend backend : {Backend::postgres, Backend::mysql}) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    create_days(site, "t", 3);
+    site.configure(declare("t", "retention = \"30 days\"") + declare("later", "retention = \"30 days\""));
+    site.must({"ensure"});
+    site.sql("ALTER TABLE t RENAME TO renamed");
+    const Daemon daemon(site);
+    CHECK(daemon.reaches(R"(table_missing{table="t"})", 1));
+    CHECK(daemon.logs("t: it was renamed or dropped"));
+    CHECK(daemon.metric(R"(table_missing{table="later"})") == 0);
+    site.sql("ALTER TABLE renamed RENAME TO t");
+    CHECK(daemon.reaches(R"(table_missing{table="t"})", 0));
+  }
+}
+
+TEST_CASE("daemon: a native job that keeps others waiting is cancelled, and its work still gets done") {
+  if (!available(Backend::timescale)) return;
+  for (const std::string policy : {"retention", "compression"}) {
+    CAPTURE(policy);
+    Site site{Backend::timescale};
+    create_days(site, "t", 0);
+    site.configure(declare("t", std::string("chunk_interval = \"1 day\"\n") +
+                                    (policy == "retention" ? "retention" : "compress_after") + " = \"30 days\""));
+    site.must({"ensure"});
+    REQUIRE(eventually([&] {
+      return site.count(
+                 "timescaledb_information.job_stats WHERE hypertable_name = 't' AND last_run_status IS NOT NULL") == 1;
+    }));
+    site.sql("INSERT INTO t VALUES (1, now() - interval '50 days', 1), (2, now(), 1)");
+    Daemon daemon(site, "retention_every = \"1 hour\"");
+    INFO(daemon.process().output());
+    REQUIRE(daemon.reaches(R"(table_state{state="ok",table="t"})", 1));
+
+    const auto reader = site.connect();
+    reader->run("BEGIN; SELECT count(*) FROM t");
+    job_field(site, "t", policy, "alter_job(job_id, next_start => now())");
+    REQUIRE(eventually([&] {
+      return site.count(
+                 "pg_locks JOIN pg_stat_activity USING (pid) WHERE NOT granted AND datname = current_database()") > 0;
+    }));
+    // Without the daemon this would wait for as long as the reader stays.
+    CHECK(site.count("t WHERE id = 2") == 1);
+    CHECK(daemon.logs("which kept other sessions waiting"));
+
+    reader->run("COMMIT");
+    CHECK(eventually([&] {
+      return site.count("timescaledb_information.chunks WHERE hypertable_name = 't' AND NOT is_compressed") == 1;
+    }));
+    CHECK(site.count("t") == (policy == "retention" ? 1 : 2));
+  }
 }
 
 TEST_CASE("daemon: a password given on the command line leaves the process list") {

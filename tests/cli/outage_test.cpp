@@ -2,8 +2,9 @@
 #include <fmt/core.h>
 
 #include <csignal>
-#include <thread>
+#include <cstdlib>
 
+#include "drivers/db/throttle.h"
 #include "tests/support/backlog.h"
 #include "tests/support/relay.h"
 
@@ -114,8 +115,10 @@ TEST_CASE("outage: a replica that stops applying pauses the daemon's purge, with
     Site site{primary, backend};
     const auto standby = primary.replica("standby");
     if (!mysql) site.admin("GRANT pg_read_all_stats TO " + site.user());
-    Backlog backlog{site, fmt::format("[limits]\nmax_replica_lag = \"1 second\"\nreplicas = [\"{}\"]",
-                                      mysql ? standby->url("mysql") : "standby")};
+    // The rate makes the rest of the backlog last long enough for a pause to matter.
+    Backlog backlog{
+        site, fmt::format("[limits]\nmax_rows_per_second = 150\nmax_replica_lag = \"1 second\"\nreplicas = [\"{}\"]",
+                          mysql ? standby->url("mysql") : "standby")};
     backlog.brake();
     Daemon daemon{site};
     INFO(daemon.process().output());
@@ -126,8 +129,6 @@ TEST_CASE("outage: a replica that stops applying pauses the daemon's purge, with
       site.sql("UPDATE events SET ts = ts + INTERVAL '1' SECOND WHERE id = 400");
       return mysql || site.count("pg_stat_replication WHERE replay_lag > '1.5 s'") == 1;
     }));
-    // A good verdict on the replicas stands for 100 ms, in which this small backlog could be finished.
-    std::this_thread::sleep_for(std::chrono::milliseconds{150});
     backlog.release();
     const auto throttled = [&] {
       return daemon.metric(R"(throttled{reason="replica_lag"})") == 1 ||
@@ -141,6 +142,38 @@ TEST_CASE("outage: a replica that stops applying pauses the daemon's purge, with
     CHECK(backlog.settled() == Backlog::finished());
     CHECK(eventually([&] { return !throttled(); }));
   }
+}
+
+TEST_CASE("outage: a refresh waits for a missing replica") {
+  Site site{Backend::postgres};
+  site.sql("CREATE MATERIALIZED VIEW stale AS SELECT count(*) FROM pg_am WITH NO DATA");
+  site.configure("[aggregates.stale]\n[limits]\nreplicas = [\"gone\"]\n");
+  Daemon daemon{site};
+  CHECK(daemon.logs("stale: refresh paused: replica gone is missing"));
+  CHECK(daemon.reaches(R"(throttled{reason="replica_missing"})", 1));
+  CHECK(site.count("pg_matviews WHERE ispopulated") == 0);
+  site.configure("[aggregates.stale]\n");
+  daemon.process().signal(SIGHUP);
+  CHECK(eventually([&] { return site.count("pg_matviews WHERE ispopulated") == 1; }));
+}
+
+TEST_CASE("outage: a Galera node in limits.replicas holds work back only while it is out of the cluster") {
+  const std::string provider = "/usr/lib/galera/libgalera_smm.so";
+  if (!needs(std::filesystem::exists(provider) && std::getenv("EBBKEEP_MYSQL_BIN") == nullptr, "Galera")) return;
+  DatabaseServer node{
+      Backend::mysql,
+      {.settings = {
+           "wsrep-on=ON", "wsrep-provider=" + provider, "wsrep-cluster-address=gcomm://", "binlog-format=ROW",
+           "wsrep-node-address=127.0.0.1",
+           fmt::format("wsrep-provider-options=gcache.size=8M;gmcast.listen_addr=tcp://127.0.0.1:{}", free_port())}}};
+  const Site site{node, Backend::mysql};
+  const Config config{.database = parse_endpoint(site.url()), .limits = {.replicas = {site.url()}}};
+  const auto db = site.connect();
+  Session session{*db, config, {}};
+  CHECK_FALSE(Throttle(session).hold());
+
+  node.connect()->run("SET GLOBAL wsrep_cluster_address = ''");
+  CHECK(eventually([&] { return Throttle(session).hold().has_value(); }));
 }
 
 TEST_CASE("outage: two daemons share a transaction-mode PgBouncer, and the one at work is killed") {
