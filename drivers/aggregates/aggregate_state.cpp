@@ -25,22 +25,25 @@ Assignments keyed(const Session& session, const QualifiedName& aggregate, const 
           {"name", db.literal(name)}};
 }
 
-/// Selects every column, so that a command that only reads can do so before an older format has been migrated.
-std::string records_sql(const Session& session, const std::string& names, bool has_rechecks) {
-  std::vector<std::string> times;
-  const auto select = [&](std::initializer_list<const char*> columns) {
-    for (const char* column : columns) times.push_back(fmt::format("{} AS {}_us", session.db.micros(column), column));
+/// A command that only reads may meet a format from before `aggregate_details`.
+std::string records_sql(const Session& session, const std::string& names, bool has_details) {
+  std::vector<std::string> columns{"a.*"};
+  const auto add_times = [&](std::initializer_list<const char*> times) {
+    for (const char* time : times) columns.push_back(fmt::format("{} AS {}_us", session.db.micros(time), time));
   };
-  select({"applied_at", "whole_from", "open_from", "refreshed_to", "last_refresh", "retry_at"});
-  if (has_rechecks) {
-    select({"recheck_from", "recheck_at", "oldest_row", "ahead_of_job_at"});
-    times.push_back(fmt::format("(SELECT {} FROM {} every_one) AS rest_until_us",
-                                session.db.micros("max(every_one.rest_until)"), session.own("aggregates")));
+  add_times({"applied_at", "whole_from", "open_from", "refreshed_to", "last_refresh", "retry_at"});
+  std::string from = session.own("aggregates") + " a";
+  if (has_details) {
+    const std::string details = session.own("aggregate_details");
+    add_times({"recheck_from", "recheck_at", "oldest_row", "ahead_of_job_at"});
+    columns.push_back(fmt::format("bucket_zone, uncounted_writes, (SELECT {} FROM {} r) AS rest_until_us",
+                                  session.db.micros("max(r.rest_until)"), details));
+    from += fmt::format(" LEFT JOIN {} d USING (schema_name, table_name)", details);
   }
   return fmt::format(
-      "SELECT a.*, {}, EXISTS (SELECT 1 FROM {} l WHERE l.schema_name = a.schema_name AND "
-      "l.table_name = a.table_name) AS invalidated FROM {} a WHERE table_name IN ({})",
-      join(times), session.own("late_buckets"), session.own("aggregates"), names);
+      "SELECT {}, EXISTS (SELECT 1 FROM {} l WHERE l.schema_name = a.schema_name AND "
+      "l.table_name = a.table_name) AS invalidated FROM {} WHERE a.table_name IN ({})",
+      join(columns), session.own("late_buckets"), from, names);
 }
 
 AggregateDefinition decode_definition(const Row& row) {
@@ -77,7 +80,7 @@ AggregateRecord decode_record(const Row& row) {
   if (const std::optional<Instant> open_from = time("open_from"))
     record.progress = {*open_from, time("refreshed_to").value()};
   if (row.has("recheck_at_us")) {
-    record.uncounted_writes = row["uncounted_writes"].integer();
+    record.uncounted_writes = row["uncounted_writes"].maybe_integer().value_or(0);
     record.recheck = {time("recheck_from"), time("recheck_at"), time("oldest_row")};
     record.ahead_of_job_at = time("ahead_of_job_at");
     record.rechecks_rest_until = time("rest_until");
@@ -116,12 +119,22 @@ Assignments progress_assignments(const Session& session, const AggregateRecord& 
           {"filled", record.filled ? "true" : "false"},
           {"late_seconds", std::to_string(std::chrono::floor<std::chrono::seconds>(late_age).count())},
           {"last_refresh", time_sql(session, record.last_refresh)},
-          {"retry_at", "NULL"},
-          {"uncounted_writes", std::to_string(record.uncounted_writes)},
+          {"retry_at", "NULL"}};
+}
+
+Assignments detail_assignments(const Session& session, const AggregateRecord& record) {
+  return {{"uncounted_writes", std::to_string(record.uncounted_writes)},
           {"recheck_from", time_sql(session, record.recheck.resume_from)},
           {"recheck_at", time_sql(session, record.recheck.due_at)},
           {"oldest_row", time_sql(session, record.recheck.oldest_row)},
           {"ahead_of_job_at", time_sql(session, record.ahead_of_job_at)}};
+}
+
+std::string details_sql(const Session& session, const QualifiedName& aggregate, const Assignments& details) {
+  Assignments values{{"schema_name", session.db.literal(aggregate.schema)},
+                     {"table_name", session.db.literal(aggregate.name)}};
+  append(values, details);
+  return upsert_sql(session, "aggregate_details", 2, values);
 }
 
 QualifiedName name_in(const Row& row) {
@@ -200,8 +213,12 @@ std::string declare_sql(const Session& session, const QualifiedName& aggregate, 
                   {"origin", db.literal(record.entry.origin)},
                   {"former_authors", db.literal(json_list(record.entry.former_authors))},
                   {"applied_at", now_sql(session)}});
-  if (restart) append(values, progress_assignments(session, {}, {}));
-  return upsert_sql(session, "aggregates", 2, values);
+  Assignments details{{"bucket_zone", db.literal(record.definition ? record.definition->zone : std::nullopt)}};
+  if (restart) {
+    append(values, progress_assignments(session, {}, {}));
+    append(details, detail_assignments(session, {}));
+  }
+  return details_sql(session, aggregate, details) + ";\n" + upsert_sql(session, "aggregates", 2, values);
 }
 
 void save_progress(Session& session, const Aggregate& aggregate, Duration late_age) {
@@ -221,9 +238,12 @@ void postpone(Session& session, const Aggregate& aggregate, Instant until) {
   session.db.run(upsert_sql(session, "aggregates", 2, values));
 }
 
+void save_details(Session& session, const Aggregate& aggregate) {
+  session.db.run(details_sql(session, aggregate.relation.name, detail_assignments(session, aggregate.record.value())));
+}
+
 void rest_rechecks(Session& session, const Aggregate& aggregate, Instant until) {
-  session.db.run(fmt::format("UPDATE {} SET rest_until = {} WHERE {}", session.own("aggregates"),
-                             time_sql(session, until), key_sql(session, aggregate.relation.name)));
+  session.db.run(details_sql(session, aggregate.relation.name, {{"rest_until", time_sql(session, until)}}));
 }
 
 std::map<QualifiedName, std::string> sources_of_failing_aggregates(Session& session, const Server& server) {

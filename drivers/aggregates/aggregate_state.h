@@ -24,11 +24,13 @@ std::vector<RecordedAggregate> list_recorded(Session& session);
 /// Brings the records and horizons of aggregates and their sources up to date. Returns the database's clock.
 Instant reload(Session& session, const std::vector<Aggregate*>& aggregates, int format = current_format);
 
-/// A statement that stores the declared part of a record. With `restart`, all progress is forgotten.
+/// SQL that stores the declared part of a record. With `restart`, all progress is forgotten.
 std::string declare_sql(const Session& session, const QualifiedName& aggregate, const AggregateRecord& record,
                         bool restart);
 /// Stores the progress in the aggregate's record, and the age from which writers must record an invalidation.
 void save_progress(Session& session, const Aggregate& aggregate, Duration late_age);
+/// Stores the state of its recheck and its count of uncounted writes.
+void save_details(Session& session, const Aggregate& aggregate);
 /// Puts off the next unasked refresh.
 void postpone(Session& session, const Aggregate& aggregate, Instant until);
 /// Puts off the recheck of every aggregate.

@@ -100,10 +100,12 @@ void Refresher::repeat(const StepFunction& step) {
       }
       computed_.reset();
       more = step(bounds);
-      if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at ||
-          before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at ||
-          before.uncounted_writes != record().uncounted_writes) {
+      if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at) {
         save_progress(state_session(), aggregate_, late_age(policy_in_force(aggregate_)));
+      }
+      if (before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at ||
+          before.uncounted_writes != record().uncounted_writes) {
+        save_details(state_session(), aggregate_);
       }
     });
     if (halted_) break;

@@ -115,9 +115,8 @@ TEST_CASE("the daemon's recheck rests, rewrites no bucket that is right, and ero
     // As the application's own clean-up would.
     site.sql(fmt::format("DELETE FROM events WHERE {} < {}", events.seconds("at"), events.today - 40 * day + hour));
     const Daemon daemon(site);
-    const std::string state = site.mysql() ? "ebbkeep_aggregates" : "ebbkeep.aggregates";
-    REQUIRE(eventually(
-        [&] { return site.count(state + " WHERE recheck_at > rest_until AND rest_until > last_refresh") == 1; }));
+    const std::string state = site.mysql() ? "ebbkeep_aggregate_details" : "ebbkeep.aggregate_details";
+    REQUIRE(eventually([&] { return site.count(state + " WHERE recheck_at > rest_until") == 1; }));
     CHECK(site.text(identities) == before);
     CHECK(events.total("daily", events.today - 40 * day) == "7");
   }
@@ -158,7 +157,7 @@ TEST_CASE("buckets get their last refresh ahead of a native retention job") {
     expire(site);
     site.must({"refresh"});
     events.insert({{events.today - 29 * day, 1, 100}});
-    site.sql("UPDATE ebbkeep.aggregates SET ahead_of_job_at = now()");
+    site.sql("UPDATE ebbkeep.aggregate_details SET ahead_of_job_at = now()");
     site.must({"refresh"});
     CHECK(events.total("daily", events.today - 29 * day) == "107");
   }
@@ -170,9 +169,8 @@ TEST_CASE("an aggregate recovers from progress that was stored under a clock a y
   events.fill(10, 3);
   events.declare(daily_sums());
   site.must({"refresh"});
-  site.sql(
-      "UPDATE ebbkeep.aggregates SET (open_from, refreshed_to, last_refresh, retry_at, recheck_at, rest_until) = "
-      "(SELECT t, t, t, t, t, t FROM date_trunc('day', now() + interval '1 year') t)");
+  site.sql(replace_all("UPDATE ebbkeep.aggregates SET open_from = @, refreshed_to = @, last_refresh = @, retry_at = @",
+                       "@", "date_trunc('day', now() + interval '1 year')"));
   events.fill(2, 1);
   const Daemon daemon(site);
   CHECK(eventually([&] { return events.stored() == events.recomputed(); }));

@@ -1,9 +1,13 @@
--- The same columns as on PostgreSQL.
-ALTER TABLE ebbkeep.aggregates
-  ADD bucket_zone TEXT,
-  ADD uncounted_writes BIGINT NOT NULL DEFAULT 0,
-  ADD recheck_from DATETIME(6),
-  ADD recheck_at DATETIME(6),
-  ADD rest_until DATETIME(6),
-  ADD oldest_row DATETIME(6),
-  ADD ahead_of_job_at DATETIME(6);
+-- The same table as on PostgreSQL.
+CREATE TABLE IF NOT EXISTS ebbkeep.aggregate_details (
+  schema_name VARCHAR(64) NOT NULL,
+  table_name VARCHAR(64) NOT NULL,
+  bucket_zone TEXT,
+  uncounted_writes BIGINT NOT NULL DEFAULT 0,
+  recheck_from DATETIME(6),
+  recheck_at DATETIME(6),
+  rest_until DATETIME(6),
+  oldest_row DATETIME(6),
+  ahead_of_job_at DATETIME(6),
+  PRIMARY KEY (schema_name, table_name)
+) ENGINE = InnoDB, CHARSET = utf8mb4, COLLATE = utf8mb4_bin;
