@@ -106,9 +106,11 @@ Assignments definition_assignments(const Session& session, const std::optional<A
     names.push_back(column.name);
     expressions.push_back(column.expression);
   }
-  return {{"source", db.literal(definition->source)},     {"bucket", db.literal(to_string(definition->bucket))},
-          {"bucket_zone", db.literal(definition->zone)},  {"group_by", db.literal(json_list(definition->group_by))},
-          {"column_names", db.literal(json_list(names))}, {"expressions", db.literal(json_list(expressions))}};
+  return {{"source", db.literal(definition->source)},
+          {"bucket", db.literal(to_string(definition->bucket))},
+          {"group_by", db.literal(json_list(definition->group_by))},
+          {"column_names", db.literal(json_list(names))},
+          {"expressions", db.literal(json_list(expressions))}};
 }
 
 Assignments progress_assignments(const Session& session, const AggregateRecord& record, Duration late_age) {

@@ -4,7 +4,6 @@
 
 #include <fmt/core.h>
 
-#include "core/plan/mechanism.h"
 #include "core/rollup/aggregate_planner.h"
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregate_state.h"
@@ -42,8 +41,9 @@ std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& sour
 /// a lower aggregate may not be filled yet.
 bool may_tighten(const Aggregate& aggregate, const Table& source, const Server& server) {
   const std::optional<Hypertable>& chunks = source.relation.hypertable;
-  const bool native =
-      chunks && (chunks->retention_job || declared_mechanism(source, server, true, true) == Mechanism::native);
+  const bool may_get_job =
+      server.timescale == Timescale::full && !source.feeds_rollup && !source.declared.expiry.needs_engine();
+  const bool native = chunks && (chunks->retention_job || may_get_job);
   return !native && !source.declared.of_aggregate && aggregate.source.declared_time == source.declared.expiry.time;
 }
 
