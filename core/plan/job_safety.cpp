@@ -24,7 +24,10 @@ std::optional<std::string> zone_hazard(const TimeColumn& time, const Interval& r
 
 std::optional<std::string> job_hazard(const Table& table, const TimeColumn& time, const JobEnvironment& environment) {
   const Interval& retention = table.declared.expiry.retention.value();
-  if (table.feeds_rollup) return "its aggregates must be refreshed before rows go";
+  if (table.feeds_rollup) return "a rollup table must be refreshed before rows go";
+  if (environment.failing_aggregate) {
+    return fmt::format("its aggregate {} cannot be refreshed before rows go", *environment.failing_aggregate);
+  }
   if (environment.tiered) return "a native job would also drop tiered chunks, whose rows cannot be checked";
   if (environment.partitioning_function) {
     return fmt::format("a function of {} bounds its chunks, so a native job cannot tell their age", time.name);

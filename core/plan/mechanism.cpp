@@ -70,7 +70,8 @@ Mechanism declared_mechanism(const Table& table, const Server& server, const Job
 
 bool job_overreaches(const Table& table, const Server& server, const JobEnvironment& environment) {
   const std::optional<Hypertable>& live = table.relation.hypertable;
-  if (server.timescale != Timescale::full || !live || !live->retention_job || live->retention_job->paused) return false;
+  if (server.timescale != Timescale::full || !live || !live->retention_job) return false;
+  if (live->retention_job->paused && !environment.stopped_by_pause) return false;
   const Expiry& expiry = table.declared.expiry;
   if (!expiry.retention) return table.declared.says_forever || (table.record && table.record->owns_retention_job);
   if (expiry.needs_engine()) return true;

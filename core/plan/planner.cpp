@@ -93,7 +93,11 @@ class Planner {
 
   void retention() {
     const Expiry& expiry = declared_.expiry;
-    const std::optional<NativeJob> job = server_.timescale == Timescale::full ? live_.retention_job : std::nullopt;
+    std::optional<NativeJob> job = server_.timescale == Timescale::full ? live_.retention_job : std::nullopt;
+    if (job && job->paused && facts_.job.stopped_by_pause) {
+      plan_.notes.push_back(fmt::format("retention job {} is paused until: ebbkeep resume", job->id));
+      job->paused = false;
+    }
     const Mechanism wanted = declared_mechanism(table_, server_, facts_.job, hypertable_, facts_.has_rows);
     if (wanted == Mechanism::chunks && server_.timescale == Timescale::full) {
       plan_.notes.push_back("ebbkeep drops its chunks itself: " +

@@ -117,16 +117,17 @@ void print_plan(const Plan& plan, const Widths& widths, bool dry_run) {
   for (const std::string& note : plan.notes) print_line("  # " + note, Colour::dim);
 }
 
-void print_text(const EnsureReport& report, const Arguments& arguments, const Totals& totals) {
+void print_text(const EnsureReport& report, const Config& config, const Arguments& arguments, const Totals& totals) {
+  const std::vector<Plan> plans = merge_pattern_plans(config, report.plans);
   Widths widths;
-  for (const Plan& plan : report.plans) {
+  for (const Plan& plan : plans) {
     widths.name = std::max(widths.name, plan.name.size());
     for (const Step& step : plan.steps) {
       const bool aligned = (step.rows || step.bytes) && step.summary.size() <= widest_aligned_summary;
       if (aligned) widths.summary = std::max(widths.summary, step.summary.size());
     }
   }
-  for (const Plan& plan : report.plans) print_plan(plan, widths, arguments.dry_run);
+  for (const Plan& plan : plans) print_plan(plan, widths, arguments.dry_run);
   if (!report.plans.empty()) print_line();
   for (const std::string& note : report.notes) print_line("Note: " + note + ".", Colour::dim);
 
@@ -225,7 +226,7 @@ Exit ensure_command(Invocation& invocation) {
   } else if (arguments.sql) {
     print_sql(report, authority);
   } else {
-    print_text(report, arguments, totals);
+    print_text(report, invocation.config(), arguments, totals);
   }
   if (totals.blocked > 0) return Exit::failure;
   return arguments.detailed_exitcode && totals.pending > 0 ? Exit::pending : Exit::success;

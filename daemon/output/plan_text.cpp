@@ -2,9 +2,52 @@
 
 #include <fmt/core.h>
 
+#include "core/model/pattern_matches.h"
 #include "core/text/text.h"
 
 namespace ebbkeep {
+namespace {
+
+/// All that a plan prints, apart from its name and its figures.
+std::string without_figures(const Plan& plan) {
+  std::vector<std::string> lines = plan.notes;
+  lines.push_back(fmt::format("{} {} {}", plan.form, to_string(plan.mechanism), plan.error.value_or("")));
+  for (const Problem& problem : plan.problems) lines.push_back(to_string(problem));
+  for (const Step& step : plan.steps) {
+    lines.push_back(fmt::format("{} {} {}", step.summary, to_string(step.risk), step.applied));
+    for (const Consequence& consequence : step.consequences) lines.push_back(consequence.what);
+  }
+  return join(lines, "\n");
+}
+
+void add(std::optional<std::int64_t>& sum, const std::optional<std::int64_t>& more) {
+  sum = sum && more ? std::optional(*sum + *more) : std::nullopt;
+}
+
+void add_figures(Step& sum, const Step& more) {
+  add(sum.rows, more.rows);
+  add(sum.bytes, more.bytes);
+  sum.estimated |= more.estimated;
+  for (std::size_t i = 0; i < sum.consequences.size(); ++i) add(sum.consequences[i].rows, more.consequences[i].rows);
+}
+
+}  // namespace
+
+std::vector<Plan> merge_pattern_plans(const Config& config, const std::vector<Plan>& plans) {
+  std::vector<TableOutput> outputs;
+  outputs.reserve(plans.size());
+  for (const Plan& plan : plans) outputs.push_back({plan.name, without_figures(plan)});
+  std::vector<Plan> merged;
+  for (const TableGroup& group : group_by_pattern(config, outputs)) {
+    Plan& sum = merged.emplace_back(plans[group.members.front()]);
+    sum.name = group.heading;
+    for (std::size_t member = 1; member < group.members.size(); ++member) {
+      for (std::size_t i = 0; i < sum.steps.size(); ++i)
+        add_figures(sum.steps[i], plans[group.members[member]].steps[i]);
+    }
+  }
+  return merged;
+}
 
 std::string stakes(const Step& step) {
   std::vector<std::string> parts;

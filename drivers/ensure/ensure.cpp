@@ -7,8 +7,10 @@
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/ensure/step_sql.h"
+#include "drivers/history/run_log.h"
 #include "drivers/online/online.h"
 #include "drivers/state/records.h"
+#include "drivers/timescale/native_job_pause.h"
 
 namespace ebbkeep {
 namespace {
@@ -19,6 +21,13 @@ using StepFilter = std::function<bool(const Step&)>;
 bool extends_native_retention(const Step& step) {
   return step.kind == StepKind::retention &&
          (step.job == JobChange::add || (step.job == JobChange::alter && step.risk != Risk::safe));
+}
+
+/// Whether the step is the first retention of a table whose running job stays.
+bool adopts_job(const Table& table, const Step& step) {
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  return !table.in_force && table.declared.expiry.retention && step.job != JobChange::remove && live &&
+         live->retention_job && !live->retention_job->paused;
 }
 
 Plan plan_afresh(Session& session, const Server& server, const Table& table, bool may_convert) {
@@ -109,6 +118,7 @@ class EnsureRun {
       if (!authority_.allows(plan, step)) return;
       if (progress_) progress_(plan.name + ": " + step.summary, 0, 0);
       apply_aggregate_step(session_, plan, step);
+      log_action(session_, "ensure", plan.name, step.summary);
       note_applied(plan, step);
     }
   }
@@ -124,8 +134,8 @@ class EnsureRun {
 
     const Step* retention = plan.step(StepKind::retention);
     bool secured = false;
-    if (retention != nullptr && due(*retention) && extends_native_retention(*retention) &&
-        (converts || conversion == nullptr)) {
+    if (retention != nullptr && due(*retention) && (converts || conversion == nullptr) &&
+        (extends_native_retention(*retention) || adopts_job(*catalog_.table(plan.name), *retention))) {
       const Catalog now = inspect(session_, plan.name);
       const Table& table = now.tables.front();
       outcome(plan).hold =
@@ -173,6 +183,7 @@ class EnsureRun {
         convert_online(session_, now.server, now.tables.front(), progress_ ? progress_ : unwatched);
     outcome(plan).notes.push_back("the old table is kept as " + to_string(kept) + "; drop it with: ebbkeep cleanup " +
                                   shell_word(plan.name));
+    log_action(session_, "ensure", plan.name, step.summary);
     note_applied(plan, step);
   }
 
@@ -197,6 +208,9 @@ class EnsureRun {
       write_sql(session_, now, fresh);
       for (const Step& step : fresh[0].steps) {
         for (const std::string& sql : step.sql) db.run(sql);
+        if (step.kind == StepKind::retention && step.job == JobChange::add)
+          adopt_retention_job(session_, transaction, name);
+        log_action(session_, "ensure", plan.name, step.summary);
       }
       transaction.commit();
     };

@@ -46,7 +46,8 @@ Statements conversion_sql(const Table& table, const Step& step, const Triggers& 
 }
 
 /// Of the declaration, which may be in error, it records only the author.
-Statements stop_job_sql(const Session& session, const Table& table, const Step& step, Record record) {
+Statements stop_job_sql(const Session& session, const Server& server, const Table& table, const Step& step,
+                        Record record) {
   const QualifiedName& name = table.relation.name;
   record.time = table.record ? table.record->time : TimeDeclaration{table.relation.hypertable.value().time_column};
   record.writes = table.record ? table.record->writes : WriteRule{};
@@ -56,11 +57,12 @@ Statements stop_job_sql(const Session& session, const Table& table, const Step& 
     sql.push_back(in_force_sql(session, name, *in_force));
   }
   sql.push_back(advance_horizon_sql(session, name, job_reach_sql(table)));
-  sql.push_back(job_sql(table, step));
+  sql.push_back(job_sql(server, table, step));
   return sql;
 }
 
-void write_table_sql(const Session& session, const Table& table, const Triggers& triggers, Plan& plan) {
+void write_table_sql(const Session& session, const Server& server, const Table& table, const Triggers& triggers,
+                     Plan& plan) {
   const TableDeclaration& declared = table.declared;
   const QualifiedName& name = table.relation.name;
   Record record = table.record.value_or(Record{});
@@ -74,7 +76,7 @@ void write_table_sql(const Session& session, const Table& table, const Triggers&
     Statements& sql = step.sql;
     if (step.kind == StepKind::stop_job) {
       record.owns_retention_job = false;
-      sql = stop_job_sql(session, table, step, record);
+      sql = stop_job_sql(session, server, table, step, record);
       stored.clear();
       continue;
     }
@@ -99,7 +101,7 @@ void write_table_sql(const Session& session, const Table& table, const Triggers&
       sql.push_back(advance_horizon_sql(session, name, job_reach_sql(table)));
     }
     if (step.job == JobChange::add) append(sql, clock_sql(table));
-    if (step.job != JobChange::none) sql.push_back(job_sql(table, step));
+    if (step.job != JobChange::none) sql.push_back(job_sql(server, table, step));
   }
 }
 
@@ -109,7 +111,7 @@ void write_sql(Session& session, const Catalog& catalog, std::vector<Plan>& plan
   std::map<std::int64_t, Triggers> triggers = read_triggers(session, catalog, plans);
   for (Plan& plan : plans) {
     const Table& table = *catalog.table(plan.name);
-    if (!plan.steps.empty()) write_table_sql(session, table, triggers[table.relation.oid], plan);
+    if (!plan.steps.empty()) write_table_sql(session, catalog.server, table, triggers[table.relation.oid], plan);
   }
 }
 

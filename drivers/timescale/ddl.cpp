@@ -61,7 +61,7 @@ std::vector<std::string> clock_sql(const Table& table) {
   return {set_clock(table.time().value(), table.relation.name)};
 }
 
-std::string job_sql(const Table& table, const Step& step) {
+std::string job_sql(const Server& server, const Table& table, const Step& step) {
   const bool retention = step.kind != StepKind::compression_policy;
   const std::string_view policy = retention ? "retention" : "compression";
   const std::string name = regclass(table.relation.name);
@@ -75,17 +75,17 @@ std::string job_sql(const Table& table, const Step& step) {
   if (step.job == JobChange::add)
     return fmt::format("SELECT add_{}_policy({}, {} => {})", policy, name, key, span(time, after, length));
   const Hypertable& live = table.relation.hypertable.value();
-  return alter_job_sql((retention ? live.retention_job : live.compression_job).value().id,
+  return alter_job_sql(server, (retention ? live.retention_job : live.compression_job).value().id,
                        fmt::format("config => config || jsonb_build_object('{}', {})", key,
                                    time.unit ? span(time, after, length) : text(to_string(after))));
 }
 
 // alter_job forgets a fixed schedule's zone unless it is given again, and no information view shows that zone.
-std::string alter_job_sql(std::int64_t job, std::string_view arguments) {
+std::string alter_job_sql(const Server& server, std::int64_t job, std::string_view arguments) {
   return fmt::format(
       "SELECT alter_job(id, {}, timezone => CASE WHEN fixed_schedule THEN timezone END)\n"
-      "  FROM _timescaledb_config.bgw_job WHERE id = {}",
-      arguments, job);
+      "  FROM {}.bgw_job WHERE id = {}",
+      arguments, server.timescale_version >= 22500 ? "_timescaledb_catalog" : "_timescaledb_config", job);
 }
 
 std::string job_reach_sql(const Table& table) {

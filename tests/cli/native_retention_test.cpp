@@ -192,4 +192,17 @@ TEST_CASE("native retention: someone else's job is removed where its chunks' bou
         "true_clock");
 }
 
+TEST_CASE("native retention: a job that a pause stopped is removed before it can resume over newly kept rows") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  create_days(site, "t", 0);
+  site.configure(declare("t", "chunk_interval = '1 day'\nretention = '30 days'"));
+  site.must({"ensure"});
+  site.must({"pause"});
+  CHECK(site.must({"ensure"}).says("ebbkeep resume"));
+  site.sql("INSERT INTO t VALUES (1, now() - interval '50 days', 0)");
+  site.configure(declare("t", "retention = '30 days'\nkeep_where = 'v = 1'"));
+  CHECK(steps_of(dry_run(site)) == "retention:safe");
+}
+
 }  // namespace ebbkeep::test

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "drivers/aggregates/aggregates.h"
+#include "drivers/state/schema.h"
 #include "drivers/timescale/job_environment.h"
 
 namespace ebbkeep::postgres {
@@ -36,7 +38,17 @@ void read_jobs(Session& session, const Server& server, std::vector<Subject>& sub
     }
   }
   std::map<std::int64_t, JobEnvironment> environments = read_job_environments(session, server, tables);
-  for (Subject& subject : subjects) subject.facts->job = environments[subject.table->relation.oid];
+  std::map<QualifiedName, std::string> failing;
+  if (!tables.empty()) failing = sources_of_failing_aggregates(session, server);
+  for (Subject& subject : subjects) {
+    const Relation& relation = subject.table->relation;
+    JobEnvironment& job = subject.facts->job;
+    job = environments[relation.oid];
+    if (failing.contains(relation.name)) job.failing_aggregate = failing.at(relation.name);
+    const NativeJob live = relation.hypertable.value_or(Hypertable{}).retention_job.value_or(NativeJob{});
+    job.stopped_by_pause = live.paused && server.format == current_format &&
+                           !session.db.rows("SELECT FROM ebbkeep.paused_jobs WHERE job_id = $1", {live.id}).empty();
+  }
 }
 
 void read_publications(Session& session, std::vector<Subject>& subjects) {
