@@ -20,6 +20,11 @@ std::optional<std::string> native_misfit(const Table& table, const TimeColumn& t
 Mechanism declared_mechanism(const Table& table, const Server& server, const JobEnvironment& environment,
                              bool hypertable, bool has_rows);
 
+/// The same where the job's environment is unknown, and so may allow one.
+inline Mechanism declared_mechanism(const Table& table, const Server& server, bool hypertable, bool has_rows) {
+  return declared_mechanism(table, server, {.zone_lead = Duration{}}, hypertable, has_rows);
+}
+
 /// Whether a running native job can drop rows that the declaration keeps.
 bool job_overreaches(const Table& table, const Server& server, const JobEnvironment& environment);
 

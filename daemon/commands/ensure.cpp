@@ -226,7 +226,7 @@ Exit ensure_command(Invocation& invocation) {
   } else if (arguments.sql) {
     print_sql(report, authority);
   } else {
-    print_text(report, invocation.config(), arguments, totals);
+    print_text(report, invocation.loaded.config, arguments, totals);
   }
   if (totals.blocked > 0) return Exit::failure;
   return arguments.detailed_exitcode && totals.pending > 0 ? Exit::pending : Exit::success;
