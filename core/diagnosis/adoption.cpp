@@ -46,7 +46,7 @@ bool may_date_a_row(const Column& column) {
     return false;
   }
   const auto name = lower_case(column.name);
-  return column.time_kind < TimeKind::integer || mentions(column, "creat time epoch clock") || name.ends_with("_at") ||
+  return is_temporal(column.time_kind) || mentions(column, "creat time epoch clock") || name.ends_with("_at") ||
          is_among(name, "ts at date");
 }
 
@@ -73,7 +73,7 @@ std::optional<std::string> declarable_name(const QualifiedName& name, bool visib
 
 const Column* likely_time_column(const Relation& relation) {
   const auto merit = [&](const Column& column) {
-    return std::tuple{may_date_a_row(column), column.time_kind < TimeKind::integer, mentions(column, "creat insert"),
+    return std::tuple{may_date_a_row(column), is_temporal(column.time_kind), mentions(column, "creat insert"),
                       relation.index_on(column.name) != nullptr, column.not_null};
   };
   const auto best = std::ranges::max_element(relation.columns, {}, merit);

@@ -6,7 +6,7 @@
 
 #include "core/rollup/aggregate.h"
 
-// From what a database holds to the declaration that would describe it: the planner's work, backwards.
+// From what a database holds to the declaration that would describe it.
 namespace ebbkeep {
 
 /// Where a declared name points under the usual search path: equal for two names of one table.

@@ -7,42 +7,68 @@
 #include "core/plan/planner.h"
 
 namespace ebbkeep {
+namespace {
 
-std::string_view to_string(Gravity severity) {
-  return severity == Gravity::serious ? "serious" : severity == Gravity::warning ? "warning" : "notice";
+/// The statement that adds an index, after a warning where it blocks writes.
+std::string index_remedy(const Relation& relation, const std::string& column, Dialect dialect) {
+  const auto table = quote_name(dialect, relation.name);
+  const auto key = quote_name(dialect, column);
+  if (dialect == Dialect::mysql) return fmt::format("ALTER TABLE {} ADD INDEX ({}), LOCK = NONE", table, key);
+  switch (relation.kind) {
+    case RelationKind::table:
+      return fmt::format("CREATE INDEX CONCURRENTLY ON {} ({})", table, key);
+    case RelationKind::hypertable:
+      return fmt::format(
+          "this blocks writes to one chunk at a time: CREATE INDEX ON {} ({}) WITH (timescaledb.transaction_per_chunk)",
+          table, key);
+    case RelationKind::partitioned:
+      return fmt::format(
+          "first run CREATE INDEX CONCURRENTLY on each partition, or this blocks writes until all are indexed: "
+          "CREATE INDEX ON {} ({})",
+          table, key);
+    default:
+      return fmt::format("this blocks writes until it ends: CREATE INDEX ON {} ({})", table, key);
+  }
+}
+
+}  // namespace
+
+std::string_view to_string(Seriousness severity) {
+  return severity == Seriousness::serious ? "serious" : severity == Seriousness::warning ? "warning" : "notice";
 }
 
 void examine_server(const Server& server, bool jobs, Findings& findings) {
-  const auto add = [&](Gravity severity, std::string check, Problem problem) {
+  const auto add = [&](Seriousness severity, std::string check, Problem problem) {
     findings.push_back({severity, std::move(check), "database", std::move(problem)});
   };
   if (server.read_only) {
-    add(Gravity::notice, "standby",
+    add(Seriousness::notice, "standby",
         {"it is a standby or read-only, so ebbkeep does no work here", "run ebbkeep doctor on the primary too"});
   } else if (server.restoring) {
-    add(Gravity::serious, "restoring",
+    add(Seriousness::serious, "restoring",
         {"timescaledb.restoring is on, so no job runs and hypertables act as plain tables",
          "once the restore is over: SELECT timescaledb_post_restore()"});
   } else if (server.timescale == Timescale::full && !server.scheduler_running) {
-    add(jobs ? Gravity::serious : Gravity::warning, "scheduler",
-        {"TimescaleDB's scheduler is not running, so native jobs run only while ebbkeep's daemon stands in for it",
+    add(jobs ? Seriousness::serious : Seriousness::warning, "scheduler",
+        {"TimescaleDB's scheduler is not running, so native jobs run only while ebbkeep's daemon does their work",
          "raise timescaledb.max_background_workers and max_worker_processes, then restart the server"});
   }
 }
 
-void examine_jobs(const Table& table, const Server& server, Findings& findings) {
+void examine_jobs(const Table& table, const Server& server, bool paused, Findings& findings) {
   const auto& live = table.relation.hypertable;
   if (!live || server.timescale != Timescale::full) return;
+  // examine_server reports a stopped scheduler once, so each job is judged here as if the scheduler ran.
   Server working = server;
   working.restoring = false;
   working.scheduler_running = true;
   for (auto [policy, job] :
        {std::pair{"retention", live->retention_job}, std::pair{"compression", live->compression_job},
         std::pair{"refresh", live->refresh_job}}) {
-    if (!job) continue;
+    if (!job || (paused && job->paused && policy == std::string_view{"retention"})) continue;
     if (server.restoring || (!server.scheduler_running && !server.read_only)) job->next_start.reset();
     if (const auto trouble = job_trouble(*job, policy, working)) {
-      findings.push_back({job->paused ? Gravity::warning : Gravity::serious,
+      findings.push_back({job->paused ? Seriousness::warning : Seriousness::serious,
                           job->paused    ? "job_paused"
                           : job->failing ? "job_failing"
                                          : "job_overdue",
@@ -52,20 +78,13 @@ void examine_jobs(const Table& table, const Server& server, Findings& findings) 
 }
 
 void examine_index(const Table& table, const Server& server, Findings& findings) {
-  const auto& relation = table.relation;
   const auto& column = table.declared.expiry.time.column;
-  if (mechanism(table, server) != Mechanism::engine || relation.index_on(column) != nullptr) return;
-  const auto name = quote_name(server.dialect, relation.name);
-  const auto key = quote_name(server.dialect, column);
-  // PostgreSQL builds no index concurrently on a table that has parts.
-  const auto sql = server.dialect == Dialect::mysql
-                       ? fmt::format("ALTER TABLE {} ADD INDEX ({})", name, key)
-                       : fmt::format("CREATE INDEX {}ON {} ({})",
-                                     relation.kind == RelationKind::table ? "CONCURRENTLY " : "", name, key);
-  findings.push_back({Gravity::warning,
+  if (mechanism(table, server) != Mechanism::engine || table.relation.index_on(column) != nullptr) return;
+  findings.push_back({Seriousness::warning,
                       "time_index",
                       table.declared.name,
-                      {fmt::format("no index starts with {}, so each purge reads the whole table", column), sql}});
+                      {fmt::format("no index starts with {}, so each purge reads the whole table", column),
+                       index_remedy(table.relation, column, server.dialect)}});
 }
 
 Duration retention_grace(const Table& table, const Server& server, const Config& config) {
@@ -74,8 +93,8 @@ Duration retention_grace(const Table& table, const Server& server, const Config&
   Duration grace = std::chrono::hours{1} + 2 * config.daemon.retention_every;
   if (by == Mechanism::native && live && live->retention_job) return grace + 2 * nominal(live->retention_job->schedule);
   // Without an index, a finished pass is not repeated for up to a day.
-  const bool rests = by == Mechanism::engine && table.relation.index_on(table.declared.expiry.time.column) == nullptr;
-  return config.limits.window || rests ? grace + std::chrono::days{1} : grace;
+  const bool daily = by == Mechanism::engine && table.relation.index_on(table.declared.expiry.time.column) == nullptr;
+  return config.limits.window || daily ? grace + std::chrono::days{1} : grace;
 }
 
 }  // namespace ebbkeep

@@ -56,12 +56,6 @@ std::vector<std::string> archives_of(const Expiry& expiry) {
   return names;
 }
 
-/// ebbkeep's own tables, the copies and old tables of a conversion, and an application's queue.
-bool is_reserved(const QualifiedName& name) {
-  return name.schema.starts_with("ebbkeep") || name.name.find("ebbkeep_") != std::string::npos ||
-         name.name.ends_with("deferredwrites");
-}
-
 /// Compares declared names with the server's.
 class Naming {
  public:
@@ -142,6 +136,11 @@ class Exclusions {
 };
 
 }  // namespace
+
+bool is_reserved(const QualifiedName& name) {
+  return name.schema == "ebbkeep" || name.schema.starts_with("ebbkeep_") ||
+         name.name.find("ebbkeep_") != std::string::npos || name.name.ends_with("deferredwrites");
+}
 
 MatchedConfig add_pattern_matches(Config config, const TableListing& listing) {
   for (TableDeclaration& table : config.tables) {

@@ -34,6 +34,9 @@ struct MatchedConfig {
   std::vector<AmbiguousTable> ambiguous;
 };
 
+/// Whether the name is that of one of ebbkeep's own tables, of a conversion's copy or old table, or of a queue.
+bool is_reserved(const QualifiedName& name);
+
 /// Adds a declaration for each listed table that one pattern matches, unless it is declared or disabled already, or is
 /// an archive, an aggregate, a queue or a table that ebbkeep made. In the names that a pattern's keys give, each `*`
 /// becomes what the pattern's `*` in the same position matched.

@@ -4,26 +4,77 @@
 #include <set>
 
 #include "core/diagnosis/adoption.h"
+#include "core/model/pattern.h"
 #include "core/plan/planner.h"
+#include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/catalog/patterns.h"
 #include "drivers/diagnosis/examination.h"
 #include "drivers/ensure/ensure.h"
+#include "drivers/state/records.h"
 #include "drivers/state/schema.h"
 
 namespace ebbkeep::diagnosis {
 
-using enum Gravity;
+using enum Seriousness;
+
+namespace {
+
+Problem does_not_exist() {
+  return {"it is declared, but does not exist", "create it, or correct its name"};
+}
+
+}  // namespace
+
+void Examination::patterns() {
+  const auto ambiguous = match_patterns(given_).ambiguous;
+  for (const auto& [name, problem] : ambiguous) add_blocker(serious, name, problem);
+  std::set<std::string_view> used;
+  for (const TableDeclaration& table : config_.tables) used.insert(table.pattern);
+  for (const TableDeclaration& pattern : config_.patterns) {
+    if (!used.contains(pattern.name) && ambiguous.empty())
+      add(notice, "absent", pattern.name, {"this pattern matches no table", "create one, or correct the pattern"});
+  }
+}
+
+void Examination::missing_tables() {
+  std::vector<QualifiedName> places;
+  std::vector<std::string> names;
+  if (catalog_.server.format > 0) {
+    for (const auto& [place, entry] : read_records(session_)) {
+      places.push_back(place);
+      names.push_back(entry.record.name);
+    }
+  }
+  const std::vector<Relation> relations = observe(session_, catalog_.server, places);
+  std::set<std::string_view> lost;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const Table* const declared = catalog_.table(names[i]);
+    if (relations[i].exists() || (declared != nullptr && declared->relation.exists())) continue;
+    lost.insert(names[i]);
+    add(warning, "missing_table", names[i],
+        {"it is recorded, but no longer exists: if it was renamed, its rows have stopped ageing",
+         fmt::format("{} its new name, if it has one, then run: ebbkeep forget {}{}",
+                     declared != nullptr ? "remove its section, or give that" : "declare", shell_word(names[i]),
+                     config_.options)});
+  }
+  for (const Table& table : catalog_.tables) {
+    if (!table.relation.exists() && !table.declared.of_aggregate && !lost.contains(table.declared.name))
+      add(notice, "absent", table.declared.name, does_not_exist());
+  }
+}
 
 void Examination::plan() {
   const Server& server = catalog_.server;
-  const bool homeless = server.format == 0 && !server.may_create_schema;
-  if (homeless) add_blocker(serious, whole_database, schema_denial(server));
+  const bool denied = server.format == 0 && !server.may_create_schema;
+  if (denied) add_blocker(serious, whole_database, schema_denial(server));
   for (const Plan& plan : plan_database(given_, catalog_, Counting::cheap).plans) {
     const AggregateDeclaration* const aggregate = config_.aggregate(plan.name);
-    if (plan.absent && (aggregate == nullptr || !aggregate->definition))
-      add(notice, "absent", plan.name, {"it is declared, but does not exist", "create it, or correct its name"});
+    if (plan.absent && aggregate != nullptr && !aggregate->definition)
+      add(notice, "absent", plan.name, does_not_exist());
     for (const Problem& problem : plan.problems) {
-      if (!homeless || problem != schema_denial(server)) add_blocker(serious, plan.name, problem);
+      if (!denied || problem != schema_denial(server)) add_blocker(serious, plan.name, problem);
     }
     for (const Step& step : plan.steps) {
       if (step.kind == StepKind::record && plan.steps.size() > 1) continue;
@@ -33,7 +84,7 @@ void Examination::plan() {
     }
     for (const std::string& note : plan.notes) {
       // A pause has a finding of its own.
-      if (note.find(" is paused") == std::string::npos) add(notice, "note", plan.name, split(note));
+      if (note.find(" is paused") == std::string::npos) add(notice, "note", plan.name, {note, ""});
     }
   }
   if (server.timescale == Timescale::available &&
@@ -51,13 +102,14 @@ void Examination::report_undeclared(const DiscoveredTable& discovered) {
   if (table.record && configured()) {
     add(notice, "undeclared_table", name,
         {"it is recorded, but this configuration does not declare it, and so neither purges nor drains it",
-         "ebbkeep import prints its declaration"});
+         fmt::format("ebbkeep import prints its declaration, or remove the record with: ebbkeep forget {}{}",
+                     shell_word(name), config_.options)});
   } else if (discovered.aggregate && !discovered.populated && !discovered.managed) {
     add(warning, "stale_view", name,
         {"it has never been populated, so reading it fails", "declare it under [aggregates] to have it refreshed"});
   } else if (discovered.aggregate && live && !live->refresh_job) {
     add(notice, "stale_view", name, {"it has no refresh policy", "declare it under [aggregates] to give it one"});
-  } else if (discovered.rows && !discovered.aggregate && !table.record && !(live && live->retention_job)) {
+  } else if (discovered.grows_large() && !discovered.aggregate && !table.record && !(live && live->retention_job)) {
     add(notice, "undeclared_table", name,
         {fmt::format("it grows by {} ({}), and has no retention", table.declared.expiry.time.column,
                      describe_size(discovered)),
@@ -81,7 +133,10 @@ void Examination::undeclared() {
 
   for (DiscoveredTable& discovered : discover_tables(given_, catalog_.server)) {
     const auto place = usual_place(discovered.table.declared.name, config_);
-    if (declared.contains(discovered.table.relation.name) || left_alone.contains(place)) continue;
+    const auto disables = [&](const QualifiedName& disabled) {
+      return matches_pattern(to_string(disabled), to_string(place));
+    };
+    if (declared.contains(discovered.table.relation.name) || std::ranges::any_of(left_alone, disables)) continue;
     if (!aggregates.contains(place)) {
       report_undeclared(discovered);
       if (discovered.managed && discovered.aggregate && discovered.nameable)

@@ -4,15 +4,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
+#include <set>
 
 #include "core/diagnosis/adoption.h"
+#include "core/model/pattern_matches.h"
 #include "core/text/text.h"
 #include "drivers/aggregates/inventory.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/db/probe.h"
 #include "drivers/retention/epoch_unit.h"
+#include "drivers/retention/foreign_keys.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
@@ -21,38 +25,81 @@ namespace {
 constexpr std::int64_t large_rows = 100'000;
 constexpr std::int64_t large_bytes = std::int64_t{100} << 20;
 
-/// What the first, cheap pass knows about a relation.
-struct Lead {
+/// What the catalog's statistics say of a relation, before it is described in full.
+struct Listed {
   DiscoveredTable discovered;
   bool visible = false;
-  bool followed = false;
+  bool wanted = false;  ///< It is worth describing.
 };
 
-using Leads = std::map<QualifiedName, Lead>;
+using Listing = std::map<QualifiedName, Listed>;
+/// For each table, those whose deletes cascade to it.
+using CascadeParents = std::multimap<QualifiedName, QualifiedName>;
 
-Leads list_relations(Session& session, const Server& server) {
-  const auto& config = session.config;
-  const auto own = locate("ebbkeep.", server.dialect, config.table_prefix).name;
-  Leads leads;
-  for (const Row& row : session.db.rows(
-           sql_file(session.postgres() ? "diagnosis/postgres/relations.sql" : "diagnosis/mysql/relations.sql"),
-           {large_rows, large_bytes})) {
-    const auto& name = row[1].text();
-    if (name.ends_with("deferredwrites") || (!session.postgres() && name.starts_with(own))) continue;
-    leads[{row[0].text(), name}] = {.discovered = {.populated = row[5].flag(), .rows = row[3].maybe_integer()},
-                                    .visible = row[2].flag(),
-                                    .followed = !row[3].null() || row[4].flag()};
+Listing list_relations(Session& session) {
+  Listing listing;
+  for (const Row& row :
+       session.db.rows(session.dialect_file("diagnosis", "relations.sql"), {large_rows, large_bytes})) {
+    const QualifiedName name{row["schema_name"].text(), row["table_name"].text()};
+    if (is_reserved(name)) continue;
+    listing[name] = {.discovered = {.populated = row["populated"].flag(), .rows = row["row_count"].maybe_integer()},
+                     .visible = row["visible"].flag(),
+                     .wanted = !row["row_count"].null() || row["materialized"].flag()};
   }
-  return leads;
+  return listing;
 }
 
-/// A survey includes a recorded materialized view only when it is declared.
+/// Calls `visit` once for each table whose deletes cascade to `child`, at any depth. It returns whether to go on
+/// to that table's own parents.
+void walk_up(const CascadeParents& parents, const QualifiedName& child,
+             const std::function<bool(const QualifiedName&)>& visit) {
+  std::set seen{child};
+  for (std::vector pending{child}; !pending.empty();) {
+    const auto [first, last] = parents.equal_range(pending.back());
+    pending.pop_back();
+    for (auto link = first; link != last; ++link) {
+      if (seen.insert(link->second).second && visit(link->second)) pending.push_back(link->second);
+    }
+  }
+}
+
+/// Marks the tables that cascade to a large one.
+CascadeParents want_cascade_parents(Session& session, const Server& server, Listing& listing) {
+  CascadeParents parents;
+  for (const retention::ForeignKey& key : retention::read_foreign_keys(session, server).keys) {
+    if (key.cascades() && listing.contains(key.parent)) parents.emplace(key.child, key.parent);
+  }
+  for (const auto& [name, listed] : listing) {
+    if (listed.discovered.rows)
+      walk_up(parents, name, [&](const auto& parent) { return listing.at(parent).wanted = true; });
+  }
+  return parents;
+}
+
+/// Counts each large table that has no time of its own towards the nearest tables above it that have one.
+void credit_timeless_children(const CascadeParents& parents, std::vector<DiscoveredTable>& discoveries) {
+  std::map<QualifiedName, DiscoveredTable*> dated;
+  for (DiscoveredTable& each : discoveries) {
+    if (each.table.time()) dated.emplace(each.table.relation.name, &each);
+  }
+  for (const DiscoveredTable& child : discoveries) {
+    if (!child.rows || child.table.time()) continue;
+    walk_up(parents, child.table.relation.name, [&](const QualifiedName& name) {
+      const auto parent = dated.find(name);
+      if (parent == dated.end()) return true;
+      parent->second->large_children.push_back(fmt::format("{} ({})", child.table.declared.name, describe_size(child)));
+      return false;
+    });
+  }
+}
+
+/// The inventory includes a recorded materialized view only when it is declared, so this declares them all.
 std::vector<Aggregate> all_aggregates(Session& session, const Server& server) {
   Config recorded{.database = session.config.database, .table_prefix = session.config.table_prefix};
   if (server.format > 0) {
     for (const Row& row : session.db.rows(
              fmt::format("SELECT DISTINCT name FROM {} WHERE source_table IS NULL", session.own("aggregates")))) {
-      recorded.aggregates.push_back({row[0].text()});
+      recorded.aggregates.push_back({row["name"].text()});
     }
   }
   Session wider{session.db, recorded, session.stop};
@@ -60,29 +107,29 @@ std::vector<Aggregate> all_aggregates(Session& session, const Server& server) {
 }
 
 /// Marks what TimescaleDB or ebbkeep knows of.
-void follow_records(Session& session, const Server& server, Leads& leads) {
-  Lead gone;
-  const auto follow = [&](const QualifiedName& name) -> DiscoveredTable& {
-    const auto found = leads.find(name);
-    Lead& lead = found == leads.end() ? gone : found->second;
-    lead.followed = true;
-    return lead.discovered;
+void want_recorded(Session& session, const Server& server, Listing& listing) {
+  Listed gone;
+  const auto want = [&](const QualifiedName& name) -> DiscoveredTable& {
+    const auto found = listing.find(name);
+    Listed& listed = found == listing.end() ? gone : found->second;
+    listed.wanted = true;
+    return listed.discovered;
   };
   if (server.has_hypertables()) {
     for (const Row& row :
          session.db.rows("SELECT hypertable_schema, hypertable_name FROM timescaledb_information.hypertables")) {
-      follow({row[0].text(), row[1].text()});
+      want({row["hypertable_schema"].text(), row["hypertable_name"].text()});
     }
   }
   for (const Aggregate& aggregate : all_aggregates(session, server)) {
     if (!aggregate.record && aggregate.form() != Form::continuous) continue;
-    DiscoveredTable& discovered = follow(aggregate.relation.name);
+    DiscoveredTable& discovered = want(aggregate.relation.name);
     discovered.aggregate = adopt(aggregate);
     discovered.managed = aggregate.record.has_value();
   }
   if (server.format == 0) return;
   for (auto& [name, entry] : read_records(session)) {
-    Table& table = follow(name).table;
+    Table& table = want(name).table;
     table.record = std::move(entry.record);
     table.in_force = std::move(entry.in_force);
   }
@@ -125,8 +172,8 @@ void ask_unit(Session& session, Table& table, const Column& column, Questions& q
   });
 }
 
-/// Forgets the time column of a table whose rows are not stored in its order, as it does not say when they were added.
-/// In random order, half of all pairs of an earlier and a later row rise.
+/// Clears the guessed time column if the rows are not stored in its order, since then it does not say when they were
+/// added. It compares 100 early rows with 100 later ones: in random order, about half of those pairs rise.
 void ask_order(Session& session, Table& table, const Column& column, Questions& questions) {
   questions.ask(
       fmt::format("SELECT avg(CASE WHEN b.v > a.v THEN 1 WHEN b.v < a.v THEN 0 END) FROM "
@@ -142,12 +189,13 @@ void sample(Session& session, std::vector<DiscoveredTable>& discoveries) {
   for (DiscoveredTable& discovered : discoveries) {
     Table& table = discovered.table;
     const Column* const column = table.relation.column(table.declared.expiry.time.column);
-    if (column == nullptr || discovered.aggregate) continue;
+    if (discovered.aggregate) continue;
     if (discovered.rows) {
       questions.ask(size_query(session, table.relation),
                     [&](const Answer& size) { discovered.bytes = size.value.maybe_integer(); });
     }
-    if (!table.record && column->time_kind >= TimeKind::integer) ask_unit(session, table, *column, questions);
+    if (column == nullptr) continue;
+    if (!table.record && is_numeric(column->time_kind)) ask_unit(session, table, *column, questions);
     if (!discovered.managed && table.relation.index_on(column->name) == nullptr)
       ask_order(session, table, *column, questions);
   }
@@ -157,22 +205,25 @@ void sample(Session& session, std::vector<DiscoveredTable>& discoveries) {
 }  // namespace
 
 std::vector<DiscoveredTable> discover_tables(Session& session, const Server& server) {
-  Leads leads = list_relations(session, server);
-  follow_records(session, server, leads);
-  std::erase_if(leads, [](const auto& lead) { return !lead.second.followed; });
+  Listing listing = list_relations(session);
+  want_recorded(session, server, listing);
+  const CascadeParents parents = want_cascade_parents(session, server, listing);
   std::vector<QualifiedName> names;
-  for (const auto& [name, lead] : leads) names.push_back(name);
+  for (const auto& [name, listed] : listing) {
+    if (listed.wanted) names.push_back(name);
+  }
 
   std::vector<DiscoveredTable> discoveries;
   for (Relation& relation : observe(session, server, names)) {
     if (!relation.exists()) continue;
-    Lead& lead = leads.at(relation.name);
-    lead.discovered.table.relation = std::move(relation);
-    identify(discoveries.emplace_back(std::move(lead.discovered)), lead.visible, session.config);
+    Listed& listed = listing.at(relation.name);
+    listed.discovered.table.relation = std::move(relation);
+    identify(discoveries.emplace_back(std::move(listed.discovered)), listed.visible, session.config);
   }
   sample(session, discoveries);
+  credit_timeless_children(parents, discoveries);
   std::erase_if(discoveries,
-                [](const DiscoveredTable& each) { return !each.managed && !each.aggregate && !each.table.time(); });
+                [](const DiscoveredTable& each) { return !each.managed && !each.aggregate && !each.grows_large(); });
   for (DiscoveredTable& discovered : discoveries) {
     adopt(discovered.table);
     if (discovered.aggregate) discovered.aggregate->retention = discovered.table.declared.expiry.retention;
@@ -186,13 +237,16 @@ std::optional<QueueSettings> queue_in_use(Session& session, const Server& server
   if (!session.postgres() || server.format == 0) return std::nullopt;
   const auto rows = session.db.rows(sql_file("diagnosis/postgres/queue.sql"));
   if (rows.empty()) return std::nullopt;
-  const QueueSettings queue{rows[0][0].text(), rows[0][1].maybe_text()};
+  const QueueSettings queue{rows[0]["queue"].text(), rows[0]["time_zone"].maybe_text()};
   return queue.table != QueueSettings{}.table || queue.time_zone ? std::optional{queue} : std::nullopt;
 }
 
 std::string describe_size(const DiscoveredTable& discovered) {
-  return "about " + counted(discovered.rows.value_or(0), "row") +
-         (discovered.bytes ? ", " + format_bytes(*discovered.bytes) : "");
+  std::vector<std::string> parts;
+  if (discovered.rows) parts.push_back("about " + counted(*discovered.rows, "row"));
+  if (discovered.bytes) parts.push_back(format_bytes(*discovered.bytes));
+  if (!discovered.large_children.empty()) parts.push_back("its deletes cascade to " + join(discovered.large_children));
+  return join(parts);
 }
 
 }  // namespace ebbkeep

@@ -20,6 +20,10 @@ struct DiscoveredTable {
   bool populated = true;
   std::optional<std::int64_t> rows;  ///< An estimate. Set for large tables only, as is the next.
   std::optional<std::int64_t> bytes;
+  /// Large tables with no time of their own that lose rows when this one does, each with its size.
+  std::vector<std::string> large_children;
+
+  [[nodiscard]] bool grows_large() const { return table.time() && (rows || !large_children.empty()); }
 };
 
 /// Hypertables, continuous aggregates, materialized views, what ebbkeep has recorded, and large tables that grow by
@@ -29,7 +33,7 @@ std::vector<DiscoveredTable> discover_tables(Session& session, const Server& ser
 /// The queue that the SQL functions write to, unless that is the default or there are none.
 std::optional<QueueSettings> queue_in_use(Session& session, const Server& server);
 
-/// `about 2,000,000 rows, 1.2 GB`
+/// `about 2,000,000 rows, 1.2 GB`, followed by its large children.
 std::string describe_size(const DiscoveredTable& discovered);
 
 }  // namespace ebbkeep

@@ -9,12 +9,7 @@
 
 namespace ebbkeep::diagnosis {
 
-using enum Gravity;
-
-Problem split(const std::string& message) {
-  const auto cut = std::min(message.find("; "), message.size());
-  return {message.substr(0, cut), message.substr(std::min(cut + 2, message.size()))};
-}
+using enum Seriousness;
 
 Examination::Examination(Session& session)
     : given_(session),
@@ -23,12 +18,17 @@ Examination::Examination(Session& session)
       catalog_(inspect(session)) {}
 
 Findings Examination::run() {
-  // The plan is of the configuration as given, so it comes before the sightings add to that.
+  // These judge the configuration as given, so they come before undeclared() adds the tables that it discovers.
+  attempt("patterns", &Examination::patterns);
   attempt("plan", &Examination::plan);
+  attempt("missing_table", &Examination::missing_tables);
   attempt("undeclared_table", &Examination::undeclared);
+  attempt("paused", &Examination::pauses);
   attempt("jobs", &Examination::jobs_and_indexes);
   attempt("retention_behind", &Examination::backlog);
   attempt("compression", &Examination::storage);
+  attempt("old_table", &Examination::old_tables);
+  attempt("large_objects", &Examination::large_objects);
   attempt("queue", &Examination::queues);
   attempt("aggregates", &Examination::undeclared_views);
   attempt("stale_view", &Examination::views);
@@ -39,7 +39,7 @@ Findings Examination::run() {
   return std::move(findings_);
 }
 
-void Examination::add(Gravity severity, std::string check, std::string object, Problem problem) {
+void Examination::add(Seriousness severity, std::string check, std::string object, Problem problem) {
   findings_.push_back({severity, std::move(check), std::move(object), std::move(problem)});
 }
 
@@ -55,12 +55,12 @@ void Examination::attempt(std::string_view topic, void (Examination::*check)()) 
   }
 }
 
-void Examination::add_blocker(Gravity severity, const std::string& object, const Problem& problem) {
+void Examination::add_blocker(Seriousness severity, const std::string& object, const Problem& problem) {
   add(severity, problem.remedy.find("GRANT ") != std::string::npos ? "privilege" : "blocked", object, problem);
 }
 
 bool Examination::configured() const {
-  return !given_.config.tables.empty() || !given_.config.aggregates.empty();
+  return !given_.config.tables.empty() || !given_.config.patterns.empty() || !given_.config.aggregates.empty();
 }
 
 }  // namespace ebbkeep::diagnosis
@@ -72,7 +72,7 @@ Findings diagnose(Session& session) {
     return diagnosis::Examination{session}.run();
   } catch (const DatabaseError& error) {
     if (error.fault() != Fault::privilege) throw;
-    return {{Gravity::serious, "privilege", diagnosis::whole_database, diagnosis::split(error.what())}};
+    return {{Seriousness::serious, "privilege", diagnosis::whole_database, {error.what(), ""}}};
   }
 }
 

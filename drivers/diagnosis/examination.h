@@ -2,19 +2,18 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/diagnosis/findings.h"
 #include "drivers/db/session.h"
 #include "drivers/diagnosis/discovery.h"
+#include "drivers/pause/pause.h"
 #include "drivers/queue/queue.h"
 
 namespace ebbkeep::diagnosis {
 
 /// The object of a finding that concerns no single table.
 inline constexpr auto whole_database = "database";
-
-/// A message of the form `fact; remedy`.
-Problem split(const std::string& message);
 
 /// One run of `doctor`.
 class Examination {
@@ -24,20 +23,25 @@ class Examination {
   Findings run();
 
  private:
-  void add(Gravity severity, std::string check, std::string object, Problem problem);
+  void add(Seriousness severity, std::string check, std::string object, Problem problem);
   void attempt(std::string_view topic, void (Examination::*check)());
-  void add_blocker(Gravity severity, const std::string& object, const Problem& problem);
+  void add_blocker(Seriousness severity, const std::string& object, const Problem& problem);
   [[nodiscard]] bool configured() const;
 
   // Whether the declarations fit the database: coverage.cpp.
+  void patterns();
   void plan();
+  /// Declared or recorded tables that do not exist.
+  void missing_tables();
   void report_undeclared(const DiscoveredTable& discovered);
   /// Reports what is not declared, and adds what is managed all the same to the later checks.
   void undeclared();
-  /// Such as a native refresh window that reaches into what a native retention job drops.
+  /// What blocks an undeclared aggregate, such as a refresh window that reaches rows which a native job has dropped.
   void undeclared_views();
 
   // Whether the work is getting done: health.cpp.
+  void pauses();
+  [[nodiscard]] bool paused(const Table& table) const;
   void jobs_and_indexes();
   [[nodiscard]] std::string catch_up(const Table& table) const;
   void backlog();
@@ -47,12 +51,17 @@ class Examination {
   void views();
   void last_runs();
   void replicas();
+
+  // Space that deleting does not free: space.cpp.
+  void old_tables();
+  void large_objects();
   void snapshots();
 
   Session& given_;
-  Config config_;  ///< With what was found besides, as is `catalog_`.
+  Config config_;  ///< The given one, with the undeclared tables that something manages. `catalog_` has those too.
   Session session_;
   Catalog catalog_;
+  std::vector<Pause> pauses_;
   Findings findings_;
 };
 

@@ -13,14 +13,27 @@
 
 namespace ebbkeep::diagnosis {
 
-using enum Gravity;
+using enum Seriousness;
+
+void Examination::pauses() {
+  pauses_ = read_pauses(session_, catalog_.server);
+  for (const Pause& pause : pauses_) {
+    const bool forgotten = !pause.until && catalog_.server.now - pause.since > std::chrono::days{1};
+    add(forgotten ? serious : warning, "paused", pause.name.value_or(whole_database),
+        {"deleting is " + to_string(pause), "end the pause with: " + resume_command_for(pause, config_)});
+  }
+}
+
+bool Examination::paused(const Table& table) const {
+  return hold_of(pauses_, {table.relation.name}).has_value();
+}
 
 void Examination::jobs_and_indexes() {
   bool jobs = false;
   for (const Table& table : catalog_.tables) {
     const auto& live = table.relation.hypertable;
     jobs = jobs || (live && (live->retention_job || live->compression_job || live->refresh_job));
-    examine_jobs(table, catalog_.server, findings_);
+    examine_jobs(table, catalog_.server, paused(table), findings_);
     examine_index(table, catalog_.server, findings_);
   }
   examine_server(catalog_.server, jobs, findings_);
@@ -39,7 +52,7 @@ void Examination::backlog() {
   const auto backlogs = measure_backlog(session_, catalog_);
   for (std::size_t i = 0; i < backlogs.size(); ++i) {
     const Table& table = catalog_.tables[i];
-    if (!table.declared.expiry.retention || !table.relation.exists()) continue;
+    if (!table.declared.expiry.retention || !table.relation.exists() || paused(table)) continue;
     const auto& [rows, overdue] = std::tie(backlogs[i].rows, backlogs[i].overdue);
     if (!overdue && defects(table, catalog_.server).empty()) {
       add(warning, "unchecked", table.declared.name,
@@ -58,7 +71,7 @@ void Examination::backlog() {
 
 void Examination::storage() {
   // The fixed overhead of a compressed chunk outweighs the rows of any smaller table.
-  constexpr std::int64_t telling_bytes = 1 << 20;
+  constexpr std::int64_t least_bytes = 1 << 20;
   const auto storages = measure_storage(session_, catalog_);
   for (std::size_t i = 0; i < storages.size(); ++i) {
     const Storage& storage = storages[i];
@@ -69,7 +82,7 @@ void Examination::storage() {
           {counted(storage.chunks_overdue.value_or(0), "chunk") + " overdue for compression",
            fmt::format("run its job with: CALL run_job({})", live->compression_job->id)});
     }
-    if (storage.compression_ratio && *storage.compression_ratio < 1 && storage.bytes >= telling_bytes) {
+    if (storage.compression_ratio && *storage.compression_ratio < 1 && storage.bytes >= least_bytes) {
       add(warning, "compression_grows", name,
           {fmt::format("its compressed chunks take {:.1f} times the space that they did before",
                        1 / *storage.compression_ratio),
@@ -150,31 +163,6 @@ void Examination::last_runs() {
 
 void Examination::replicas() {
   if (const auto problem = unreadable_lag(session_)) add(warning, "replica_lag", whole_database, *problem);
-}
-
-void Examination::snapshots() {
-  constexpr std::int64_t many_transactions = 100'000;
-  constexpr int many_purges = 6;
-  std::vector<Row> holders;
-  try {
-    holders = session_.db.rows(
-        sql_file(session_.postgres() ? "diagnosis/postgres/snapshots.sql" : "diagnosis/mysql/snapshots.sql"));
-  } catch (const DatabaseError& error) {
-    if (error.fault() != Fault::privilege || session_.postgres()) throw;
-    add(notice, "old_snapshot", whole_database,
-        {"old snapshots cannot be seen without the PROCESS privilege",
-         "GRANT PROCESS ON *.* TO " + catalog_.server.user});
-  }
-  for (const Row& row : holders) {
-    const Duration age{row[1].maybe_integer().value_or(0)};
-    if (row[1].null() ? row[2].integer() < many_transactions : age < many_purges * config_.daemon.retention_every)
-      continue;
-    add(warning, "old_snapshot", whole_database,
-        {fmt::format("{} holds a snapshot that is {} old, so deleted rows keep their space",
-                     row[0].maybe_text().value_or(""),
-                     row[1].null() ? counted(row[2].integer(), "transaction") : format_duration(age)),
-         row[3].text()});
-  }
 }
 
 }  // namespace ebbkeep::diagnosis

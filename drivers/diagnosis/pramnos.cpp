@@ -48,8 +48,9 @@ std::vector<FrameworkPolicy> read_framework_policies(Session& session, const Ser
   for (const Row& row : session.db.rows(
            fmt::format("SELECT policy_type, target, enabled, config FROM {} ORDER BY target, enabled DESC, policy_type",
                        session.db.quote(table->second.name)))) {
-    const auto text = [&](std::size_t field) { return row[field].maybe_text().value_or(""); };
-    convert(policies.emplace_back(FrameworkPolicy{text(0), text(1), row[2].flag(), text(3)}));
+    const auto text = [&](std::string_view column) { return row[column].maybe_text().value_or(""); };
+    convert(policies.emplace_back(
+        FrameworkPolicy{text("policy_type"), text("target"), row["enabled"].flag(), text("config")}));
   }
   return policies;
 }

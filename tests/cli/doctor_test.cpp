@@ -13,7 +13,7 @@ namespace {
 constexpr auto later = "initial_start => now() + interval '1 day'";
 const std::string events = "[tables.events]\ntime_column = 'at'\nretention = '30 days'\n";
 
-struct Visit {
+struct Diagnosis {
   Outcome outcome;
 
   /// A field of the first finding of a check on an object; empty when there is none.
@@ -44,11 +44,11 @@ struct Visit {
   }
 };
 
-Visit with_file(const Site& site) {
+Diagnosis with_file(const Site& site) {
   return {site.ebbkeep({"doctor", "--json"})};
 }
 
-Visit with_url(const std::string& url) {
+Diagnosis with_url(const std::string& url) {
   return {run_program({{binary().string(), "doctor", "--json", "--url", url}, "", {"EBBKEEP_CONFIG="}})};
 }
 
@@ -104,9 +104,9 @@ TEST_CASE("doctor finds expired rows, a missing index, drift and absent tables")
     site.must({"ensure"});
     site.sql("INSERT INTO events VALUES ('2020-01-01 00:00:00', 1)");
     site.sql(with_file(site).reports("warning", "time_index", "events"));
-    for (const auto& visit : {with_file(site), with_url(site.url())}) {
-      CHECK(visit.reports("serious", "retention_behind", "events", "30 days").c_str() == Contains("ebbkeep purge"));
-      CHECK(visit.find("time_index", "events").empty());
+    for (const auto& diagnosis : {with_file(site), with_url(site.url())}) {
+      CHECK(diagnosis.reports("serious", "retention_behind", "events", "30 days").c_str() == Contains("ebbkeep purge"));
+      CHECK(diagnosis.find("time_index", "events").empty());
     }
     const auto text = site.ebbkeep({"doctor"});
     CHECK(text.out.starts_with("serious  events: it holds rows older than its retention"));
@@ -191,10 +191,10 @@ TEST_CASE("doctor finds paused, failing and overdue jobs, and what they leave un
     SELECT add_retention_policy('late', interval '30 days'))",
                        later));
 
-  const auto visit = with_url(site.url());
-  site.sql(sql_in(visit.reports("serious", "retention_behind", "events")));
-  site.sql(sql_in(visit.reports("warning", "compression_behind", "events", "2 chunks")));
-  site.sql(sql_in(visit.reports("warning", "job_paused", "events", "retention job")));
+  const auto diagnosis = with_url(site.url());
+  site.sql(sql_in(diagnosis.reports("serious", "retention_behind", "events")));
+  site.sql(sql_in(diagnosis.reports("warning", "compression_behind", "events", "2 chunks")));
+  site.sql(sql_in(diagnosis.reports("warning", "job_paused", "events", "retention job")));
   const auto repaired = with_url(site.url());
   for (const auto* const check : {"retention_behind", "compression_behind", "job_paused"})
     CHECK(repaired.find(check, "events").empty());
@@ -225,11 +225,12 @@ TEST_CASE("doctor finds failed, undeclared and forgotten rows in the queue") {
         " (tablename, targetdate, data, status, createdat) VALUES ('events', now(), '{}', 2, now()),"
         "('events', now(), '{}', 0, '2020-01-01'), ('stray', now(), '{}', 0, now()), ('stray', now(), '{}', 0, now())");
     site.sql("CREATE TABLE deferredwrites AS SELECT * FROM " + queue + " WHERE status = 2");
-    for (const auto& visit : {with_file(site), with_url(site.url())}) {
-      CHECK(visit.reports("serious", "queue_failed", "events", "1 queued row").c_str() == Contains("--show-failed"));
-      visit.reports("serious", "queue_undeclared", "stray", "2 queued rows");
-      visit.reports("warning", "queue_behind", "events");
-      visit.reports("warning", "queue_other", "events", "1 failed");
+    for (const auto& diagnosis : {with_file(site), with_url(site.url())}) {
+      CHECK(diagnosis.reports("serious", "queue_failed", "events", "1 queued row").c_str() ==
+            Contains("--show-failed"));
+      diagnosis.reports("serious", "queue_undeclared", "stray", "2 queued rows");
+      diagnosis.reports("warning", "queue_behind", "events");
+      diagnosis.reports("warning", "queue_other", "events", "1 failed");
     }
     site.configure("[queue]\ntable = 'nowhere'\n");
     with_file(site).reports("warning", "blocked", "database", "the queue nowhere does not exist");
@@ -265,9 +266,9 @@ TEST_CASE("doctor finds a native refresh window that erases what retention has d
       fmt::format("SELECT add_retention_policy('events', interval '7 days', {0}), "
                   "add_continuous_aggregate_policy('daily', interval '30 days', NULL, interval '1 day', {0})",
                   later));
-  const auto visit = with_url(site.url());
-  visit.reports("serious", "blocked", "daily", "would erase buckets");
-  CHECK(visit.find("stale_view", "daily").empty());
+  const auto diagnosis = with_url(site.url());
+  diagnosis.reports("serious", "blocked", "daily", "would erase buckets");
+  CHECK(diagnosis.find("stale_view", "daily").empty());
 }
 
 TEST_CASE("doctor gives the GRANT for each missing privilege") {
@@ -279,7 +280,7 @@ TEST_CASE("doctor gives the GRANT for each missing privilege") {
     site.admin(fmt::format("CREATE USER {0}; GRANT SELECT ON events TO {0}", guest));
     site.configure(events);
     const auto url = replace_all(site.url(), site.user() + "@", guest + "@");
-    const auto as_guest = [&] { return Visit{site.ebbkeep({"doctor", "--json", "--url", url})}; };
+    const auto as_guest = [&] { return Diagnosis{site.ebbkeep({"doctor", "--json", "--url", url})}; };
     site.admin(as_guest().reports("serious", "privilege", "events", "lacks DELETE"));
     CHECK(as_guest().find("privilege", "events").empty());
     if (site.mysql()) continue;
@@ -316,9 +317,9 @@ TEST_CASE("doctor finds what it cannot see without pg_read_all_stats: replica la
   reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
   const auto standby = server.replica("standby1");
   site.sql("DO $$ BEGIN FOR i IN 1..100001 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$");
-  const auto visit = with_url(site.url());
-  visit.reports("warning", "old_snapshot", "database", "transactions old");
-  site.admin(visit.reports("warning", "replica_lag", "database", "standby1"));
+  const auto diagnosis = with_url(site.url());
+  diagnosis.reports("warning", "old_snapshot", "database", "transactions old");
+  site.admin(diagnosis.reports("warning", "replica_lag", "database", "standby1"));
   CHECK(with_url(site.url()).find("replica_lag", "database").empty());
   CHECK(
       eventually([&] { return with_url(standby->url(site.database(), site.user())).outcome.says("on the primary"); }));
@@ -332,9 +333,93 @@ TEST_CASE("doctor finds large undeclared tables that grow by time") {
     INSERT INTO clicks SELECT now(), now() + n * interval '1 ms' FROM generate_series(1, 150000) n;
     CREATE TABLE people AS SELECT created_at AS birth_date FROM clicks;
     ANALYZE clicks, people)");
-  const auto visit = with_url(site.url());
-  visit.reports("notice", "undeclared_table", "clicks", "grows by created_at (about 150,000 rows");
-  CHECK(visit.outcome.size("/findings") == 1);
+  const auto diagnosis = with_url(site.url());
+  diagnosis.reports("notice", "undeclared_table", "clicks", "grows by created_at (about 150,000 rows");
+  CHECK(diagnosis.outcome.size("/findings") == 1);
   site.configure("[tables.clicks]\nenabled = false\n");
   CHECK(with_file(site).outcome.size("/findings") == 0);
+}
+
+TEST_CASE("doctor and import notice a small parent whose timeless child holds the rows") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    site.sql(R"(
+      CREATE TABLE users (id int PRIMARY KEY, created_at date);
+      CREATE TABLE runs (id int PRIMARY KEY, owner int, created_at date,
+                         FOREIGN KEY (owner) REFERENCES users (id) ON DELETE CASCADE);
+      CREATE TABLE steps (id int PRIMARY KEY, run int, FOREIGN KEY (run) REFERENCES runs (id) ON DELETE CASCADE);
+      CREATE TABLE output (step int);
+      INSERT INTO steps (id) VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9), (10);
+      INSERT INTO output SELECT NULL FROM steps a, steps b, steps c, steps d, steps e;
+      ALTER TABLE output ADD FOREIGN KEY (step) REFERENCES steps (id) ON DELETE CASCADE)");
+    site.sql(site.mysql() ? "ANALYZE TABLE output" : "ANALYZE output");
+    with_url(site.url()).reports("notice", "undeclared_table", "runs", "its deletes cascade to output (about 1");
+    site.configure("");
+    CHECK(site.must({"import", "--json"}).at("/commented_out") == R"(["runs"])");
+  }
+}
+
+TEST_CASE("doctor warns of a recorded table that was renamed, and of a pause") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    create_events(site);
+    site.configure(events);
+    site.must({"ensure"});
+    site.sql("INSERT INTO events VALUES ('2020-01-01 00:00:00', 1)");
+    site.must({"pause", "--reason", "first; second"});
+    const auto paused = with_file(site);
+    CHECK(paused.reports("warning", "paused", "database", "first; second").c_str() == Contains("ebbkeep resume"));
+    CHECK(paused.outcome.status == 0);
+
+    site.sql("ALTER TABLE events RENAME TO happenings");
+    for (const auto& diagnosis : {with_file(site), with_url(site.url())}) {
+      CHECK(diagnosis.reports("warning", "missing_table", "events", "renamed").c_str() ==
+            Contains("ebbkeep forget events"));
+      CHECK(diagnosis.find("absent", "events").empty());
+    }
+  }
+}
+
+TEST_CASE("doctor finds large objects that a purge would orphan") {
+  Site site{Backend::postgres};
+  site.sql(R"(
+    CREATE TABLE events (id int PRIMARY KEY, at timestamptz, relation oid);
+    CREATE TABLE files (event int REFERENCES events ON DELETE CASCADE, "Body" oid);
+    INSERT INTO events VALUES (1, '2020-01-01', 'pg_class'::regclass))");
+  site.configure(events);
+  CHECK(with_file(site).find("large_objects", "events").empty());
+  site.sql("INSERT INTO files VALUES (1, lo_from_bytea(0, 'text'))");
+  const auto remedy = with_file(site).reports("warning", "large_objects", "events", "public.files.\"Body\"");
+  site.admin(sql_in(remedy));
+  CHECK(with_file(site).find("large_objects", "events").empty());
+  site.must({"purge"});
+  CHECK(site.count("pg_largeobject_metadata") == 0);
+}
+
+TEST_CASE("doctor says when the index that it advises blocks writes") {
+  Site site{Backend::postgres};
+  site.sql(
+      "CREATE TABLE events (at timestamptz) PARTITION BY RANGE (at); CREATE TABLE rest PARTITION OF events DEFAULT");
+  site.configure(events);
+  const auto remedy = with_file(site).reports("warning", "time_index", "events");
+  CHECK(remedy.c_str() == Contains("blocks writes"));
+  site.sql(sql_in(remedy));
+  CHECK(with_file(site).find("time_index", "events").empty());
+}
+
+TEST_CASE("doctor advises cleanup for the old table of an online conversion") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  site.sql(
+      "CREATE TABLE events (at timestamptz NOT NULL);"
+      "INSERT INTO events SELECT now() - n * interval '1 ms' FROM generate_series(1, 100001) n; ANALYZE events");
+  site.configure(events + "chunk_interval = '1 day'\n");
+  site.must({"ensure", "--online"});
+  const auto diagnosis = with_file(site);
+  CHECK(diagnosis.reports("notice", "old_table", "events", "events_ebbkeep_old").c_str() ==
+        Contains("ebbkeep cleanup events"));
+  CHECK(diagnosis.find("undeclared_table", "events_ebbkeep_old").empty());
+  CHECK_FALSE(site.must({"import"}).says("events_ebbkeep_old"));
 }

@@ -1,5 +1,4 @@
--- Every relation of the user: schema, name, whether the search path finds it, its rows if it is large, whether it is
--- a materialized view, and whether it is populated.
+-- Every relation of the user. row_count is NULL unless it is large.
 -- Partitions and chunks count towards their parent. Only statistics are read, so no table is locked.
 -- $1: the rows, and $2: the bytes, from which a table is large.
 WITH RECURSIVE tree (root, id) AS (
@@ -21,10 +20,10 @@ WITH RECURSIVE tree (root, id) AS (
   LEFT JOIN pg_class t ON t.oid = c.reltoastrelid
   GROUP BY root
 )
-SELECT n.nspname, c.relname, pg_table_is_visible(c.oid),
+SELECT n.nspname AS schema_name, c.relname AS table_name, pg_table_is_visible(c.oid) AS visible,
        CASE WHEN (row_count >= $1 OR bytes >= $2) AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
-            THEN row_count END,
-       c.relkind = 'm', c.relispopulated
+            THEN row_count END AS row_count,
+       c.relkind = 'm' AS materialized, c.relispopulated AS populated
 FROM sizes
 JOIN pg_class c ON c.oid = root
 JOIN pg_namespace n ON n.oid = c.relnamespace
