@@ -62,6 +62,7 @@ Json status_json(const TableStatus& status, const Server& server) {
   if (status.table) add_table_json(status, *status.table, json);
   if (status.refresh) {
     json["last_refresh"] = or_null(status.refresh->last_refresh);
+    json["uncounted_writes"] = status.refresh->uncounted_writes;
     json["stale"] = status.refresh->stale;
   }
   json["jobs"] = Json::array();

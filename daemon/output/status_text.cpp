@@ -89,6 +89,10 @@ void add_work_lines(const TableStatus& status, const Server& server, Lines& line
                                                  format_duration(refresh->schedule), refresh->stale ? "; stale" : "")},
                      refresh->stale ? Colour::yellow : Colour::none});
   }
+  if (status.refresh && status.refresh->uncounted_writes > 0) {
+    lines.push_back({{"  uncounted", counted(status.refresh->uncounted_writes, "late write") + " to final buckets"},
+                     Colour::yellow});
+  }
   for (const auto& [policy, job] : status.jobs()) {
     const std::optional<Problem> trouble = status.trouble_with(policy, job, server);
     const std::string healthy =

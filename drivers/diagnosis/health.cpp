@@ -133,7 +133,14 @@ void Examination::queues() {
 }
 
 void Examination::views() {
+  for (const auto& [name, problem] : future_watermarks(session_, catalog_.server))
+    add(warning, "future_watermark", name, problem);
   for (const AggregateStatus& view : aggregate_status(session_, catalog_)) {
+    if (view.uncounted_writes > 0) {
+      add(warning, "uncounted_writes", view.name,
+          {counted(view.uncounted_writes, "late write") + " reached buckets that retention had made final, uncounted",
+           "build wide buckets on an aggregate with narrow ones, or lengthen the source's retention"});
+    }
     const bool awaits_first_run =
         !view.last_refresh && view.job && !view.job->paused && view.job->next_start > catalog_.server.now;
     if (!view.stale || awaits_first_run) continue;

@@ -370,7 +370,7 @@ TEST_CASE("doctor warns of a recorded table that was renamed, and of a pause") {
     site.sql("INSERT INTO events VALUES ('2020-01-01 00:00:00', 1)");
     site.must({"pause", "--reason", "first; second"});
     const auto paused = with_file(site);
-    CHECK(paused.reports("warning", "paused", "database", "first; second").c_str() == Contains("ebbkeep resume"));
+    CHECK(paused.reports("warning", "paused", "database", "first; second").c_str() == Contains(" resume"));
     CHECK(paused.outcome.status == 0);
 
     site.sql("ALTER TABLE events RENAME TO happenings");

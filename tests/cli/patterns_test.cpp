@@ -45,7 +45,7 @@ TEST_CASE("a pattern declares 200 tenants, and their output is grouped") {
   site.must({"ensure"});
   grouped({"status"});
   grouped({"purge"});
-  for (int tenant = 1; tenant <= 200; ++tenant) CHECK(site.text("SELECT id FROM " + events_of(site, tenant)) == "2");
+  for (int tenant = 1; tenant <= 200; ++tenant) REQUIRE(site.text("SELECT id FROM " + events_of(site, tenant)) == "2");
 }
 
 TEST_CASE("a table's own section overrides its pattern, and a disabled one stays untouched") {

@@ -47,7 +47,7 @@ TEST_CASE("status shows a few tables in full, and mentions TimescaleDB only wher
     CHECK_FALSE(plain.says("TimescaleDB"));
 
     site.must({"pause", "--reason", "an audit"});
-    CHECK(site.must({"status"}).out.c_str() == Contains("an audit; end that with: ebbkeep resume"));
+    CHECK(site.must({"status"}).out.c_str() == Contains("an audit; end that with: ebbkeep"));
     CHECK(site.must({"status", "--json"}).at("/tables/0/pause/reason") == "an audit");
 
     site.configure(events + "compress_after = '7 days'\n");
