@@ -65,6 +65,11 @@ Proposed propose(const DiscoveredTable& discovered) {
     note_job(live->retention_job, "retention", declared.expiry.retention.has_value(), proposed.notes);
     note_job(live->refresh_job, "refresh", true, proposed.notes);
   }
+  if (discovered.zone_from_job) {
+    proposed.notes.push_back(
+        fmt::format("Its retention job reads {} in this time_zone. Check that the application writes in it.",
+                    declared.expiry.time.column));
+  }
   if (!discovered.nameable) {
     proposed.withdraw("", "no name can declare it, because of a dot in its name or the table_prefix");
   } else if (!discovered.managed) {

@@ -18,6 +18,7 @@
 #include "drivers/retention/epoch_unit.h"
 #include "drivers/retention/foreign_keys.h"
 #include "drivers/state/records.h"
+#include "drivers/timescale/job_environment.h"
 
 namespace ebbkeep {
 namespace {
@@ -202,6 +203,24 @@ void sample(Session& session, std::vector<DiscoveredTable>& discoveries) {
   questions.answer(session);
 }
 
+/// A retention job reads a zoneless column in its owner's zone. Declaring that zone is what keeps the job.
+void adopt_job_zones(Session& session, const Server& server, std::vector<DiscoveredTable>& discoveries) {
+  std::vector<const Table*> tables;
+  for (const DiscoveredTable& discovered : discoveries) {
+    const auto& live = discovered.table.relation.hypertable;
+    const std::optional<TimeColumn> time = discovered.table.time();
+    if (!discovered.aggregate && live && live->retention_job && time && time->zoneless() && !time->zone)
+      tables.push_back(&discovered.table);
+  }
+  const auto environments = read_job_environments(session, server, tables);
+  for (DiscoveredTable& discovered : discoveries) {
+    const auto job = environments.find(discovered.table.relation.oid);
+    if (job == environments.end()) continue;
+    discovered.table.declared.expiry.time.zone = job->second.zone;
+    discovered.zone_from_job = job->second.zone.has_value();
+  }
+}
+
 }  // namespace
 
 std::vector<DiscoveredTable> discover_tables(Session& session, const Server& server) {
@@ -228,6 +247,7 @@ std::vector<DiscoveredTable> discover_tables(Session& session, const Server& ser
     adopt(discovered.table);
     if (discovered.aggregate) discovered.aggregate->retention = discovered.table.declared.expiry.retention;
   }
+  adopt_job_zones(session, server, discoveries);
   std::ranges::sort(discoveries, {},
                     [](const DiscoveredTable& each) -> const std::string& { return each.table.declared.name; });
   return discoveries;

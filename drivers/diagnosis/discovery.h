@@ -18,6 +18,7 @@ struct DiscoveredTable {
   /// A hypertable, an aggregate that something refreshes, or in ebbkeep's record. The others are only candidates.
   bool managed = false;
   bool populated = true;
+  bool zone_from_job = false;        ///< Its `time_zone` is the one in which its retention job runs.
   std::optional<std::int64_t> rows;  ///< An estimate. Set for large tables only, as is the next.
   std::optional<std::int64_t> bytes;
   /// Large tables with no time of their own that lose rows when this one does, each with its size.

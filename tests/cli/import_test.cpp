@@ -188,6 +188,56 @@ TEST_CASE("import round-trips any mixture of time types, jobs and server zones")
   }
 }
 
+TEST_CASE("import writes the zone in which a retention job reads a zoneless column") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  for (const auto* const name : {"events", "jobless"}) hypertable(site, name, "timestamp", "interval '1 hour'");
+  site.sql(fmt::format("SELECT add_retention_policy('events', interval '1 day', {})", later));
+  site.admin(fmt::format("ALTER ROLE {} SET TimeZone = 'Asia/Tokyo'", site.user()));
+  const auto imported = round_trip(site);
+  CHECK(imported.table("events").expiry == Expiry{{.column = "at", .zone = "Asia/Tokyo"}, Interval{.days = 1}});
+  CHECK_FALSE(imported.table("jobless").expiry.time.zone);
+  site.must({"ensure"});
+  CHECK(site.count("timescaledb_information.jobs WHERE proc_name = 'policy_retention'") == 1);
+}
+
+TEST_CASE("import round-trips rules, dependents and time formats") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    site.sql(R"(
+      CREATE TABLE jobs (id int PRIMARY KEY, at timestamp NULL, level int, days int, previous int,
+                         FOREIGN KEY (previous) REFERENCES jobs (id));
+      CREATE TABLE steps (id int PRIMARY KEY, job int, FOREIGN KEY (job) REFERENCES jobs (id));
+      CREATE TABLE notes (id int PRIMARY KEY, job_id int); CREATE TABLE old_notes (id int, job_id int);
+      CREATE TABLE messages (id bigint PRIMARY KEY); CREATE TABLE texts (at varchar(40)))");
+    site.configure(R"toml(
+[tables.jobs]
+time_column = "at"
+retention = "90 days"
+rules = [{ where = "level = 0", retention = "7 days" }, { where = "level = 9", retention = "forever" }]
+retention_from = "days * 86400"
+delete_with = ["steps", { table = "notes", on = { job_id = "id" }, archive_to = "old_notes" }]
+unlink = ["jobs.previous"]
+[tables.messages]
+time_column = "id"
+time_format = "snowflake"
+time_origin = "2015-01-01"
+time_shift = 20
+retention = "1 year"
+[tables.texts]
+time_column = "at"
+time_format = "iso8601"
+retention = "1 year"
+)toml");
+    site.must({"ensure"});
+    const auto declared = load_config({site.config_file()}).config;
+    const auto imported = round_trip(site);
+    for (const auto& table : declared.tables) CHECK(imported.table(table.name).expiry == table.expiry);
+    CHECK(site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
+  }
+}
+
 TEST_CASE("import prints what ebbkeep has recorded") {
   for (const Backend backend : backends()) {
     CAPTURE(to_string(backend));
@@ -250,6 +300,7 @@ TEST_CASE("import keeps a queue that was taken over, and a materialized view tha
   site.configure(
       "[queue]\ntable = 'public.deferredwrites'\ntime_zone = 'Asia/Tokyo'\n[aggregates.totals]\nschedule_interval = '2 "
       "days'\n");
+  site.must({"ensure"});
   site.must({"refresh"});
   const auto imported = round_trip(site);
   const auto& config = imported.config;

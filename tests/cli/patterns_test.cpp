@@ -36,7 +36,7 @@ TEST_CASE("a pattern declares 200 tenants, and their output is grouped") {
   for (int tenant = 1; tenant <= 200; ++tenant) add_tenant(site, tenant);
   site.configure(tenants);
   const auto grouped = [&](const std::vector<std::string>& command) {
-    const Outcome outcome = site.must(command);
+    const Outcome outcome = site.ebbkeep(command);
     CHECK(outcome.out.c_str() == Contains("tenant_*.events (200 tables)"));
     CHECK(lines(outcome) < 15);
   };
