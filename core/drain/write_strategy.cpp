@@ -28,8 +28,8 @@ double decompressed_rows(const ChunkLoad& load) {
 
 }  // namespace
 
-std::string_view to_string(WriteStrategy way) {
-  return way == WriteStrategy::plain ? "plain" : way == WriteStrategy::direct ? "direct" : "open";
+std::string_view to_string(WriteStrategy strategy) {
+  return strategy == WriteStrategy::plain ? "plain" : strategy == WriteStrategy::direct ? "direct" : "open";
 }
 
 std::int64_t ChunkLoad::queued_rows() const {

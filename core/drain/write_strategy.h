@@ -13,7 +13,7 @@ enum class WriteStrategy {
   open,    ///< Decompress it, write, and compress it, in one transaction.
 };
 
-std::string_view to_string(WriteStrategy way);
+std::string_view to_string(WriteStrategy strategy);
 
 /// The most rows that TimescaleDB puts in one compressed batch.
 inline constexpr std::int64_t full_batch = 1000;

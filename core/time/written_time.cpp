@@ -2,74 +2,63 @@
 
 #include <charconv>
 #include <cmath>
+#include <regex>
+#include <string>
 
-#include "core/text/ascii.h"
+#include <cctz/time_zone.h>
 
 namespace ebbkeep {
 namespace {
 
 using namespace std::chrono;
 
-/// Takes exactly `width` digits that make at most `most`; -1 when they are not there.
-int take_number(std::string_view& text, std::size_t width, int most) {
-  if (text.size() < width) return -1;
-  int number = 0;
-  for (const char c : text.substr(0, width)) {
-    if (!is_digit(c)) return -1;
-    number = number * 10 + (c - '0');
-  }
-  text.remove_prefix(width);
-  return number <= most ? number : -1;
+constexpr std::size_t date_length = 10;
+
+std::optional<Instant> parse_as(const std::string& format, std::string_view text) {
+  Instant time;
+  return cctz::parse(format, std::string(text), cctz::utc_time_zone(), &time) ? std::optional(time) : std::nullopt;
 }
 
-Duration take_fraction(std::string_view& text) {
-  const std::string_view digits = consume_while(text, is_digit);
-  std::int64_t tenths = 0;  // Of a microsecond.
-  for (std::size_t place = 0; place < 7; ++place)
-    tenths = tenths * 10 + (place < digits.size() ? digits[place] - '0' : 0);
-  return Duration{(tenths + 5) / 10};
+bool starts_with_year(std::string_view text) {
+  return text.find_first_not_of("0123456789") == 4 && text[4] == '-';
 }
 
-std::optional<Duration> take_time_of_day(std::string_view& text) {
-  const int hour = take_number(text, 2, 23);
-  const int minute = consume(text, ":") ? take_number(text, 2, 59) : -1;
-  const bool has_seconds = consume(text, ":");
-  const int second = has_seconds ? take_number(text, 2, 59) : 0;
-  if (hour < 0 || minute < 0 || second < 0) return std::nullopt;
-  const Duration fraction = has_seconds && consume(text, ".") ? take_fraction(text) : Duration{};
-  return hours{hour} + minutes{minute} + seconds{second} + fraction;
+std::optional<Instant> read_wall_time(std::string_view text) {
+  static const std::string date = "%E4Y-%m-%d";
+  static const std::string to_minutes = date + " %H:%M";
+  static const std::string to_seconds = to_minutes + ":%E*S";
+  if (text.size() <= date_length) return text.size() == date_length ? parse_as(date, text) : std::nullopt;
+  std::string spaced(text);
+  if (spaced[date_length] == 'T' || spaced[date_length] == 't') spaced[date_length] = ' ';
+  const std::optional<Instant> time = parse_as(text.rfind(':') == text.find(':') ? to_minutes : to_seconds, spaced);
+  // cctz cuts a fraction to microseconds, where the servers round it.
+  const std::size_t point = text.find('.');
+  const bool rounds_up = point != std::string_view::npos && point + 7 < text.size() && text[point + 7] >= '5';
+  return time && rounds_up ? *time + Duration{1} : time;
 }
 
 std::optional<Duration> read_offset(std::string_view text) {
-  consume(text, " ");
   if (text == "Z" || text == "z" || text == "UTC") return Duration{};
-  const bool behind = consume(text, "-");
-  if (!behind && !consume(text, "+")) return std::nullopt;
-  const int hour = take_number(text, 2, 15);
-  const int minute = consume(text, ":") || !text.empty() ? take_number(text, 2, 59) : 0;
-  if (hour < 0 || minute < 0 || !text.empty()) return std::nullopt;
-  return (hours{hour} + minutes{minute}) * (behind ? -1 : 1);
+  const std::optional<Instant> midnight = parse_as("%Ez", text);
+  return midnight ? std::optional(Instant{} - *midnight) : std::nullopt;
 }
 
 }  // namespace
 
 std::optional<WrittenTime> read_iso_time(std::string_view text) {
-  const int y = take_number(text, 4, 9999);
-  const int m = consume(text, "-") ? take_number(text, 2, 12) : -1;
-  const int d = consume(text, "-") ? take_number(text, 2, 31) : -1;
-  const year_month_day date = year{y} / m / d;
-  if (y < 1 || !date.ok()) return std::nullopt;
-  WrittenTime time{sys_days{date}, std::nullopt};
-  if (text.empty()) return time;
+  if (!starts_with_year(text) || text.starts_with("0000") || text.find('\0') != std::string_view::npos)
+    return std::nullopt;
+  const std::size_t zone = text.find_first_of("ZzU+-", date_length + 1);
+  const std::optional<Instant> wall = read_wall_time(text.substr(0, zone));
+  if (!wall) return std::nullopt;
+  if (zone == std::string_view::npos) return WrittenTime{*wall, std::nullopt};
+  const std::optional<Duration> offset = read_offset(text.substr(zone));
+  return offset ? std::optional(WrittenTime{*wall, offset}) : std::nullopt;
+}
 
-  if (!consume(text, "T") && !consume(text, "t") && !consume(text, " ")) return std::nullopt;
-  const auto time_of_day = take_time_of_day(text);
-  if (!time_of_day) return std::nullopt;
-  time.wall += *time_of_day;
-  if (text.empty()) return time;
-
-  time.offset = read_offset(text);
-  return time.offset ? std::optional(time) : std::nullopt;
+bool has_ambiguous_date(std::string_view text) {
+  static const std::regex year_last(R"((^|[^0-9./:+-])[0-9]{1,2}[./ -] ?[0-9]{1,2}[./ -] ?[0-9]{2})");
+  return !starts_with_year(text) && std::regex_search(text.begin(), text.end(), year_last);
 }
 
 std::optional<Instant> read_unix_time(std::string_view text, std::int64_t ticks_per_second) {

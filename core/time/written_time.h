@@ -16,6 +16,10 @@ struct WrittenTime {
 /// Reads ISO 8601: `2026-03-01`, `2026-03-01 12:00`, `2026-03-01T12:00:00.5+02:00`. Empty for anything else.
 std::optional<WrittenTime> read_iso_time(std::string_view text);
 
+/// Whether the text holds a date that does not start with its year, so that day and month could be swapped:
+/// `04.03.2026`.
+bool has_ambiguous_date(std::string_view text);
+
 /// Reads a number of ticks since 1970. Empty when it is no number, or outside the years 1 to 9999.
 std::optional<Instant> read_unix_time(std::string_view text, std::int64_t ticks_per_second = 1);
 

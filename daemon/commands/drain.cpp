@@ -1,5 +1,4 @@
 #include "drivers/queue/drain.h"
-#include "drivers/ensure/install.h"
 
 #include <algorithm>
 #include <atomic>
@@ -12,6 +11,7 @@
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
 #include "daemon/output/terminal.h"
+#include "drivers/ensure/install.h"
 #include "drivers/queue/queue.h"
 
 namespace ebbkeep {
@@ -22,8 +22,9 @@ bool is_drained(const Config& config, const std::string& name) {
   return declared != nullptr && declared->writes.deferred;
 }
 
-std::vector<QueueCounts> wanted_counts(Session& session, const std::optional<std::string>& table) {
-  std::vector<QueueCounts> counts = count_queue(session);
+std::vector<QueueCounts> wanted_counts(Session& session, const std::optional<std::string>& table,
+                                       Counted wanted = Counted::pending_and_failed) {
+  std::vector<QueueCounts> counts = count_queue(session, wanted);
   std::erase_if(counts, [&](const QueueCounts& each) { return table && each.table != *table; });
   return counts;
 }
@@ -122,19 +123,20 @@ Exit retry(const Arguments& arguments, Session& session) {
 
 Json report_json(const std::string& table, const DrainReport& report) {
   Json chunks = Json::array();
-  for (const ChunkReport& visit : report.visits) {
-    chunks.push_back({{"chunk", visit.chunk},
-                      {"way", to_string(visit.way)},
-                      {"fell_back", visit.fell_back},
-                      {"touched_share", visit.touched_share},
-                      {"written", visit.written_rows},
-                      {"failed", visit.failed_rows}});
+  for (const ChunkReport& each : report.chunks) {
+    chunks.push_back({{"chunk", each.chunk},
+                      {"way", to_string(each.strategy)},
+                      {"fell_back", each.fell_back},
+                      {"touched_share", each.touched_share},
+                      {"written", each.written_rows},
+                      {"failed", each.failed_rows}});
   }
   return {{"table", table},
           {"written", report.written_rows},
           {"failed", report.failed_rows},
+          {"skipped", report.skipped_rows},
           {"chunks", chunks},
-          {"untidy_chunks", report.untidy_chunks},
+          {"untidy_chunks", report.uncompacted_chunks},
           {"converting", report.converting},
           {"error", or_null(report.error)}};
 }
@@ -143,7 +145,8 @@ DrainReport drain_all_of(Session& session, const Catalog& catalog, const Table& 
   ProgressBar bar;
   std::int64_t backlog = 0;
   if (ProgressBar::shown()) {
-    for (const QueueCounts& counts : wanted_counts(session, table.declared.name)) backlog = counts.pending;
+    for (const QueueCounts& counts : wanted_counts(session, table.declared.name, Counted::pending))
+      backlog = counts.pending;
   }
   std::atomic<std::int64_t> done = 0;
   const OnRows show = [&](std::int64_t rows) { bar.update(table.declared.name, done += rows, backlog); };
@@ -155,7 +158,7 @@ DrainReport drain_all_of(Session& session, const Catalog& catalog, const Table& 
     total.more = false;
     total.hold.reset();
     total.error.reset();
-    total.untidy_chunks = 0;
+    total.uncompacted_chunks = 0;
     total.add(drain(session, catalog, table, show));
   } while (total.more || total.hold);
   return total;
@@ -179,8 +182,8 @@ Exit drain_tables(const Arguments& arguments, Session& session) {
   if (tables.empty() && !arguments.json) print_line("no table to drain is declared with deferred_writes");
 
   Json undeclared = Json::array();
-  for (const QueueCounts& counts : wanted_counts(session, arguments.table)) {
-    if (counts.pending == 0 || is_drained(session.config, counts.table)) continue;
+  for (const QueueCounts& counts : wanted_counts(session, arguments.table, Counted::pending)) {
+    if (is_drained(session.config, counts.table)) continue;
     undeclared.push_back(counts_json(session.config, counts));
     print_diagnostic(fmt::format("{}: {} left in the queue; declare the table with deferred_writes = true",
                                  counts.table, counted(counts.pending, "row")));
@@ -200,6 +203,32 @@ Exit drain_command(Invocation& invocation) {
   if (arguments.discard_failed) return show_failed(arguments, session, Listing::discard, R"("discarded")");
   if (arguments.retry_failed) return retry(arguments, session);
   return drain_tables(arguments, session);
+}
+
+Command describe_drain() {
+  return {.name = "drain",
+          .summary = "Write the queued late rows, or manage the queue",
+          .flags = {{.name = "--status",
+                     .target = &Arguments::status,
+                     .help = "Show what is waiting and change nothing",
+                     .group = "mode"},
+                    {.name = "--retry-failed",
+                     .target = &Arguments::retry_failed,
+                     .help = "Queue the failed rows again",
+                     .group = "mode"},
+                    {.name = "--show-failed",
+                     .target = &Arguments::show_failed,
+                     .help = "List the failed rows with their errors",
+                     .group = "mode"},
+                    {.name = "--discard-failed",
+                     .target = &Arguments::discard_failed,
+                     .help = "Print the failed rows as JSON Lines, then remove them",
+                     .group = "mode"},
+                    table_option()},
+          .examples = {{"ebbkeep drain --status", "See what is waiting"},
+                       {"ebbkeep drain --discard-failed > failed.jsonl",
+                        "Take the failed rows out, to correct and write again"}},
+          .run = drain_command};
 }
 
 }  // namespace ebbkeep

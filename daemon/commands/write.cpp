@@ -1,5 +1,4 @@
 #include "drivers/queue/write.h"
-#include "drivers/ensure/install.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +6,7 @@
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
 #include "daemon/output/terminal.h"
-#include "drivers/queue/queue.h"
+#include "drivers/ensure/install.h"
 
 namespace ebbkeep {
 namespace {
@@ -39,18 +38,28 @@ Exit write_command(Invocation& invocation) {
     print_json({{"table", name},
                 {"written", report.written_rows},
                 {"queued", report.queued_rows},
+                {"skipped", report.skipped_rows},
                 {"last_committed_line", report.committed_line},
                 {"maybe_committed_line", or_null(report.unsure_line)},
                 {"failed_line", or_null(report.bad_line)},
                 {"error", or_null(report.error)}});
   } else {
-    print_line(fmt::format("{}: wrote {}, queued {}", name, counted(report.written_rows, "row"),
-                           format_count(report.queued_rows)));
+    print_line(fmt::format(
+        "{}: wrote {}, queued {}{}", name, counted(report.written_rows, "row"), format_count(report.queued_rows),
+        report.skipped_rows > 0 ? fmt::format(", {} skipped by a trigger", format_count(report.skipped_rows)) : ""));
   }
   if (!report.error) return Exit::success;
   print_diagnostic(fmt::format("{}: {}{}; {}", name, report.bad_line ? fmt::format("line {}: ", *report.bad_line) : "",
                                *report.error, what_was_committed(report)));
   return Exit::failure;
+}
+
+Command describe_write() {
+  return {.name = "write",
+          .summary = "Write JSON Lines to a table, queueing late rows",
+          .flags = {table_operand(), {"FILE", &Arguments::file, "The input; standard input when omitted"}},
+          .examples = {{"ebbkeep write readings backfill.jsonl", "Load a file with one JSON object on each line"}},
+          .run = write_command};
 }
 
 }  // namespace ebbkeep

@@ -7,24 +7,24 @@
 #include "core/plan/planner.h"
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/queue/backlog.h"
-#include "drivers/queue/queue.h"
+#include "drivers/queue/backend.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
 
-/// As for a purge, a row is past retention only if the declaration and the policy in force both say so. Only the
-/// table can tell whether `keep_where` keeps a row, so there the row lands and the purge decides.
+/// As for a purge, a row is past retention only if the declaration and the policy in force both say so. Where a
+/// purge would judge or archive the row, it is written and the purge decides.
 std::optional<Instant> retention_cutoff(const Table& table, Instant now) {
   const Expiry& declared = table.declared.expiry;
   const Expiry& in_force = table.in_force ? *table.in_force : declared;
-  if (!declared.retention || !in_force.retention || declared.keep_where || in_force.keep_where) return std::nullopt;
+  if (!declared.retention || !in_force.retention || declared.needs_engine() || in_force.needs_engine())
+    return std::nullopt;
   if (declared.time != in_force.time) return std::nullopt;
   return std::min(now - *declared.retention, now - *in_force.retention);
 }
 
-void drain_table(Session& session, const Catalog& catalog, const Table& table, const OnRows& on_done,
+void drain_table(Session& session, const Catalog& catalog, const Table& table, const OnRows& on_done, RunLog& log,
                  DrainReport& report) {
   const Queue queue = find_queue(session);
   if (queue.problem) report.error = to_string(*queue.problem);
@@ -37,28 +37,23 @@ void drain_table(Session& session, const Catalog& catalog, const Table& table, c
     if (waiting) report.error = to_string(*obstacle);
     return;
   }
-  const QueuedTable backlog{
-      table, catalog.server, table.time().value(), queue.table, retention_cutoff(table, catalog.server.now), on_done};
-  if (waiting) {
-    reporting_errors(report, [&] {
-      session.postgres() ? postgres::drain_round(session, backlog, report)
-                         : mysql::drain_round(session, backlog, report);
-    });
-  }
-  if (table.relation.hypertable) postgres::compact_chunks(session, backlog, report);
+  const QueuedTable queued{
+      table, catalog.server, table.time().value(), queue, retention_cutoff(table, catalog.server.now), on_done, &log};
+  if (waiting) reporting_errors(report, [&] { queue_backend(session).drain_round(session, queued, report); });
+  queue_backend(session).compact(session, queued, report);
   refresh_late_buckets(session, catalog, table);
 }
 
-std::string describe(const std::vector<ChunkReport>& visits) {
-  constexpr std::size_t named = 3;
+std::string describe(const std::vector<ChunkReport>& chunks) {
+  constexpr std::size_t most_named = 3;
   std::vector<std::string> parts;
-  for (const WriteStrategy way : {WriteStrategy::direct, WriteStrategy::open, WriteStrategy::plain}) {
-    std::vector<std::string> chunks;
-    for (const ChunkReport& visit : visits) {
-      if (visit.way == way) chunks.push_back(visit.chunk + (visit.fell_back ? " (too busy to open)" : ""));
+  for (const WriteStrategy strategy : {WriteStrategy::direct, WriteStrategy::open, WriteStrategy::plain}) {
+    std::vector<std::string> names;
+    for (const ChunkReport& each : chunks) {
+      if (each.strategy == strategy) names.push_back(each.chunk + (each.fell_back ? " (too busy to open)" : ""));
     }
-    if (chunks.size() > named) chunks = {counted(static_cast<std::int64_t>(chunks.size()), "chunk")};
-    if (!chunks.empty()) parts.push_back(fmt::format("{}: {}", to_string(way), join(chunks)));
+    if (names.size() > most_named) names = {counted(std::ssize(names), "chunk")};
+    if (!names.empty()) parts.push_back(fmt::format("{}: {}", to_string(strategy), join(names)));
   }
   return join(parts, "; ");
 }
@@ -67,6 +62,10 @@ std::string describe(const std::vector<ChunkReport>& visits) {
 
 bool QueuedTable::key_has_time() const {
   return std::ranges::count(rule().conflict, time.name) > 0;
+}
+
+void QueuedTable::log_rows(Session& session, const DrainReport& batch) const {
+  if (batch.finished_rows() > 0) log->add(session, {.written_rows = batch.written_rows});
 }
 
 std::optional<Problem> write_obstacle(const Table& table, const Server& server) {
@@ -84,21 +83,6 @@ bool hold_off_conversion(Session& session, const Table& table) {
   return !entry || !entry->record.converting;
 }
 
-std::optional<std::string> try_rows(Connection& db, const std::function<void()>& work, std::string_view also_bad) {
-  db.run("SAVEPOINT attempt");
-  try {
-    work();
-  } catch (const DatabaseError& error) {
-    // 21000 is two rows that one upsert cannot both take; apart, each may be good.
-    const bool bad = error.fault() == Fault::bad_row || error.code() == "21000";
-    if (!bad && (also_bad.empty() || error.code() != also_bad)) throw;
-    db.run("ROLLBACK TO SAVEPOINT attempt; RELEASE SAVEPOINT attempt");
-    return error.what();
-  }
-  db.run("RELEASE SAVEPOINT attempt");
-  return std::nullopt;
-}
-
 void reporting_errors(DrainReport& report, const std::function<void()>& work) {
   if (const std::optional<Failure> failure = failure_of(work)) report.error = failure->message;
 }
@@ -106,18 +90,20 @@ void reporting_errors(DrainReport& report, const std::function<void()>& work) {
 void DrainReport::add(const DrainReport& other) {
   written_rows += other.written_rows;
   failed_rows += other.failed_rows;
-  for (const ChunkReport& visit : other.visits) {
-    const auto same = std::ranges::find_if(
-        visits, [&](const ChunkReport& known) { return known.chunk == visit.chunk && known.way == visit.way; });
-    if (same == visits.end()) {
-      visits.push_back(visit);
+  skipped_rows += other.skipped_rows;
+  for (const ChunkReport& added : other.chunks) {
+    const auto same = std::ranges::find_if(chunks, [&](const ChunkReport& known) {
+      return known.chunk == added.chunk && known.strategy == added.strategy;
+    });
+    if (same == chunks.end()) {
+      chunks.push_back(added);
     } else {
-      same->written_rows += visit.written_rows;
-      same->failed_rows += visit.failed_rows;
+      same->written_rows += added.written_rows;
+      same->failed_rows += added.failed_rows;
     }
   }
-  tidied_chunks += other.tidied_chunks;
-  untidy_chunks += other.untidy_chunks;
+  compacted_chunks += other.compacted_chunks;
+  uncompacted_chunks += other.uncompacted_chunks;
   converting |= other.converting;
   more |= other.more;
   if (other.hold) hold = other.hold;
@@ -126,23 +112,48 @@ void DrainReport::add(const DrainReport& other) {
 
 DrainReport drain(Session& session, const Catalog& catalog, const Table& table, const OnRows& on_done) {
   DrainReport report;
-  reporting_errors(report, [&] { drain_table(session, catalog, table, on_done, report); });
-  const bool progressed = report.written_rows + report.failed_rows > 0;
+  RunLog log("drain", table.declared.name);
+  reporting_errors(report, [&] { drain_table(session, catalog, table, on_done, log, report); });
+  const bool progressed = report.finished_rows() > 0;
   if (report.hold || report.converting || (report.error && !progressed)) report.more = false;
-  // Another drain has the rest in hand, and may yet be killed.
+  // Another drain holds the remaining rows. This one keeps asking, in case that one is killed.
   if (report.more && !progressed) session.sleep(std::chrono::milliseconds{200});
-  report.idle = !progressed && report.tidied_chunks == 0 && !report.error && !report.hold;
-  record_run(session, "drain", table.declared.name, !report.error, to_string(report));
+  report.idle = !progressed && report.compacted_chunks == 0 && !report.error && !report.hold;
+  if (!progressed && report.compacted_chunks > 0) log.add(session, {});
+  log.finish(session, !report.error, to_string(report));
   return report;
+}
+
+std::set<std::string> tables_to_drain(Session& session, const Catalog& catalog) {
+  std::vector<const Table*> deferred;
+  for (const Table& table : catalog.tables) {
+    if (table.declared.writes.deferred && table.relation.exists()) deferred.push_back(&table);
+  }
+  if (deferred.empty()) return {};
+  const Queue queue = find_queue(session);
+  std::string sql = fmt::format("SELECT DISTINCT tablename AS name FROM {} WHERE status = 0", queue.table);
+  if (catalog.server.has_hypertables()) sql += " UNION SELECT name FROM " + session.own("unsettled");
+  std::set<std::string> waiting;
+  for (const Row& row : session.db.rows(sql)) waiting.insert(row["name"].maybe_text().value_or(""));
+  // Late buckets are recorded by aggregate, and any of them may be over a deferred table.
+  const bool all =
+      queue.problem || !session.db.rows("SELECT 1 FROM " + session.own("late_buckets") + " LIMIT 1").empty();
+  std::set<std::string> names;
+  for (const Table* table : deferred) {
+    if (all || waiting.contains(table->declared.name)) names.insert(table->declared.name);
+  }
+  return names;
 }
 
 std::string to_string(const DrainReport& report) {
   std::string line = "wrote " + counted(report.written_rows, "row");
   if (report.failed_rows > 0) line += fmt::format(", {} failed", format_count(report.failed_rows));
-  if (!report.visits.empty()) line += fmt::format(" ({})", describe(report.visits));
-  if (report.visits.empty() && report.tidied_chunks > 0) line += "; tidied " + counted(report.tidied_chunks, "chunk");
-  if (report.untidy_chunks > 0) {
-    line += fmt::format("; {} in use, for the next drain to tidy", counted(report.untidy_chunks, "chunk"));
+  if (report.skipped_rows > 0) line += fmt::format(", {} skipped by a trigger", format_count(report.skipped_rows));
+  if (!report.chunks.empty()) line += fmt::format(" ({})", describe(report.chunks));
+  if (report.chunks.empty() && report.compacted_chunks > 0)
+    line += "; compacted " + counted(report.compacted_chunks, "chunk");
+  if (report.uncompacted_chunks > 0) {
+    line += fmt::format("; {} in use, for the next drain to compact", counted(report.uncompacted_chunks, "chunk"));
   }
   if (report.converting) line += "; paused until the online conversion ends";
   if (report.hold) line += "; paused: " + report.hold->detail;

@@ -95,7 +95,8 @@ const Field* JsonRow::field(std::string_view name) const {
 }
 
 bool JsonRow::same_shape(const JsonRow& other) const {
-  return std::ranges::equal(fields, other.fields, {}, &Field::name, &Field::name);
+  return resets_omitted == other.resets_omitted &&
+         std::ranges::equal(fields, other.fields, {}, &Field::name, &Field::name);
 }
 
 std::string JsonRow::json() const {

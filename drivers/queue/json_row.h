@@ -25,6 +25,7 @@ struct Field {
 struct JsonRow {
   std::int64_t place = 0;  ///< Its line in the input, or its id in the queue.
   std::vector<Field> fields;
+  bool resets_omitted = false;  ///< An update also gives the columns of `conflict_update` that it omits their defaults.
 
   [[nodiscard]] const Field* field(std::string_view name) const;
   /// Whether it names the same columns in the same order.

@@ -1,118 +1,116 @@
 #include "drivers/queue/queue.h"
 
-#include <algorithm>
+#include <map>
 
 #include <fmt/format.h>
 
-#include "drivers/catalog/inspect.h"
-#include "drivers/state/schema.h"
+#include "core/text/text.h"
+#include "drivers/queue/backend.h"
 
 namespace ebbkeep {
 namespace {
 
 constexpr std::string_view own_queue = "ebbkeep.deferredwrites";
-constexpr std::string_view queue_columns = "tablename, targetdate, data, status, createdat, processedat, errormessage";
+constexpr std::string_view pramnos_queue = "pramnos.deferredwrites";
+/// Where Pramnos kept its queue before a migration moved it.
+constexpr std::string_view older_pramnos_queue = "deferredwrites";
 
-/// The quoted name, and the grants that our role lacks on it, if any. No row when the table does not exist.
-std::vector<Row> look_up(Session& session, const QualifiedName& name) {
-  if (!session.postgres()) {
-    return session.db.rows(
-        "SELECT $2, NULL FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1",
-        {name.name, session.db.quote(name)});
-  }
-  return session.db.rows(sql_file("queue/look_up.sql"), {name.schema, name.name});
+std::optional<QueueTable> find_table(Session& session, std::string_view declared) {
+  return queue_backend(session).find_table(session, session.locate(declared));
 }
 
-/// Rows that waited in ebbkeep's own queue must not be stranded when another takes its place.
-void hand_over(Session& session, const std::string& queue) {
-  const std::string own = session.own("deferredwrites");
-  if (look_up(session, session.locate(own_queue)).at(0)[0].text() == queue) return;
-  if (session.db.rows(fmt::format("SELECT 1 FROM {} LIMIT 1", own)).empty()) return;
+std::optional<Problem> denial(std::string_view declared, const QueueTable& table) {
+  if (!table.missing_grant) return std::nullopt;
+  return Problem{fmt::format("ebbkeep's role may not use the queue {}", declared), *table.missing_grant};
+}
+
+/// The configured queue, or why it cannot be used.
+Queue find_configured(Session& session) {
+  const std::string& declared = session.config.queue.table;
+  const std::optional<QueueTable> found = find_table(session, declared);
+  const std::optional<QueueTable> older =
+      declared == pramnos_queue ? find_table(session, older_pramnos_queue) : std::nullopt;
+  Queue queue;
+  queue.of_application = !declared.starts_with("ebbkeep.");
+  if (found) {
+    queue.name = session.locate(declared);
+    queue.table = found->name;
+    queue.problem = denial(declared, *found);
+    if (older && older->trusted && !older->missing_grant && older->name != found->name) queue.predecessor = older->name;
+  } else if (!older) {
+    queue.problem = {fmt::format("the queue {} does not exist", declared), "create it, or correct queue.table"};
+  } else if (!older->trusted) {
+    // Whoever fills the queue can write to every deferred table, and anyone may have created one of this name.
+    queue.problem = {fmt::format("the queue {} does not exist, and {} belongs to another role", declared, older->name),
+                     "if that is the application's queue, name it in queue.table"};
+  } else {
+    queue.name = session.locate(older_pramnos_queue);
+    queue.table = older->name;
+    queue.problem = denial(older->name, *older);
+    queue.successor = session.db.quote(session.locate(declared));
+  }
+  return queue;
+}
+
+/// Rows that waited in another queue must not be stranded when this one takes its place.
+void take_over(Session& session, const std::string& from, const Queue& queue, bool typed) {
+  if (from == queue.table || session.db.rows(fmt::format("SELECT 1 FROM {} LIMIT 1", from)).empty()) return;
   Transaction transaction(session.db);
   transaction.lock("queue");
-  if (session.postgres()) session.db.run(fmt::format("LOCK TABLE {} IN EXCLUSIVE MODE", own));
-  const std::string last = session.db.value(fmt::format("SELECT coalesce(max(id), 0) FROM {}", own)).text();
-  session.db.run(
-      fmt::format("INSERT INTO {0} ({1}) SELECT {1} FROM {2} WHERE id <= {3} ORDER BY id FOR UPDATE; "
-                  "DELETE FROM {2} WHERE id <= {3}",
-                  queue, queue_columns, own, last));
-  transaction.commit();
-}
-
-void bind_functions(Session& session, const std::string& queue) {
-  Connection& db = session.db;
-  const std::string zone =
-      session.config.queue.time_zone.value_or(db.value("SELECT current_setting('TimeZone')").text());
-  const std::string binding =
-      fmt::format("Format {}: {}, where applications write times in {}", current_format, queue, zone);
-  const auto bound = [&] {
-    return db.value("SELECT obj_description(to_regclass('ebbkeep.queue'), 'pg_class')").maybe_text() == binding;
-  };
-  if (bound()) return;
-  const std::string marks = fmt::format(
-      "SELECT ARRAY[date_trunc('second', moment AT TIME ZONE 'UTC'), date_trunc('second', moment AT TIME ZONE {}), "
-      "date_trunc('second', moment AT TIME ZONE zone)]",
-      db.literal(zone));
-  Transaction transaction(db);
-  transaction.lock("queue");
-  if (bound()) return;
-  act_as_keeper(db);
-  db.run(fmt::format(fmt::runtime(sql_file("queue/bind.sql")), fmt::arg("queue", queue),
-                     fmt::arg("binding", db.literal(binding)), fmt::arg("zone", db.literal(zone)),
-                     fmt::arg("marks", db.literal(marks))));
+  queue_backend(session).move_rows(session, from, queue.table, typed);
   transaction.commit();
 }
 
 }  // namespace
 
-Queue find_queue(Session& session) {
-  const std::string& declared = session.config.queue.table;
-  const std::vector<Row> found = look_up(session, session.locate(declared));
-  if (!found.empty() && found[0][1].null()) return {found[0][0].text(), std::nullopt};
+const QueueBackend& queue_backend(const Session& session) {
+  return session.postgres() ? postgres::queue_backend : mysql::queue_backend;
+}
 
-  const std::vector<Row> own = look_up(session, session.locate(own_queue));
-  Queue queue{own.empty() ? "" : own[0][0].text(), std::nullopt};
-  if (found.empty()) {
-    queue.problem = {fmt::format("the queue {} does not exist", declared), "create it, or correct queue.table"};
-  } else {
-    queue.problem = {fmt::format("ebbkeep's role may not use the queue {}", declared), found[0][1].text()};
-  }
-  return queue;
+Queue find_queue(Session& session) {
+  Queue configured = find_configured(session);
+  if (!configured.problem) return configured;
+  Queue own;
+  own.name = session.locate(own_queue);
+  own.problem = configured.problem;
+  if (const std::optional<QueueTable> found = find_table(session, own_queue)) own.table = found->name;
+  return own;
 }
 
 void prepare_queue(Session& session) {
   const std::string& declared = session.config.queue.table;
-  if (declared.starts_with("ebbkeep.") && look_up(session, session.locate(declared)).empty()) {
-    session.db.run(fmt::format(fmt::runtime(session.postgres() ? "CREATE TABLE IF NOT EXISTS {} (LIKE {} INCLUDING ALL)"
-                                                               : "CREATE TABLE IF NOT EXISTS {} LIKE {}"),
-                               session.db.quote(session.locate(declared)), session.own("deferredwrites")));
+  if (declared.starts_with("ebbkeep.") && !find_table(session, declared)) {
+    session.db.run(
+        session.sql().create_like(session.db.quote(session.locate(declared)), session.own("deferredwrites")));
   }
   const Queue queue = find_queue(session);
-  with_retry(
-      session,
-      [&] {
-        if (session.postgres()) bind_functions(session, queue.table);
-        if (declared != own_queue) hand_over(session, queue.table);
-      },
-      10);
+  const auto attempt = [&] {
+    queue_backend(session).bind(session, queue);
+    if (queue.predecessor) take_over(session, *queue.predecessor, queue, false);
+    if (declared != own_queue)
+      take_over(session, find_table(session, own_queue).value().name, queue, queue.of_application);
+  };
+  with_retry(session, attempt, 10);
 }
 
-std::vector<QueueCounts> count_queue(Session& session) {
+std::vector<QueueCounts> count_queue(Session& session, Counted wanted) {
   const Queue queue = find_queue(session);
   if (queue.table.empty()) return {};
-  // `createdat` has no zone on PostgreSQL: it is on the applications' clock.
+  const auto rows_of = [&](const std::string& table) {
+    return fmt::format("SELECT tablename, status, createdat FROM {} WHERE status IN (0{})", table,
+                       wanted == Counted::pending ? "" : ", 2");
+  };
   const std::string oldest =
-      session.postgres()
-          ? fmt::format(
-                "min(createdat) FILTER (WHERE status = 0) AT TIME ZONE coalesce({}, current_setting('TimeZone'))",
-                session.db.literal(session.config.queue.time_zone))
-          : "min(CASE WHEN status = 0 THEN createdat END)";
+      queue_backend(session).queued_at_sql(session, "min(CASE WHEN status = 0 THEN createdat END)");
   std::vector<QueueCounts> counts;
-  for (const Row& row : session.db.rows(fmt::format(
-           "SELECT tablename, count(CASE WHEN status = 0 THEN 1 END), count(CASE WHEN status = 2 THEN 1 END),"
-           " {} FROM {} WHERE status IN (0, 2) GROUP BY tablename ORDER BY tablename",
-           session.db.micros(oldest), queue.table))) {
-    counts.push_back({row[0].maybe_text().value_or(""), row[1].integer(), row[2].integer(), row[3].maybe_instant()});
+  for (const Row& row :
+       session.db.rows(fmt::format("SELECT tablename, count(CASE WHEN status = 0 THEN 1 END) AS pending, "
+                                   "count(CASE WHEN status = 2 THEN 1 END) AS failed, {} AS oldest "
+                                   "FROM ({}{}) queued GROUP BY tablename ORDER BY tablename",
+                                   session.db.micros(oldest), rows_of(queue.table),
+                                   queue.predecessor ? " UNION ALL " + rows_of(*queue.predecessor) : ""))) {
+    counts.push_back({row["tablename"].maybe_text().value_or(""), row["pending"].integer(), row["failed"].integer(),
+                      row["oldest"].maybe_instant()});
   }
   return counts;
 }
@@ -123,12 +121,12 @@ std::vector<std::int64_t> page_of_queue(Session& session, const std::string& que
   std::int64_t bytes = 0;
   // Sorting ids alone is cheap, even where the index on status is the one used.
   for (const Row& row :
-       session.db.rows(fmt::format("SELECT id, coalesce(octet_length(concat(data)), 0) FROM {0} JOIN "
+       session.db.rows(fmt::format("SELECT id, coalesce(octet_length(concat(data)), 0) AS bytes FROM {0} JOIN "
                                    "(SELECT id FROM {0} WHERE {1} ORDER BY id LIMIT 2000) page USING (id) ORDER BY id",
                                    queue, condition))) {
     if (bytes > page_bytes) break;
-    ids.push_back(row[0].integer());
-    bytes += row[1].integer();
+    ids.push_back(row["id"].integer());
+    bytes += row["bytes"].integer();
   }
   return ids;
 }
@@ -149,17 +147,22 @@ void list_failed(Session& session, const std::optional<std::string>& table, List
     Transaction transaction(db);
     std::vector<FailedRow> page;
     std::vector<std::int64_t> shown;
-    for (const Row& row : db.rows(fmt::format("SELECT id, tablename, data, errormessage, NOT ({}) FROM {} WHERE id IN "
-                                              "({}) AND status + 0 = 2 ORDER BY id{}",
-                                              retriable_sql, queue.table, fmt::join(ids, ","),
-                                              listing == Listing::discard ? " FOR UPDATE" : ""))) {
-      page.push_back({row[0].integer(), row[1].maybe_text().value_or(""), row[2].maybe_text().value_or("null"),
-                      row[3].maybe_text().value_or(""), row[4].flag()});
+    for (const Row& row : db.rows(fmt::format(
+             "SELECT id, tablename, data, errormessage, NOT ({}) AS superseded FROM {} WHERE id IN "
+             "({}) AND status + 0 = 2 ORDER BY id{}",
+             retriable_sql, queue.table, fmt::join(ids, ","), listing == Listing::discard ? " FOR UPDATE" : ""))) {
+      page.push_back({row["id"].integer(), row["tablename"].maybe_text().value_or(""),
+                      row["data"].maybe_text().value_or("null"), row["errormessage"].maybe_text().value_or(""),
+                      row["superseded"].flag()});
       shown.push_back(page.back().id);
     }
     show(page);
     if (listing != Listing::discard || shown.empty()) continue;
     db.run(fmt::format("DELETE FROM {} WHERE id IN ({})", queue.table, fmt::join(shown, ",")));
+    std::map<std::string, std::int64_t> by_table;
+    for (const FailedRow& row : page) ++by_table[row.table];
+    for (const auto& [name, rows] : by_table)
+      log_action(session, "discard", name, "discarded " + counted(rows, "failed row"));
     transaction.commit();
   }
 }
@@ -167,24 +170,13 @@ void list_failed(Session& session, const std::optional<std::string>& table, List
 std::int64_t retry_failed(Session& session, const std::string& table) {
   const Queue queue = find_queue(session);
   std::int64_t retried = 0;
-  with_retry(
-      session,
-      [&] {
-        Transaction transaction(session.db);
-        if (session.postgres()) {
-          retried = session.db.value("SELECT ebbkeep.retry_failed($1)", {table}).integer();
-        } else {
-          transaction.lock("drain " + table);
-          retried = session.db
-                        .run(fmt::format("UPDATE {} SET status = 0, processedat = NULL, errormessage = NULL "
-                                         "WHERE {} AND tablename = $1",
-                                         queue.table, retriable_sql),
-                             {table})
-                        .affected;
-        }
-        transaction.commit();
-      },
-      10);
+  const auto attempt = [&] {
+    Transaction transaction(session.db);
+    transaction.lock("drain " + table);
+    retried = queue_backend(session).retry_failed(session, queue, table);
+    transaction.commit();
+  };
+  with_retry(session, attempt, 10);
   return retried;
 }
 

@@ -17,12 +17,25 @@ void prepare_queue(Session& session);
 
 /// Where rows are queued.
 struct Queue {
+  QualifiedName name;
   /// Quoted. ebbkeep's own queue stands in for a configured one that cannot be used. Empty when neither exists.
   std::string table;
   std::optional<Problem> problem;  ///< Why the configured queue cannot be used.
+  /// Quoted: where a migration of the application may move the table.
+  std::optional<std::string> successor;
+  /// Quoted: a queue that the application used earlier, and that still exists beside this one.
+  std::optional<std::string> predecessor;
+  /// The application's own, whose rows are written as Pramnos's drain writes them unless they carry `typed_note`.
+  bool of_application = false;
 };
 
 Queue find_queue(Session& session);
+
+/// The queue's columns other than `id` and `data`.
+inline constexpr std::string_view queue_columns = "tablename, targetdate, status, createdat, processedat, errormessage";
+
+/// The key that marks a row which ebbkeep put in an application's queue. The SQL functions know it too.
+inline constexpr std::string_view typed_note = "ebbkeep: typed";
 
 struct QueueCounts {
   std::string table;  ///< As the queue names it, declared or not.
@@ -31,10 +44,13 @@ struct QueueCounts {
   std::optional<Instant> oldest;  ///< When the oldest pending row was queued.
 };
 
-/// One entry for each table with rows in the queue; none when there is no queue. Changes nothing.
-std::vector<QueueCounts> count_queue(Session& session);
+enum class Counted { pending, pending_and_failed };
 
-/// Put before a failed row's error once a later write of its key has landed. The SQL functions know its first word.
+/// One entry for each table with such rows in the queue; none when there is no queue. Changes nothing.
+std::vector<QueueCounts> count_queue(Session& session, Counted wanted = Counted::pending_and_failed);
+
+/// Put before a failed row's error once a later write of its key has been written. The SQL functions know its first
+/// word.
 inline constexpr std::string_view superseded_note = "superseded by a later write of its key; it had failed with: ";
 
 /// SQL that is true for the failed rows without that note.

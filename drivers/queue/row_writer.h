@@ -1,16 +1,19 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 
-#include "core/model/catalog.h"
-#include "drivers/db/session.h"
 #include "drivers/queue/json_row.h"
 
 namespace ebbkeep {
 
 using JsonRows = std::span<const JsonRow>;
+
+/// What became of some rows. Those that neither count covers were skipped by a trigger.
+struct RowCounts {
+  std::int64_t written = 0;
+  std::int64_t queued = 0;
+};
 
 /// Writes rows that the client holds to one table.
 class RowWriter {
@@ -20,17 +23,10 @@ class RowWriter {
   RowWriter& operator=(const RowWriter&) = delete;
   virtual ~RowWriter() = default;
 
-  /// Inside a transaction: writes or queues the rows as if one by one, and returns how many it queued. After an error
-  /// the caller rolls back.
-  virtual std::int64_t write(JsonRows rows) = 0;
+  /// Called first in each transaction.
+  virtual void prepare() {}
+  /// Inside a transaction: writes or queues the rows as if one by one. After an error the caller rolls back.
+  virtual RowCounts write(JsonRows rows) = 0;
 };
-
-namespace postgres {
-std::unique_ptr<RowWriter> row_writer(Session& session, const Table& table);
-}  // namespace postgres
-
-namespace mysql {
-std::unique_ptr<RowWriter> row_writer(Session& session, const Table& table);
-}  // namespace mysql
 
 }  // namespace ebbkeep

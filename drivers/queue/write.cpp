@@ -5,31 +5,33 @@
 #include "core/drain/bisect.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/db/throttle.h"
-#include "drivers/queue/backlog.h"
-#include "drivers/queue/row_writer.h"
+#include "drivers/queue/backend.h"
+#include "drivers/queue/row_errors.h"
 
 namespace ebbkeep {
 namespace {
 
 /// Commits the rows before the first bad one, and returns the report as it then stands.
-WriteReport commit_rows(Session& session, RowWriter& writer, JsonRows rows, const std::optional<std::string>& zone,
+WriteReport commit_rows(Session& session, RowWriter& writer, JsonRows rows, Contention contention,
                         WriteReport& report) {
   WriteReport after = report;
   Transaction transaction(session.db);
-  if (session.postgres())
-    session.db.run("SET CONSTRAINTS ALL IMMEDIATE" +
-                   (zone ? "; SET LOCAL TimeZone = " + session.db.literal(*zone) : ""));
+  writer.prepare();
   const auto attempt = [&](std::size_t first, std::size_t last) {
     const JsonRows tried = rows.subspan(first, last - first);
-    std::int64_t queued = 0;
-    const auto error = try_rows(
-        session.db, [&] { queued = writer.write(tried); }, unknown_column);
+    RowCounts counts;
+    const auto write = [&] {
+      counts = writer.write(tried);
+      return true;
+    };
+    const std::optional<DatabaseError> error = try_rows(session, write, contention);
     if (!error) {
-      after.queued_rows += queued;
-      after.written_rows += std::ssize(tried) - queued;
+      after.written_rows += counts.written;
+      after.queued_rows += counts.queued;
+      after.skipped_rows += std::ssize(tried) - counts.written - counts.queued;
       after.committed_line = tried.back().place;
     } else if (tried.size() == 1) {
-      after.error = error;
+      after.error = error->what();
       after.bad_line = tried.front().place;
       after.committed_line = tried.front().place - 1;
     }
@@ -45,9 +47,9 @@ WriteReport commit_rows(Session& session, RowWriter& writer, JsonRows rows, cons
   return after;
 }
 
-void write_batches(Session& session, const Table& table, JsonLines& lines, const std::optional<std::string>& zone,
-                   const OnProgress& progress, WriteReport& report) {
-  const auto writer = session.postgres() ? postgres::row_writer(session, table) : mysql::row_writer(session, table);
+void write_batches(Session& session, const QueuedTable& queued, JsonLines& lines,
+                   const std::optional<std::string>& zone, const OnProgress& progress, WriteReport& report) {
+  const auto writer = queue_backend(session).row_writer(session, queued, zone);
   Throttle throttle(session);
   // A file is parsed while the server works. A pipe is not, since a read of it could outlast an error.
   const std::launch when = lines.bytes_in_all() > 0 ? std::launch::async : std::launch::deferred;
@@ -57,10 +59,11 @@ void write_batches(Session& session, const Table& table, JsonLines& lines, const
     if (!batch.ended) next = std::async(when, &JsonLines::next, &lines);
     throttle.wait(progress);
     // A table that cannot roll back keeps what a failed statement had written, so there each row goes alone.
-    const std::size_t step = table.relation.transactional ? batch.rows.size() : 1;
+    const std::size_t step = queued.table.relation.transactional ? batch.rows.size() : 1;
     for (JsonRows left = batch.rows; !left.empty() && !report.error; left = left.subspan(step)) {
-      with_retry(
-          session, [&] { report = commit_rows(session, *writer, left.first(step), zone, report); }, 10);
+      Contention contention = Contention::transient;
+      retry_rows(session, contention,
+                 [&] { report = commit_rows(session, *writer, left.first(step), contention, report); });
     }
     if (report.error) return;
     report.committed_line = batch.last_line;
@@ -81,7 +84,8 @@ WriteReport write_lines(Session& session, const Catalog& catalog, const Table& t
     return report;
   }
   try {
-    write_batches(session, table, lines, zone, progress, report);
+    write_batches(session, {table, catalog.server, table.time().value(), find_queue(session)}, lines, zone, progress,
+                  report);
     if (report.written_rows > 0) refresh_late_buckets(session, catalog, table);
   } catch (const std::runtime_error& error) {
     if (!report.error) report.error = error.what();

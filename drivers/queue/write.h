@@ -13,9 +13,10 @@ namespace ebbkeep {
 struct WriteReport {
   std::int64_t written_rows = 0;
   std::int64_t queued_rows = 0;
+  std::int64_t skipped_rows = 0;    ///< A trigger or a rule discarded them.
   std::int64_t committed_line = 0;  ///< Every row up to this line is written or queued, and none after it.
-  std::optional<std::int64_t>
-      unsure_line;                       ///< Except that the rows up to this one may all be: a commit went unanswered.
+  /// Set when a commit went unanswered: the rows after `committed_line` and up to this line may all be in too.
+  std::optional<std::int64_t> unsure_line;
   std::optional<std::int64_t> bad_line;  ///< The line that `error` is about.
   std::optional<std::string> error;
 };

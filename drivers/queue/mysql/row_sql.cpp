@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -10,7 +11,6 @@
 #include "core/time/format.h"
 #include "core/time/written_time.h"
 #include "drivers/aggregates/aggregates.h"
-#include "drivers/db/time_sql.h"
 
 namespace ebbkeep::mysql {
 namespace {
@@ -19,18 +19,12 @@ using namespace std::chrono;
 using namespace std::chrono_literals;
 
 constexpr std::size_t statement_rows = 1000;
-constexpr std::size_t remembered_offsets = 20'000;
 
 DatabaseError bad_row(const std::string& message) {
   return {Fault::bad_row, "", message};
 }
 
-bool holds_time(const Column& column) {
-  return column.time_kind == TimeKind::instant || column.time_kind == TimeKind::local ||
-         column.time_kind == TimeKind::date;
-}
-
-/// The server would round it without a word.
+/// In an integer column the server would round such a number without a warning.
 bool has_fraction(const std::string& number) {
   const long double value = std::strtold(number.c_str(), nullptr);
   return std::isfinite(value) && value != std::trunc(value);
@@ -42,14 +36,27 @@ bool among(const std::vector<std::string>& names, const std::string& name) {
 
 }  // namespace
 
-RowSql::RowSql(Session& session, const Table& table, std::optional<std::string> zone)
+// Pramnos binds a boolean as an integer, and updates every column of conflict_update.
+JsonRow read_queued_row(const Queue& queue, const Row& stored) {
+  JsonRow row = parse_row(stored["id"].integer(), stored["data"].maybe_text().value_or("null"));
+  const bool typed = std::erase_if(row.fields, [](const Field& field) { return field.name == typed_note; }) > 0;
+  if (typed || !queue.of_application) return row;
+  row.resets_omitted = true;
+  for (Field& field : row.fields) {
+    if (field.kind == Field::Kind::boolean) field = {field.name, Field::Kind::number, field.text == "true" ? "1" : "0"};
+  }
+  return row;
+}
+
+RowSql::RowSql(Session& session, const QueuedTable& queued, std::optional<std::string> zone)
     : session_(session),
       db_(session.db),
-      table_(table),
-      rule_(table.declared.writes),
-      time_(table.time().value()),
+      table_(queued.table),
+      rule_(queued.rule()),
+      time_(queued.time),
       zone_(std::move(zone)),
-      feeds_(feeds_aggregates(session, table)) {}
+      feeds_(feeds_aggregates(session, table_)),
+      session_zone_(db_, zone_) {}
 
 const Column& RowSql::column(const Field& field) const {
   const Column* found = table_.relation.column(field.name);
@@ -63,21 +70,16 @@ bool RowSql::updates(const Field& field) const {
   return !among(rule_.conflict, field.name) && (!rule_.conflict_update || among(*rule_.conflict_update, field.name));
 }
 
-// The server's zone may have no name, so the server is asked: about each midnight, and exactly only on a day when the
-// clocks change.
-Duration RowSql::server_offset(Instant instant) {
-  const auto ask = [&](Instant at) {
-    if (server_offsets_.size() > remembered_offsets) server_offsets_.clear();
-    if (const auto known = server_offsets_.find(at); known != server_offsets_.end()) return known->second;
-    return server_offsets_[at] = ebbkeep::server_offset(session_, at);
-  };
-  const Instant midnight = floor<days>(std::clamp<Instant>(instant, Instant{}, sys_days{3000y / 1 / 1}));
-  const Duration at_midnight = ask(midnight);
-  return at_midnight == ask(midnight + 24h) ? at_midnight : ask(floor<minutes>(instant));
+std::vector<std::string> RowSql::omitted_updates(const JsonRow& row) const {
+  if (!row.resets_omitted || !rule_.conflict_update) return {};
+  std::vector<std::string> names = *rule_.conflict_update;
+  std::erase_if(names, [&](const std::string& name) { return row.field(name) != nullptr; });
+  return names;
 }
 
+/// What the clocks of a zone, or of the server, show at an instant.
 Instant RowSql::wall_time(Instant instant, const std::optional<std::string>& zone) {
-  return instant + (zone ? zone_offset(*zone, instant) : server_offset(instant));
+  return instant + (zone ? zone_offset(*zone, instant) : session_zone_.offset_at(instant));
 }
 
 // As in PostgreSQL, a time that the clocks repeat is its later occurrence, and one that they skip moves forward.
@@ -91,7 +93,7 @@ std::optional<std::string> RowSql::zone_of(const Column& of) const {
   return of.name == time_.name ? time_.zone : std::nullopt;
 }
 
-/// What the column is to hold: UTC for an instant, as this session speaks it, and else the clock's reading.
+/// What the column is to hold: UTC for an instant, and else the clock's reading.
 Instant RowSql::stored_time(const Field& field) {
   const Column& to = column(field);
   std::optional<WrittenTime> written;
@@ -101,7 +103,8 @@ Instant RowSql::stored_time(const Field& field) {
   }
   if (!written) {
     throw bad_row(
-        fmt::format("column \"{}\": {:.60} is not a time such as \"2026-03-01T12:00:00Z\"", field.name, field.json()));
+        fmt::format("column \"{}\": {:.60} is not a time as ISO 8601 writes one, such as \"2026-03-01T12:00:00Z\"",
+                    field.name, field.json()));
   }
   const auto [wall, offset] = *written;
   if (to.time_kind == TimeKind::instant) return offset ? wall - *offset : instant_of(wall, zone_);
@@ -117,11 +120,30 @@ std::optional<Instant> RowSql::moment(const JsonRow& row) {
   return time_.kind != TimeKind::instant && time_.zone ? instant_of(stored, time_.zone) : stored;
 }
 
+std::optional<Instant> RowSql::readable_moment(const JsonRow& row) {
+  try {
+    return moment(row);
+  } catch (const DatabaseError& error) {
+    if (error.fault() != Fault::bad_row) throw;
+    return std::nullopt;
+  }
+}
+
+std::vector<std::string> RowSql::marks(const JsonRow& row) {
+  const std::optional<Instant> time = readable_moment(row);
+  if (!time) return {};
+  const Instant second = floor<seconds>(*time);
+  return {format_wall_time(second), format_wall_time(wall_time(second, session_.config.queue.time_zone)),
+          format_wall_time(wall_time(second, time_.zone.value_or("UTC")))};
+}
+
+/// The value that a field gives its column, as SQL for the connection's present zone.
 std::string RowSql::literal(const Field& field) {
   const Column& to = column(field);
   if (field.kind == Field::Kind::null) return "NULL";
-  if (holds_time(to)) {
-    const Instant time = stored_time(field);
+  if (is_temporal(to.time_kind)) {
+    const Instant stored = stored_time(field);
+    const Instant time = to.time_kind == TimeKind::instant ? session_zone_.reading(stored) : stored;
     if (time == floor<seconds>(time)) return "'" + format_wall_time(time) + "'";
     // Cut to the column's precision, so that it compares equal to what is stored.
     return fmt::format("CAST('{}' AS DATETIME{})", format_wall_time(time),
@@ -143,6 +165,7 @@ std::string RowSql::literal(const Field& field) {
 
 JsonRow RowSql::portable(JsonRow row) {
   for (Field& field : row.fields) {
+    literal(field);  // Throws for a value that no drain could write.
     if (column(field).time_kind != TimeKind::instant || field.kind == Field::Kind::null) continue;
     field.text = format_instant(stored_time(field));
     field.kind = Field::Kind::string;
@@ -186,6 +209,9 @@ std::string RowSql::insert_sql(JsonRows rows) {
     names.push_back(db_.quote(column(field).name));
     if (updates(field)) assignments.push_back(fmt::format("{0} = VALUES({0})", names.back()));
   }
+  for (const std::string& name : omitted_updates(rows.front())) {
+    assignments.push_back(fmt::format("{0} = VALUES({0})", db_.quote(name)));
+  }
   std::string sql = fmt::format("INSERT INTO {} ({}) VALUES ", db_.quote(table_.relation.name), join(names));
   for (const JsonRow& row : rows) {
     sql += &row == rows.data() ? "(" : ",(";
@@ -212,13 +238,14 @@ void RowSql::write_alone(const JsonRow& row) {
   for (const Field& field : row.fields) {
     if (updates(field)) assignments.push_back(fmt::format("{} = {}", db_.quote(field.name), literal(field)));
   }
+  for (const std::string& name : omitted_updates(row)) assignments.push_back(db_.quote(name) + " = DEFAULT");
   if (!assignments.empty()) db_.run(fmt::format("UPDATE {} SET {} WHERE {}", table, join(assignments), *key));
 }
 
 void RowSql::note_late(JsonRows rows) {
   std::map<sys_days, std::pair<Instant, Instant>> by_day;
   for (const JsonRow& row : rows) {
-    if (const std::optional<Instant> time = moment(row)) {
+    if (const std::optional<Instant> time = readable_moment(row)) {
       auto& [oldest, newest] = by_day.try_emplace(floor<days>(*time), *time, *time).first->second;
       oldest = std::min(oldest, *time);
       newest = std::max(newest, *time);
@@ -228,18 +255,73 @@ void RowSql::note_late(JsonRows rows) {
   for (const auto& [day, span] : by_day) note_late_rows(session_, table_, span.first, ceil<seconds>(span.second));
 }
 
-void RowSql::write(JsonRows rows) {
+/// The times of the stored rows that these will update, each as a row of one field. Where the key holds the time
+/// column, they are the rows' own.
+std::vector<JsonRow> RowSql::replaced_times(JsonRows rows) {
+  if (among(rule_.conflict, time_.name)) return {};
+  std::vector<JsonRow> times;
+  for (std::size_t first = 0; first < rows.size(); first += statement_rows) {
+    std::vector<std::string> keys;
+    for (const JsonRow& row : rows.subspan(first, std::min(statement_rows, rows.size() - first))) {
+      if (const std::optional<std::string> key = key_sql(row)) keys.push_back(*key);
+    }
+    if (keys.empty()) continue;
+    for (const Row& stored :
+         db_.rows(fmt::format("SELECT {0} AS at FROM {1} WHERE ({2}) AND {0} IS NOT NULL FOR UPDATE",
+                              db_.quote(time_.name), db_.quote(table_.relation.name), join(keys, " OR ")))) {
+      const std::string_view utc = time_.kind == TimeKind::instant ? "Z" : "";
+      times.push_back({.fields = {{time_.name, Field::Kind::string, stored["at"].text() + std::string(utc)}}});
+    }
+  }
+  return times;
+}
+
+/// The offset that a row must be written at, because one of its instants lies in an hour that the zone repeats.
+std::optional<Duration> RowSql::needed_offset(const JsonRow& row) {
+  if (session_zone_.is_utc()) return std::nullopt;
+  for (const Field& field : row.fields) {
+    if (column(field).time_kind != TimeKind::instant || field.kind == Field::Kind::null) continue;
+    if (const Instant time = stored_time(field); session_zone_.repeats(time)) return session_zone_.offset_at(time);
+  }
+  return std::nullopt;
+}
+
+void RowSql::write_in_zone(JsonRows rows) {
   for (JsonRows left = rows; !left.empty();) {
+    const std::optional<Duration> offset = needed_offset(left.front());
+    session_zone_.enter(offset);
     std::size_t run = 1;
-    // A lone row takes the exact way, so that a partial one is never failed for a CHECK on the columns that it omits.
+    // A lone row is looked up first, so that a partial one is never failed for a CHECK on the columns that it omits.
     if (rows.size() > 1 && (rule_.conflict.empty() || upserts_in_bulk(left.front()))) {
-      while (run < std::min(left.size(), statement_rows) && left[run].same_shape(left.front())) ++run;
+      const auto alike = [&](const JsonRow& row) {
+        return row.same_shape(left.front()) && needed_offset(row) == offset;
+      };
+      while (run < std::min(left.size(), statement_rows) && alike(left[run])) ++run;
       db_.run(insert_sql(left.first(run)));
     } else {
       write_alone(left.front());
     }
     left = left.subspan(run);
   }
+}
+
+/// The client library takes a SIGNAL under one of its own numbers for a broken packet. The server still has the error.
+DatabaseError RowSql::signalled(const DatabaseError& error) const {
+  if (error.code() != "2027") return error;
+  const std::vector<Row> errors = db_.rows("SHOW ERRORS LIMIT 1");
+  return errors.empty() ? error : DatabaseError(Fault::bad_row, errors[0]["Code"].text(), errors[0]["Message"].text());
+}
+
+void RowSql::write(JsonRows rows) {
+  if (feeds_) note_late(replaced_times(rows));
+  try {
+    write_in_zone(rows);
+  } catch (const DatabaseError& error) {
+    const DatabaseError cause = signalled(error);
+    session_zone_.leave();
+    throw DatabaseError(cause);
+  }
+  session_zone_.leave();
   if (feeds_) note_late(rows);
 }
 

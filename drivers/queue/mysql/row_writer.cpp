@@ -1,93 +1,93 @@
-#include "drivers/queue/row_writer.h"
-
 #include <algorithm>
 #include <set>
 
 #include <fmt/format.h>
 
-#include "core/text/text.h"
-#include "core/time/format.h"
-#include "drivers/queue/mysql/row_sql.h"
-#include "drivers/queue/queue.h"
+#include "drivers/queue/backend.h"
+#include "drivers/queue/mysql/failed_rows.h"
 
 namespace ebbkeep::mysql {
 namespace {
 
-std::string in_seconds(Instant time) {
-  return format_wall_time(std::chrono::floor<std::chrono::seconds>(time));
-}
-
-/// Writes directly, except behind rows that are already queued for the same time.
+/// Writes directly, except behind queued rows that may have the same key.
 class MysqlWriter final : public RowWriter {
  public:
-  MysqlWriter(Session& session, const Table& table)
-      : session_(session),
-        db_(session.db),
-        table_(table),
-        queue_(find_queue(session).table),
-        sql_(session, table, std::nullopt) {}
+  MysqlWriter(Session& session, const QueuedTable& queued)
+      : session_(session), db_(session.db), queued_(queued), sql_(session, queued, std::nullopt) {}
 
-  std::int64_t write(JsonRows rows) override {
-    const std::set<std::string> taken = queued_times(rows);
-    if (taken.empty()) {
+  RowCounts write(JsonRows rows) override {
+    if (!queued_.rule().deferred || queued_.rule().conflict.empty() || !has_queued("0, 2")) {
       sql_.write(rows);
-      return 0;
+      return {.written = std::ssize(rows)};
     }
+    // No index of the queue finds a key without the time, so such rows wait behind any that is pending.
+    const bool all_wait = !queued_.key_has_time() && has_queued("0");
+    const std::set<std::string> taken = queued_.key_has_time() ? queued_times(rows) : std::set<std::string>{};
     std::vector<JsonRow> direct;
-    std::vector<std::string> queued;
+    std::vector<std::string> waiting;
     for (const JsonRow& row : rows) {
-      const std::vector<std::string> own = marks(row);
-      if (std::ranges::none_of(own, [&](const std::string& mark) { return taken.contains(mark); })) {
-        direct.push_back(row);
+      const std::vector<std::string> marks = sql_.marks(row);
+      if (all_wait || std::ranges::any_of(marks, [&](const std::string& mark) { return taken.contains(mark); })) {
+        waiting.push_back(fmt::format("({}, {}, {})", db_.literal(queued_.name()),
+                                      marks.empty() ? "NOW()" : db_.literal(marks.front()),
+                                      db_.literal(queue_text(row))));
       } else {
-        queued.push_back(fmt::format("({}, '{}', {})", db_.literal(table_.declared.name), own.front(),
-                                     db_.literal(sql_.portable(row).json())));
+        direct.push_back(row);
+        direct.back().place = INT64_MAX;  // Later than every queued row.
       }
     }
     sql_.write(direct);
-    db_.run(fmt::format("INSERT INTO {} (tablename, targetdate, data) VALUES {}", queue_, fmt::join(queued, ",")));
-    return std::ssize(queued);
+    if (!queued_.key_has_time()) mark_superseded(session_, queued_, sql_, direct);
+    if (!waiting.empty()) {
+      db_.run(fmt::format("INSERT INTO {} (tablename, targetdate, data) VALUES {}", queued_.queue.table,
+                          fmt::join(waiting, ",")));
+    }
+    return {std::ssize(direct), std::ssize(waiting)};
   }
 
  private:
-  /// The values of `targetdate` under which a row for the same time may have been queued; first the one in UTC.
-  std::vector<std::string> marks(const JsonRow& row) {
-    const std::optional<Instant> time = sql_.moment(row);
-    if (!time) return {};
-    return {in_seconds(*time), in_seconds(sql_.wall_time(*time, session_.config.queue.time_zone)),
-            in_seconds(sql_.wall_time(*time, table_.declared.expiry.time.zone.value_or("UTC")))};
+  [[nodiscard]] std::string from_sql(std::string_view statuses) const {
+    return fmt::format("FROM {} WHERE status IN ({}) AND tablename = {}", queued_.queue.table, statuses,
+                       db_.literal(queued_.name()));
   }
 
+  bool has_queued(std::string_view statuses) {
+    return !db_.rows(fmt::format("SELECT 1 {} LIMIT 1", from_sql(statuses))).empty();
+  }
+
+  /// Failed rows count, so that the drain can mark them as superseded.
   std::set<std::string> queued_times(JsonRows rows) {
-    const WriteRule& rule = table_.declared.writes;
-    if (!rule.deferred || rule.conflict.empty()) return {};
-    const std::string from =
-        fmt::format("FROM {} WHERE status IN (0, 2) AND tablename = {}", queue_, db_.literal(table_.declared.name));
-    if (db_.rows(fmt::format("SELECT 1 {} LIMIT 1", from)).empty()) return {};
     std::set<std::string> wanted;
     for (const JsonRow& row : rows) {
-      for (std::string& mark : marks(row)) wanted.insert(std::move(mark));
+      for (std::string& mark : sql_.marks(row)) wanted.insert(std::move(mark));
     }
     std::set<std::string> taken;
     if (wanted.empty()) return taken;
-    for (const Row& row : db_.rows(fmt::format("SELECT DISTINCT LEFT(targetdate, 19) {} AND targetdate IN ('{}')", from,
-                                               fmt::join(wanted, "','")))) {
-      taken.insert(row[0].text());
+    for (const Row& row :
+         db_.rows(fmt::format("SELECT DISTINCT LEFT(targetdate, 19) AS mark {} AND targetdate IN ('{}')",
+                              from_sql("0, 2"), fmt::join(wanted, "','")))) {
+      taken.insert(row["mark"].text());
     }
     return taken;
   }
 
+  std::string queue_text(const JsonRow& row) {
+    JsonRow portable = sql_.portable(row);
+    if (queued_.queue.of_application)
+      portable.fields.push_back({std::string(typed_note), Field::Kind::boolean, "true"});
+    return portable.json();
+  }
+
   Session& session_;
   Connection& db_;
-  const Table& table_;
-  std::string queue_;
+  QueuedTable queued_;
   RowSql sql_;
 };
 
 }  // namespace
 
-std::unique_ptr<RowWriter> row_writer(Session& session, const Table& table) {
-  return std::make_unique<MysqlWriter>(session, table);
+std::unique_ptr<RowWriter> row_writer(Session& session, const QueuedTable& queued, const std::optional<std::string>&) {
+  return std::make_unique<MysqlWriter>(session, queued);
 }
 
 }  // namespace ebbkeep::mysql

@@ -12,17 +12,21 @@ std::vector<Chunk> list_chunks(Session& session, const Table& table) {
                        session.db.micros(edge), infinite);
   };
   for (const Row& row : session.db.rows(
-           fmt::format("SELECT chunk_schema, chunk_name, {}, {}, is_compressed FROM timescaledb_information.chunks "
-                       "WHERE hypertable_schema = $1 AND hypertable_name = $2 ORDER BY 3, 2",
+           fmt::format("SELECT chunk_schema, chunk_name, {} AS first_tick, {} AS end_tick, is_compressed FROM "
+                       "timescaledb_information.chunks "
+                       "WHERE hypertable_schema = $1 AND hypertable_name = $2 ORDER BY first_tick, chunk_name",
                        tick("range_start", INT64_MIN + 1), tick("range_end", INT64_MAX)),
            {table.relation.name.schema, table.relation.name.name})) {
-    chunks.push_back({{row[0].text(), row[1].text()}, row[2].integer(), row[3].integer(), row[4].flag()});
+    chunks.push_back({{row["chunk_schema"].text(), row["chunk_name"].text()},
+                      row["first_tick"].integer(),
+                      row["end_tick"].integer(),
+                      row["is_compressed"].flag()});
   }
   return chunks;
 }
 
-std::string stretch_lock(const QueuedTable& backlog, std::optional<std::int64_t> start) {
-  return fmt::format("drain {} {}", backlog.name(), start ? std::to_string(*start) : "");
+std::string chunk_lock(const QueuedTable& queued, std::optional<std::int64_t> start) {
+  return fmt::format("drain {} {}", queued.name(), start ? std::to_string(*start) : "");
 }
 
 std::string tick_sql(const TimeColumn& time, std::string_view value) {
@@ -31,10 +35,10 @@ std::string tick_sql(const TimeColumn& time, std::string_view value) {
       "CASE WHEN {0} BETWEEN '0001-01-01' AND '9999-01-01' THEN (date_part('epoch', {0}) * 1e6)::bigint END", value);
 }
 
-std::string within_sql(const Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch) {
-  if (!backlog.key_has_time() || !stretch.oldest) return "true";
-  return fmt::format("t.{} BETWEEN {} AND {}", db.quote(backlog.time.name), db.literal(stretch.oldest),
-                     db.literal(stretch.newest));
+std::string within_sql(const Connection& db, const QueuedTable& queued, const ChunkBacklog& backlog) {
+  if (!queued.key_has_time() || !backlog.oldest) return "true";
+  return fmt::format("t.{} BETWEEN {} AND {}", db.quote(queued.time.name), db.literal(backlog.oldest),
+                     db.literal(backlog.newest));
 }
 
 }  // namespace ebbkeep::postgres

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/drain/id_list.h"
-#include "drivers/queue/backlog.h"
+#include "drivers/queue/queued_table.h"
 
 // Where queued rows go. A tick is a time in the chunks' own terms: microseconds since 1970, or the value of an integer
 // time column.
@@ -22,8 +22,8 @@ struct Chunk {
 /// In time order. None, unless the table is a hypertable.
 std::vector<Chunk> list_chunks(Session& session, const Table& table);
 
-/// The name of the lock that keeps two drains out of one stretch of time.
-std::string stretch_lock(const QueuedTable& backlog, std::optional<std::int64_t> start);
+/// The name of the lock that keeps two drains out of the chunks that start at this tick.
+std::string chunk_lock(const QueuedTable& queued, std::optional<std::int64_t> start);
 
 /// Queued rows that go to the same place.
 struct ChunkBacklog {
@@ -37,8 +37,9 @@ struct ChunkBacklog {
   std::optional<std::string> newest;
 };
 
+/// SQL for a value of the time column in ticks; NULL when it is out of range.
 std::string tick_sql(const TimeColumn& time, std::string_view value);
-/// SQL that is true for the table's rows, as `t`, that can share a key with the stretch's.
-std::string within_sql(const Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch);
+/// SQL that is true for the table's rows, as `t`, that can share a key with the backlog's.
+std::string within_sql(const Connection& db, const QueuedTable& queued, const ChunkBacklog& backlog);
 
 }  // namespace ebbkeep::postgres

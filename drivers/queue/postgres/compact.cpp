@@ -3,7 +3,8 @@
 
 #include <fmt/format.h>
 
-#include "drivers/db/time_sql.h"
+#include "drivers/db/owner_rights.h"
+#include "drivers/queue/backend.h"
 #include "drivers/queue/postgres/chunk_backlog.h"
 #include "drivers/queue/postgres/queued_sql.h"
 
@@ -18,7 +19,8 @@ constexpr std::int64_t partial_bit = 8;
 /// Below this share of replaced batches, their space is left for autovacuum to make reusable.
 constexpr double worth_rewriting = 0.12;
 
-struct Note {
+/// A row of ebbkeep.unsettled: a range of time that a drain wrote to.
+struct TouchedRange {
   std::int64_t id = 0;
   std::int64_t first_tick = 0;
   std::int64_t last_tick = 0;
@@ -27,7 +29,8 @@ struct Note {
   [[nodiscard]] bool covers(const Chunk& chunk) const { return first_tick < chunk.end && chunk.start <= last_tick; }
 };
 
-struct Chore {
+/// The work on one chunk, and how far it got.
+struct Compaction {
   Chunk chunk;
   bool due = false;  ///< The compression policy would compress it.
   double rewritten = 0;
@@ -37,40 +40,42 @@ struct Chore {
 };
 
 /// Chunks that end by this tick are the running compression policy's to compress.
-std::int64_t policy_reach(Session& session, const QueuedTable& backlog) {
-  const auto& job = backlog.table.relation.hypertable.value().compression_job;
+std::int64_t policy_reach(Session& session, const QueuedTable& queued) {
+  const auto& job = queued.table.relation.hypertable.value().compression_job;
   if (!job || job->paused) return INT64_MIN;
   const auto cutoff =
-      session.db.value("SELECT " + session.db.micros("ebbkeep.write_cutoff($1)"), {backlog.name()}).maybe_instant();
-  return cutoff ? to_ticks(*cutoff, backlog.time.unit.value_or(TimeUnit::us)) : INT64_MIN;
+      session.db.value("SELECT " + session.db.micros("ebbkeep.write_cutoff($1)"), {queued.name()}).maybe_instant();
+  return cutoff ? to_ticks(*cutoff, queued.time.unit.value_or(TimeUnit::us)) : INT64_MIN;
 }
 
-void recompress(Session& session, const QueuedTable& backlog, Chore& chore) {
+void recompress(Session& session, const QueuedTable& queued, Compaction& compaction) {
   Connection& db = session.db;
-  const Parameters chunk{db.quote(chore.chunk.name)};
+  const Parameters chunk{db.quote(compaction.chunk.name)};
   const auto needs_it = [&] {
     const auto status = db.value("SELECT _timescaledb_functions.chunk_status($1::regclass)", chunk).integer();
-    chore.chunk.compressed = (status & compressed_bit) != 0;
-    return (status & frozen_bit) == 0 && (chore.chunk.compressed ? (status & partial_bit) != 0 : chore.due);
+    compaction.chunk.compressed = (status & compressed_bit) != 0;
+    return (status & frozen_bit) == 0 && (compaction.chunk.compressed ? (status & partial_bit) != 0 : compaction.due);
   };
   Transaction transaction(db);
   // Space partitions share this lock, so it is worth waiting for. If it cannot be had, `taken` stays set.
-  chore.taken = true;
-  transaction.lock(stretch_lock(backlog, chore.chunk.start));
-  chore.taken = false;
+  compaction.taken = true;
+  transaction.lock(chunk_lock(queued, compaction.chunk.start));
+  compaction.taken = false;
   if (!needs_it()) return;
   // If the compression job got there first, compress_chunk would wait for it and then fail.
   db.run("LOCK TABLE " + chunk.front().text() + " IN SHARE UPDATE EXCLUSIVE MODE");
   if (!needs_it()) return;
-  db.run("SELECT compress_chunk($1::regclass, true)", chunk);
+  OwnerRights(db, queued.server, queued.table.relation, Access::write)
+      .run("SELECT compress_chunk($1::regclass, true)", chunk);
   // Among other writers it may give up without an error.
-  chore.finished = !needs_it();
+  compaction.finished = !needs_it();
   transaction.commit();
-  chore.worked = chore.finished;
+  compaction.worked = compaction.finished;
 }
 
 /// The table that holds a chunk's batches: the other one that a plan for reading it names.
 Value batches_table(Connection& db, const Chunk& chunk) {
+  const ReadScope scope(db);
   const std::string plan = db.value("EXPLAIN (VERBOSE, FORMAT JSON) TABLE " + db.quote(chunk.name)).text();
   return db.value(R"(SELECT format('%I.%I', node ->> 'Schema', node ->> 'Relation Name')
                      FROM jsonb_path_query($1::jsonb, 'strict $.** ? (exists (@."Relation Name"))') node
@@ -78,97 +83,112 @@ Value batches_table(Connection& db, const Chunk& chunk) {
                   {plan, chunk.name.name});
 }
 
-// Never VACUUM FULL on the chunk itself: that would forget the default of a column added since it was compressed.
-void reclaim(Session& session, Chore& chore) {
-  if (!chore.finished || !chore.chunk.compressed) return;
-  Connection& db = session.db;
-  const std::string chunk = db.quote(chore.chunk.name);
-  const auto measure = [&] {
-    const ReadScope scope(db);
-    return db
-        .rows(
-            "SELECT pg_relation_size($1::regclass) > 0, EXISTS (SELECT FROM pg_index "
-            "WHERE indrelid = $1::regclass AND pg_relation_size(indexrelid) > 32768)",
-            {chunk})
-        .at(0);
-  };
-  Row bloated = measure();
-  if (bloated[0].flag()) {
-    db.run("VACUUM " + chunk);
-    bloated = measure();
-    chore.finished = !bloated[0].flag();
-    if (!chore.finished) return;
-    chore.worked = true;
-  }
-  if (bloated[1].flag()) db.run("REINDEX TABLE " + chunk);
-  if (chore.rewritten < worth_rewriting) return;
-  if (const Value batches = batches_table(db, chore.chunk); !batches.null()) {
-    db.run("VACUUM FULL " + batches.text());
-  }
+/// VACUUM runs outside a transaction, where no lock timeout can be set, so it is told not to wait. It then skips a
+/// table that is in use without an error.
+void rewrite_table(Session& session, const std::string& table) {
+  const auto file = [&] { return session.db.value("SELECT pg_relation_filenode($1::regclass)", {table}).maybe_text(); };
+  const std::optional<std::string> before = file();
+  session.db.run("VACUUM (FULL, SKIP_LOCKED) " + table);
+  if (file() == before) throw DatabaseError(Fault::lock_timeout, "", table + " is in use");
 }
 
-/// Runs a step on every chore. What a lock prevents is left for the next drain.
-void for_each_chore(Session& session, std::vector<Chore>& chores, DrainReport& report,
-                    const std::function<void(Session&, Chore&)>& step) {
+// Never VACUUM FULL on the chunk itself: that would forget the default of a column added since it was compressed.
+void free_dead_space(Session& session, Compaction& compaction) {
+  if (!compaction.finished || !compaction.chunk.compressed) return;
+  Connection& db = session.db;
+  const std::string chunk = db.quote(compaction.chunk.name);
+  // Once the heap is empty, an index needs two pages at most.
+  const auto measure = [&] {
+    const ReadScope scope(db);
+    return db.row(
+        "SELECT pg_relation_size($1::regclass) > 0 AS heap, EXISTS (SELECT FROM pg_index WHERE indrelid = $1::regclass "
+        "AND pg_relation_size(indexrelid) > 2 * current_setting('block_size')::integer) AS indexes",
+        {chunk});
+  };
+  Row bloated = measure();
+  if (bloated["heap"].flag()) {
+    db.run("VACUUM (SKIP_LOCKED) " + chunk);
+    bloated = measure();
+    compaction.finished = !bloated["heap"].flag();
+    if (!compaction.finished) return;
+    compaction.worked = true;
+  }
+  if (bloated["indexes"].flag()) {
+    Transaction transaction(db);
+    db.run("REINDEX TABLE " + chunk);
+    transaction.commit();
+  }
+  if (compaction.rewritten < worth_rewriting) return;
+  if (const Value batches = batches_table(db, compaction.chunk); !batches.null())
+    rewrite_table(session, batches.text());
+}
+
+/// Runs a step on every compaction. What a lock prevents is left for the next drain.
+void for_each_chunk(Session& session, std::vector<Compaction>& compactions, DrainReport& report,
+                    const std::function<void(Session&, Compaction&)>& step) {
   std::mutex mutex;
-  in_parallel(session, chores.size(), [&](Session& own, std::size_t index) {
+  in_parallel(session, compactions.size(), [&](Session& own, std::size_t index) {
     try {
       with_retry(
-          own, [&] { step(own, chores[index]); }, 2);
+          own, [&] { step(own, compactions[index]); }, 2);
     } catch (const DatabaseError& error) {
       if (error.ends_session()) throw;
-      chores[index].finished = false;
+      compactions[index].finished = false;
       // A chunk that is missing was dropped meanwhile.
       if (error.fault() == Fault::lock_timeout || error.fault() == Fault::conflict || error.fault() == Fault::missing)
         return;
       const std::lock_guard guard(mutex);
-      report.error = fmt::format("chunk {}: {}", chores[index].chunk.name.name, error.what());
+      report.error = fmt::format("chunk {}: {}", compactions[index].chunk.name.name, error.what());
     }
   });
 }
 
-std::vector<Chore> chores_for(Session& session, const QueuedTable& backlog, const std::vector<Note>& notes) {
-  const std::int64_t reach = policy_reach(session, backlog);
-  std::vector<Chore> chores;
-  for (const Chunk& chunk : list_chunks(session, backlog.table)) {
-    Chore chore{.chunk = chunk, .due = chunk.end <= reach};
-    bool noted = false;
-    for (const Note& note : notes) {
-      if (!note.covers(chunk)) continue;
-      noted = true;
-      chore.rewritten += note.rewritten;
+std::vector<Compaction> plan_compactions(Session& session, const QueuedTable& queued,
+                                         const std::vector<TouchedRange>& ranges) {
+  const std::int64_t reach = policy_reach(session, queued);
+  std::vector<Compaction> compactions;
+  for (const Chunk& chunk : list_chunks(session, queued.table)) {
+    Compaction compaction{.chunk = chunk, .due = chunk.end <= reach};
+    bool touched = false;
+    for (const TouchedRange& range : ranges) {
+      if (!range.covers(chunk)) continue;
+      touched = true;
+      compaction.rewritten += range.rewritten;
     }
-    if (noted && (chunk.compressed || chore.due)) chores.push_back(chore);
+    if (touched && (chunk.compressed || compaction.due)) compactions.push_back(compaction);
   }
-  return chores;
+  return compactions;
 }
 
 }  // namespace
 
-void compact_chunks(Session& session, const QueuedTable& backlog, DrainReport& report) {
-  std::vector<Note> notes;
+void compact_chunks(Session& session, const QueuedTable& queued, DrainReport& report) {
+  if (!queued.table.relation.hypertable) return;
+  std::vector<TouchedRange> ranges;
   for (const Row& row : session.db.rows("SELECT id, first_tick, last_tick, rewritten FROM ebbkeep.unsettled "
                                         "WHERE name = $1 ORDER BY id LIMIT 20000",
-                                        {backlog.name()})) {
-    notes.push_back({row[0].integer(), row[1].integer(), row[2].integer(), row[3].real()});
+                                        {queued.name()})) {
+    ranges.push_back(
+        {row["id"].integer(), row["first_tick"].integer(), row["last_tick"].integer(), row["rewritten"].real()});
   }
-  if (notes.empty()) return;
+  if (ranges.empty()) return;
 
-  std::vector<Chore> chores = chores_for(session, backlog, notes);
-  for_each_chore(session, chores, report, [&](Session& own, Chore& chore) { recompress(own, backlog, chore); });
+  std::vector<Compaction> compactions = plan_compactions(session, queued, ranges);
+  for_each_chunk(session, compactions, report,
+                 [&](Session& own, Compaction& compaction) { recompress(own, queued, compaction); });
   // Only now, because one worker's transaction would keep another's dead rows from being vacuumed.
-  for_each_chore(session, chores, report, reclaim);
+  for_each_chunk(session, compactions, report, free_dead_space);
 
-  for (const Chore& chore : chores) {
-    report.more |= chore.taken;
-    report.tidied_chunks += chore.finished && chore.worked ? 1 : 0;
-    if (chore.finished) continue;
-    ++report.untidy_chunks;
-    std::erase_if(notes, [&](const Note& note) { return note.covers(chore.chunk); });
+  for (const Compaction& compaction : compactions) {
+    report.more |= compaction.taken;
+    report.compacted_chunks += compaction.finished && compaction.worked ? 1 : 0;
+    if (compaction.finished) continue;
+    ++report.uncompacted_chunks;
+    std::erase_if(ranges, [&](const TouchedRange& range) { return range.covers(compaction.chunk); });
   }
-  std::vector<std::int64_t> settled(notes.size());
-  std::ranges::transform(notes, settled.begin(), &Note::id);
-  session.db.run(fmt::format("DELETE FROM ebbkeep.unsettled WHERE id = ANY ({})", ids_sql(settled)));
+  std::vector<std::int64_t> finished(ranges.size());
+  std::ranges::transform(ranges, finished.begin(), &TouchedRange::id);
+  session.db.run(fmt::format("DELETE FROM ebbkeep.unsettled WHERE id = ANY ({})", ids_sql(finished)));
 }
 
 }  // namespace ebbkeep::postgres

@@ -17,9 +17,9 @@ constexpr std::size_t sampled_keys = 24;
 constexpr std::size_t sampled_rows = 4000;
 
 /// What is not declared, the server chooses for each chunk.
-Layout layout_of(Connection& db, const QueuedTable& backlog, const Chunk& chunk) {
-  Layout layout = backlog.table.relation.hypertable.value().layout.value_or(Layout{});
-  if ((!layout.segmentby || layout.segmentby->empty()) && backlog.server.timescale_version >= 21401) {
+Layout layout_of(Connection& db, const QueuedTable& queued, const Chunk& chunk) {
+  Layout layout = queued.table.relation.hypertable.value().layout.value_or(Layout{});
+  if ((!layout.segmentby || layout.segmentby->empty()) && queued.server.timescale_version >= 21401) {
     const Value chosen =
         db.value("SELECT segmentby FROM timescaledb_information.chunk_compression_settings WHERE chunk = $1::regclass",
                  {db.quote(chunk.name)});
@@ -28,54 +28,54 @@ Layout layout_of(Connection& db, const QueuedTable& backlog, const Chunk& chunk)
   return layout;
 }
 
-std::string touches_sql(Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch, Ids ids,
+std::string touches_sql(Connection& db, const QueuedTable& queued, const ChunkBacklog& backlog, Ids ids,
                         const Layout& layout, bool careful) {
   std::vector<std::string> columns = layout.segmentby.value_or(std::vector<std::string>{});
+  columns.push_back(queued.time.name);
+  const std::vector<ColumnSql> read = columns_sql(db, queued, columns, careful);
   std::string segment = "\"ebbkeep all\"";
   std::string match = "true";
-  for (const std::string& column : columns) {
-    segment += ", " + db.quote(column);
-    match += fmt::format(" AND c.{0} = s.{0}", db.quote(column));
-  }
-  columns.push_back(backlog.time.name);
-  std::vector<std::string> values = values_sql(db, backlog, columns, careful);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] += " AS " + (i + 1 < values.size() ? db.quote(columns[i]) : "\"ebbkeep time\"");
+  std::vector<std::string> values{read.back().value + " AS \"ebbkeep time\""};
+  for (std::size_t i = 0; i + 1 < columns.size(); ++i) {
+    const std::string column = db.quote(columns[i]);
+    segment += ", " + column;
+    match += fmt::format(" AND c.{0} {1} s.{0}", column, read[i].equals);
+    values.push_back(fmt::format("{} AS {}", read[i].value, column));
   }
 
   // Where a row falls among its segment's batches, from 0 to 1. Unless they are in time order it could be anywhere.
   const bool in_time_order =
-      !layout.orderby || layout.orderby->empty() || layout.orderby->front().name == backlog.time.name;
-  const Chunk& first = stretch.chunks.front();
+      !layout.orderby || layout.orderby->empty() || layout.orderby->front().name == queued.time.name;
+  const Chunk& first = backlog.chunks.front();
   const std::string place =
-      in_time_order ? fmt::format("({}::float8 - {}) / {}", tick_sql(backlog.time, "\"ebbkeep time\""), first.start,
+      in_time_order ? fmt::format("({}::float8 - {}) / {}", tick_sql(queued.time, "\"ebbkeep time\""), first.start,
                                   static_cast<double>(first.end) - static_cast<double>(first.start))
                     : "random()";
   std::vector<std::string> chunks;
-  for (const Chunk& chunk : stretch.chunks) {
+  for (const Chunk& chunk : backlog.chunks) {
     if (chunk.compressed) chunks.push_back("TABLE " + db.quote(chunk.name));
   }
   return fmt::format(fmt::runtime(sql_file("queue/postgres/touches.sql")), fmt::arg("values", fmt::join(values, ", ")),
-                     fmt::arg("source", source_sql(backlog, ids_sql(ids), careful)),
+                     fmt::arg("source", source_sql(queued, ids_sql(ids), careful)),
                      fmt::arg("stored", fmt::join(chunks, " UNION ALL ")), fmt::arg("segment", segment),
                      fmt::arg("match", match), fmt::arg("place", place), fmt::arg("batch", full_batch));
 }
 
 /// The share of a sample of the rows whose key is in the table already.
-double sample_corrections(Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch) {
-  const std::vector<std::string>& key = backlog.rule().conflict;
-  const std::vector<std::string> values = values_sql(db, backlog, key, true);
-  std::string match = within_sql(db, backlog, stretch);
+double sample_corrections(Connection& db, const QueuedTable& queued, const ChunkBacklog& backlog) {
+  const std::vector<std::string>& key = queued.rule().conflict;
+  const std::vector<ColumnSql> values = columns_sql(db, queued, key, true);
+  std::string match = within_sql(db, queued, backlog);
   std::string selected = "q.id";
   for (std::size_t i = 0; i < key.size(); ++i) {
-    selected += fmt::format(", {} AS k{}", values[i], i);
-    match += fmt::format(" AND t.{} = s.k{}", db.quote(key[i]), i);
+    selected += fmt::format(", {} AS k{}", values[i].value, i);
+    match += fmt::format(" AND t.{} {} s.k{}", db.quote(key[i]), values[i].equals, i);
   }
   return db
       .value(fmt::format("SELECT coalesce(avg((SELECT count(*) FROM (SELECT FROM {} t WHERE {} LIMIT 1) found)), 1) "
                          "FROM (SELECT {} FROM {} OFFSET 0) s",
-                         db.quote(backlog.table.relation.name), match, selected,
-                         source_sql(backlog, ids_sql(stretch.ids.all().sample(sampled_keys)), true)))
+                         db.quote(queued.table.relation.name), match, selected,
+                         source_sql(queued, ids_sql(backlog.ids.all().sample(sampled_keys)), true)))
       .real();
 }
 
@@ -89,50 +89,51 @@ double lookups(const Index& key, const Layout& layout, double segments, double b
   return (finds_segment ? 1 : segments) * (finds_batch ? 1 + passing * batches_per_segment : batches_per_segment);
 }
 
-ChunkLoad load_of(Connection& db, const QueuedTable& backlog, const ChunkBacklog& stretch, Ids ids,
+ChunkLoad load_of(Session& session, const QueuedTable& queued, const ChunkBacklog& backlog, Ids ids,
                   const Layout& layout) {
+  Connection& db = session.db;
   ChunkLoad load;
   double segment_rows = 1;
   for (const Row& row :
-       read_queued(db, [&](bool careful) { return touches_sql(db, backlog, stretch, ids, layout, careful); })) {
-    load.touches.push_back({row[0].integer(), row[1].integer()});
-    load.stored_rows = row[2].integer();
-    segment_rows = row[3].real();
+       read_queued(session, [&](bool careful) { return touches_sql(db, queued, backlog, ids, layout, careful); })) {
+    load.touches.push_back({row["batches"].integer(), row["due"].integer()});
+    load.stored_rows = row["stored_rows"].integer();
+    segment_rows = row["segment_rows"].real();
   }
   const double batches_per_segment = std::ceil(segment_rows / full_batch);
   load.batch_rows = segment_rows / batches_per_segment;
 
-  const auto& indexes = backlog.table.relation.indexes;
+  const auto& indexes = queued.table.relation.indexes;
   const auto key = std::ranges::find(indexes, true, &Index::unique);
   if (key == indexes.end()) {
     load.corrections = load.lookups = 0;
     return load;
   }
   load.lookups = lookups(*key, layout, static_cast<double>(load.stored_rows) / segment_rows, batches_per_segment);
-  if (backlog.server.timescale_version < checks_keys_in_memory) return load;
+  if (queued.server.timescale_version < checks_keys_in_memory) return load;
 
   ChunkLoad all_new = load;
   all_new.corrections = 0;
-  if (backlog.rule().conflict.empty()) return all_new;
-  if (choose_strategy(load) != choose_strategy(all_new)) load.corrections = sample_corrections(db, backlog, stretch);
+  if (queued.rule().conflict.empty()) return all_new;
+  if (choose_strategy(load) != choose_strategy(all_new)) load.corrections = sample_corrections(db, queued, backlog);
   return load;
 }
 
 }  // namespace
 
-ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const ChunkBacklog& stretch) {
+ChunkLoad measure_load(Session& session, const QueuedTable& queued, const ChunkBacklog& backlog) {
   Connection& db = session.db;
-  const Layout layout = layout_of(db, backlog, *std::ranges::find(stretch.chunks, true, &Chunk::compressed));
-  if (stretch.ids.size() > 2 * sampled_rows) {
+  const Layout layout = layout_of(db, queued, *std::ranges::find(backlog.chunks, true, &Chunk::compressed));
+  if (backlog.ids.size() > 2 * sampled_rows) {
     // If some of the rows are reason enough to open the chunk, all of them are.
-    ChunkLoad part = load_of(db, backlog, stretch, stretch.ids.all().sample(sampled_rows), layout);
+    ChunkLoad part = load_of(session, queued, backlog, backlog.ids.all().sample(sampled_rows), layout);
     if (choose_strategy(part) == WriteStrategy::open) return part;
   }
-  const std::vector<std::int64_t> ids = stretch.ids.all().sample(most_ids);
-  ChunkLoad load = load_of(db, backlog, stretch, ids, layout);
+  const std::vector<std::int64_t> ids = backlog.ids.all().sample(most_ids);
+  ChunkLoad load = load_of(session, queued, backlog, ids, layout);
   // So many rows have shown which batches are touched, and the rest are taken to fall where they do.
   for (ChunkLoad::Touch& touch : load.touches) {
-    touch.rows_each = touch.rows_each * static_cast<std::int64_t>(stretch.ids.size()) / std::ssize(ids);
+    touch.rows_each = touch.rows_each * static_cast<std::int64_t>(backlog.ids.size()) / std::ssize(ids);
   }
   return load;
 }

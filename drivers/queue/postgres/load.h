@@ -4,7 +4,7 @@
 
 namespace ebbkeep::postgres {
 
-/// Inside a transaction: estimates what a stretch's pending rows ask of its compressed chunks.
-ChunkLoad measure_load(Session& session, const QueuedTable& backlog, const ChunkBacklog& stretch);
+/// Inside a transaction: estimates what a backlog's pending rows ask of its compressed chunks.
+ChunkLoad measure_load(Session& session, const QueuedTable& queued, const ChunkBacklog& backlog);
 
 }  // namespace ebbkeep::postgres

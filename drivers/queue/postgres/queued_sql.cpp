@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "drivers/queue/row_errors.h"
+
 namespace ebbkeep::postgres {
 
 void use_drain_settings(Session& session) {
@@ -16,9 +18,13 @@ void use_drain_settings(Session& session) {
   session.db.run(sql);
 }
 
-std::vector<Row> read_queued(Connection& db, const std::function<std::string(bool careful)>& sql) {
+std::vector<Row> read_queued(Session& session, const std::function<std::string(bool careful)>& sql) {
   std::vector<Row> rows;
-  if (try_rows(db, [&] { rows = db.rows(sql(false)); })) rows = db.rows(sql(true));
+  const auto read = [&] {
+    rows = session.db.rows(sql(false));
+    return true;
+  };
+  if (try_rows(session, read)) rows = session.db.rows(sql(true));
   return rows;
 }
 
@@ -30,9 +36,9 @@ std::string_view data_sql(bool careful) {
 }
 
 // The planner is told neither how many ids there are nor that an index covers status, so it always goes by id.
-std::string source_sql(const QueuedTable& backlog, std::string_view ids, bool careful) {
+std::string source_sql(const QueuedTable& queued, std::string_view ids, bool careful) {
   return fmt::format("(SELECT id, {} FROM {} WHERE id = ANY ({}) AND status + 0 = 0 ORDER BY id OFFSET 0) q (id, data)",
-                     data_sql(careful), backlog.queue, ids);
+                     data_sql(careful), queued.queue.table, ids);
 }
 
 std::string ids_sql(Ids ids) {
@@ -46,18 +52,20 @@ std::vector<std::int64_t> parse_ids(std::string_view array) {
   return ids;
 }
 
-std::string target_sql(const Connection& db, const QueuedTable& backlog) {
-  return fmt::format("ebbkeep.target({})", db.literal(backlog.name()));
+std::string target_sql(const Connection& db, const QueuedTable& queued) {
+  return fmt::format("ebbkeep.target({})", db.literal(queued.name()));
 }
 
-std::vector<std::string> values_sql(Connection& db, const QueuedTable& backlog, const std::vector<std::string>& columns,
-                                    bool careful) {
-  std::vector<std::string> values;
-  for (const Row& row : db.rows(fmt::format("SELECT ebbkeep.key_sql(t, key, $2) FROM {} t, "
+std::vector<ColumnSql> columns_sql(Connection& db, const QueuedTable& queued, const std::vector<std::string>& columns,
+                                   bool careful) {
+  std::vector<ColumnSql> values;
+  for (const Row& row : db.rows(fmt::format("SELECT ebbkeep.key_sql(t, key, $2) AS value, (SELECT "
+                                            "ebbkeep.equals_sql(type_id) FROM ebbkeep.columns c "
+                                            "WHERE c.relation = t.relation AND c.name = key) AS equals FROM {} t, "
                                             "jsonb_array_elements_text($1) WITH ORDINALITY k (key, n) ORDER BY n",
-                                            target_sql(db, backlog)),
+                                            target_sql(db, queued)),
                                 {json_list(columns), careful})) {
-    values.push_back(row[0].text());
+    values.push_back({row["value"].text(), row["equals"].text()});
   }
   return values;
 }

@@ -1,4 +1,4 @@
-#include "drivers/queue/row_writer.h"
+#include "drivers/queue/backend.h"
 
 #include <algorithm>
 #include <map>
@@ -9,7 +9,9 @@
 #include "core/time/format.h"
 #include "core/time/written_time.h"
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/db/owner_rights.h"
 #include "drivers/db/postgres/copy.h"
+#include "drivers/queue/row_errors.h"
 
 namespace ebbkeep::postgres {
 namespace {
@@ -17,9 +19,10 @@ namespace {
 using namespace std::chrono_literals;
 
 /// How a column's type bears on turning JSON into COPY's text.
-enum class Reads { text, integer, number, jsonb, json };
+enum class Reads { text, integer, number, jsonb, json, date };
 
-Reads reads_of(std::string_view type) {
+Reads reads_of(std::string_view type, bool holds_dates) {
+  if (holds_dates) return Reads::date;
   if (type == "smallint" || type == "integer" || type == "bigint") return Reads::integer;
   if (type == "double precision" || type == "real" || type == "numeric") return Reads::number;
   return type == "jsonb" ? Reads::jsonb : type == "json" ? Reads::json : Reads::text;
@@ -61,27 +64,56 @@ struct CopyText {
 /// faster. Whatever COPY might store differently, or fails on, is left to `write_many`.
 class PostgresWriter final : public RowWriter {
  public:
-  PostgresWriter(Session& session, const Table& table)
-      : session_(session), db_(session.db), table_(table), time_(table.time().value()) {
-    for (const Row& row : db_.rows("SELECT name, type_id::regtype, relhasrules OR relrowsecurity FROM ebbkeep.columns "
-                                   "JOIN pg_class c ON c.oid = relation WHERE relation = $1 AND writable",
-                                   {table.relation.oid})) {
-      columns_[row[0].text()] = reads_of(row[1].text());
-      // COPY would pass over rules, and refuses row-level security.
-      may_copy_ = !row[2].flag();
+  PostgresWriter(Session& session, const QueuedTable& queued, std::optional<std::string> zone)
+      : session_(session),
+        db_(session.db),
+        queued_(queued),
+        table_(queued.table),
+        time_(queued.time),
+        zone_(std::move(zone)) {
+    for (const Row& row : db_.rows(sql_file("queue/postgres/writable_columns.sql"), {table_.relation.oid})) {
+      columns_[row["name"].text()] = reads_of(row["type"].text(), row["holds_dates"].flag());
     }
   }
 
-  std::int64_t write(JsonRows rows) override {
-    if (const std::optional<CopyText> text = copy_text(rows); text && copy(rows.front(), *text)) return 0;
+  void prepare() override {
+    db_.run("SET CONSTRAINTS ALL IMMEDIATE" + (zone_ ? "; SET LOCAL TimeZone = " + db_.literal(*zone_) : ""));
+    rights_.emplace(db_, queued_.server, table_.relation, Access::write);
+    // COPY would pass over rules, refuses row-level security, and cannot run with the owner's rights.
+    may_copy_ = !rights_->confined() && !table_.relation.row_security &&
+                !db_.value("SELECT ebbkeep.may_skip_rows(ebbkeep.target($1))", {queued_.name()}).flag();
+  }
+
+  RowCounts write(JsonRows rows) override {
+    for (const JsonRow& row : rows) refuse_ambiguous_dates(row);
+    if (const std::optional<CopyText> text = copy_text(rows); text && copy(rows.front(), *text)) {
+      return {.written = std::ssize(rows)};
+    }
     std::string array = "[";
     for (const JsonRow& row : rows) array += json_of(row) + ',';
     array.back() = ']';
-    return db_.value("SELECT queued FROM ebbkeep.write_many($1, $2)", {table_.declared.name, std::move(array)})
-        .integer();
+    // Triggers would see the same role and settings in a drain, so their tables' late rows can be queued too.
+    if (zone_ == session_.config.queue.time_zone) db_.run("SET LOCAL ebbkeep.writes_as_drain = on");
+    const Row counts =
+        rights_.value()
+            .rows("SELECT * FROM ebbkeep.write_many($1::text, $2::jsonb)", {queued_.name(), std::move(array)})
+            .at(0);
+    return {counts["written"].integer(), counts["queued"].integer()};
   }
 
  private:
+  /// The server would read such a date by its DateStyle, which says nothing about the file.
+  void refuse_ambiguous_dates(const JsonRow& row) const {
+    for (const Field& field : row.fields) {
+      const auto column = columns_.find(field.name);
+      if (column == columns_.end() || column->second != Reads::date || !has_ambiguous_date(field.text)) continue;
+      throw DatabaseError(Fault::bad_row, "22007",
+                          fmt::format("column \"{}\": {:.60} is ambiguous; write dates as ISO 8601 does, such as "
+                                      "\"2026-03-04\" or \"2026-03-04T12:00:00Z\"",
+                                      field.name, field.json()));
+    }
+  }
+
   [[nodiscard]] std::string json_of(JsonRow row) const {
     for (Field& field : row.fields) {
       if (field.kind != Field::Kind::number) continue;
@@ -141,7 +173,7 @@ class PostgresWriter final : public RowWriter {
     if (time_.is_epoch() || field.kind == Field::Kind::number) {
       const auto time = read_unix_time(field.text, ticks_per_second(time_.unit.value_or(TimeUnit::s)));
       if (!time || (time_.zone && !time_.is_epoch())) return false;
-      text.cover(*time, time_.kind == TimeKind::date ? 24h : 1s);
+      text.cover(*time, time_.whole_days() ? 24h : 1s);
       if (time_.is_epoch()) return append_value(text.lines, field, columns_.at(field.name));
       text.lines += format_instant(*time);
       return true;
@@ -160,46 +192,49 @@ class PostgresWriter final : public RowWriter {
 
   /// Whether any row between two times might have to be queued.
   bool might_queue(Instant oldest, Instant newest) {
-    if (!table_.record.value().writes.deferred) return false;
+    if (!queued_.rule().deferred) return false;
+    const std::string near = fmt::format(
+        "targetdate BETWEEN timezone('UTC', {}) - interval '1 day' AND timezone('UTC', {}) + interval '1 day'",
+        db_.time_literal(oldest), db_.time_literal(newest));
     return db_
-        .value(fmt::format("SELECT {0} < ebbkeep.write_cutoff($1) OR $2 AND EXISTS (SELECT FROM ebbkeep.queue "
-                           "WHERE status IN (0, 2) AND tablename = $1 AND targetdate BETWEEN "
-                           "timezone('UTC', {0}) - interval '1 day' AND timezone('UTC', {1}) + interval '1 day')",
-                           db_.time_literal(oldest), db_.time_literal(newest)),
-               {table_.declared.name, !table_.record.value().writes.conflict.empty()})
+        .value(fmt::format("SELECT {} < ebbkeep.write_cutoff($1) OR $2 AND EXISTS "
+                           "(SELECT FROM {} WHERE status IN (0, 2) AND tablename = $1 AND {})",
+                           db_.time_literal(oldest), queued_.queue.table, queued_.key_has_time() ? near : "true"),
+               {queued_.name(), !queued_.rule().conflict.empty()})
         .flag();
   }
 
   bool copy(const JsonRow& shape, const CopyText& text) {
     const bool dated = text.oldest <= text.newest;
-    if (dated && (text.oldest < std::chrono::sys_days{2y / 1 / 1} || might_queue(text.oldest, text.newest)))
-      return false;
+    if (dated && text.oldest < std::chrono::sys_days{2y / 1 / 1}) return false;
+    if (might_queue(dated ? text.oldest : queued_.server.now, dated ? text.newest : queued_.server.now)) return false;
     std::vector<std::string> columns(shape.fields.size());
     std::ranges::transform(shape.fields, columns.begin(), &Field::name);
-    db_.run("SAVEPOINT copying");
-    try {
+    const auto send = [&] {
       copy_in(db_, table_.relation.name, columns, text.lines);
-    } catch (const DatabaseError& error) {
-      if (error.ends_session()) throw;
-      db_.run("ROLLBACK TO SAVEPOINT copying");
-      return false;
-    }
+      return true;
+    };
+    if (try_rows(session_, send)) return false;
     if (dated) note_late_rows(session_, table_, text.oldest, text.newest);
     return true;
   }
 
   Session& session_;
   Connection& db_;
+  QueuedTable queued_;
   const Table& table_;
   TimeColumn time_;
+  std::optional<std::string> zone_;
+  std::optional<OwnerRights> rights_;  ///< For the current transaction.
   std::map<std::string, Reads> columns_;
   bool may_copy_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<RowWriter> row_writer(Session& session, const Table& table) {
-  return std::make_unique<PostgresWriter>(session, table);
+std::unique_ptr<RowWriter> row_writer(Session& session, const QueuedTable& queued,
+                                      const std::optional<std::string>& zone) {
+  return std::make_unique<PostgresWriter>(session, queued, zone);
 }
 
 }  // namespace ebbkeep::postgres

@@ -1,4 +1,5 @@
--- Grouping, unlike a join, stays linear whatever the planner guesses about either side.
+-- Marks the failed rows whose key a later row has written. Grouping, unlike a join, stays linear whatever the planner
+-- guesses about either side.
 UPDATE {queue} SET errormessage = {note} || coalesce(errormessage, '')
 WHERE status + 0 = 2 AND id = ANY (ARRAY(
   SELECT id
@@ -7,7 +8,7 @@ WHERE status + 0 = 2 AND id = ANY (ARRAY(
               FROM (SELECT id, ebbkeep.try_cast(data::text, NULL::jsonb)
                     FROM {queue} WHERE {failed} OFFSET 0) q (id, data)
               UNION ALL
-              SELECT q.id, false, {landed_key} FROM {landed}
+              SELECT q.id, false, {written_key} FROM {written}
               OFFSET 0) keyed (id, failed, {names})
         WHERE ROW({names}) IS NOT NULL
         GROUP BY {names} HAVING bool_or(failed)) clashes

@@ -1,6 +1,8 @@
--- An odd slot is a stretch that has chunks. Elsewhere rows are grouped by the chunk that they will create.
-SELECT array_agg(id ORDER BY id), expired, slot, start, min(tick), max(tick),
-       to_jsonb(min(t)) #>> '{{}}', to_jsonb(max(t)) #>> '{{}}', {oldest}, {newest}
+-- Groups a page of pending rows by where they go. An odd slot is a range of time that has chunks. In an even one, rows
+-- are grouped by the chunk that they will create.
+SELECT array_agg(id ORDER BY id) AS ids, expired, slot, start, min(tick) AS first_tick, max(tick) AS last_tick,
+       to_jsonb(min(t)) #>> '{{}}' AS oldest, to_jsonb(max(t)) #>> '{{}}' AS newest,
+       {oldest} AS oldest_number, {newest} AS newest_number
 FROM (SELECT id, t, expired, tick, slot,
              CASE WHEN slot % 2 = 0 THEN (floor(tick::numeric / {length}) * {length})::bigint END AS start
       FROM (SELECT id, t, expired, tick, width_bucket(tick, '{{{bounds}}}'::bigint[]) AS slot

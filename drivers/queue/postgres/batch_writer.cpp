@@ -1,0 +1,227 @@
+#include "drivers/queue/postgres/batch_writer.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+#include <variant>
+
+#include <fmt/format.h>
+
+#include "core/drain/bisect.h"
+#include "drivers/queue/postgres/failed_rows.h"
+#include "drivers/queue/postgres/queued_sql.h"
+
+namespace ebbkeep::postgres {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr auto time_allowed = std::chrono::seconds{15};
+constexpr std::size_t most_held_failures = 500;
+
+std::string array_text(Ids ids) {
+  return fmt::format("{{{}}}", fmt::join(ids, ","));
+}
+
+class BatchWriter {
+ public:
+  explicit BatchWriter(const Batch& batch)
+      : batch_(batch),
+        db_(batch.session.db),
+        queued_(batch.queued),
+        target_(target_sql(db_, queued_)),
+        traits_(db_.row(fmt::format("SELECT feeds, ebbkeep.may_skip_rows(t) AS may_skip FROM {} t", target_))) {}
+
+  DrainReport run(IdRange& left, std::size_t count, const std::function<void()>& lock_chunks) {
+    while (count > 0 && !left.empty() && !report_.more) {
+      const std::vector<std::int64_t> ids = left.take(std::min(count, most_ids));
+      count -= ids.size();
+      const std::vector<Row> steps = read_queued(batch_.session, [&](bool careful) { return steps_sql(ids, careful); });
+      if (!deadline_) {
+        lock_chunks();
+        deadline_ = Clock::now() + time_allowed;
+      }
+      if (!queued_.key_has_time()) tell_aggregates("note_replaced", ids);
+      for (const Row& step : steps) {
+        if (!report_.more) take_step(step["columns"].maybe_text(), parse_ids(step["ids"].text()));
+      }
+      store_failures();
+      remove_finished();
+    }
+    // With nothing to commit, a rollback spares compressing an opened chunk again.
+    if (report_.error && report_.finished_rows() == 0) throw std::runtime_error(*report_.error);
+    return report_;
+  }
+
+ private:
+  /// The statement for rows that name some columns, or why no such row can be written.
+  using Upsert = std::variant<std::string, DatabaseError>;
+
+  std::string steps_sql(Ids ids, bool careful) {
+    const std::string sql = db_.value(fmt::format("SELECT ebbkeep.steps_sql({}, $1, $2)", target_),
+                                      {source_sql(queued_, "(TABLE wanted)::bigint[]", careful), careful})
+                                .text();
+    return fmt::format("WITH wanted AS MATERIALIZED (SELECT {}) SELECT * FROM ({}) steps", ids_sql(ids), sql);
+  }
+
+  [[nodiscard]] std::string rows_by_id_sql() const { return source_sql(queued_, "(SELECT $1::bigint[])::bigint[]"); }
+
+  const Upsert& upsert_for(const std::string& columns) {
+    if (const auto known = upserts_.find(columns); known != upserts_.end()) return known->second;
+    // The table's owner may not read the queue, so a statement that runs with its rights is given the rows.
+    const std::string source = batch_.rights.confined()
+                                   ? "pg_catalog.jsonb_array_elements($1::jsonb) WITH ORDINALITY q (data, id)"
+                                   : rows_by_id_sql();
+    std::string sql;
+    const std::optional<DatabaseError> error = try_rows(batch_.session, [&] {
+      sql = db_.value(fmt::format("SELECT ebbkeep.upsert_sql({}, $1, $2, $3, $4)", target_),
+                      {columns, source, within_sql(db_, queued_, batch_.backlog), queued_.queue.of_application})
+                .text();
+      return true;
+    });
+    if (!error) return upserts_.emplace(columns, sql).first->second;
+    const Fault fault = error->fault() == Fault::missing ? Fault::bad_row : error->fault();
+    return upserts_.emplace(columns, DatabaseError(fault, error->code(), error->what())).first->second;
+  }
+
+  /// Returns how many rows the server counted.
+  std::int64_t run_upsert(const Upsert& upsert, Ids ids) {
+    if (const auto* error = std::get_if<DatabaseError>(&upsert)) throw DatabaseError(*error);
+    const auto& sql = std::get<std::string>(upsert);
+    if (!batch_.rights.confined()) return batch_.rights.run(sql, {array_text(ids)});
+    const Value rows = db_.value(
+        "SELECT CASE WHEN count(*) < 2 OR sum(octet_length(data::text)) < 4e6 "
+        "THEN concat('[', string_agg(data::text, ',' ORDER BY id), ']') END FROM " +
+            rows_by_id_sql(),
+        {array_text(ids)});
+    // Like any error of several rows, this one makes the caller try fewer.
+    if (rows.null()) throw DatabaseError(Fault::other, "54000", "the rows are too large to hold at once");
+    return batch_.rights.run(sql, {rows});
+  }
+
+  void take_step(const std::optional<std::string>& columns, Ids ids) {
+    if (batch_.backlog.expired) return fail(ids, std::string(expired_error));
+    if (!columns) return fail(ids, "the row is not a JSON object that PostgreSQL can read");
+    const Upsert& upsert = upsert_for(*columns);
+    const auto attempt = [&](std::size_t first, std::size_t last) {
+      return try_upsert(upsert, ids.subspan(first, last - first));
+    };
+    const auto proceed = [&] { return !report_.error && (Clock::now() < deadline_ || report_.finished_rows() == 0); };
+    const bool complete = bisect_failures(ids.size(), ids.size(), attempt, proceed) == ids.size();
+    report_.more = !complete || report_.error;
+  }
+
+  /// False when it wrote nothing. A single row is then failed, unless the error is the table's.
+  bool try_upsert(const Upsert& upsert, Ids ids) {
+    std::int64_t skipped = 0;
+    bool kept = false;
+    const auto write = [&] {
+      const std::int64_t stored = run_upsert(upsert, ids);
+      if (traits_["may_skip"].flag()) skipped = std::ssize(ids) - stored;
+      // A skipped row supersedes nothing, so beside failed rows it must be known which were skipped.
+      kept = skipped == 0 || stored == 0 || (failures_.empty() && !has_failed_keys(db_, queued_));
+      return kept;
+    };
+    if (const std::optional<DatabaseError> error = try_rows(batch_.session, write, batch_.contention)) {
+      if (ids.size() == 1) judge(ids.front(), *error);
+      return false;
+    }
+    if (!kept) return false;
+    std::vector<std::int64_t>& finished = skipped == std::ssize(ids) ? skipped_ : written_;
+    finished.insert(finished.end(), ids.begin(), ids.end());
+    report_.written_rows += std::ssize(ids) - skipped;
+    report_.skipped_rows += skipped;
+    batch_.judge.note_written();
+    return true;
+  }
+
+  void judge(std::int64_t id, const DatabaseError& error) {
+    std::map<std::int64_t, std::string> columns;
+    const auto list = [&](std::size_t most) {
+      std::vector<std::int64_t> ids;
+      for (const Row& row :
+           db_.rows(fmt::format(fmt::runtime(sql_file("queue/postgres/neighbours.sql")),
+                                fmt::arg("queue", queued_.queue.table), fmt::arg("data", data_sql(true))),
+                    {queued_.name(), id, array_text(batch_.backlog.ids.all().sample(20)), static_cast<int>(most)})) {
+        ids.push_back(row["id"].integer());
+        if (!row["columns"].null()) columns[ids.back()] = row["columns"].text();
+      }
+      return ids;
+    };
+    const auto write = [&](std::int64_t other) {
+      return columns.contains(other) && run_upsert(upsert_for(columns[other]), {&other, 1}) > 0;
+    };
+    if (batch_.judge.blames_row(batch_.session, error, {list, write}, batch_.contention)) {
+      fail({&id, 1}, error.what());
+    } else {
+      report_.error = table_error(error);
+    }
+  }
+
+  void fail(Ids ids, const std::string& error) {
+    failures_.push_back({{ids.begin(), ids.end()}, error});
+    report_.failed_rows += std::ssize(ids);
+    if (failures_.size() >= most_held_failures) store_failures();
+  }
+
+  void store_failures() {
+    if (failures_.empty()) return;
+    std::size_t rows = 0;
+    for (const RowFailure& failure : failures_) rows += failure.ids.size();
+    require_all(rows, mark_failed(db_, queued_, std::exchange(failures_, {})));
+  }
+
+  void remove_finished() {
+    if (!written_.empty()) {
+      tell_aggregates("note_written", written_);
+      mark_superseded(batch_.session, queued_, written_);
+    }
+    std::vector<std::int64_t> ids = std::exchange(written_, {});
+    ids.insert(ids.end(), skipped_.begin(), skipped_.end());
+    skipped_.clear();
+    if (ids.empty()) return;
+    require_all(ids.size(), db_.run(fmt::format("DELETE FROM {} WHERE id = ANY ({}) AND status + 0 = 0",
+                                                queued_.queue.table, ids_sql(ids)))
+                                .affected);
+  }
+
+  /// Calls one of the SQL functions that record which buckets the rows change. They need only the time and the key.
+  void tell_aggregates(std::string_view function, Ids ids) {
+    if (!traits_["feeds"].flag()) return;
+    std::vector<std::string> columns = queued_.key_has_time() ? std::vector<std::string>{} : queued_.rule().conflict;
+    columns.push_back(queued_.time.name);
+    std::vector<std::string> fields;
+    fields.reserve(columns.size());
+    for (const std::string& column : columns)
+      fields.push_back(fmt::format("{0}, q.data -> {0}::text", db_.literal(column)));
+    db_.run(fmt::format("SELECT ebbkeep.{}({}, ARRAY(SELECT jsonb_build_object({}) FROM {}))", function, target_,
+                        fmt::join(fields, ", "), source_sql(queued_, ids_sql(ids), true)));
+  }
+
+  // Queued rows are not locked when read. That each is still pending when it is changed makes it be written only once.
+  static void require_all(std::size_t rows, std::int64_t changed) {
+    if (std::cmp_not_equal(rows, changed)) {
+      throw DatabaseError(Fault::conflict, "", "something else is taking rows from the queue; stop it");
+    }
+  }
+
+  const Batch& batch_;
+  Connection& db_;
+  const QueuedTable& queued_;
+  std::string target_;
+  Row traits_;
+  std::optional<Clock::time_point> deadline_;  ///< Set once the chunks are locked.
+  std::map<std::string, Upsert> upserts_;
+  std::vector<std::int64_t> written_;  ///< Not yet removed from the queue, as are the next.
+  std::vector<std::int64_t> skipped_;
+  std::vector<RowFailure> failures_;  ///< Not yet marked in the queue.
+  DrainReport report_;
+};
+
+}  // namespace
+
+DrainReport write_batch(const Batch& batch, IdRange& ids, std::size_t count, const std::function<void()>& lock_chunks) {
+  return BatchWriter(batch).run(ids, count, lock_chunks);
+}
+
+}  // namespace ebbkeep::postgres
