@@ -165,9 +165,7 @@ TEST_CASE("ebbkeep.write: no role reaches a table through the queue that it coul
   const auto stranger = new_role(site, "_stranger", "");
   CHECK(write(*stranger, late) == "42501");
   CHECK(write(*stranger, fresh(1, R"("value":1)")) == "42501");
-  CHECK(answer(*stranger,
-               "SELECT ebbkeep.pending() + ebbkeep.failed() + ebbkeep.retry_failed() + (SELECT count(*) FROM "
-               "ebbkeep.queued)") == "0");
+  CHECK(answer(*stranger, "SELECT ebbkeep.pending() + ebbkeep.failed() + ebbkeep.retry_failed()") == "0");
   const std::string own_trigger =
       "CREATE TEMP VIEW v AS SELECT 1; CREATE TRIGGER t INSTEAD OF INSERT ON v FOR EACH ROW EXECUTE FUNCTION "
       "ebbkeep.take_in()";
@@ -176,7 +174,10 @@ TEST_CASE("ebbkeep.write: no role reaches a table through the queue that it coul
            "INSERT INTO ebbkeep.intake (name, rows) VALUES ('readings', '[" + late + "]')",
            "INSERT INTO ebbkeep.intake VALUES ('" + site.user() + "', 'readings', '[" + late + "]')",
            "INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data) VALUES ('readings', now(), '{}')",
-           "SELECT data FROM ebbkeep.deferredwrites", "DELETE FROM ebbkeep.queue",
+           "SELECT data FROM ebbkeep.deferredwrites", "UPDATE ebbkeep.queue_binding SET queue = 'readings'",
+           "INSERT INTO ebbkeep.key_lookups (name) VALUES ('readings') RETURNING keys",
+           "INSERT INTO ebbkeep.time_lookups (name, moments) VALUES ('readings', '{2024-01-01}') RETURNING places",
+           "INSERT INTO ebbkeep.supersessions (name, given, ids) VALUES ('readings', '{}', '{1}')",
            "UPDATE ebbkeep.tables SET conflict = '[]'", own_trigger}) {
     CAPTURE(sql);
     CHECK(answer(*stranger, sql) == "42501");

@@ -5,6 +5,7 @@
 #include <doctest/doctest.h>
 
 #include "core/drain/bisect.h"
+#include "core/drain/blame.h"
 #include "core/drain/id_list.h"
 #include "core/drain/write_strategy.h"
 #include "core/text/text.h"
@@ -15,29 +16,29 @@
 namespace ebbkeep {
 namespace {
 
-struct Sifted {
+struct Bisection {
   std::vector<std::size_t> passed;
   std::vector<std::size_t> rejected;
   std::size_t attempts = 0;
   std::size_t work = 0;  ///< Items looked at, by an attempt that stops at the first bad one.
 };
 
-Sifted sift_all(const std::vector<bool>& bad, std::size_t largest) {
-  Sifted sifted;
+Bisection bisect_all(const std::vector<bool>& bad, std::size_t largest) {
+  Bisection found;
   const auto attempt = [&](std::size_t first, std::size_t last) {
-    ++sifted.attempts;
+    ++found.attempts;
     REQUIRE(last - first <= largest);
     for (std::size_t item = first; item < last; ++item) {
-      ++sifted.work;
+      ++found.work;
       if (!bad[item]) continue;
-      if (last - first == 1) sifted.rejected.push_back(item);
+      if (last - first == 1) found.rejected.push_back(item);
       return false;
     }
-    for (std::size_t item = first; item < last; ++item) sifted.passed.push_back(item);
+    for (std::size_t item = first; item < last; ++item) found.passed.push_back(item);
     return true;
   };
   REQUIRE(bisect_failures(bad.size(), largest, attempt, [] { return true; }) == bad.size());
-  return sifted;
+  return found;
 }
 
 std::string refusal(const std::string& text) {
@@ -54,31 +55,31 @@ ChunkLoad load_of(std::int64_t batches, std::int64_t rows_each, double correctio
 
 }  // namespace
 
-TEST_CASE("sifting passes every good item once and in order, and rejects exactly the bad ones") {
+TEST_CASE("bisection passes every good item once and in order, and rejects exactly the bad ones") {
   std::mt19937 random(4);
   for (int trial = 0; trial < 300; ++trial) {
     std::vector<bool> bad(random() % 200);
     const auto one_in = 1 + random() % 40;
-    Sifted expected;
+    Bisection expected;
     for (std::size_t item = 0; item < bad.size(); ++item) {
       bad[item] = random() % one_in == 0;
       (bad[item] ? expected.rejected : expected.passed).push_back(item);
     }
-    const Sifted sifted = sift_all(bad, 1 + random() % 300);
-    CHECK(sifted.passed == expected.passed);
-    CHECK(sifted.rejected == expected.rejected);
+    const Bisection found = bisect_all(bad, 1 + random() % 300);
+    CHECK(found.passed == expected.passed);
+    CHECK(found.rejected == expected.rejected);
   }
 }
 
-TEST_CASE("sifting costs one attempt when all is well, and little with one bad item in a hundred") {
+TEST_CASE("bisection costs one attempt when all is well, and little with one bad item in a hundred") {
   std::vector<bool> bad(20'000);
-  CHECK(sift_all(bad, bad.size()).attempts == 1);
+  CHECK(bisect_all(bad, bad.size()).attempts == 1);
   std::mt19937 random(4);
   for (auto&& item : bad) item = random() % 100 == 0;
-  const Sifted sifted = sift_all(bad, bad.size());
-  CHECK(sifted.attempts < 11 * sifted.rejected.size());
-  CHECK(sifted.work < 2 * bad.size());
-  CHECK(sift_all(std::vector<bool>(1000, true), 1000).attempts < 1020);
+  const Bisection found = bisect_all(bad, bad.size());
+  CHECK(found.attempts < 11 * found.rejected.size());
+  CHECK(found.work < 2 * bad.size());
+  CHECK(bisect_all(std::vector<bool>(1000, true), 1000).attempts < 1020);
 }
 
 TEST_CASE("a list of ids gives back what it was given, in about a byte each when they are close") {
@@ -138,6 +139,29 @@ TEST_CASE("times are read as ISO 8601 writes them") {
   CHECK(read_unix_time("1700000000500", 1000).value().time_since_epoch().count() == 1'700'000'000'500'000);
   CHECK_FALSE(read_unix_time("1700000000500"));
   CHECK_FALSE(read_unix_time("nan"));
+}
+
+TEST_CASE("a date is ambiguous unless it starts with its year or names its month") {
+  for (const char* text : {"04.03.2026 12:00", "04/03/2026", "4/3/26", "04-03-2026", "4. 3. 2026", "Wed 04/03/2026",
+                           "[2026-03-01,04/03/2026)", R"(["04/03/2026"])"}) {
+    CHECK_MESSAGE(has_ambiguous_date(text), std::string(text));
+  }
+  for (const char* text : {"2026-03-04", "2026/03/04 12:00", "20260304", "4 March 2026", "Mar 4 2026 12:00:00.25 -03",
+                           "today", "1772625600.5", R"(["2026-03-04 12:00:00-03"])"}) {
+    CHECK_MESSAGE(!has_ambiguous_date(text), std::string(text));
+  }
+}
+
+TEST_CASE("an error is a row's own when other rows can be written, and the table's when many meet it") {
+  for (const ErrorKind kind : {ErrorKind::bad_data, ErrorKind::raised, ErrorKind::other}) {
+    CHECK(is_rows_own({.kind = kind, .neighbour_written = true, .same_errors = 400}));
+    CHECK(is_rows_own({.kind = kind, .written_earlier = true, .all_tried = true, .same_errors = 3}));
+    CHECK_FALSE(is_rows_own({.kind = kind, .all_tried = true, .same_errors = 9}));
+    CHECK_FALSE(is_rows_own({.kind = kind}));
+    CHECK(is_rows_own({.kind = kind, .written_earlier = true, .same_errors = 500}) == (kind == ErrorKind::bad_data));
+    CHECK(is_rows_own({.kind = kind, .all_tried = true, .same_errors = 1}) == (kind == ErrorKind::bad_data));
+    CHECK(is_rows_own({.kind = kind, .all_tried = true}) == (kind != ErrorKind::other));
+  }
 }
 
 TEST_CASE("a JSON row keeps its numbers exact, and a bad one is refused with the cause") {

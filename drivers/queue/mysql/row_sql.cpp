@@ -223,10 +223,20 @@ std::string RowSql::insert_sql(JsonRows rows) {
   return sql + " ON DUPLICATE KEY UPDATE " + join(assignments);
 }
 
+/// Where one upsert cannot do it, looks the row's key up, and then inserts or updates.
 void RowSql::write_alone(const JsonRow& row) {
   const std::string table = db_.quote(table_.relation.name);
   // Built first, so that a row is read the same whether or not its key exists.
   const std::string insert = insert_sql({&row, 1});
+  if (rule_.conflict.empty() || upserts_in_bulk(row)) {
+    try {
+      db_.run(insert);
+      return;
+    } catch (const DatabaseError& error) {
+      // An upsert checks the proposed row, where a partial one may fail a CHECK on a column that it omits.
+      if (error.code() != "4025" && error.code() != "3819") throw;
+    }
+  }
   const std::optional<std::string> key = key_sql(row);
   // A comparison, unlike an insert, takes a bad value for some other value, and only warns.
   if (!key || db_.rows(fmt::format("SELECT 1 FROM {} WHERE {} LIMIT 1 FOR UPDATE", table, *key)).empty() ||
@@ -291,7 +301,6 @@ void RowSql::write_in_zone(JsonRows rows) {
     const std::optional<Duration> offset = needed_offset(left.front());
     session_zone_.enter(offset);
     std::size_t run = 1;
-    // A lone row is looked up first, so that a partial one is never failed for a CHECK on the columns that it omits.
     if (rows.size() > 1 && (rule_.conflict.empty() || upserts_in_bulk(left.front()))) {
       const auto alike = [&](const JsonRow& row) {
         return row.same_shape(left.front()) && needed_offset(row) == offset;

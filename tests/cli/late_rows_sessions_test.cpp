@@ -1,0 +1,218 @@
+// A row ends as its writer's own INSERT would, whoever writes it and whatever the session.
+#include <doctest/doctest.h>
+#include <fmt/format.h>
+
+#include "tests/support/late_rows.h"
+
+namespace ebbkeep::test {
+namespace {
+
+std::unique_ptr<Connection> application(Site& site) {
+  site.admin(
+      fmt::format("CREATE ROLE {0}_app LOGIN; GRANT SELECT, INSERT, UPDATE ON readings TO {0}_app", site.user()));
+  return site.connect(site.user() + "_app");
+}
+
+/// `t` when the row was written, `f` when it was queued, or the error's SQLSTATE.
+std::string write(Connection& db, const std::string& row) {
+  try {
+    return db.value("SELECT ebbkeep.write('readings', $1)", {row}).text();
+  } catch (const DatabaseError& error) {
+    return error.code();
+  }
+}
+
+const std::string keyed_by_id =
+    "[tables.t]\ntime_column = 'at'\ntime_zone = 'UTC'\ndeferred_writes = true\nconflict = ['id']\n";
+
+}  // namespace
+
+TEST_CASE("ebbkeep.write: a queued row has its writer's defaults, and they update no stored row") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  site.sql(R"(CREATE SEQUENCE numbers; ALTER TABLE readings ADD who text, ADD made timestamptz, ADD number bigint;
+              ALTER TABLE readings ALTER who SET DEFAULT current_user, ALTER made SET DEFAULT now(),
+                                   ALTER number SET DEFAULT nextval('numbers'))");
+  const auto app = application(site);
+  CHECK(write(*app, reading(1, 0, R"("value":1)")) == "42501");
+  site.sql("GRANT USAGE ON numbers TO PUBLIC");
+  app->run("BEGIN");
+  const std::string made = app->value("SELECT now()").text();
+  CHECK(write(*app, reading(1, 0, R"("value":1)")) == "f");
+  app->run("COMMIT");
+  CHECK(write(*site.connect(), reading(1, 0, R"("value":2)")) == "f");
+  CHECK_THROWS_WITH(app->run("INSERT INTO ebbkeep.intake (name, rows) VALUES ('readings', $1)",
+                             {"[" + reading(2, 0, R"("value":1)") + "]"}),
+                    doctest::Contains("permission denied"));
+
+  // This role may not set `who`, so only the table can give it.
+  site.sql(fmt::format(
+      "REVOKE INSERT ON readings FROM {0}_app; GRANT INSERT (device, at, value) ON readings TO {0}_app", site.user()));
+  CHECK(write(*app, reading(2, 0, R"("value":3)")) == "t");
+  site.must({"drain"});
+  CHECK(site.text("SELECT value, who, made, number FROM readings WHERE device = 1") ==
+        fmt::format("2|{}_app|{}|1", site.user(), made));
+  CHECK(site.text("SELECT who FROM readings WHERE device = 2") == site.user() + "_app");
+}
+
+TEST_CASE("ebbkeep.write: a table whose code may read the session is written directly") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  fill_readings(site, 1, 2, 10);
+  const auto app = application(site);
+  app->run("SET timescaledb.max_tuples_decompressed_per_dml_transaction = 1");
+  site.sql(R"(CREATE FUNCTION guard() RETURNS trigger LANGUAGE plpgsql AS
+              $$BEGIN IF NEW.value = 9 AND current_user LIKE '%_app' THEN RAISE 'not you'; END IF; RETURN NEW; END$$;
+              CREATE TRIGGER guard BEFORE INSERT ON readings FOR EACH ROW EXECUTE FUNCTION guard())");
+  CHECK(write(*app, reading(1, 0, R"("value":9)")) == "P0001");
+  CHECK(write(*app, reading(1, 0, R"("value":1)")) == "t");
+  CHECK(app->value("SHOW timescaledb.max_tuples_decompressed_per_dml_transaction").text() == "1");
+  CHECK(site.must({"write", "readings"}, reading(1, 1, R"("value":-1)")).says("queued 1"));
+
+  // The write may neither overtake the queued row of its key, nor be left to the drain.
+  CHECK(write(*app, reading(2, 1, R"("value":2)")) == "t");
+  CHECK(write(*app, reading(1, 1, R"("value":2)")) == "55006");
+  CHECK(site.ebbkeep({"drain"}).says("1 failed"));
+  CHECK(write(*app, reading(1, 1, R"("value":2)")) == "t");
+  CHECK(site.must({"drain", "--show-failed"}).at("/superseded") == "true");
+
+  site.sql("ALTER FUNCTION guard IMMUTABLE");
+  CHECK(write(*app, reading(1, 2, R"("value":1)")) == "f");
+  site.sql("ALTER TABLE readings ADD CHECK (note <> current_user)");
+  CHECK(write(*app, reading(1, 3, R"("value":1)")) == "t");
+}
+
+TEST_CASE("drain and write: a trigger has only its owner's rights") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  fill_readings(site, 1, 2, 10);
+  site.admin(fmt::format(R"(
+    CREATE ROLE {0}_other LOGIN ROLE {0}; CREATE TABLE secrets (value int); ALTER TABLE secrets OWNER TO {0};
+    ALTER TABLE readings OWNER TO {0}_other;
+    CREATE FUNCTION copy_value() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+      IF NEW.value = 9 THEN PERFORM FROM secrets; END IF; NEW.note := right(current_user, 5); RETURN NEW; END$$;
+    CREATE TRIGGER copy_value BEFORE INSERT ON readings FOR EACH ROW EXECUTE FUNCTION copy_value())",
+                         site.user()));
+  enqueue(site, {reading(1, 0, R"("value":9)"), reading(2, 0, R"("value":1)")});
+  CHECK(site.must({"write", "readings"}, reading(3, 0, R"("value":1)")).says("queued 1"));
+  const Outcome drained = site.ebbkeep({"drain"});
+  CHECK_MESSAGE(drained.says("wrote 2 rows, 1 failed"), drained.out);
+  CHECK(site.must({"drain", "--show-failed"}).says("permission denied for table secrets"));
+  CHECK(site.ebbkeep({"write", "readings"}, R"({"device":1,"at":"now","value":9})")
+            .says("permission denied for table secrets"));
+  site.must({"write", "readings"}, R"({"device":1,"at":"now","value":1})");
+  CHECK(site.text("SELECT note, count(*) FROM readings WHERE value = 1 GROUP BY note") == "other|3");
+}
+
+TEST_CASE("the SQL functions call nothing on the caller's search path") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  CHECK(
+      site.text(
+          "SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc WHERE pronamespace = 'ebbkeep'::regnamespace "
+          "AND prosqlbody IS NULL AND proconfig IS NULL AND proname NOT IN ('hand_over', 'note_late')") ==
+      "relation target try_cast try_moment write write_many");
+  // Each of these would be a closer match than the built-in function or operator.
+  site.sql(R"(ALTER TABLE readings ADD who text; ALTER TABLE readings ALTER who SET DEFAULT current_user;
+    CREATE FUNCTION format(text, text) RETURNS text LANGUAGE sql RETURN (1 / 0)::text;
+    CREATE FUNCTION unnest(jsonb[]) RETURNS SETOF jsonb LANGUAGE sql AS 'SELECT to_jsonb(1 / 0)';
+    CREATE FUNCTION jsonb_build_object(text, jsonb) RETURNS jsonb LANGUAGE sql RETURN to_jsonb(1 / 0);
+    CREATE FUNCTION field(jsonb, jsonb) RETURNS jsonb LANGUAGE sql RETURN to_jsonb(1 / 0);
+    CREATE OPERATOR -> (FUNCTION = field, LEFTARG = jsonb, RIGHTARG = jsonb))");
+  const auto db = site.connect();
+  CHECK(write(*db, reading(1, 0, R"("value":1)")) == "f");
+  CHECK(write(*db, fmt::format(R"({{"device":1,"at":{},"value":1}})", std::time(nullptr))) == "t");
+  CHECK(site.text(R"(SELECT * FROM ebbkeep.write_many('readings', '[{"device":2,"at":"now","value":1}]'))") == "1|0");
+  CHECK(site.text("SELECT ebbkeep.pending('readings'), ebbkeep.retry_failed('readings')") == "1|0");
+  CHECK(site.must({"drain"}).says("wrote 1 row"));
+}
+
+TEST_CASE("write: where the key lacks the time, the later write wins and the row leaves its old bucket") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site(backend);
+    site.sql(fmt::format("CREATE TABLE t (id int PRIMARY KEY, at {} NOT NULL, note text)",
+                         site.mysql() ? "datetime" : "timestamp"));
+    site.configure(
+        keyed_by_id +
+        "[aggregates.daily]\nsource = 't'\nbucket = '1 day'\ncolumns = { n = 'count(*)' }\nstart_offset = '3 days'");
+    site.must({"ensure"});
+    const auto row = [](int day, const char* note) {
+      return fmt::format(R"({{"id":1,"at":"2024-01-0{}","note":"{}"}})", day, note);
+    };
+    const auto counted_on = [&] { return site.text("SELECT extract(day FROM bucket), n FROM daily"); };
+    site.must({"write", "t"}, row(1, "stored"));
+    site.must({"refresh"});
+    CHECK(counted_on() == "1|1");
+
+    enqueue(site, {row(3, "first")}, "t");
+    CHECK(site.must({"write", "t"}, row(5, "second")).says("queued 1"));
+    if (!site.mysql()) {
+      CHECK(site.text("SELECT ebbkeep.write('t', '" + row(5, "second") + "')") == "f");
+      CHECK(site.text(R"(SELECT ebbkeep.write('t', '{"id":2,"at":"2024-01-03"}'))") == "t");
+      site.sql("DELETE FROM t WHERE id = 2");
+    }
+    site.must({"drain"});
+    CHECK(site.text("SELECT note FROM t") == "second");
+    CHECK(counted_on() == "5|1");
+    CHECK(site.must({"write", "t"}, row(7, "third")).says("wrote 1 row"));
+    CHECK(counted_on() == "7|1");
+
+    enqueue(site, {R"({"id":1,"at":null})"}, "t");
+    CHECK(site.ebbkeep({"drain"}).says("1 failed"));
+    site.must({"write", "t"}, row(9, "fourth"));
+    site.must({"drain"});
+    CHECK(site.must({"drain", "--show-failed"}).at("/superseded") == "true");
+  }
+}
+
+TEST_CASE("write: a date whose day and month could be swapped is refused") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    Site site(backend);
+    declare_readings(site);
+    site.sql("ALTER TABLE readings ADD day date");
+    for (const std::string& row : {std::string(R"({"device":1,"at":"04.03.2026 12:00","value":1})"),
+                                   reading(1, 0, R"("value":1,"day":"04/03/2026")")}) {
+      const Outcome refused =
+          site.ebbkeep({"write", "readings"}, reading(2, 0, R"("value":1,"note":"04/03/2026")") + "\n" + row);
+      CHECK_MESSAGE((refused.says("line 2: ") && refused.says("ISO 8601")), refused.err);
+      CHECK(site.text("SELECT note FROM readings") == "04/03/2026");
+    }
+  }
+}
+
+TEST_CASE("write: on MySQL, defaults and triggers see the server's zone, and a repeated hour keeps its instants") {
+  DatabaseServer server(Backend::mysql, {.environment = {"TZ=Europe/Athens"}});
+  Site site(server, Backend::mysql);
+  site.sql(
+      "CREATE TABLE t (id int PRIMARY KEY, at TIMESTAMP NOT NULL DEFAULT '2001-01-01', day DATE, "
+      "made DATETIME DEFAULT CURRENT_TIMESTAMP);"
+      "CREATE TRIGGER day BEFORE INSERT ON t FOR EACH ROW SET NEW.day = DATE(NEW.at)");
+  site.configure("[tables.t]\ntime_column = 'at'\ndeferred_writes = true\n[queue]\ntime_zone = 'Europe/Athens'");
+  site.must({"write", "t"}, R"({"id":1,"at":"2024-07-01T22:00:00Z"}
+{"id":2,"at":"2024-10-27T00:30:00Z"}
+{"id":3,"at":"2024-10-27T01:30:00Z"})");
+  enqueue(site, {R"({"id":4,"at":"2024-01-01 01:00:00"})"}, "t");
+  site.must({"drain"});
+  CHECK(site.text("SELECT at, day FROM t ORDER BY id") ==
+        "2024-07-01 22:00:00|2024-07-02\n2024-10-27 00:30:00|2024-10-27\n2024-10-27 01:30:00|2024-10-27\n"
+        "2023-12-31 23:00:00|2024-01-01");
+  site.sql("SET time_zone = SYSTEM");
+  CHECK(site.count("t WHERE id IN (1, 4) AND made BETWEEN NOW() - INTERVAL 20 MINUTE AND NOW()") == 2);
+}
+
+TEST_CASE("drain: a row past the retention of an archived table is written, for the purge to archive") {
+  Site site(Backend::postgres);
+  site.sql("CREATE TABLE cold (device integer, at timestamptz, value integer, note varchar(20))");
+  declare_readings(site, "retention = '30 days'\narchive_to = 'cold'");
+  enqueue(site, {reading(1, 0, R"("value":1)")});
+  CHECK(site.must({"drain"}).says("wrote 1 row"));
+  site.must({"purge", "--all"});
+  CHECK(site.text("SELECT (SELECT count(*) FROM readings), (SELECT count(*) FROM cold)") == "0|1");
+}
+
+}  // namespace ebbkeep::test
