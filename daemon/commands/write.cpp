@@ -42,12 +42,14 @@ Exit write_command(Invocation& invocation) {
                 {"last_committed_line", report.committed_line},
                 {"maybe_committed_line", or_null(report.unsure_line)},
                 {"failed_line", or_null(report.bad_line)},
+                {"uncounted", report.uncounted},
                 {"error", or_null(report.error)}});
   } else {
     print_line(fmt::format(
         "{}: wrote {}, queued {}{}", name, counted(report.written_rows, "row"), format_count(report.queued_rows),
         report.skipped_rows > 0 ? fmt::format(", {} skipped by a trigger", format_count(report.skipped_rows)) : ""));
   }
+  for (const std::string& note : report.uncounted) print_diagnostic(note);
   if (!report.error) return Exit::success;
   print_diagnostic(fmt::format("{}: {}{}; {}", name, report.bad_line ? fmt::format("line {}: ", *report.bad_line) : "",
                                *report.error, what_was_committed(report)));

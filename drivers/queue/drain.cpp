@@ -41,7 +41,7 @@ void drain_table(Session& session, const Catalog& catalog, const Table& table, c
       table, catalog.server, table.time().value(), queue, retention_cutoff(table, catalog.server.now), on_done, &log};
   if (waiting) reporting_errors(report, [&] { queue_backend(session).drain_round(session, queued, report); });
   queue_backend(session).compact(session, queued, report);
-  refresh_late_buckets(session, catalog, table);
+  for (std::string& note : refresh_late_buckets(session, catalog, table)) report.uncounted.insert(std::move(note));
 }
 
 std::string describe(const std::vector<ChunkReport>& chunks) {
@@ -103,7 +103,8 @@ void DrainReport::add(const DrainReport& other) {
     }
   }
   compacted_chunks += other.compacted_chunks;
-  uncompacted_chunks += other.uncompacted_chunks;
+  untidy_chunks += other.untidy_chunks;
+  uncounted.insert(other.uncounted.begin(), other.uncounted.end());
   converting |= other.converting;
   more |= other.more;
   if (other.hold) hold = other.hold;
@@ -118,7 +119,8 @@ DrainReport drain(Session& session, const Catalog& catalog, const Table& table, 
   if (report.hold || report.converting || (report.error && !progressed)) report.more = false;
   // Another drain holds the remaining rows. This one keeps asking, in case that one is killed.
   if (report.more && !progressed) session.sleep(std::chrono::milliseconds{200});
-  report.idle = !progressed && report.compacted_chunks == 0 && !report.error && !report.hold;
+  report.idle =
+      !progressed && report.compacted_chunks == 0 && !report.error && !report.hold && report.uncounted.empty();
   if (!progressed && report.compacted_chunks > 0) log.add(session, {});
   log.finish(session, !report.error, to_string(report));
   return report;
@@ -152,9 +154,10 @@ std::string to_string(const DrainReport& report) {
   if (!report.chunks.empty()) line += fmt::format(" ({})", describe(report.chunks));
   if (report.chunks.empty() && report.compacted_chunks > 0)
     line += "; compacted " + counted(report.compacted_chunks, "chunk");
-  if (report.uncompacted_chunks > 0) {
-    line += fmt::format("; {} in use, for the next drain to compact", counted(report.uncompacted_chunks, "chunk"));
+  if (report.untidy_chunks > 0) {
+    line += fmt::format("; {} in use, for the next drain to compact", counted(report.untidy_chunks, "chunk"));
   }
+  for (const std::string& note : report.uncounted) line += "; " + note;
   if (report.converting) line += "; paused until the online conversion ends";
   if (report.hold) line += "; paused: " + report.hold->detail;
   if (report.error) line += "; stopped: " + *report.error;

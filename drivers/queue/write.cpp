@@ -86,7 +86,7 @@ WriteReport write_lines(Session& session, const Catalog& catalog, const Table& t
   try {
     write_batches(session, {table, catalog.server, table.time().value(), find_queue(session)}, lines, zone, progress,
                   report);
-    if (report.written_rows > 0) refresh_late_buckets(session, catalog, table);
+    if (report.written_rows > 0) report.uncounted = refresh_late_buckets(session, catalog, table);
   } catch (const std::runtime_error& error) {
     if (!report.error) report.error = error.what();
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/model/catalog.h"
 #include "drivers/db/session.h"
@@ -19,6 +20,7 @@ struct WriteReport {
   std::optional<std::int64_t> unsure_line;
   std::optional<std::int64_t> bad_line;  ///< The line that `error` is about.
   std::optional<std::string> error;
+  std::vector<std::string> uncounted;  ///< A sentence for each aggregate that could not count some late rows.
 };
 
 /// Writes the rows in order, as `ebbkeep.write` would, and stops at the first that cannot be written. Never throws.

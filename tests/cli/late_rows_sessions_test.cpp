@@ -45,15 +45,23 @@ TEST_CASE("ebbkeep.write: a queued row has its writer's defaults, and they updat
   CHECK_THROWS_WITH(app->run("INSERT INTO ebbkeep.intake (name, rows) VALUES ('readings', $1)",
                              {"[" + reading(2, 0, R"("value":1)") + "]"}),
                     doctest::Contains("permission denied"));
-
-  // This role may not set `who`, so only the table can give it.
-  site.sql(fmt::format(
-      "REVOKE INSERT ON readings FROM {0}_app; GRANT INSERT (device, at, value) ON readings TO {0}_app", site.user()));
-  CHECK(write(*app, reading(2, 0, R"("value":3)")) == "t");
   site.must({"drain"});
   CHECK(site.text("SELECT value, who, made, number FROM readings WHERE device = 1") ==
         fmt::format("2|{}_app|{}|1", site.user(), made));
-  CHECK(site.text("SELECT who FROM readings WHERE device = 2") == site.user() + "_app");
+}
+
+TEST_CASE("ebbkeep.write: a default for a column that the role may not set is left to a direct write") {
+  Site site(Backend::postgres);
+  declare_readings(site);
+  const auto app = application(site);
+  site.sql(fmt::format(
+      "ALTER TABLE readings ADD who text DEFAULT current_user; REVOKE INSERT ON readings FROM {0}_app; "
+      "GRANT INSERT (device, at, value) ON readings TO {0}_app;"
+      "INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data) VALUES ('readings', '2024-01-01', '{{}}')",
+      site.user()));
+  CHECK(write(*site.connect(), reading(1, 0, R"("value":1)")) == "f");
+  CHECK(write(*app, reading(2, 0, R"("value":2)")) == "t");
+  CHECK(site.text("SELECT who FROM readings") == site.user() + "_app");
 }
 
 TEST_CASE("ebbkeep.write: a table whose code may read the session is written directly") {
@@ -96,7 +104,7 @@ TEST_CASE("drain and write: a trigger has only its owner's rights") {
       IF NEW.value = 9 THEN PERFORM FROM secrets; END IF; NEW.note := right(current_user, 5); RETURN NEW; END$$;
     CREATE TRIGGER copy_value BEFORE INSERT ON readings FOR EACH ROW EXECUTE FUNCTION copy_value())",
                          site.user()));
-  enqueue(site, {reading(1, 0, R"("value":9)"), reading(2, 0, R"("value":1)")});
+  enqueue(site, {reading(1, 0, R"("value":9)"), reading(4, 0, R"("value":1)")});
   CHECK(site.must({"write", "readings"}, reading(3, 0, R"("value":1)")).says("queued 1"));
   const Outcome drained = site.ebbkeep({"drain"});
   CHECK_MESSAGE(drained.says("wrote 2 rows, 1 failed"), drained.out);
@@ -128,6 +136,7 @@ TEST_CASE("the SQL functions call nothing on the caller's search path") {
   CHECK(write(*db, fmt::format(R"({{"device":1,"at":{},"value":1}})", std::time(nullptr))) == "t");
   CHECK(site.text(R"(SELECT * FROM ebbkeep.write_many('readings', '[{"device":2,"at":"now","value":1}]'))") == "1|0");
   CHECK(site.text("SELECT ebbkeep.pending('readings'), ebbkeep.retry_failed('readings')") == "1|0");
+  site.sql("DROP FUNCTION field CASCADE");
   CHECK(site.must({"drain"}).says("wrote 1 row"));
 }
 

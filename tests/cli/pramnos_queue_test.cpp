@@ -27,8 +27,9 @@ TEST_CASE("drain: a Pramnos row is stored as Pramnos's own drain stores it") {
     CAPTURE(to_string(backend));
     Site site(backend);
     create_queue(site, "deferredwrites");
-    declare_readings(site, "conflict_update = ['value', 'note', 'meta']\n" + presets_queue);
+    declare_readings(site, presets_queue);
     site.sql(site.mysql() ? "ALTER TABLE readings ADD meta json" : "ALTER TABLE readings ADD meta jsonb");
+    site.folder().write("ebbkeep.d/update.toml", "[tables.readings]\nconflict_update = ['value', 'note', 'meta']");
     defer(site, "deferredwrites", reading(1, 0, R"("value":1,"note":true,"meta":"{\"ok\": true}")"));
     defer(site, "deferredwrites", reading(2, 0, R"("value":1,"note":"replaced","meta":"[1]")"));
     defer(site, "deferredwrites", reading(2, 0, R"("value":2)"));
