@@ -64,7 +64,11 @@ class Twins {
     drain();
     CHECK(site_.count("twin") > 10);
     CHECK(refused_by_twin_ > 0);
-    CHECK(site_.text("SELECT * FROM ours ORDER BY at, tag") == site_.text("SELECT * FROM twin ORDER BY at, tag"));
+    // TimescaleDB's compression keeps one spelling of the citext values that are equal.
+    const std::string rows = site_.backend() == Backend::timescale
+                                 ? "SELECT lower(tag), to_jsonb(t) - 'tag' FROM {} t ORDER BY at, tag"
+                                 : "SELECT * FROM {} ORDER BY at, tag";
+    CHECK(site_.text(replace_all(rows, "{}", "ours")) == site_.text(replace_all(rows, "{}", "twin")));
     CHECK(refused_at_once_ + site_.count(queue_table(site_) + " WHERE status = 2") == refused_by_twin_);
     CHECK(site_.count(queue_table(site_) + " WHERE status = 0") == 0);
   }

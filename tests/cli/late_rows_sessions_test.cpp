@@ -153,7 +153,10 @@ TEST_CASE("write: where the key lacks the time, the later write wins and the row
     const auto row = [](int day, const char* note) {
       return fmt::format(R"({{"id":1,"at":"2024-01-0{}","note":"{}"}})", day, note);
     };
-    const auto counted_on = [&] { return site.text("SELECT extract(day FROM bucket), n FROM daily"); };
+    const auto counted_on = [&] {
+      return site.text("SELECT extract(day FROM bucket), n FROM daily WHERE bucket >= '2024-01-01'");
+    };
+    site.sql("INSERT INTO t VALUES (0, '2023-12-01', 'oldest')");
     site.must({"write", "t"}, row(1, "stored"));
     site.must({"refresh"});
     CHECK(counted_on() == "1|1");
@@ -166,7 +169,7 @@ TEST_CASE("write: where the key lacks the time, the later write wins and the row
       site.sql("DELETE FROM t WHERE id = 2");
     }
     site.must({"drain"});
-    CHECK(site.text("SELECT note FROM t") == "second");
+    CHECK(site.text("SELECT note FROM t WHERE id = 1") == "second");
     CHECK(counted_on() == "5|1");
     CHECK(site.must({"write", "t"}, row(7, "third")).says("wrote 1 row"));
     CHECK(counted_on() == "7|1");
