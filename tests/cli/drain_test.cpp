@@ -246,8 +246,7 @@ TEST_CASE("drain: it pauses while a watched replica is missing") {
   declare_readings(site, "[limits]\nreplicas = [\"standby\"]");
   enqueue(site, {reading(1, 0, R"("value":1)")});
   const Daemon daemon(site);
-  CHECK(eventually(
-      [&] { return site.count("ebbkeep.runs WHERE task = 'drain' AND summary LIKE '%paused: replica%'") == 1; }));
+  CHECK(daemon.reaches(R"(throttled{reason="replica_missing"})", 1));
   CHECK(site.count("readings") == 0);
 }
 
