@@ -106,3 +106,33 @@ groups:
         annotations:
           summary: "Every {{ $labels.task }} run for {{ $labels.table }} in the last hour failed"
           description: "The reason is in `journalctl -u ebbkeep`."
+
+      - alert: EbbkeepPaused
+        expr: >-
+          ebbkeep_throttled{reason="paused"} == 1
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "Deleting has been paused for a day, and tables are growing"
+          description: "`ebbkeep status` says who paused it and why. End it with `ebbkeep resume`."
+
+      - alert: EbbkeepTableMissing
+        expr: >-
+          ebbkeep_table_missing == 1
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} was renamed or dropped, so nothing ages it"
+          description: "Declare it under its new name, or remove its section and run `ebbkeep forget`."
+
+      - alert: EbbkeepLateWritesUncounted
+        expr: >-
+          increase(ebbkeep_aggregate_uncounted_writes_total[1d]) > 0
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Late writes are missing from {{ $labels.view }}"
+          description: "Retention had already removed part of their bucket. Keep the source longer, or send rows sooner."

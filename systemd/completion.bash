@@ -11,9 +11,9 @@ _ebbkeep() {
   if [[ $previous =~ ^(-c|--config)$ || ($command == write && $current != -* && $previous != write) ]]; then
     compopt -o default 2>/dev/null
     return 0
-  elif [[ $previous =~ ^--(url|table|view|from|to|segmentby)$ ]]; then
+  elif [[ $previous =~ ^--(url|table|view|from|to|segmentby|for|reason|since|into)$ ]]; then
     return 0
-  elif [[ -z $command && $current != -* ]]; then
+  elif [[ (-z $command || $previous == help) && $current != -* ]]; then
     words=$commands
   else
     words=$({ "$1" --help && "$1" ${command:+"$command"} --help; } 2>/dev/null | grep -E '^ +-' |

@@ -20,13 +20,15 @@ Command describe_cleanup();
 Command describe_pause();
 Command describe_resume();
 Command describe_history();
+Command describe_forget();
+Command describe_uninstall();
 
 const std::vector<Command>& commands() {
   static const std::vector<Command> all{
-      describe_run(),     describe_check(),  describe_ensure(),  describe_purge(),
-      describe_write(),   describe_drain(),  describe_refresh(), describe_status(),
-      describe_doctor(),  describe_import(), describe_advise(),  describe_recompress(),
-      describe_cleanup(), describe_pause(),  describe_resume(),  describe_history()};
+      describe_run(),     describe_check(),      describe_ensure(),   describe_purge(),  describe_write(),
+      describe_drain(),   describe_refresh(),    describe_status(),   describe_doctor(), describe_import(),
+      describe_advise(),  describe_recompress(), describe_cleanup(),  describe_pause(),  describe_resume(),
+      describe_history(), describe_forget(),     describe_uninstall()};
   return all;
 }
 

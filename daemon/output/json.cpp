@@ -17,12 +17,16 @@ void to_json(Json& json, const Problem& problem) {
 void to_json(Json& json, const Plan& plan) {
   Json steps = Json::array();
   for (const Step& step : plan.steps) {
+    Json consequences = Json::array();
+    for (const Consequence& each : step.consequences)
+      consequences.push_back({{"what", each.what}, {"rows", or_null(each.rows)}});
     steps.push_back({{"kind", to_string(step.kind)},
                      {"risk", to_string(step.risk)},
                      {"summary", step.summary},
                      {"rows", or_null(step.rows)},
                      {"bytes", or_null(step.bytes)},
                      {"estimated", step.estimated},
+                     {"consequences", consequences},
                      {"applied", step.applied},
                      {"command", step.applied ? Json() : Json(command_for(plan, step))},
                      {"sql", step.sql}});

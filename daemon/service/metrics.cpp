@@ -51,12 +51,17 @@ constexpr auto descriptions = std::to_array<Description>({
      "Whether the TimescaleDB job is scheduled, on time and succeeding."},
     {Metric::aggregate_last_refresh_timestamp_seconds, "aggregate_last_refresh_timestamp_seconds",
      "When the aggregate was last refreshed; 0 for never."},
+    {Metric::aggregate_uncounted_writes_total, "aggregate_uncounted_writes_total",
+     "Late writes that are missing from the aggregate, because retention had made their bucket final."},
     {Metric::throttled, "throttled", "Whether bulk work is paused for this reason."},
 });
 
 /// The label that says which table or aggregate a series is about.
 const char* subject_label(Metric metric) {
-  return metric == Metric::aggregate_last_refresh_timestamp_seconds ? "view" : "table";
+  return metric == Metric::aggregate_last_refresh_timestamp_seconds ||
+                 metric == Metric::aggregate_uncounted_writes_total
+             ? "view"
+             : "table";
 }
 
 }  // namespace

@@ -32,6 +32,7 @@ enum class Metric {
   chunks_awaiting_compression,
   native_job_healthy,
   aggregate_last_refresh_timestamp_seconds,
+  aggregate_uncounted_writes_total,
   throttled,
 };
 

@@ -108,6 +108,8 @@ void Reporter::sampled(const Config& config, const Catalog& catalog, const Overv
     // An ordinary view is current at every moment.
     const std::optional<Instant> refreshed = aggregate.form == "view" ? catalog.server.now : aggregate.last_refresh;
     metrics_.set(Metric::aggregate_last_refresh_timestamp_seconds, {{"view", aggregate.name}}, unix_seconds(refreshed));
+    metrics_.set(Metric::aggregate_uncounted_writes_total, {{"view", aggregate.name}},
+                 static_cast<double>(aggregate.uncounted_writes));
     check_job(aggregate.name, "refresh", aggregate.job, catalog.server, notices);
   }
   for (const auto& [name, queued] : overview.queue) {

@@ -34,17 +34,17 @@ std::vector<RetentionJob> retention_jobs(Session& session) {
 }
 
 /// Reads the pauses and the job again under a lock, since another process may be pausing or resuming.
-void align_job(Session& session, Transaction& transaction, const QualifiedName& table) {
+void align_job(Session& session, const Server& server, Transaction& transaction, const QualifiedName& table) {
   transaction.lock("pause of " + to_string(table));
   const bool paused = check_pause(session, transaction, {table}).has_value();
   for (const RetentionJob& job : retention_jobs(session)) {
     if (job.table != table) continue;
     if (paused && job.scheduled) {
       session.db.run("INSERT INTO ebbkeep.paused_jobs VALUES ($1) ON CONFLICT DO NOTHING", {job.id});
-      session.db.run(alter_job_sql(job.id, "scheduled => false"));
+      session.db.run(alter_job_sql(server, job.id, "scheduled => false"));
     } else if (!paused && job.stopped_by_pause) {
       session.db.run("DELETE FROM ebbkeep.paused_jobs WHERE job_id = $1", {job.id});
-      session.db.run(alter_job_sql(job.id, "scheduled => true"));
+      session.db.run(alter_job_sql(server, job.id, "scheduled => true"));
     }
   }
 }
@@ -61,6 +61,8 @@ std::vector<JobUnderPause> align_jobs_with_pauses(Session& session, const Server
   if (server.timescale != Timescale::full || server.restoring) return {};
   const std::vector<Pause> pauses = read_pauses(session, server);
   const std::set<QualifiedName> declared = pauses.empty() ? std::set<QualifiedName>{} : declared_relations(session);
+  session.db.run(
+      "DELETE FROM ebbkeep.paused_jobs WHERE job_id NOT IN (SELECT job_id FROM timescaledb_information.jobs)");
   std::vector<JobUnderPause> results;
   for (const RetentionJob& job : retention_jobs(session)) {
     const bool paused = hold_of(pauses, {job.table}).has_value();
@@ -73,7 +75,7 @@ std::vector<JobUnderPause> align_jobs_with_pauses(Session& session, const Server
     if (!managed || (paused && !job.scheduled)) continue;
     const auto attempt = [&] {
       Transaction transaction(session.db);
-      align_job(session, transaction, job.table);
+      align_job(session, server, transaction, job.table);
       transaction.commit();
     };
     if (const auto failure = failure_of([&] { with_retry(session, attempt, 10); })) result.error = failure->message;
@@ -95,7 +97,7 @@ void await_stopped_jobs(Session& session, const std::vector<JobUnderPause>& jobs
 }
 
 void adopt_retention_job(Session& session, Transaction& transaction, const QualifiedName& table) {
-  align_job(session, transaction, table);
+  align_job(session, inspect_server(session), transaction, table);
   remember_chunks(session, table);
 }
 

@@ -196,18 +196,23 @@ std::vector<std::string> completions(const std::vector<std::string>& words) {
 }
 
 TEST_CASE("service: completion offers every command and option, and the man page has them all") {
-  CHECK(join(completions({"-c", "file", "re"})) == "refresh, recompress");
+  CHECK(join(completions({"-c", "file", "p"})) == "purge, pause");
   CHECK(join(completions({"ensure", "--d"})) == "--detailed-exitcode, --dry-run");
   CHECK(completions({"purge", "--table", ""}).empty());
 
   const Outcome page = must_run({.command = {"man", "--warnings", "--local-file", source_folder() / "docs/ebbkeep.1"},
                                  .environment = {"MANWIDTH=200"}});
   CHECK(page.err.empty());
+  const std::string reference = read_file(source_folder() / "docs/reference/commands.md");
   const std::vector<std::string> commands = completions({""});
-  CHECK(commands.size() == 13);
+  CHECK(commands.size() >= 19);
   for (const std::string& command : commands) {
     CHECK_MESSAGE(holds(page.out, "\n       " + command), command);
-    for (const std::string& option : completions({command, "--"})) CHECK_MESSAGE(holds(page.out, option), option);
+    CHECK_MESSAGE(holds(reference, "| `" + command), command);
+    for (const std::string& option : completions({command, "--"})) {
+      CHECK_MESSAGE(holds(page.out, option), option);
+      CHECK_MESSAGE(holds(reference, option), option);
+    }
   }
 }
 

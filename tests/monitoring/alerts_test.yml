@@ -174,3 +174,46 @@ tests:
             exp_annotations:
               summary: "Every drain run for t in the last hour failed"
               description: "The reason is in `journalctl -u ebbkeep`."
+
+  - interval: 1m
+    input_series:
+      - {series: 'ebbkeep_throttled{instance="bad",reason="paused"}', values: '1x1600'}
+      - {series: 'ebbkeep_throttled{instance="good",reason="paused"}', values: '1x600 0x1000'}
+      - {series: 'ebbkeep_throttled{instance="good",reason="window"}', values: '1x1600'}
+    alert_rule_test:
+      - {alertname: EbbkeepPaused, eval_time: 23h}
+      - alertname: EbbkeepPaused
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, reason: paused}
+            exp_annotations:
+              summary: "Deleting has been paused for a day, and tables are growing"
+              description: "`ebbkeep status` says who paused it and why. End it with `ebbkeep resume`."
+
+  - interval: 1m
+    input_series:
+      - {series: 'ebbkeep_table_missing{instance="bad",table="t"}', values: '1x200'}
+      - {series: 'ebbkeep_table_missing{instance="good",table="t"}', values: '1 1 0x200'}
+    alert_rule_test:
+      - {alertname: EbbkeepTableMissing, eval_time: 4m}
+      - alertname: EbbkeepTableMissing
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, table: t}
+            exp_annotations:
+              summary: "t was renamed or dropped, so nothing ages it"
+              description: "Declare it under its new name, or remove its section and run `ebbkeep forget`."
+
+  - interval: 1m
+    input_series:
+      - {series: 'ebbkeep_aggregate_uncounted_writes_total{instance="bad",view="v"}', values: '0x10 3x200'}
+      - {series: 'ebbkeep_aggregate_uncounted_writes_total{instance="good",view="v"}', values: '3x200'}
+    alert_rule_test:
+      - {alertname: EbbkeepLateWritesUncounted, eval_time: 4m}
+      - alertname: EbbkeepLateWritesUncounted
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, view: v}
+            exp_annotations:
+              summary: "Late writes are missing from v"
+              description: "Retention had already removed part of their bucket. Keep the source longer, or send rows sooner."

@@ -1,0 +1,37 @@
+#include "core/text/text.h"
+#include "drivers/uninstall/dialects.h"
+
+namespace ebbkeep::mysql {
+namespace {
+
+/// Only names that ebbkeep's scripts create count, since a user's table may start with `ebbkeep_` too.
+std::set<std::string> own_tables(Session& session) {
+  std::set<std::string> existing;
+  for (const Row& row : session.db.rows("SELECT TABLE_NAME AS name FROM information_schema.TABLES "
+                                        "WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME LIKE '%ebbkeep%'")) {
+    existing.insert(row["name"].text());
+  }
+  std::set<std::string> tables = own_names(session, "state/mysql/");
+  std::erase_if(tables,
+                [&](const std::string& name) { return !existing.contains(session.locate("ebbkeep." + name).name); });
+  return tables;
+}
+
+void plan_drop(Session& session, const Server& /*server*/, const std::set<std::string>& tables, UninstallPlan& plan) {
+  std::vector<std::string> quoted;
+  for (const std::string& table : tables) {
+    plan.objects.push_back("table " + session.locate("ebbkeep." + table).name);
+    quoted.push_back(session.own(table));
+  }
+  plan.sql.push_back("DROP TABLE " + join(quoted));
+}
+
+void lock(Session& session, const std::vector<std::string>& tables) {
+  session.db.run("LOCK TABLES " + join(tables, " WRITE, ") + " WRITE");
+}
+
+}  // namespace
+
+const UninstallDialect uninstall_dialect{own_tables, plan_drop, lock, "UNLOCK TABLES"};
+
+}  // namespace ebbkeep::mysql
