@@ -55,9 +55,9 @@ void Examination::missing_tables() {
     lost.insert(names[i]);
     add(warning, "missing_table", names[i],
         {"it is recorded, but no longer exists: if it was renamed, its rows have stopped ageing",
-         fmt::format("{} its new name, if it has one, then run: ebbkeep forget {}{}",
-                     declared != nullptr ? "remove its section, or give that" : "declare", shell_word(names[i]),
-                     config_.options)});
+         fmt::format("{}, then run: ebbkeep forget {}{}",
+                     declared != nullptr ? "rename or remove its section" : "declare its new name, if it has one",
+                     shell_word(names[i]), config_.options)});
   }
   for (const Table& table : catalog_.tables) {
     if (!table.relation.exists() && !table.declared.of_aggregate && !lost.contains(table.declared.name))
