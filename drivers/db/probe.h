@@ -36,4 +36,11 @@ class Questions {
 std::string estimate_query(const Session& session, std::string_view from_where);
 std::int64_t estimated_rows(const Answer& answer);
 
+namespace postgres {
+std::vector<Answer> answer_probes(Connection& db, const std::vector<std::string>& queries);
+}
+namespace mysql {
+std::vector<Answer> answer_probes(Connection& db, const std::vector<std::string>& queries);
+}
+
 }  // namespace ebbkeep

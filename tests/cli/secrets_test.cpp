@@ -6,6 +6,7 @@
 
 #include "core/text/text.h"
 #include "tests/support/backlog.h"
+#include "tests/support/relay.h"
 
 namespace ebbkeep::test {
 namespace {
@@ -13,17 +14,17 @@ namespace {
 /// Part of every password here, right or wrong, and the same when percent-encoded.
 constexpr const char* telltale = "Xyzzy";
 
-/// Makes NAME.key and a self-signed NAME.crt for the loopback address.
-void make_certificate(const Folder& folder, const std::string& name) {
+/// Makes NAME.key and a self-signed NAME.crt for a host.
+void make_certificate(const Folder& folder, const std::string& name, const std::string& host = "IP:127.0.0.1") {
   const std::string stem = folder.path() / name;
   must_run({.command = {"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1",
-                        "-nodes", "-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout",
-                        stem + ".key", "-out", stem + ".crt"}});
+                        "-nodes", "-subj", "/CN=" + name, "-addext", "subjectAltName=" + host, "-keyout", stem + ".key",
+                        "-out", stem + ".crt"}});
   for (const std::string& path : {folder.path().string(), stem + ".key", stem + ".crt"}) hand_over(path);
 }
 
-ServerOptions with_tls(Backend backend, const Folder& folder) {
-  make_certificate(folder, "server");
+ServerOptions with_tls(Backend backend, const Folder& folder, const std::string& host = "IP:127.0.0.1") {
+  make_certificate(folder, "server", host);
   make_certificate(folder, "stranger");
   const std::string stem = folder.path() / "server";
   if (backend == Backend::mysql) return {.settings = {"ssl-cert=" + stem + ".crt", "ssl-key=" + stem + ".key"}};
@@ -51,6 +52,44 @@ void check_command(const Site& site, const std::vector<std::string>& command, in
 void check_daemon_is_discreet(Daemon& daemon) {
   const std::string arguments = read_file(fmt::format("/proc/{}/cmdline", daemon.pid()));
   CHECK((daemon.scrape() + daemon.process().output() + arguments).find(telltale) == std::string::npos);
+}
+
+TEST_CASE("a MySQL server without TLS is sent nothing when TLS is required") {
+  const Folder keys;
+  make_certificate(keys, "server");
+  // Some servers make a certificate for themselves.
+  DatabaseServer server{Backend::mysql, {.settings = {"loose-skip-ssl", "loose-auto-generate-certs=OFF"}}};
+  const Site site{server, Backend::mysql};
+  const Relay relay{server.port()};
+  for (const std::string mode : {"require", "verify-ca", "verify-full"}) {
+    site.redirect(fmt::format("{}?sslmode={}&sslrootcert={}", site.url_at(relay.port()), mode,
+                              (keys.path() / "server.crt").string()));
+    CHECK(site.ebbkeep({"status"}).says("SSL is required"));
+  }
+  CHECK(relay.sent() == 0);
+  site.redirect(site.url_at(relay.port()));
+  site.must({"status"});
+  CHECK(relay.sent() > 0);
+}
+
+TEST_CASE("each sslmode checks as much of a MySQL server's certificate as its name says") {
+  const Folder keys;
+  DatabaseServer server{Backend::mysql, with_tls(Backend::mysql, keys, "DNS:elsewhere.invalid")};
+  const Site site{server, Backend::mysql};
+  const auto encrypts = [&](const std::string& mode, const std::string& authority) {
+    const std::string root = authority.empty() ? "" : "&sslrootcert=" + (keys.path() / authority).string();
+    try {
+      const auto db = connect(parse_endpoint(site.url() + "?sslmode=" + mode + root), std::chrono::seconds{1}, {});
+      return !db->row("SHOW STATUS LIKE 'Ssl_cipher'")["Value"].text().empty();
+    } catch (const DatabaseError&) {
+      return false;
+    }
+  };
+  CHECK(encrypts("require", ""));
+  CHECK(encrypts("verify-ca", "server.crt"));
+  CHECK_FALSE(encrypts("verify-ca", "stranger.crt"));
+  CHECK_FALSE(encrypts("verify-ca", ""));
+  CHECK_FALSE(encrypts("verify-full", "server.crt"));
 }
 
 TEST_CASE("passwords and TLS work on both engines, and no output holds a secret") {

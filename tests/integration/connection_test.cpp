@@ -4,6 +4,7 @@
 #include <doctest/doctest.h>
 
 #include "drivers/db/probe.h"
+#include "tests/support/relay.h"
 #include "tests/support/site.h"
 
 namespace ebbkeep::test {
@@ -118,6 +119,40 @@ TEST_CASE("connection: a stop request cancels the statement on the server") {
     CHECK(fault == Fault::stopped);
     CHECK(site.count(sleepers) == 0);
   }
+}
+
+TEST_CASE("connection: behind a proxy with ids of its own, a long statement is left alone and can be stopped") {
+  Site site{Backend::mysql};
+  Relay proxy{DatabaseServer::shared(Backend::mysql).port()};
+  proxy.renumber();
+  std::stop_source stop;
+  const auto db = connect(parse_endpoint(site.url_at(proxy.port())), 100ms, stop.get_token());
+  const std::string sleepers = "information_schema.PROCESSLIST WHERE STATE = 'User sleep' AND DB = DATABASE()";
+  std::optional<Fault> fault;
+  {
+    const std::jthread sleeper([&] {
+      fault = fault_of([&] {
+        db->run("SELECT SLEEP(600)");
+        db->run("SELECT 1");
+      });
+    });
+    // A statement that the server is not seen to work on is given up sooner.
+    CHECK(eventually([&] { return site.count(sleepers + " AND TIME >= 11") == 1; }));
+    stop.request_stop();
+  }
+  CHECK(fault == Fault::stopped);
+  CHECK(site.count(sleepers) == 0);
+}
+
+TEST_CASE("connection: a role's transaction_timeout ends neither a transaction nor a statement") {
+  Site site{Backend::postgres};
+  if (site.number("SHOW server_version_num") < 170000) return;
+  site.admin("ALTER ROLE " + site.user() + " SET transaction_timeout = '1s'");
+  const auto db = site.connect();
+  Transaction transaction(*db);
+  db->run("SELECT pg_sleep(1.2)");
+  transaction.commit();
+  CHECK_NOTHROW(db->run("SELECT pg_sleep(1.2)"));
 }
 
 TEST_CASE("probe: a failing or locked question costs only its own answer") {

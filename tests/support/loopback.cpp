@@ -4,9 +4,13 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <functional>
 #include <list>
+#include <span>
+#include <utility>
 
 #include "tests/support/descriptor.h"
 #include "tests/support/relay.h"
@@ -40,10 +44,11 @@ bool connects(int socket, int port) {
 }
 
 /// Passes on what has arrived. False once either side has closed.
-bool forward(int from, int to) {
+bool forward(int from, int to, const std::function<void(std::span<char>)>& inspect) {
   std::array<char, 65536> block;
   const ssize_t got = recv(from, block.data(), block.size(), MSG_DONTWAIT);
   if (got < 0) return errno == EAGAIN;
+  if (got > 0) inspect({block.data(), static_cast<std::size_t>(got)});
   return got > 0 && send(to, block.data(), static_cast<std::size_t>(got), MSG_NOSIGNAL) == got;
 }
 
@@ -53,6 +58,7 @@ struct Link {
   Descriptor client;
   Descriptor server{tcp_socket()};
   int made_after;  ///< How many freezes.
+  mutable bool greeted = false;
 };
 
 /// Claims a block of ports among the test programs on this host, with an abstract socket that is never closed.
@@ -119,7 +125,13 @@ void Relay::carry(const std::stop_token& stop, int target_port) {
       if (!connects(links.back().server, target_port)) links.pop_back();
     }
     links.remove_if([&](const Link& link) {
-      return live(link) && !(forward(link.client, link.server) && forward(link.server, link.client));
+      const auto count = [&](std::span<char> bytes) { sent_ += bytes.size(); };
+      const auto greet = [&](std::span<char> bytes) {
+        // After the header and the protocol's number come the version, a NUL, and an id of four bytes, low one first.
+        if (!std::exchange(link.greeted, true) && renumbers_)
+          *(std::find(bytes.begin() + 5, bytes.end(), '\0') + 4) = 1;
+      };
+      return live(link) && !(forward(link.client, link.server, count) && forward(link.server, link.client, greet));
     });
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <thread>
 
 #include "tests/support/descriptor.h"
@@ -17,6 +18,10 @@ class Relay {
   void freeze() { ++freezes_; }
   /// The same, and for every later connection too.
   void go_dark() { dark_ = true; }
+  /// Makes it greet MySQL clients with connection ids of its own, as ProxySQL does.
+  void renumber() { renumbers_ = true; }
+  /// How many bytes clients have sent.
+  [[nodiscard]] std::size_t sent() const { return sent_; }
 
  private:
   void carry(const std::stop_token& stop, int target_port);
@@ -25,6 +30,8 @@ class Relay {
   Descriptor listener_;
   std::atomic<int> freezes_ = 0;
   std::atomic<bool> dark_ = false;
+  std::atomic<bool> renumbers_ = false;
+  std::atomic<std::size_t> sent_ = 0;
   std::jthread thread_;
 };
 

@@ -1,4 +1,3 @@
-// The only file that includes libmariadb.
 #include "drivers/db/wire.h"
 
 #include <algorithm>
@@ -9,7 +8,10 @@
 #include <fmt/core.h>
 #include <mysql.h>
 
+#include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "drivers/db/mysql/cluster.h"
+#include "drivers/db/mysql/login.h"
 
 namespace ebbkeep::mysql {
 namespace {
@@ -80,18 +82,16 @@ Result decode(MYSQL_RES& source) {
   return result;
 }
 
-MYSQL* new_handle() {
-  // mysql_init would do this too, but not safely from two threads.
-  [[maybe_unused]] static const int library = mysql_library_init(0, nullptr, nullptr);
-  return mysql_init(nullptr);
-}
+/// Tells the servers behind one address apart. The nodes of a cluster may share a server_id.
+constexpr std::string_view server_identity = "CONCAT_WS(':', @@hostname, @@port, @@server_id)";
 
 class MysqlWire final : public Wire {
  public:
-  MysqlWire(Endpoint endpoint, Duration lock_timeout) : endpoint_(std::move(endpoint)), lock_timeout_(lock_timeout) {
-    open();
-    socket_ = static_cast<int>(mysql_get_socket(handle_.get()));
-    thread_ = mysql_thread_id(handle_.get());
+  MysqlWire(Endpoint endpoint, Duration lock_timeout)
+      : endpoint_(std::move(endpoint)),
+        lock_timeout_(lock_timeout),
+        handle_(log_in(endpoint_)),
+        socket_(static_cast<int>(mysql_get_socket(handle_.get()))) {
     configure_session();
   }
 
@@ -125,42 +125,78 @@ class MysqlWire final : public Wire {
     execute(std::exchange(holds_locks_, false) ? sql + "; DO RELEASE_ALL_LOCKS()" : sql, {});
   }
 
-  // Named locks span the server's databases, and their names are limited to 64 characters.
   bool lock(std::string_view name, bool wait) override {
-    holds_locks_ = true;
-    const std::string sql = fmt::format(
-        "SELECT GET_LOCK(CONCAT('ebbkeep ', LEFT(SHA2(CONCAT(HEX(DATABASE()), ' ', HEX($1)), 256), 48)), {})",
-        wait ? lock_seconds() : 0);
-    return execute(sql, {name}).rows.at(0).at(0).flag();
+    // Named locks span the server's databases, and their names are limited to 64 characters.
+    const std::string key =
+        fmt::format("CONCAT('ebbkeep ', LEFT(SHA2(CONCAT(HEX(DATABASE()), ' ', HEX({})), 256), 48))",
+                    quote_text(Dialect::mysql, name));
+    return lock_on_node(key, wait) && (!cluster_ || lock_in_cluster(key));
   }
 
   [[nodiscard]] bool folds_names() const override { return folds_names_; }
+  [[nodiscard]] bool cluster() const { return cluster_; }
 
-  void cancel() override { MysqlWire(endpoint_, lock_timeout_).execute(fmt::format("KILL QUERY {}", thread_), {}); }
+  void cancel() override {
+    MysqlWire other(endpoint_, lock_timeout_);
+    kill(other, "QUERY");
+  }
 
   [[nodiscard]] Activity activity(Wire& observer) const override {
-    const Result seen =
-        observer.execute(fmt::format("SELECT STATE LIKE 'Waiting for %lock' FROM information_schema.PROCESSLIST "
-                                     "WHERE ID = {} AND COMMAND <> 'Sleep'",
-                                     thread_),
-                         {});
-    if (seen.rows.empty()) return Activity::gone;
-    return seen.rows[0][0].flag() ? Activity::waiting_for_lock : Activity::working;
+    const Row seen = look_from(observer);
+    // A balancer may have sent the observer elsewhere. Otherwise another server has taken the address over.
+    if (seen["server"].text() != server_) return balanced_ ? Activity::working : Activity::gone;
+    if (seen["command"].null() || seen["command"].text() == "Sleep") return Activity::gone;
+    return seen["waiting"].flag() ? Activity::waiting_for_lock : Activity::working;
   }
 
-  // The id alone could be someone else's on a server that has restarted since.
-  void evict(Wire& observer) const override {
-    const Result seen = observer.execute(
-        fmt::format("SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {} AND HOST = $1", thread_), {peer_});
-    if (!seen.rows.empty()) observer.execute(fmt::format("KILL {}", thread_), {});
-  }
+  void evict(Wire& observer) const override { kill(observer, "CONNECTION"); }
 
   [[nodiscard]] int socket() const override { return socket_; }
 
  private:
-  [[nodiscard]] const char* setting(const std::string& key) const {
-    const auto found = endpoint_.settings.find(key);
-    return found == endpoint_.settings.end() ? nullptr : found->second.c_str();
+  /// What another connection sees of this one. The id alone could be someone else's on a server that has restarted.
+  Row look_from(Wire& observer) const {
+    return observer
+        .execute(
+            fmt::format("SELECT {} AS server, p.COMMAND AS command, p.STATE LIKE 'Waiting for %lock' AS waiting "
+                        "FROM (SELECT 1) one LEFT JOIN information_schema.PROCESSLIST p ON p.ID = {} AND p.HOST = $1",
+                        server_identity, thread_),
+            {peer_})
+        .rows.at(0);
+  }
+
+  // A proxy would take a number after KILL for one of its own ids, and passes a variable on.
+  void kill(Wire& observer, std::string_view what) const {
+    const Row seen = look_from(observer);
+    if (seen["server"].text() != server_ || seen["command"].null()) return;
+    observer.execute(fmt::format("SET @ebbkeep_thread = {}; KILL {} @ebbkeep_thread", thread_, what), {});
+  }
+
+  bool lock_on_node(const std::string& key, bool wait) {
+    if (!has_named_locks_) return true;
+    try {
+      const Result taken = execute(fmt::format("SELECT GET_LOCK({}, {})", key, wait ? lock_seconds() : 0), {});
+      holds_locks_ = true;
+      return taken.rows.at(0)[0].flag();
+    } catch (const DatabaseError& error) {
+      // Percona XtraDB Cluster's strict mode refuses the function, as do some releases of MariaDB in a cluster.
+      if (!cluster_ || std::string_view(error.what()).find("GET_LOCK") == std::string_view::npos) throw;
+      has_named_locks_ = false;
+      return true;
+    }
+  }
+
+  /// A lock on one node means nothing on the others, but a written row does: of two transactions that have written it
+  /// on different nodes, only one can commit. The other gets a deadlock error.
+  bool lock_in_cluster(const std::string& key) {
+    try {
+      execute(fmt::format("INSERT INTO ebbkeep_locks VALUES ({}, 0) ON DUPLICATE KEY UPDATE taken = taken + 1", key),
+              {});
+      return true;
+    } catch (const DatabaseError& error) {
+      if (error.fault() == Fault::lock_timeout) return false;
+      throw;
+    }
   }
 
   [[nodiscard]] std::int64_t lock_seconds() const {
@@ -172,78 +208,63 @@ class MysqlWire final : public Wire {
     return {fault_of(number, mysql_sqlstate(handle_.get())), std::to_string(number), mysql_error(handle_.get())};
   }
 
-  void open() {
-    MYSQL* const handle = handle_.get();
-    const unsigned off = 0;
-    const auto seconds = static_cast<unsigned>(connect_timeout.count());
-    const unsigned long packet_limit = 1UL << 30;
-    mysql_options(handle, MYSQL_OPT_LOCAL_INFILE, &off);
-    mysql_options(handle, MYSQL_OPT_CONNECT_TIMEOUT, &seconds);
-    mysql_options(handle, MYSQL_OPT_MAX_ALLOWED_PACKET, &packet_limit);
-    mysql_options(handle, MYSQL_SET_CHARSET_NAME, "utf8mb4");
-
-    const char* const port = setting("port");
-    const char* const path = setting("socket");
-    const char* const host = setting("host");
-    // The library takes `localhost` to mean its default socket, even when given a port.
-    const unsigned protocol = path != nullptr ? MYSQL_PROTOCOL_SOCKET : port != nullptr ? MYSQL_PROTOCOL_TCP : 0;
-    mysql_options(handle, MYSQL_OPT_PROTOCOL, &protocol);
-
-    const std::string mode = setting("sslmode") != nullptr ? setting("sslmode")
-                             : path != nullptr             ? "disable"
-                                                           : "prefer";
-    const my_bool encrypt = mode != "disable" ? 1 : 0;
-    const my_bool verify = mode.starts_with("verify") ? 1 : 0;
-    if (encrypt != 0)
-      mysql_ssl_set(handle, setting("sslkey"), setting("sslcert"), setting("sslrootcert"), nullptr, nullptr);
-    mysql_options(handle, MYSQL_OPT_SSL_ENFORCE, &encrypt);
-    mysql_options(handle, MYSQL_OPT_SSL_VERIFY_SERVER_CERT, &verify);
-
-    if (mysql_real_connect(handle, path != nullptr ? "localhost" : host, setting("user"), endpoint_.password.c_str(),
-                           setting("dbname"), port != nullptr ? static_cast<unsigned>(std::stoul(port)) : 0, path,
-                           CLIENT_MULTI_STATEMENTS) == nullptr) {
-      throw DatabaseError(Fault::connection, last_error().code(), mysql_error(handle));
-    }
-    if (encrypt != 0 && mode != "prefer" && mysql_get_ssl_cipher(handle) == nullptr) {
-      throw DatabaseError(Fault::connection, "2026", "sslmode=" + mode + ", but the server does not offer TLS");
-    }
-  }
-
   void configure_session() {
-    const Row server = execute(
-                           "SELECT @@sql_mode, @@log_bin AND @@binlog_format = 'STATEMENT', "
-                           "(SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID()), "
-                           "@@max_allowed_packet, @@lower_case_table_names = 1",
-                           {})
-                           .rows.at(0);
-    peer_ = server[2];
-    folds_names_ = server[4].flag();
-    packet_limit_ = static_cast<std::size_t>(server[3].integer());
+    // A user variable makes a proxy keep this session on one connection to the server.
+    execute("SET @ebbkeep_thread = 0", {});
+    const Row server =
+        execute(
+            fmt::format("SELECT @@sql_mode AS modes, @@log_bin AND @@binlog_format = 'STATEMENT' AS logs_statements, "
+                        "@@max_allowed_packet AS packet_limit, @@lower_case_table_names = 1 AS folds_names, "
+                        "{} AS server, ID AS thread, HOST AS peer "
+                        "FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID()",
+                        server_identity),
+            {})
+            .rows.at(0);
+    server_ = server["server"].text();
+    thread_ = server["thread"].integer();
+    peer_ = server["peer"];
+    folds_names_ = server["folds_names"].flag();
+    packet_limit_ = static_cast<std::size_t>(server["packet_limit"].integer());
+    const Result wsrep = execute("SHOW GLOBAL VARIABLES LIKE 'wsrep_provider'", {});
+    cluster_ = !wsrep.rows.empty() && !is_among(wsrep.rows[0]["Value"].text(), "none ");
+    balanced_ = cluster_ || std::cmp_not_equal(thread_, mysql_thread_id(handle_.get()));
+    // Reads and writes wait until this node has applied what the others have committed.
+    if (cluster_) execute("SET SESSION wsrep_sync_wait = 7", {});
     // Modes that change how SQL reads stay, because users write `keep_where` for their own server.
     std::string modes = "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION";
     for (const char* mode : {"ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE"}) {
-      if (server[0].text().find(mode) != std::string::npos) modes += std::string(",") + mode;
+      if (server["modes"].text().find(mode) != std::string::npos) modes += std::string(",") + mode;
     }
     // Statement-based logging refuses InnoDB writes under READ COMMITTED.
     execute(fmt::format("SET SESSION sql_mode = '{0}', time_zone = '+00:00', autocommit = 1, sql_safe_updates = 0, "
                         "foreign_key_checks = 1, lock_wait_timeout = {1}, innodb_lock_wait_timeout = {1}; "
                         "SET SESSION TRANSACTION ISOLATION LEVEL {2}",
-                        modes, lock_seconds(), server[1].flag() ? "REPEATABLE READ" : "READ COMMITTED"),
+                        modes, lock_seconds(), server["logs_statements"].flag() ? "REPEATABLE READ" : "READ COMMITTED"),
             {});
   }
 
   Endpoint endpoint_;
   Duration lock_timeout_;
-  std::unique_ptr<MYSQL, decltype(&mysql_close)> handle_{new_handle(), mysql_close};
-  int socket_ = -1;
-  unsigned long thread_ = 0;
-  Value peer_;  ///< Our address and port, as the server sees them.
+  Handle handle_;
+  int socket_;
+  std::string server_;
+  std::int64_t thread_ = 0;  ///< As the server knows it. A proxy greets its clients with ids of its own.
+  Value peer_;               ///< Our address and port, as the server sees them.
   std::size_t packet_limit_ = SIZE_MAX;
   bool folds_names_ = false;
+  bool cluster_ = false;
+  bool balanced_ = false;  ///< A second connection to the address may reach another server.
+  bool has_named_locks_ = true;
   bool holds_locks_ = false;
 };
 
 }  // namespace
+
+bool in_cluster(Connection& db) {
+  bool cluster = false;
+  use_wire(db, [&](Wire& wire) { cluster = dynamic_cast<MysqlWire&>(wire).cluster(); });
+  return cluster;
+}
 
 std::unique_ptr<Wire> dial(const Endpoint& endpoint, Duration lock_timeout) {
   return std::make_unique<MysqlWire>(endpoint, lock_timeout);

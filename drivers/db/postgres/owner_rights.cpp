@@ -47,16 +47,18 @@ Confinement find_confinement(Connection& db, const Server& server, const Relatio
 
 /// The function stays for the session's next statement: PL/pgSQL never frees the memory of one that is dropped.
 void create_function(Connection& db, const std::string& owner, std::string_view body) {
-  db.run(fmt::format(
-      "CREATE OR REPLACE FUNCTION pg_temp.ebbkeep_as_owner(statement text, returning_rows boolean, a text, b text, "
-      "c text, d text) RETURNS SETOF text LANGUAGE plpgsql SECURITY DEFINER AS {}; "
-      "ALTER FUNCTION pg_temp.ebbkeep_as_owner OWNER TO {}",
-      db.literal(body), db.quote(owner)));
+  db.run(
+      fmt::format("SET LOCAL citus.enable_ddl_propagation = off; CREATE OR REPLACE FUNCTION "
+                  "pg_temp.ebbkeep_as_owner(statement text, returning_rows boolean, a text, b text, "
+                  "c text, d text) RETURNS SETOF text LANGUAGE plpgsql SECURITY DEFINER AS {}; "
+                  "ALTER FUNCTION pg_temp.ebbkeep_as_owner OWNER TO {}",
+                  db.literal(body), db.quote(owner)));
   db.run(db.value("SELECT concat('REVOKE ALL ON FUNCTION pg_temp.ebbkeep_as_owner FROM PUBLIC', "
                   "string_agg(', ' || grantee::regrole::text, ''), ' CASCADE') FROM pg_proc, aclexplode(proacl) "
                   "WHERE proname = 'ebbkeep_as_owner' AND pronamespace = pg_my_temp_schema() "
                   "AND grantee NOT IN (0, proowner)")
-             .text());
+             .text() +
+         "; SET LOCAL citus.enable_ddl_propagation TO DEFAULT");
 }
 
 std::vector<Row> call_as(Connection& db, const std::string& owner, std::string_view sql, const Parameters& parameters,

@@ -9,6 +9,7 @@
 
 #include "core/text/text.h"
 #include "drivers/db/postgres/copy.h"
+#include "drivers/db/session.h"
 
 #if PQXX_VERSION_MAJOR < 7
 #include <pqxx/tablewriter>
@@ -145,9 +146,15 @@ const char* c_string(const std::string& text) {
 
 /// For a role named ebbkeep, "$user" would put ebbkeep's own tables ahead of the application's. They go last.
 constexpr std::string_view own_schema_last =
-    "SELECT set_config('search_path', array_to_string(ARRAY(SELECT quote_ident(s) FROM unnest(current_schemas(false)) "
-    "s "
-    "WHERE s <> 'ebbkeep') || '{ebbkeep}', ','), true) WHERE 'ebbkeep' = ANY (current_schemas(false))";
+    "SELECT pg_catalog.set_config('search_path', pg_catalog.array_to_string(ARRAY(SELECT "
+    "pg_catalog.quote_ident(s::text) "
+    "FROM pg_catalog.unnest(pg_catalog.current_schemas(false)) s WHERE s <> 'ebbkeep' UNION ALL SELECT 'ebbkeep'), "
+    "','), true) "
+    "WHERE 'ebbkeep' = ANY (pg_catalog.current_schemas(false))";
+
+bool is_query(std::string_view sql) {
+  return sql.starts_with("SELECT") || sql.starts_with("WITH") || sql.starts_with("--");
+}
 
 class PostgresWire final : public Wire {
  public:
@@ -156,24 +163,27 @@ class PostgresWire final : public Wire {
         socket_(connection_.sock()),
         backend_(connection_.backendpid()),
         tag_(fmt::format("/* ebbkeep {:08x} */ ", std::random_device{}())),
-        // A killed or frozen ebbkeep must not keep its locks: the server checks that it is there, and not idle.
         begin_(fmt::format("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {}; SET LOCAL jit = off; "
-                           "SET LOCAL idle_in_transaction_session_timeout = '60s'; "
-                           "SET LOCAL client_connection_check_interval = '1s'; SET LOCAL extra_float_digits = 3; {}",
-                           std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count(), own_schema_last)) {
+                           "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL extra_float_digits = 3",
+                           std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count())) {
     forbid_reconnecting(connection_);
   }
 
   Result execute(std::string_view sql, const Parameters& parameters) override {
-    const std::string text = tag_ + std::string(sql);
-    c_string(text);
-    std::vector<const char*> values;
-    for (const Value& value : parameters) values.push_back(value.null() ? nullptr : c_string(value.text()));
-    Result result;
-    translate([&](pqxx::nontransaction& work) {
-      result = decode(values.empty() ? work.exec(text) : exec_with(work, text, values));
-    });
-    return result;
+    if (!surveyed_) survey();
+    if (in_transaction_) return send(sql, parameters);
+    if (limits_transactions_) send("SET transaction_timeout = 0");
+    if (!shadow_ || !is_query(sql)) return send(sql, parameters);
+    // Only a transaction can have a search path of its own.
+    begin();
+    try {
+      Result result = send(sql, parameters);
+      end(true);
+      return result;
+    } catch (const DatabaseError& error) {
+      if (in_transaction_ && !error.ends_session()) end(false);
+      throw;
+    }
   }
 
   void copy(const std::string& table, const std::string& columns, std::string_view lines) {
@@ -181,14 +191,20 @@ class PostgresWire final : public Wire {
     translate([&](pqxx::nontransaction& work) { copy_lines(work, table, columns, lines); });
   }
 
-  void begin() override { execute(begin_, {}); }
+  void begin() override {
+    if (!surveyed_) survey();
+    const Result begun = send(begin_);
+    in_transaction_ = true;
+    if (watches_path_) avoid_shadow(begun.rows.at(0));
+  }
 
   // COMMIT of a failed transaction succeeds, as a rollback. Any other statement before it raises instead.
   void end(bool commit) override {
+    in_transaction_ = false;
     try {
-      execute(commit ? "SELECT; COMMIT" : "ROLLBACK", {});
+      send(commit ? "SELECT; COMMIT" : "ROLLBACK");
     } catch (const DatabaseError& error) {
-      if (error.code() == "25P02") execute("ROLLBACK", {});
+      if (error.code() == "25P02") send("ROLLBACK");
       throw;
     }
   }
@@ -211,13 +227,14 @@ class PostgresWire final : public Wire {
   // observer that cannot see its own activity cannot judge ours.
   [[nodiscard]] Activity activity(Wire& observer) const override {
     const Result seen = observer.execute(
-        "SELECT bool_or(pid = pg_backend_pid()), bool_or(pid <> pg_backend_pid()), bool_or(wait_event_type = 'Lock') "
+        "SELECT bool_or(pid = pg_backend_pid()) AS sees_itself, bool_or(pid <> pg_backend_pid()) AS sees_ours, "
+        "bool_or(wait_event_type = 'Lock') AS waiting "
         "FROM pg_stat_activity WHERE state = 'active' AND (pid IN (pg_backend_pid(), $1) OR starts_with(query, $2) "
         "OR (usename = session_user AND backend_type = 'client backend' AND starts_with(query, 'CALL _timescaledb')))",
         {backend_, tag_});
     const Row& row = seen.rows.at(0);
-    if (row[2].flag()) return Activity::waiting_for_lock;
-    return row[0].flag() && !row[1].flag() ? Activity::gone : Activity::working;
+    if (row["waiting"].flag()) return Activity::waiting_for_lock;
+    return row["sees_itself"].flag() && !row["sees_ours"].flag() ? Activity::gone : Activity::working;
   }
 
   void evict(Wire& observer) const override {
@@ -229,12 +246,68 @@ class PostgresWire final : public Wire {
   [[nodiscard]] int socket() const override { return socket_; }
 
  private:
+  Result send(std::string_view sql, const Parameters& parameters = {}) {
+    const std::string text = tag_ + std::string(sql);
+    c_string(text);
+    std::vector<const char*> values;
+    for (const Value& value : parameters) values.push_back(value.null() ? nullptr : c_string(value.text()));
+    Result result;
+    translate([&](pqxx::nontransaction& work) {
+      result = decode(values.empty() ? work.exec(text) : exec_with(work, text, values));
+    });
+    return result;
+  }
+
+  /// Completes `begin_` with what this server needs and allows. It is not part of connecting, which nothing watches.
+  void survey() {
+    const std::string_view shadows = sql_file("db/postgres/shadows.sql");
+    const Row found =
+        send(fmt::format("SELECT *, pg_catalog.current_setting('transaction_timeout', true) AS transaction_timeout "
+                         "FROM (\n{}) shadows",
+                         shadows))
+            .rows.at(0);
+    // A killed ebbkeep must not keep its locks, so the server checks that it is there. Windows refuses to.
+    try {
+      send("SELECT pg_catalog.set_config('client_connection_check_interval', '1s', true)");
+      begin_ += "; SET LOCAL client_connection_check_interval = '1s'";
+    } catch (const DatabaseError& error) {
+      if (error.code() != "22023") throw;
+    }
+    // From PostgreSQL 17. It would end the session in the middle of a conversion, as it would pg_dump's.
+    limits_transactions_ = found["transaction_timeout"].maybe_text().value_or("0") != "0";
+    if (!found["transaction_timeout"].null()) begin_ += "; SET LOCAL transaction_timeout = 0";
+    begin_ += fmt::format("; {}", own_schema_last);
+    note_shadow(found);
+    watches_path_ = shadow_ || found["writable"].flag();
+    if (watches_path_) begin_ += fmt::format(";\n{}", shadows);
+    surveyed_ = true;
+  }
+
+  void note_shadow(const Row& found) {
+    shadow_.reset();
+    if (found["name"].null()) return;
+    shadow_ = fmt::format(
+        "the schema {0} is left out of the search path, because the role {1} has made a {2} {0}.{3} "
+        "that could be called in place of the built-in one; drop it, or grant that role CREATE on the schema",
+        found["nspname"].text(), found["owner"].text(), found["kind"].text(), found["name"].text());
+  }
+
+  /// Ends the transaction's search path before the first schema that holds a stranger's overload of a built-in.
+  void avoid_shadow(const Row& found) {
+    note_shadow(found);
+    if (!shadow_) return;
+    send("SELECT pg_catalog.set_config('search_path', $1, true), pg_catalog.set_config('ebbkeep.schemas', $2, true)",
+         {found["safe_path"].maybe_text().value_or("pg_catalog"), found["whole_path"]});
+  }
+
   // Transactions are ours: in libpqxx 6 a `work` that has failed goes on in autocommit. That version also drops the
   // SQLSTATE of the errors that are caught by type here.
   template <class Call>
   void translate(Call call) {
     const auto fail = [&](const std::string& state, const std::exception& error) {
-      return DatabaseError(connection_.is_open() ? fault_of(state) : Fault::connection, state, one_line(error.what()));
+      const Fault fault = connection_.is_open() ? fault_of(state) : Fault::connection;
+      const std::string cause = shadow_ && fault == Fault::missing ? " (" + *shadow_ + ")" : "";
+      return DatabaseError(fault, state, one_line(error.what()) + cause);
     };
     try {
       pqxx::nontransaction work(connection_);
@@ -257,6 +330,11 @@ class PostgresWire final : public Wire {
   int backend_;
   std::string tag_;
   std::string begin_;
+  bool surveyed_ = false;
+  bool in_transaction_ = false;
+  bool limits_transactions_ = false;
+  bool watches_path_ = false;          ///< `begin_` ends with shadows.sql.
+  std::optional<std::string> shadow_;  ///< Why the search path is cut short.
 };
 
 }  // namespace
