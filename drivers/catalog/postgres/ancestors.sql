@@ -4,6 +4,6 @@ WITH RECURSIVE line (id, ancestor, depth) AS (
   UNION ALL
   SELECT id, inhparent, depth + 1 FROM line JOIN pg_inherits ON inhrelid = ancestor
 )
-SELECT id, nspname, relname
+SELECT id AS oid, nspname, relname
 FROM line JOIN pg_class c ON c.oid = ancestor JOIN pg_namespace n ON n.oid = relnamespace
 ORDER BY depth

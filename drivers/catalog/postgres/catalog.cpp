@@ -21,23 +21,24 @@ void find_relations(Connection& db, std::vector<Relation>& relations) {
     names.push_back(relation.name.name);
   }
   for (const Row& row : db.rows(sql_file("catalog/postgres/relations.sql"), {json_list(schemas), json_list(names)})) {
-    Relation& relation = relations.at(static_cast<std::size_t>(row[0].integer()));
-    relation.oid = static_cast<std::uint32_t>(row[1].integer());
-    relation.name.schema = row[2].text();
-    relation.kind = kind_of(row[3].text());
-    relation.estimated_rows = row[4].integer();
-    relation.has_children = row[5].flag();
-    relation.row_security = row[6].flag();
-    relation.referenced = row[14].flag();
-    relation.unlogged = row[15].flag();
-    relation.has_parent = row[16].flag();
-    relation.owner = row[7].text();
-    relation.owner_logs_in = row[17].flag();
-    relation.rights = {row[8].flag(), row[9].flag(), row[10].flag(), row[11].flag(), row[12].flag(), row[13].flag()};
+    Relation& relation = relations.at(static_cast<std::size_t>(row["place"].integer()));
+    relation.oid = static_cast<std::uint32_t>(row["oid"].integer());
+    relation.name.schema = row["nspname"].text();
+    relation.kind = kind_of(row["relkind"].text());
+    relation.estimated_rows = row["estimated_rows"].integer();
+    relation.has_children = row["has_children"].flag();
+    relation.row_security = row["row_security"].flag();
+    relation.referenced = row["referenced"].flag();
+    relation.unlogged = row["unlogged"].flag();
+    relation.has_parent = row["has_parent"].flag();
+    relation.owner = row["owner"].text();
+    relation.owner_logs_in = row["owner_logs_in"].flag();
+    relation.rights = {row["may_use_schema"].flag(), row["may_select"].flag(), row["may_insert"].flag(),
+                       row["may_update"].flag(),     row["may_delete"].flag(), row["owns"].flag()};
   }
 }
 
-/// Runs a query whose `$1` is the chosen relations' oids, and hands each row to the relations that it starts with.
+/// Runs a query whose `$1` is the chosen relations' oids, and hands each row to the relation in its column `oid`.
 void for_rows(Connection& db, std::vector<Relation>& relations, bool (*chosen)(const Relation&), std::string_view sql,
               Parameters parameters, void (*read)(Relation&, const Row&)) {
   std::multimap<std::int64_t, Relation*> by_oid;
@@ -50,7 +51,7 @@ void for_rows(Connection& db, std::vector<Relation>& relations, bool (*chosen)(c
   if (oids.empty()) return;
   parameters.insert(parameters.begin(), "{" + join(oids, ",") + "}");
   for (const Row& row : db.rows(sql, parameters)) {
-    const auto [first, last] = by_oid.equal_range(row[0].integer());
+    const auto [first, last] = by_oid.equal_range(row["oid"].integer());
     for (auto each = first; each != last; ++each) read(*each->second, row);
   }
 }
@@ -58,24 +59,25 @@ void for_rows(Connection& db, std::vector<Relation>& relations, bool (*chosen)(c
 }  // namespace
 
 Server inspect_server(Session& session) {
-  const Row row = session.db.rows(sql_file("catalog/postgres/server.sql")).at(0);
-  Server server{.dialect = Dialect::postgres, .version = static_cast<int>(row[0].integer())};
-  server.user = row[1].text();
-  server.database = row[2].text();
-  server.read_only = row[3].flag();
-  server.zone = row[4].text();
-  server.zone_ahead_of_utc = row[5].flag();
-  server.now = row[6].instant();
-  server.may_create_schema = row[7].flag();
-  if (row[8].null()) {
-    server.timescale = row[9].flag() ? Timescale::available : Timescale::absent;
+  const Row row = session.db.row(sql_file("catalog/postgres/server.sql"));
+  Server server{.dialect = Dialect::postgres, .version = static_cast<int>(row["version"].integer())};
+  server.user = row["role"].text();
+  server.database = row["database"].text();
+  server.read_only = row["read_only"].flag();
+  server.zone = row["zone"].text();
+  server.zone_ahead_of_utc = row["zone_ahead"].flag();
+  server.now = row["now"].instant();
+  server.may_create_schema = row["may_create"].flag();
+  server.citus = row["citus"].flag();
+  if (row["timescale_version"].null()) {
+    server.timescale = row["timescale_available"].flag() ? Timescale::available : Timescale::absent;
     return server;
   }
-  server.timescale = row[10].flag() ? Timescale::apache : Timescale::full;
-  server.timescale_version = version_number(row[8].text());
-  server.restoring = row[11].flag();
-  server.scheduler_running = row[12].flag();
-  server.hidden_schema = row[13].maybe_text();
+  server.timescale = row["apache"].flag() ? Timescale::apache : Timescale::full;
+  server.timescale_version = version_number(row["timescale_version"].text());
+  server.restoring = row["restoring"].flag();
+  server.scheduler_running = row["scheduler_running"].flag();
+  server.hidden_schema = row["hidden_schema"].maybe_text();
   return server;
 }
 
@@ -84,24 +86,31 @@ void describe(Session& session, const Server& server, std::vector<Relation>& rel
   find_relations(db, relations);
   const auto exists = [](const Relation& relation) { return relation.exists(); };
   for_rows(db, relations, exists, sql_file("catalog/postgres/columns.sql"), {}, [](Relation& relation, const Row& row) {
-    relation.columns.push_back({row[1].text(), row[2].text(), static_cast<TimeKind>(row[3].integer()), row[4].flag(),
-                                row[5].flag(), row[6].flag(), row[7].flag()});
+    relation.columns.push_back({row["attname"].text(), row["type"].text(),
+                                static_cast<TimeKind>(row["time_kind"].integer()), row["attnotnull"].flag(),
+                                row["has_default"].flag(), row["generated"].flag(), row["referencing"].flag()});
   });
   for_rows(db, relations, exists, sql_file("catalog/postgres/indexes.sql"), {}, [](Relation& relation, const Row& row) {
-    relation.indexes.push_back({row[1].text(), row[2].list(), row[3].flag(), row[4].flag(), row[5].flag(),
-                                row[6].flag(), row[7].flag(), row[8].flag(), row[9].flag()});
+    relation.indexes.push_back({row["relname"].text(), row["columns"].list(), row["indisprimary"].flag(),
+                                row["indisunique"].flag(), row["indisexclusion"].flag(), row["backs_constraint"].flag(),
+                                row["ordered"].flag(), row["arbiter"].flag(), row["loose"].flag()});
   });
   const auto descends = [](const Relation& relation) { return relation.has_parent; };
   for_rows(db, relations, descends, sql_file("catalog/postgres/ancestors.sql"), {},
            [](Relation& relation, const Row& row) {
-             relation.ancestors.push_back({row[1].text(), row[2].text()});
+             relation.ancestors.push_back({row["nspname"].text(), row["relname"].text()});
            });
   const auto secured = [](const Relation& relation) { return relation.row_security; };
   for_rows(db, relations, secured, sql_file("catalog/postgres/visible_rows.sql"), {},
            [](Relation& relation, const Row& row) {
-             relation.rights.sees_every_row = row[1].flag();
-             relation.rights.removes_every_row = row[1].flag() && row[2].flag();
+             relation.rights.sees_every_row = row["reads"].flag();
+             relation.rights.removes_every_row = row["reads"].flag() && row["deletes"].flag();
            });
+  if (server.citus) {
+    for_rows(db, relations, exists,
+             "SELECT logicalrelid::oid AS oid FROM pg_dist_partition WHERE logicalrelid::oid = ANY ($1::oid[])", {},
+             [](Relation& relation, const Row&) { relation.distributed = true; });
+  }
   if (!server.has_hypertables()) return;
 
   timescale::describe(session, server, relations);
@@ -111,7 +120,8 @@ void describe(Session& session, const Server& server, std::vector<Relation>& rel
     return relation.kind == RelationKind::table || relation.kind == RelationKind::partitioned;
   };
   for_rows(db, relations, plain, obstacles, {server.timescale_version}, [](Relation& relation, const Row& row) {
-    (row[3].flag() ? relation.incoming_keys : relation.obstacles).push_back({row[1].text(), row[2].text()});
+    (row["only_with_rows"].flag() ? relation.incoming_keys : relation.obstacles)
+        .push_back({row["fact"].text(), row["remedy"].text()});
   });
 }
 

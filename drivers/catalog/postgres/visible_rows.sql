@@ -1,5 +1,5 @@
 -- $1: relation oids. Whether the policies that bind this role let it read, and delete, every row.
-SELECT c.oid, bool_or(open.command = 'r') IS TRUE, bool_or(open.command = 'd') IS TRUE
+SELECT c.oid, bool_or(open.command = 'r') IS TRUE AS reads, bool_or(open.command = 'd') IS TRUE AS deletes
 FROM pg_class c
 LEFT JOIN LATERAL (
   SELECT command

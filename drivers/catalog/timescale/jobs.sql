@@ -1,18 +1,21 @@
 -- $1: names of hypertables and aggregates. An interval's text follows its author's IntervalStyle, so the server reads it.
-SELECT j.hypertable_schema, j.hypertable_name, j.proc_name, j.job_id, j.config,
-       (extract(year FROM a.after) * 12 + extract(month FROM a.after))::int, extract(day FROM a.after)::int,
-       (extract(epoch FROM a.after - date_trunc('day', a.after)) * 1000000)::bigint,
-       CASE WHEN jsonb_typeof(s.setting) = 'number' THEN s.setting #>> '{}' END,
-       coalesce(j.config ->> 'drop_created_before', j.config ->> 'compress_created_before') IS NOT NULL,
-       NOT j.scheduled,
-       t.job_status = 'Running',
-       t.last_run_status = 'Failed',
-       (extract(year FROM j.schedule_interval) * 12 + extract(month FROM j.schedule_interval))::int,
-       extract(day FROM j.schedule_interval)::int,
-       (extract(epoch FROM j.schedule_interval - date_trunc('day', j.schedule_interval)) * 1000000)::bigint,
-       CASE WHEN isfinite(j.next_start) THEN (extract(epoch FROM j.next_start) * 1000000)::bigint END,
-       CASE WHEN isfinite(t.last_successful_finish) THEN (extract(epoch FROM t.last_successful_finish) * 1000000)::bigint END,
+SELECT j.hypertable_schema AS schema_name, j.hypertable_name AS table_name, j.proc_name, j.job_id, j.config,
+       (extract(year FROM a.after) * 12 + extract(month FROM a.after))::int AS after_months,
+       extract(day FROM a.after)::int AS after_days,
+       (extract(epoch FROM a.after - date_trunc('day', a.after)) * 1000000)::bigint AS after_micros,
+       CASE WHEN jsonb_typeof(s.setting) = 'number' THEN s.setting #>> '{}' END AS ticks,
+       coalesce(j.config ->> 'drop_created_before', j.config ->> 'compress_created_before') IS NOT NULL AS by_creation,
+       NOT j.scheduled AS paused,
+       t.job_status = 'Running' AS running,
+       t.last_run_status = 'Failed' AS failed,
+       (extract(year FROM j.schedule_interval) * 12 + extract(month FROM j.schedule_interval))::int AS schedule_months,
+       extract(day FROM j.schedule_interval)::int AS schedule_days,
+       (extract(epoch FROM j.schedule_interval - date_trunc('day', j.schedule_interval)) * 1000000)::bigint AS schedule_micros,
+       CASE WHEN isfinite(j.next_start) THEN (extract(epoch FROM j.next_start) * 1000000)::bigint END AS next_start,
+       CASE WHEN isfinite(t.last_successful_finish) THEN (extract(epoch FROM t.last_successful_finish) * 1000000)::bigint END
+         AS last_success,
        CASE WHEN isfinite(t.last_run_started_at) THEN (extract(epoch FROM t.last_run_started_at) * 1000000)::bigint END
+         AS last_start
 FROM timescaledb_information.jobs j
 LEFT JOIN timescaledb_information.job_stats t ON t.job_id = j.job_id
 CROSS JOIN LATERAL (SELECT coalesce(j.config -> 'drop_after', j.config -> 'compress_after') AS setting) s

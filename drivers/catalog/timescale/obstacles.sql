@@ -1,12 +1,12 @@
 -- What create_hypertable would refuse, with the SQL that fixes it. $1: relation oids. $2: TimescaleDB's version.
--- The last field marks what only a table with rows is refused for.
 WITH t AS (
   SELECT c.oid, relkind, relispartition, relnamespace, relpersistence, relrowsecurity, relforcerowsecurity,
          format('%I.%I', n.nspname, c.relname) AS name
   FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
   WHERE c.oid = ANY ($1::oid[])
 )
-SELECT oid, 'it is partitioned already', 'remove chunk_interval and compress_after; drop_partitions = true suits it', false
+SELECT oid, 'it is partitioned already' AS fact,
+       'remove chunk_interval and compress_after; drop_partitions = true suits it' AS remedy, false AS only_with_rows
 FROM t WHERE relkind = 'p'
 UNION ALL
 SELECT t.oid,
