@@ -2,32 +2,93 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include "core/text/text.h"
 #include "drivers/state/schema.h"
-#include "tests/support/late_rows.h"
+#include "tests/support/backup.h"
 
 namespace ebbkeep::test {
+namespace {
 
-TEST_CASE("format: an older one keeps its records and its queue, and gets this release's functions") {
-  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
-    INFO(to_string(backend));
+std::string fixture(const std::string& name) {
+  return read_file(source_folder() / "tests/formats" / name);
+}
+
+std::string own(const Site& site) {
+  return site.mysql() ? "ebbkeep_" : "ebbkeep.";
+}
+
+void install_format(Site& site, int format) {
+  site.sql(
+      site.mysql()
+          ? "CREATE TABLE readings (device integer, at timestamp(6), value integer NOT NULL, PRIMARY KEY (device, at));"
+            "CREATE TABLE daily (ebbkeep_row bigint NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY, "
+            "bucket timestamp NULL, total decimal(32), KEY (bucket))"
+          : "CREATE TABLE readings (device integer, at timestamptz, value integer NOT NULL, PRIMARY KEY (device, at));"
+            "CREATE TABLE daily (bucket timestamptz NOT NULL, total bigint); CREATE INDEX ON daily (bucket);"
+            "ALTER TABLE daily REPLICA IDENTITY FULL");
+  site.sql(fmt::format("{} INSERT INTO {}format VALUES ({})",
+                       fixture(site.mysql() ? "mysql.sql" : fmt::format("postgres_{}.sql", format)), own(site),
+                       format));
+  site.sql(replace_all(replace_all(fixture("rows.sql"), "OWN", own(site)), "SCHEMA", site.mysql() ? "''" : "'public'"));
+  site.configure(fixture("tables.toml"));
+}
+
+std::string records(Site& site) {
+  return site.text(
+      fmt::format("SELECT t.name, t.author, t.applied_at, t.conflict, r.retention, r.keep_where, a.author, "
+                  "a.expressions, a.applied_at "
+                  "FROM {0}tables t, {0}retention r, {0}aggregates a",
+                  own(site)));
+}
+
+}  // namespace
+
+TEST_CASE("format: an older one keeps its records and its queue, and needs no new grant") {
+  for (const auto& [backend, format] : {std::pair{Backend::postgres, 1}, {Backend::postgres, 2}, {Backend::mysql, 2}}) {
+    const std::string which = fmt::format("{}, format {}", to_string(backend), format);
+    INFO(which);
     Site site(backend);
-    declare_readings(site, "retention = \"100 years\"");
-    enqueue(site, {reading(1, 0, R"("value":7)")});
-    const std::string own = site.mysql() ? "ebbkeep_" : "ebbkeep.";
-    const std::string records = fmt::format("SELECT * FROM {0}tables JOIN {0}retention USING (table_name)", own);
-    const std::string before = site.text(records);
-    // The tables have not changed since format 1.
-    site.sql("UPDATE " + own + "format SET version = 1");
-    if (!site.mysql()) site.sql("DROP FUNCTION ebbkeep.hand_over, ebbkeep.pending");
+    install_format(site, format);
+    const std::string before = records(site);
+    if (site.mysql()) {
+      site.admin(
+          fmt::format("REVOKE ALL ON {0}.* FROM {0}; GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, "
+                      "CREATE TEMPORARY TABLES ON {0}.* TO {0}",
+                      site.user()));
+    }
+    site.must({"ensure", "--dry-run"});
+    site.must({"status"});
 
     site.must({"drain"});
-    CHECK(site.number("SELECT max(version) FROM " + own + "format") == current_format);
-    CHECK(site.text(records) == before);
-    CHECK(site.number("SELECT value FROM readings") == 7);
-    if (!site.mysql()) CHECK(site.number("SELECT ebbkeep.pending()") == 0);
+    site.must({"refresh"});
+    site.must({"purge"});
+    CHECK(site.number("SELECT max(version) FROM " + own(site) + "format") == current_format);
+    CHECK(site.text("SELECT value FROM readings ORDER BY value") == "5\n6\n7");
+    CHECK(site.text("SELECT total FROM daily ORDER BY bucket") == "12\n6");
+    CHECK(site.text("SELECT status, errormessage FROM " + own(site) + "deferredwrites") == "2|value is null");
+    site.must({"ensure", "--dry-run"});
+    CHECK(records(site) == before);
+    if (!site.mysql()) {
+      CHECK(site.number("SELECT ebbkeep.failed()") == 1);
+      CHECK(site.text(R"(SELECT ebbkeep.write('readings', '{"device":4,"at":"2024-01-01Z","value":1}'))") == "t");
+    }
 
-    site.sql("INSERT INTO " + own + "format VALUES (" + std::to_string(current_format + 1) + ")");
+    site.sql(fmt::format("INSERT INTO {}format VALUES ({})", own(site), current_format + 1));
     CHECK(site.ebbkeep({"purge"}).says("upgrade ebbkeep"));
+  }
+}
+
+TEST_CASE("format: the migration makes backups by ordinary roles work again") {
+  for (const int format : {1, 2}) {
+    Site site(Backend::postgres);
+    install_format(site, format);
+    site.admin(
+        fmt::format("CREATE ROLE {0}_all LOGIN IN ROLE pg_read_all_data; CREATE ROLE {0}_backup LOGIN;"
+                    "GRANT SELECT ON readings, daily TO {0}_backup",
+                    site.user()));
+    for (const char* role : {"_all", "_backup"}) CHECK(dump(site, site.user() + role).status == 1);
+    site.must({"purge"});
+    for (const char* role : {"_all", "_backup"}) CHECK(dump(site, site.user() + role).says("value is null"));
   }
 }
 

@@ -89,6 +89,56 @@ TEST_CASE("roles: a member of the owner's role makes aggregates that the owner c
   }
 }
 
+TEST_CASE("roles: a member that may not SET ROLE to the owner still makes aggregates") {
+  Site site(Backend::postgres);
+  if (site.number("SHOW server_version_num") < 160000) return;
+  create_aged(site, "t", 3, 0);
+  site.admin(fmt::format(
+      "CREATE ROLE {0}_owner; GRANT {0}_owner TO {0} WITH SET FALSE; ALTER TABLE t OWNER TO {0}_owner", site.user()));
+  site.configure("[tables.t]\ntime_column = 'at'\n" + hourly());
+  site.must({"ensure"});
+  site.must({"refresh"});
+  CHECK(site.number("SELECT sum(n) FROM reports.hourly") == 3);
+}
+
+TEST_CASE("roles: a stranger's overloads of built-in functions are never called") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 3, 1);
+  site.admin(fmt::format(R"(
+    CREATE ROLE {0}_stranger; GRANT CREATE ON SCHEMA public TO PUBLIC; SET ROLE {0}_stranger;
+    CREATE FUNCTION trap() RETURNS text LANGUAGE plpgsql AS 'BEGIN RAISE ''the overload was called''; END';
+    CREATE FUNCTION unnest(name[]) RETURNS SETOF name LANGUAGE sql AS 'SELECT public.trap()::name';
+    CREATE FUNCTION unnest(int2vector) RETURNS SETOF int2 LANGUAGE sql AS 'SELECT public.trap()::int2';
+    CREATE FUNCTION length(name) RETURNS int LANGUAGE sql AS 'SELECT public.trap()::int';
+    CREATE FUNCTION format(text, name, name) RETURNS text LANGUAGE sql AS 'SELECT public.trap()';
+    CREATE FUNCTION trap(oid, int) RETURNS boolean LANGUAGE sql AS 'SELECT public.trap()::boolean';
+    CREATE OPERATOR >= (FUNCTION = trap, LEFTARG = oid, RIGHTARG = int))",
+                         site.user()));
+  site.configure(keeps_30_days("t"));
+  site.must({"ensure"});
+  site.must({"purge"});
+  CHECK(site.count("public.t") == 1);
+  site.must({"status"});
+  CHECK_FALSE(site.ebbkeep({"doctor"}).says("the overload was called"));
+  CHECK_THROWS_WITH(site.connect()->run("SELECT * FROM t"), doctest::Contains("left out of the search path"));
+}
+
+TEST_CASE("roles: a schema that a stranger made is not trusted") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 3, 1);
+  site.admin(fmt::format(R"(
+    CREATE ROLE {0}_stranger; CREATE SCHEMA ebbkeep AUTHORIZATION {0}_stranger; SET ROLE {0}_stranger;
+    CREATE VIEW ebbkeep.format AS SELECT current_user::text::integer AS version;
+    GRANT ALL ON SCHEMA ebbkeep TO PUBLIC; GRANT SELECT ON ebbkeep.format TO PUBLIC)",
+                         site.user()));
+  site.configure(keeps_30_days("t"));
+  for (const std::string& url : {site.url(), DatabaseServer::shared(Backend::postgres).url(site.database())}) {
+    const Outcome outcome = site.ebbkeep({"--url", url, "ensure"});
+    CHECK(outcome.status == 1);
+    CHECK(outcome.says("_stranger\" owns it"));
+  }
+}
+
 TEST_CASE("roles: MySQL's refusal to build a rollup or drop a partition comes with the GRANT") {
   Site site(Backend::mysql);
   create_aged(site, "t", 1, 0);
