@@ -255,7 +255,8 @@ std::vector<DiscoveredTable> discover_tables(Session& session, const Server& ser
 
 std::optional<QueueSettings> queue_in_use(Session& session, const Server& server) {
   if (!session.postgres() || server.format == 0) return std::nullopt;
-  const auto rows = session.db.rows(sql_file("diagnosis/postgres/queue.sql"));
+  const auto rows = session.db.rows(
+      sql_file(server.format >= 3 ? "diagnosis/postgres/queue.sql" : "diagnosis/postgres/queue_before_format_3.sql"));
   if (rows.empty()) return std::nullopt;
   const QueueSettings queue{rows[0]["queue"].text(), rows[0]["time_zone"].maybe_text()};
   return queue.table != QueueSettings{}.table || queue.time_zone ? std::optional{queue} : std::nullopt;
