@@ -6,6 +6,7 @@
 
 #include "drivers/catalog/inspect.h"
 #include "drivers/diagnosis/examination.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep::diagnosis {
 
@@ -68,6 +69,8 @@ bool Examination::configured() const {
 namespace ebbkeep {
 
 Findings diagnose(Session& session) {
+  if (const auto problem = schema_unreadable(session))
+    return {{Seriousness::serious, "privilege", diagnosis::whole_database, *problem}};
   try {
     return diagnosis::Examination{session}.run();
   } catch (const DatabaseError& error) {
