@@ -276,6 +276,7 @@ TEST_CASE("doctor gives the GRANT for each missing privilege") {
     CAPTURE(to_string(backend));
     Site site{backend};
     create_events(site);
+    site.sql("CREATE TABLE unreadable (id int)");
     const auto guest = site.user() + "_guest";
     site.admin(fmt::format("CREATE USER {0}; GRANT SELECT ON events TO {0}", guest));
     site.configure(events);
