@@ -114,6 +114,10 @@ void Transaction::lock(std::string_view name) {
   }
 }
 
+void stream_rows(Connection& db, std::string_view query, const RowReader& reader) {
+  use_wire(db, [&](Wire& wire) { wire.stream(query, reader); });
+}
+
 std::unique_ptr<Connection> connect(const Endpoint& endpoint, Duration lock_timeout, const std::stop_token& stop) {
   return watch(endpoint.dialect == Dialect::postgres ? postgres::dial : mysql::dial, endpoint, lock_timeout, stop);
 }

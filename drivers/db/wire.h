@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "drivers/db/connection.h"
+#include "drivers/db/stream.h"
 
 // What differs between the two protocols. Only the connection layer uses this.
 namespace ebbkeep {
@@ -24,6 +25,7 @@ class Wire {
   virtual ~Wire() = default;
 
   virtual Result execute(std::string_view sql, const Parameters& parameters) = 0;
+  virtual void stream(std::string_view query, const RowReader& reader) = 0;
   virtual void begin() = 0;
   virtual void end(bool commit) = 0;
   virtual bool lock(std::string_view name, bool wait) = 0;

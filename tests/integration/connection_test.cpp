@@ -4,6 +4,7 @@
 #include <doctest/doctest.h>
 
 #include "drivers/db/probe.h"
+#include "drivers/db/stream.h"
 #include "tests/support/relay.h"
 #include "tests/support/site.h"
 
@@ -153,6 +154,25 @@ TEST_CASE("connection: a role's transaction_timeout ends neither a transaction n
   db->run("SELECT pg_sleep(1.2)");
   transaction.commit();
   CHECK_NOTHROW(db->run("SELECT pg_sleep(1.2)"));
+}
+
+TEST_CASE("connection: streamed rows are exact, and a failure on either side leaves the connection usable") {
+  for (const Backend backend : wires()) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    const std::vector<std::optional<std::string>> texts{std::nullopt, "", "\\N", "a\tb\n\\", "é"};
+    site.sql("CREATE TABLE t (id int, note text)");
+    for (std::size_t id = 0; id < texts.size(); ++id)
+      site.sql("INSERT INTO t VALUES ($1, $2)", {static_cast<int>(id), texts[id]});
+    const auto db = site.connect();
+    std::vector<std::optional<std::string>> seen;
+    stream_rows(*db, "SELECT id, note FROM t ORDER BY id", [&](Fields fields) { seen.emplace_back(fields[1]); });
+    CHECK(seen == texts);
+    CHECK_THROWS_WITH(stream_rows(*db, "SELECT * FROM t", [](Fields) { throw std::runtime_error("full"); }), "full");
+    CHECK(fault_of([&] { stream_rows(*db, "SELECT (SELECT id FROM t u WHERE u.id < t.id) FROM t", [](Fields) {}); }) ==
+          Fault::other);
+    CHECK(db->value("SELECT count(*) FROM t").integer() == 5);
+  }
 }
 
 TEST_CASE("probe: a failing or locked question costs only its own answer") {

@@ -118,6 +118,23 @@ class MysqlWire final : public Wire {
     return result;
   }
 
+  void stream(std::string_view query, const RowReader& reader) override {
+    const std::string text = "/* ebbkeep */ " + std::string(query);
+    MYSQL* const handle = handle_.get();
+    if (mysql_real_query(handle, text.data(), text.size()) != 0) throw last_error();
+    const std::unique_ptr<MYSQL_RES, decltype(&mysql_free_result)> rows(mysql_use_result(handle), mysql_free_result);
+    if (!rows) throw last_error();
+    std::vector<std::optional<std::string_view>> fields(mysql_num_fields(rows.get()));
+    while (char** row = mysql_fetch_row(rows.get())) {
+      const unsigned long* lengths = mysql_fetch_lengths(rows.get());
+      for (std::size_t i = 0; i < fields.size(); ++i) {
+        fields[i] = row[i] == nullptr ? std::nullopt : std::optional(std::string_view(row[i], lengths[i]));
+      }
+      reader(fields);
+    }
+    if (mysql_errno(handle) != 0) throw last_error();
+  }
+
   void begin() override { execute("START TRANSACTION", {}); }
 
   void end(bool commit) override {

@@ -2,6 +2,7 @@
 #include "drivers/db/wire.h"
 
 #include <random>
+#include <span>
 #include <sstream>
 
 #include <fmt/core.h>
@@ -12,6 +13,7 @@
 #include "drivers/db/session.h"
 
 #if PQXX_VERSION_MAJOR < 7
+#include <pqxx/tablereader>
 #include <pqxx/tablewriter>
 #endif
 
@@ -34,6 +36,13 @@ void copy_lines(pqxx::nontransaction& work, const std::string& table, const std:
   pqxx::tablewriter writer(work, table + " (" + columns + ")");
   writer.write_raw_line(std::string(text));
   writer.complete();
+}
+
+void read_lines(pqxx::nontransaction& work, const std::string& query,
+                const std::function<void(std::span<char>)>& take) {
+  pqxx::tablereader reader(work, "(" + query + "\n)");
+  for (std::string line; reader.get_raw_line(line);) take(line);
+  reader.complete();
 }
 #else
 void forbid_reconnecting(pqxx::connection&) {}
@@ -67,8 +76,38 @@ void copy_lines(pqxx::nontransaction& work, const std::string& table, const std:
   }
   stream.complete();
 }
+
+void read_lines(pqxx::nontransaction& work, const std::string& query,
+                const std::function<void(std::span<char>)>& take) {
+  auto stream = pqxx::stream_from::query(work, query + "\n");
+  for (auto line = stream.get_raw_line(); line.first; line = stream.get_raw_line())
+    take({line.first.get(), line.second});
+  stream.complete();
+}
 #endif
 #pragma GCC diagnostic pop
+
+/// Splits a line of COPY's text format, and undoes its escapes in place.
+void split_copy_line(std::span<char> line, std::vector<std::optional<std::string_view>>& fields) {
+  if (!line.empty() && line.back() == '\n') line = line.first(line.size() - 1);
+  const std::string_view text(line.data(), line.size());
+  const bool escaped = text.find('\\') != std::string_view::npos;
+  fields.clear();
+  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+    end = std::min(text.find('\t', start), text.size());
+    const std::string_view field = text.substr(start, end - start);
+    if (!escaped || field == "\\N") {
+      fields.push_back(escaped ? std::nullopt : std::optional(field));
+      continue;
+    }
+    std::size_t out = start;
+    for (std::size_t at = start; at < end; ++at) {
+      const std::size_t code = line[at] == '\\' ? std::string_view("bfnrtv").find(line[++at]) : std::string_view::npos;
+      line[out++] = code == std::string_view::npos ? line[at] : "\b\f\n\r\t\v"[code];
+    }
+    fields.emplace_back(text.substr(start, out - start));
+  }
+}
 
 Fault fault_of(const std::string& state) {
   const auto among = [&](std::initializer_list<std::string_view> prefixes) {
@@ -186,6 +225,16 @@ class PostgresWire final : public Wire {
     }
   }
 
+  void stream(std::string_view query, const RowReader& reader) override {
+    std::vector<std::optional<std::string_view>> fields;
+    translate([&](pqxx::nontransaction& work) {
+      read_lines(work, tag_ + std::string(query), [&](std::span<char> line) {
+        split_copy_line(line, fields);
+        reader(fields);
+      });
+    });
+  }
+
   void copy(const std::string& table, const std::string& columns, std::string_view lines) {
     lines.remove_suffix(1);  // libpqxx ends the last line itself.
     translate([&](pqxx::nontransaction& work) { copy_lines(work, table, columns, lines); });
@@ -229,7 +278,7 @@ class PostgresWire final : public Wire {
     const Result seen = observer.execute(
         "SELECT bool_or(pid = pg_backend_pid()) AS sees_itself, bool_or(pid <> pg_backend_pid()) AS sees_ours, "
         "bool_or(wait_event_type = 'Lock') AS waiting "
-        "FROM pg_stat_activity WHERE state = 'active' AND (pid IN (pg_backend_pid(), $1) OR starts_with(query, $2) "
+        "FROM pg_stat_activity WHERE state = 'active' AND (pid IN (pg_backend_pid(), $1) OR strpos(query, $2) > 0 "
         "OR (usename = session_user AND backend_type = 'client backend' AND starts_with(query, 'CALL _timescaledb')))",
         {backend_, tag_});
     const Row& row = seen.rows.at(0);
