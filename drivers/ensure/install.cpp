@@ -10,12 +10,7 @@
 namespace ebbkeep {
 
 void prepare_schema(Session& session) {
-  try {
-    migrate_schema(session);
-  } catch (const DatabaseError& error) {
-    if (error.fault() != Fault::privilege) throw;
-    throw DatabaseError(Fault::privilege, error.code(), to_string(schema_denial(inspect_server(session))));
-  }
+  migrate_schema(session, [&] { return inspect_server(session); });
   prepare_queue(session);
 }
 

@@ -13,7 +13,8 @@ namespace ebbkeep {
 
 struct SchemaAccess {
   bool installed = false;
-  std::optional<Problem> problem;
+  std::optional<Problem> problem;  ///< Keeps this role from reading.
+  std::optional<Problem> write_problem;
 };
 
 struct SchemaDialect {

@@ -15,6 +15,22 @@ const SchemaDialect& schema_dialect(Dialect dialect) {
   return dialect == Dialect::postgres ? postgres::schema_dialect : mysql::schema_dialect;
 }
 
+int read_format(Session& session, bool to_write) {
+  const SchemaAccess access = schema_dialect(session.db.dialect()).access(session);
+  if (const std::optional<Problem>& problem = to_write && !access.problem ? access.write_problem : access.problem) {
+    throw DatabaseError(Fault::privilege, "42501", "schema ebbkeep: " + to_string(*problem));
+  }
+  if (!access.installed) return 0;
+  const std::int64_t format =
+      session.db.value("SELECT coalesce(max(version), 0) FROM " + session.own("format")).integer();
+  if (format > current_format) {
+    throw std::runtime_error(
+        fmt::format("ebbkeep's tables have format {}, and this release reads up to format {}; upgrade ebbkeep", format,
+                    current_format));
+  }
+  return static_cast<int>(format);
+}
+
 void migrate(Session& session) {
   Transaction transaction(session.db);
   transaction.lock("schema");
@@ -51,17 +67,7 @@ std::optional<Problem> schema_unreadable(Session& session) {
 }
 
 int stored_format(Session& session) {
-  const SchemaAccess access = schema_dialect(session.db.dialect()).access(session);
-  if (access.problem) throw DatabaseError(Fault::privilege, "42501", "schema ebbkeep: " + to_string(*access.problem));
-  if (!access.installed) return 0;
-  const std::int64_t format =
-      session.db.value("SELECT coalesce(max(version), 0) FROM " + session.own("format")).integer();
-  if (format > current_format) {
-    throw std::runtime_error(
-        fmt::format("ebbkeep's tables have format {}, and this release reads up to format {}; upgrade ebbkeep", format,
-                    current_format));
-  }
-  return static_cast<int>(format);
+  return read_format(session, false);
 }
 
 Problem schema_denial(const Server& server) {
@@ -69,11 +75,19 @@ Problem schema_denial(const Server& server) {
           schema_dialect(server.dialect).grant_to_create(server)};
 }
 
-void migrate_schema(Session& session) {
-  schema_dialect(session.db.dialect()).prepare_locks(session);
-  if (stored_format(session) == current_format) return;
-  with_retry(
-      session, [&] { migrate(session); }, 10);
+void migrate_schema(Session& session, const std::function<Server()>& inspect) {
+  const bool current = read_format(session, true) == current_format;
+  try {
+    schema_dialect(session.db.dialect()).prepare_locks(session);
+    if (!current)
+      with_retry(
+          session, [&] { migrate(session); }, 10);
+  } catch (const DatabaseError& error) {
+    if (error.fault() != Fault::privilege) throw;
+    const Problem denial = schema_denial(inspect());
+    throw DatabaseError(Fault::privilege, error.code(),
+                        fmt::format("{} ({}); {}", denial.fact, error.what(), denial.remedy));
+  }
 }
 
 Plan plan_own_objects(Session& session, const Server& server) {

@@ -31,8 +31,9 @@ void needing_grant(const Server& server, std::string_view privileges, const std:
 
 /// Creates or migrates ebbkeep's own tables, under a lock: it runs, in name order, each `<dialect>/schema/N_*.sql`
 /// whose N is above the stored version, and then `<dialect>/routines/*.sql`. In MySQL's scripts `ebbkeep.x` stands for
-/// that table's real name. Throws rather than add a table that a logical subscriber may lack.
-void migrate_schema(Session& session);
+/// that table's real name. Throws rather than add a table that a logical subscriber may lack. `inspect` is called
+/// only to word a denial.
+void migrate_schema(Session& session, const std::function<Server()>& inspect);
 
 /// The plan for ebbkeep's own objects: what keeps them from being created, and a step that repairs their grants.
 /// A line of `routines/` that reads `GRANT ... ON ebbkeep.x TO PUBLIC;` declares a right that applications need. Roles

@@ -38,7 +38,7 @@ TEST_CASE("roles: a daemon locked out of the schema says so in its metrics, and 
   site.configure(keeps_30_days("t"));
   site.must({"--url", DatabaseServer::shared(Backend::postgres).url(site.database()), "ensure"});
   const std::string remedy = "SELECT ebbkeep.hand_over('" + site.user() + "')";
-  CHECK(site.ebbkeep({"status"}).says(remedy));
+  CHECK(site.ebbkeep({"purge"}).says(remedy));
 
   Daemon daemon(site);
   CHECK(daemon.reaches(R"(table_state{state="blocked",table="t"})", 1));

@@ -22,15 +22,17 @@ SchemaAccess schema_access(Session& session) {
   const Row& row = found[0];
   SchemaAccess access{.installed = row["installed"].flag()};
   const std::string& me = row["me"].text();
-  if (access.installed && !row["readable"].flag()) {
+  if (access.installed && !(row["readable"].flag() && row["writable"].flag())) {
     const std::string keeper = db.quote(row["keeper"].text());
     // Joining a superuser's role would make this one a superuser.
-    access.problem = {
+    access.write_problem = {
         "it belongs to the role " + keeper,
         row["keeper_is_superuser"].flag()
             ? fmt::format("connect as that role, or as that role run: SELECT ebbkeep.hand_over({})", db.literal(me))
             : fmt::format("connect as that role, or run: GRANT {} TO {}", keeper, db.quote(me))};
-  } else if (!row["stranger"].null()) {
+    if (!row["readable"].flag()) access.problem = access.write_problem;
+  }
+  if (!access.problem && !row["stranger"].null()) {
     access.problem = {fmt::format("the role {} owns it or a part of it, and could use that to act as {}",
                                   db.quote(row["stranger"].text()), db.quote(me)),
                       fmt::format("if that is ebbkeep's own role, connect as it or run: GRANT {} TO {}",
@@ -80,6 +82,8 @@ std::string subscriber_sql(const Session& session, int stored) {
 }
 
 void plan_schema(Session& session, const Server& server, Plan& plan) {
+  if (const std::optional<Problem> problem = schema_access(session).write_problem)
+    return plan.problems.push_back(*problem);
   if (server.format < current_format) {
     if (const std::optional<Problem> problem = publication_problem(session, "ebbkeep")) {
       plan.problems.push_back(*problem);

@@ -7,6 +7,7 @@ WITH RECURSIVE joined (id) AS (
   SELECT roleid FROM pg_auth_members JOIN joined ON member = id)
 SELECT f.oid IS NOT NULL AS installed,
        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(f.oid, 'SELECT') AS readable,
+       has_table_privilege(f.oid, 'INSERT') AS writable,
        keeper.rolname AS keeper, keeper.rolsuper AS keeper_is_superuser, current_user AS me,
        (SELECT min(r.rolname::text) FROM pg_roles r
         WHERE r.oid IN (SELECT n.nspowner UNION SELECT f.relowner
