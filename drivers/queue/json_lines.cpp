@@ -29,6 +29,9 @@ std::string_view advice(std::string_view line) {
   if (line.starts_with('[')) return "; put one object on each line, as jq -c '.[]' does";
   if (line == "{") return "; put each object on one line, as jq -c . does";
   if (line.find("}\r{") != std::string_view::npos) return "; end the lines with LF or CRLF, not with CR";
+  if (line.find("NaN") != std::string_view::npos || line.find("Infinity") != std::string_view::npos) {
+    return "; JSON has no NaN or Infinity, so write them as strings, or as null";
+  }
   return "";
 }
 

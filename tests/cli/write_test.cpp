@@ -46,6 +46,7 @@ TEST_CASE("write: a file with a BOM, CRLF and blank lines loads like a clean one
   CHECK(site.count("readings") == 4);
   CHECK(site.must({"write", "readings"}, "").says("wrote 0 rows"));
   CHECK(site.ebbkeep({"write", "readings", "no-such-file"}).says("no-such-file: No such file"));
+  CHECK(site.ebbkeep({"write", "readings"}, R"({"value":NaN})").says("JSON has no NaN"));
   CHECK(site.ebbkeep({"write", "stranger"}).status == 64);
   CHECK(site.ebbkeep({"write", "readings"}, "[\n{}\n]").says("jq -c '.[]'"));
   CHECK(site.ebbkeep({"write", "readings"}, std::string("\xFF\xFE{\0}\0", 6)).says("from UTF-16 to UTF-8"));

@@ -39,14 +39,25 @@ JOIN pg_namespace n ON n.nspname = t.schema_name::name
 JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.table_name::name
 LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = t.time_column::name;
 
-CREATE OR REPLACE FUNCTION ebbkeep.target(wanted text) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE AS $$
+-- The table that is declared under a name. The fixed path keeps its plan, which a change of path would discard.
+CREATE OR REPLACE FUNCTION ebbkeep.declared_target(wanted text) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   target ebbkeep.targets;
 BEGIN
   SELECT * INTO target FROM ebbkeep.targets WHERE name = wanted ORDER BY applied_at DESC LIMIT 1;
-  IF NOT FOUND THEN
-    SELECT * INTO target FROM ebbkeep.targets WHERE relation = ebbkeep.relation(wanted);
+  RETURN target;
+END $$;
+
+-- The same, or else the declared table that the name means to the caller.
+CREATE OR REPLACE FUNCTION ebbkeep.target(wanted text) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  target ebbkeep.targets := ebbkeep.declared_target(wanted);
+BEGIN
+  IF target.name IS NOT NULL THEN
+    RETURN target;
   END IF;
+  SELECT * INTO target FROM ebbkeep.targets WHERE relation = ebbkeep.relation(wanted);
   IF NOT FOUND THEN
     RAISE undefined_table USING MESSAGE =
       pg_catalog.format('%s: no such declared table; create it, declare it, and run ebbkeep ensure', wanted);
@@ -57,7 +68,7 @@ END $$;
 -- A declared name, else an exact `schema.table` or `table`, else a name as SQL writes it. NULL when there is none.
 CREATE OR REPLACE FUNCTION ebbkeep.relation(wanted text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  RETURN coalesce((SELECT relation FROM ebbkeep.targets WHERE name = wanted ORDER BY applied_at DESC LIMIT 1),
+  RETURN coalesce((ebbkeep.declared_target(wanted)).relation,
                   pg_catalog.to_regclass((SELECT pg_catalog.string_agg(pg_catalog.quote_ident(part), '.')
                                           FROM pg_catalog.string_to_table(wanted, '.') part)),
                   pg_catalog.to_regclass(wanted));
@@ -83,8 +94,11 @@ BEGIN
 END $$;
 
 -- A table and its partitions. A hypertable's chunks only repeat its triggers and constraints, and are left out.
-CREATE OR REPLACE FUNCTION ebbkeep.with_partitions(relation oid) RETURNS oid[] LANGUAGE sql STABLE
-RETURN relation || ARRAY(SELECT relid::oid FROM pg_partition_tree(relation) WHERE level > 0);
+CREATE OR REPLACE FUNCTION ebbkeep.with_partitions(relation oid) RETURNS oid[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN relation || ARRAY(SELECT relid::oid FROM pg_partition_tree(relation) WHERE level > 0);
+END $$;
 
 -- The application's triggers that a write fires. In tgtype, 4 is INSERT and 16 is UPDATE.
 CREATE OR REPLACE FUNCTION ebbkeep.write_triggers(target ebbkeep.targets) RETURNS TABLE (routine oid, condition text)
@@ -97,12 +111,9 @@ BEGIN
     AND tgname NOT IN ('ts_insert_blocker', 'ts_cagg_invalidation_trigger') AND NOT starts_with(tgname, 'ebbkeep_');
 END $$;
 
-CREATE OR REPLACE FUNCTION ebbkeep.has_rules(relation oid) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = relation);
-
 -- Whether a write can succeed without storing its row.
 CREATE OR REPLACE FUNCTION ebbkeep.may_skip_rows(target ebbkeep.targets) RETURNS boolean LANGUAGE sql STABLE
-RETURN ebbkeep.has_rules((target).relation) OR EXISTS (SELECT FROM ebbkeep.write_triggers(target));
+RETURN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = (target).relation) OR EXISTS (SELECT FROM ebbkeep.write_triggers(target));
 
 -- Whether writing to the table runs code that may ask who the writer is, or read its settings or its clock. A drain
 -- cannot stand in for such a writer. Defaults do not count, because they are computed before a row is queued; except
@@ -110,7 +121,7 @@ RETURN ebbkeep.has_rules((target).relation) OR EXISTS (SELECT FROM ebbkeep.write
 CREATE OR REPLACE FUNCTION ebbkeep.needs_writer(target ebbkeep.targets) RETURNS boolean LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-  RETURN ebbkeep.has_rules(target.relation)
+  RETURN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = target.relation)
       OR EXISTS (SELECT FROM ebbkeep.write_triggers(target)
                  WHERE (SELECT provolatile <> 'i' FROM pg_proc WHERE oid = routine) OR ebbkeep.reads_session(condition))
       OR EXISTS (SELECT FROM pg_constraint

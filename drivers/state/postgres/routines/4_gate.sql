@@ -50,8 +50,11 @@ BEGIN
   END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION ebbkeep.named_columns(rows jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE
-RETURN ARRAY(SELECT DISTINCT jsonb_object_keys(data) FROM jsonb_array_elements(rows) data);
+CREATE OR REPLACE FUNCTION ebbkeep.named_columns(rows jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN ARRAY(SELECT DISTINCT jsonb_object_keys(data) FROM jsonb_array_elements(rows) data);
+END $$;
 
 -- Queues rows.
 CREATE OR REPLACE VIEW ebbkeep.intake AS SELECT NULL::name AS caller, NULL::text AS name, NULL::jsonb AS rows WHERE false;
@@ -86,10 +89,11 @@ CREATE OR REPLACE VIEW ebbkeep.time_lookups AS
 SELECT NULL::name AS caller, NULL::text AS name, NULL::timestamptz[] AS moments, NULL::bigint[] AS places WHERE false;
 ALTER VIEW ebbkeep.time_lookups ALTER caller SET DEFAULT current_user;
 
--- The queue grows and empties faster than its statistics follow, so the planner is given no choice but the index.
+-- The queue grows and empties faster than its statistics follow, so the planner is given no choice but the index. The
+-- cost that it then puts on reading the binding would start the JIT compiler.
 CREATE OR REPLACE FUNCTION ebbkeep.look_up_times() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
   bound record;
   target ebbkeep.targets;
@@ -123,7 +127,8 @@ WHERE false;
 ALTER VIEW ebbkeep.key_lookups ALTER caller SET DEFAULT current_user;
 
 CREATE OR REPLACE FUNCTION ebbkeep.look_up_keys() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET TimeZone = 'UTC' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET TimeZone = 'UTC' AS $$
 DECLARE
   target ebbkeep.targets := ebbkeep.target(NEW.name);
   bound ebbkeep.bound_queue := (SELECT b FROM ebbkeep.bound_queue b);
