@@ -28,6 +28,7 @@ find_package(tomlplusplus REQUIRED)
 find_package(prometheus-cpp REQUIRED)
 find_library(CCTZ_LIBRARY cctz REQUIRED)
 pkg_check_modules(pqxx REQUIRED IMPORTED_TARGET libpqxx libpq)
+pkg_check_modules(pq REQUIRED IMPORTED_TARGET libpq)
 pkg_check_modules(mariadb REQUIRED IMPORTED_TARGET libmariadb)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libzstd libcurl libcrypto)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
@@ -63,7 +64,7 @@ const EmbeddedFiles& @function@() {
 endfunction()
 
 add_layer(core)
-target_link_libraries(ebbkeep_core PUBLIC fmt::fmt PRIVATE ${CCTZ_LIBRARY})
+target_link_libraries(ebbkeep_core PUBLIC fmt::fmt PRIVATE ${CCTZ_LIBRARY} PkgConfig::pq)
 
 add_layer(config)
 embed_files(config presets/*.toml preset_files)

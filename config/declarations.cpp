@@ -162,7 +162,8 @@ class Review {
       remarks_.error(pattern.written, "", "a pattern needs * in its name; declare a single table under [tables]");
     }
     pattern.declared.pattern = pattern.declared.name;
-    if (pattern.enabled) merged_.config.patterns.push_back(complete(pattern));
+    if (!pattern.enabled) return merged_.config.disabled_tables.push_back(pattern.declared.name);
+    merged_.config.patterns.push_back(complete(pattern));
   }
 
   const TableDeclaration& complete(TableDraft& table) {

@@ -77,6 +77,7 @@ struct Step {
   std::vector<std::string> sql;       ///< Exactly what applying it runs; filled in by the driver.
   bool applied = false;
   JobChange job = JobChange::none;
+  bool confirms_unit = false;  ///< Of a retention step: applying it says that the declared time unit is right.
   StepPayload payload;
   std::vector<Consequence> consequences;
 

@@ -108,7 +108,8 @@ class Planner {
         job && expiry.retention ? comparable(*job, "retention", wanted == Mechanism::native) : std::nullopt;
     Step step{.kind = StepKind::retention, .job = retention_job_change(job, wanted, after.has_value())};
     const bool records = table_.in_force ? *table_.in_force != expiry : expiry.retention.has_value();
-    if (!records && step.job == JobChange::none && !takes_over_from_removed_job(wanted)) return;
+    step.confirms_unit = facts_.unconfirmed_unit.has_value();
+    if (!records && !step.confirms_unit && step.job == JobChange::none && !takes_over_from_removed_job(wanted)) return;
 
     step.risk = std::max(retention_risk(job, after, step.job, wanted), records ? Risk::safe : inherited_);
     std::optional<Expiry> before = table_.in_force;
@@ -120,7 +121,12 @@ class Planner {
     if (before && *before != expiry) step.payload = Replacement{describe_change(std::nullopt, *before)};
     if (step.job == JobChange::add) step.summary += ", by a native job";
     if (step.job == JobChange::remove) step.summary += ", removing the native job";
+    if (step.confirms_unit) {
+      step.risk = Risk::destructive;
+      step.summary += ", although " + facts_.unconfirmed_unit->fact;
+    }
     if (expiry.retention) {
+      step.consequences = facts_.consequences;
       step.rows = facts_.expired.rows;
       step.estimated = facts_.expired.estimated;
       if (shrinks_materialized_views(job)) {

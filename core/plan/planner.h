@@ -35,11 +35,18 @@ struct Facts {
   JobEnvironment job;
   /// Declared materialized views that read the table and hold rows. Each refresh rebuilds them from the rows left.
   std::vector<std::string> materialized_views;
+  std::vector<Consequence> consequences;  ///< Of the declared retention, besides its total.
+  /// Set when no row bears the time unit out, so that a person has to.
+  std::optional<Problem> unconfirmed_unit;
   std::vector<Problem> problems;  ///< What makes deleting unsafe or impossible, such as a `keep_where` that fails.
 };
 
 /// What stops ebbkeep from touching the table at all: a missing column, a wrong type or a missing privilege.
 std::vector<Problem> defects(const Table& table, const Server& server);
+
+/// Why `archive`, which the configuration calls `declared`, could not take the table's rows whole.
+std::vector<Problem> archive_defects(const Relation& table, const Relation& archive, const std::string& declared,
+                                     const Server& server);
 
 /// What to say of a relation whose rows `role` may not all reach.
 Problem hidden_rows(const Relation& relation, const std::string& role);

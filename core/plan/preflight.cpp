@@ -5,6 +5,7 @@
 #include "core/model/quote.h"
 #include "core/model/type_fit.h"
 #include "core/plan/planner.h"
+#include "core/text/append.h"
 #include "core/text/text.h"
 
 namespace ebbkeep {
@@ -54,27 +55,39 @@ std::optional<Problem> time_defect(const Table& table) {
       fact, time.unit ? "remove time_unit, which is for epoch columns" : R"(set time_unit to "s", "ms", "us" or "ns")"};
 }
 
-void check_archive(const Table& table, const Server& server, Problems& problems) {
-  const Relation& archive = table.archive.value();
-  const std::string& declared = table.declared.expiry.archive_to.value();
+}  // namespace
+
+void require_columns(const Relation& relation, std::string_view key, const std::vector<std::string>& names,
+                     Problems& problems) {
+  for (const std::string& name : names) {
+    if (relation.column(name) == nullptr) {
+      problems.push_back(
+          {fmt::format("{} names {}, which is not one of its columns", key, name), fmt::format("correct {}", key)});
+    }
+  }
+}
+
+std::vector<Problem> archive_defects(const Relation& table, const Relation& archive, const std::string& declared,
+                                     const Server& server) {
+  Problems problems;
   const auto quote = [&](const auto& name) { return quote_name(server.dialect, name); };
   if (!archive.exists()) {
     problems.push_back({fmt::format("archive_to names {}, which does not exist", declared),
-                        fmt::format("CREATE TABLE {} (LIKE {})", quote(archive.name), quote(table.relation.name))});
-    return;
+                        fmt::format("CREATE TABLE {} (LIKE {})", quote(archive.name), quote(table.name))});
+    return problems;
   }
-  if (archive.name == table.relation.name ||
-      (archive.kind == RelationKind::partitioned && std::ranges::count(table.relation.ancestors, archive.name) > 0)) {
+  if (archive.name == table.name ||
+      (archive.kind == RelationKind::partitioned && std::ranges::count(table.ancestors, archive.name) > 0)) {
     problems.push_back({"archive_to names the table itself", "name another table"});
   }
   if (archive.kind == RelationKind::view) {
     problems.push_back({fmt::format("archive {} is a view, so its rows could end anywhere", declared), "name a table"});
   }
-  if (archive.unlogged && !table.relation.unlogged) {
+  if (archive.unlogged && !table.unlogged) {
     problems.push_back({fmt::format("archive {} is unlogged, so a crash would empty it", declared),
                         fmt::format("ALTER TABLE {} SET LOGGED", quote(archive.name))});
   }
-  for (const Column& column : table.relation.columns) {
+  for (const Column& column : table.columns) {
     const Column* target = archive.column(column.name, server.dialect);
     if (target == nullptr) {
       problems.push_back(
@@ -90,25 +103,14 @@ void check_archive(const Table& table, const Server& server, Problems& problems)
            retype_sql(server.dialect, archive.name, target->name, column.type)});
     }
   }
-  for (const Relation* relation : {&table.relation, &archive}) {
+  for (const Relation* relation : {&table, &archive}) {
     if (relation->transactional) continue;
     problems.push_back(
         {fmt::format("{} cannot roll back, so archiving could lose or repeat rows", to_string(relation->name)),
          fmt::format("ALTER TABLE {} ENGINE = InnoDB", quote(relation->name))});
   }
   require_rights(archive, server, {{"INSERT", !archive.rights.insert}}, problems);
-}
-
-}  // namespace
-
-void require_columns(const Relation& relation, std::string_view key, const std::vector<std::string>& names,
-                     Problems& problems) {
-  for (const std::string& name : names) {
-    if (relation.column(name) == nullptr) {
-      problems.push_back(
-          {fmt::format("{} names {}, which is not one of its columns", key, name), fmt::format("correct {}", key)});
-    }
-  }
+  return problems;
 }
 
 Problem hidden_rows(const Relation& relation, const std::string& role) {
@@ -149,7 +151,8 @@ Problems defects(const Table& table, const Server& server) {
                         fmt::format("ALTER ROLE {} SET search_path = \"$user\", public, {}", server.user,
                                     quote_name(server.dialect, *server.hidden_schema))});
   }
-  if (table.archive && declared.expiry.retention) check_archive(table, server, problems);
+  if (table.archive && declared.expiry.retention)
+    append(problems, archive_defects(table.relation, *table.archive, *declared.expiry.archive_to, server));
   return problems;
 }
 

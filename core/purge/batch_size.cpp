@@ -14,6 +14,11 @@ void BatchSize::start_small() {
   if (!last_) rows_ = std::min(rows_, small_start);
 }
 
+void BatchSize::too_heavy(std::int64_t rows) {
+  light_ = std::min(light_, std::max<std::int64_t>(rows / 2, 1));
+  rows_ = std::min(rows_, light_);
+}
+
 void BatchSize::finished(std::int64_t rows, Duration took) {
   took = std::max(took, Duration{1});
   // When far fewer rows took as long, the cost is not in the rows, and shrinking would only multiply it.
@@ -26,7 +31,8 @@ void BatchSize::finished(std::int64_t rows, Duration took) {
   if (took > aim_) {
     rows_ = std::clamp<std::int64_t>(fitting, 1, std::max<std::int64_t>(rows_ / 2, 1));
   } else {
-    rows_ = std::clamp(fitting, rows_, std::min(most_, rows_ * step));
+    if (light_ < most_) light_ += light_ / 16 + 1;
+    rows_ = std::clamp(fitting, rows_, std::min({most_, light_, rows_ * step}));
   }
 }
 

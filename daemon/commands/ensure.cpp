@@ -10,6 +10,7 @@
 #include "daemon/output/plan_text.h"
 #include "daemon/output/terminal.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/retention/clock.h"
 
 namespace ebbkeep {
 namespace {
@@ -200,7 +201,9 @@ EnsureReport make_report(Invocation& invocation, const Authority& authority) {
   const Arguments& arguments = invocation.arguments;
   if (!arguments.dry_run) {
     ProgressBar progress;
-    return ensure(invocation.write(), authority, Counting::exact, arguments.table, progress.callback());
+    Session& session = invocation.write();
+    accept_clock(session, inspect_server(session));
+    return ensure(session, authority, Counting::exact, arguments.table, progress.callback());
   }
   Session& session = invocation.read();
   const Catalog catalog = inspect(session);

@@ -58,6 +58,11 @@ std::optional<Problem> plan_problem(const Task& task) {
   return stuck && !task.plan.problems.empty() ? std::optional(task.plan.problems.front()) : std::nullopt;
 }
 
+/// Replicas catch up by themselves. A pause or a doubt about the clock does not end so.
+bool needs_a_person(const Hold& hold) {
+  return hold.reason == "paused" || hold.reason == "clock";
+}
+
 class Purge {
  public:
   Purge(Session& session, const Catalog& catalog, std::vector<Task>& tasks, bool all)
@@ -94,11 +99,11 @@ class Purge {
   [[nodiscard]] std::int64_t by_others(const Task& task) const { return done_ - task.report.deleted_rows; }
 
   [[nodiscard]] bool may_go_on(const Task& task) const {
-    return !task.report.blocked && (all_ || task.report.batches < task.table.declared.max_batches);
+    return !task.report.blocked && !task.report.hold && (all_ || task.report.batches < task.table.declared.max_batches);
   }
 
   void run(Session& session, Task& task) {
-    PurgeOptions options{.background = false, .on_deleted = [&](std::int64_t rows) {
+    PurgeOptions options{.background = false, .whole_table = all_, .on_deleted = [&](std::int64_t rows) {
                            const std::int64_t done = done_ += rows;
                            bar_.update("purging", done, std::max(done, total_));
                          }};
@@ -108,7 +113,7 @@ class Purge {
       if (!all_) options.max_batches = task.table.declared.max_batches - report.batches;
       try {
         report.extend(purge(session, catalog_, task.table, task.cursor, options));
-        if (report.hold) wait(session, task);
+        if (report.hold && !needs_a_person(*report.hold)) wait(session, task);
       } catch (const DatabaseError&) {
         const std::int64_t rows = report.deleted_rows + task.cursor.unreported_rows;
         print_diagnostic(fmt::format("{}: interrupted after {}", task.plan.name, counted(rows, "row")));
@@ -133,7 +138,21 @@ class Purge {
   std::int64_t total_ = 0;
 };
 
+Json pins_json(const std::set<Pin>& pins) {
+  Json list = Json::array();
+  for (const Pin& pin : pins) {
+    list.push_back({{"table", pin.table},
+                    {"constraint", pin.constraint},
+                    {"remedy", pin.refusal.empty() ? remedy_for(pin) : pin.refusal}});
+  }
+  return list;
+}
+
 Json report_json(const PurgeReport& report) {
+  Json others = Json::array();
+  for (const auto& [table, deleted, updated] : report.other_tables) {
+    others.push_back({{"table", table}, {"deleted_rows", deleted}, {"updated_rows", updated}});
+  }
   return {{"cutoff", or_null(report.cutoff)},
           {"deleted_rows", report.deleted_rows},
           {"estimated", report.estimated},
@@ -142,6 +161,9 @@ Json report_json(const PurgeReport& report) {
           {"undropped", or_null(report.undropped)},
           {"batches", report.batches},
           {"pinned_rows", report.skipped.pinned},
+          {"pinned_by", pins_json(report.pins)},
+          {"other_tables", others},
+          {"held", report.hold ? Json(report.hold->detail) : Json()},
           {"locked_rows", report.skipped.locked},
           {"undated_rows", report.skipped.undated},
           {"more", report.more},
@@ -164,6 +186,8 @@ Json preview_json(const PurgePreview& preview) {
           {"archive_to", or_null(preview.archive)},
           {"drops", preview.drops},
           {"pinned_rows", preview.pinned_rows},
+          {"pinned_at_least", preview.pinned_at_least},
+          {"pinned_by", pins_json(preview.pins)},
           {"undated_rows", preview.undated_rows},
           {"cascades", cascades},
           {"note", or_null(preview.note)},
@@ -175,7 +199,8 @@ std::vector<std::string> preview_lines(const PurgePreview& preview) {
   if (preview.note || preview.blocked || preview.error) {
     return {to_string(PurgeReport{.note = preview.note, .blocked = preview.blocked, .error = preview.error})};
   }
-  const std::string rows = counted(preview.expired_rows - preview.pinned_rows, "row");
+  const std::string rows =
+      (preview.pinned_at_least ? "at most " : "") + counted(preview.expired_rows - preview.pinned_rows, "row");
   const std::string before = format_instant(std::chrono::floor<std::chrono::seconds>(preview.cutoff.value()));
   std::vector<std::string> lines{preview.archive
                                      ? fmt::format("would move {} from before {} to {}", rows, before, *preview.archive)
@@ -185,19 +210,23 @@ std::vector<std::string> preview_lines(const PurgePreview& preview) {
                     " wholly expired, to be dropped unless a row there stays");
   }
   if (preview.pinned_rows > 0)
-    lines.push_back(counted(preview.pinned_rows, "more row") + " pinned by foreign keys, as the other tables stand");
+    lines.push_back((preview.pinned_at_least ? "at least " : "") + counted(preview.pinned_rows, "more row") +
+                    " pinned by foreign keys, as the other tables stand" + name_pins(preview.pins));
   if (preview.undated_rows > 0) lines.push_back(counted(preview.undated_rows, "row") + " with no time kept");
   for (const Cascade& each : preview.cascades) {
     lines.push_back(
-        fmt::format("{} {} of {} ({})", each.action == "CASCADE" ? "cascades to" : "updates",
+        fmt::format("{} {} of {} ({})",
+                    each.action == "CASCADE" ? "cascades to"
+                    : each.deletes()         ? "deletes"
+                                             : "updates",
                     each.rows ? (preview.pinned_rows > 0 ? "up to " : "") + counted(*each.rows, "row") : "rows",
-                    each.table, each.constraint));
+                    each.table, each.constraint.empty() ? each.action : each.constraint));
   }
   return lines;
 }
 
 bool failed(const Task& task) {
-  return task.report.blocked || task.report.error || task.preview.blocked || task.preview.error;
+  return task.report.blocked || task.report.error || task.report.hold || task.preview.blocked || task.preview.error;
 }
 
 void print_text(const std::vector<Task>& tasks, const Arguments& arguments) {
@@ -216,7 +245,7 @@ void print_text(const std::vector<Task>& tasks, const Arguments& arguments) {
   }
   print_table(lines, "ll");
   if (tasks.empty()) print_line("No table is declared.");
-  if (std::ranges::any_of(tasks, [](const Task& task) { return task.report.more; })) {
+  if (std::ranges::any_of(tasks, [](const Task& task) { return task.report.more && !task.report.hold; })) {
     print_line("To go on until nothing is left: ebbkeep purge --all" +
                (arguments.table ? " --table " + shell_word(*arguments.table) : ""));
   }

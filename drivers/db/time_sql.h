@@ -6,25 +6,36 @@
 #include "core/model/catalog.h"
 #include "drivers/db/session.h"
 
-// How each kind of time column is compared with, and turned into, an instant.
+// The SQL for each kind of time column: its bound for an instant, its instant, and whether it holds a time at all.
+// Every `value` is SQL.
 namespace ebbkeep {
 
-/// A literal of the column's own kind such that every value below it is surely before `cutoff`: for a date the whole
-/// day is; for a zoneless column with no declared zone it is so both in UTC and in the server's zone; an hour that
-/// the clocks repeat counts as its later occurrence. May ask the server.
-std::string cutoff_literal(Session& session, const TimeColumn& time, Instant cutoff);
+/// A literal of the column's own kind, for an index to search by, that every value surely before `cutoff` is below.
+/// Except for `iso8601` text the converse holds too: a dated value below it is surely before the cutoff. A date is so
+/// once its whole day is, a zoneless value with no declared zone once it is in every zone, and an hour that the clocks
+/// repeat counts as its later occurrence.
+std::string cutoff_literal(const Session& session, const TimeColumn& time, Instant cutoff);
 
-/// SQL that is true where `value` holds a time: not NULL, a zero date or epoch 0.
+/// True where `value` holds a time that is surely before `cutoff`.
+std::string before_sql(const Session& session, const TimeColumn& time, std::string_view value, Instant cutoff);
+
+/// True where `value` holds a time: not NULL, a zero date, epoch 0 or a misfit to its format.
 std::string dated_sql(Dialect dialect, const TimeColumn& time, std::string_view value);
 
-/// SQL for `value` as a time of the kind that Connection::time_literal writes. A zoneless value is read in the
-/// declared zone, else in UTC. On MySQL a named zone needs the server's zone tables, and gives NULL without them.
+/// True for NULL, a zero date and epoch 0, in a form that an index can answer. Empty when the column holds none.
+std::string undated_sql(Dialect dialect, const TimeColumn& time, std::string_view value, bool nullable);
+
+/// A timestamp, date or epoch as a time of the kind that Connection::time_literal writes. A zoneless value is read in
+/// the declared zone, else in UTC. On MySQL a named zone needs the server's zone tables, and gives NULL without them.
 std::string instant_sql(Dialect dialect, const TimeColumn& time, std::string_view value);
+
+/// The latest instant that a dated `value` can mean, in microseconds since 1970. A zoneless one is read at the offset
+/// that holds at `around`.
+std::string latest_micros_sql(Dialect dialect, const TimeColumn& time, std::string_view value, Instant around);
 
 /// How far the server's own zone is ahead of UTC at an instant.
 Duration server_offset(Session& session, Instant instant);
-
-/// The earliest wall time that a zoneless column can show for any instant from `cutoff` on.
+/// The earliest wall time from `cutoff` on in the declared zone; without one, in UTC or in the server's zone.
 Instant wall_cutoff(Session& session, const TimeColumn& time, Instant cutoff);
 
 }  // namespace ebbkeep

@@ -15,8 +15,8 @@
 #include "drivers/catalog/inspect.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/db/probe.h"
+#include "drivers/retention/dialect.h"
 #include "drivers/retention/epoch_unit.h"
-#include "drivers/retention/foreign_keys.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/job_environment.h"
 
@@ -67,7 +67,7 @@ void walk_up(const CascadeParents& parents, const QualifiedName& child,
 /// Marks the tables that cascade to a large one.
 CascadeParents want_cascade_parents(Session& session, const Server& server, Listing& listing) {
   CascadeParents parents;
-  for (const retention::ForeignKey& key : retention::read_foreign_keys(session, server).keys) {
+  for (const retention::ForeignKey& key : retention::dialect_of(session).checks.foreign_keys(session, server).keys) {
     if (key.cascades() && listing.contains(key.parent)) parents.emplace(key.child, key.parent);
   }
   for (const auto& [name, listed] : listing) {
@@ -162,14 +162,11 @@ void identify(DiscoveredTable& discovered, bool visible, const Config& config) {
   }
 }
 
-void ask_unit(Session& session, Table& table, const Column& column, Questions& questions) {
+void ask_unit(Session& session, const Server& server, Table& table, const Column& column, Questions& questions) {
   const TimeColumn time{.name = column.name, .type = column.type, .kind = column.time_kind};
-  questions.ask(median_query(session, table.relation, time), [&table, time](const Answer& median) {
-    for (const TimeUnit unit : {TimeUnit::s, TimeUnit::ms, TimeUnit::us, TimeUnit::ns}) {
-      TimeColumn tried = time;
-      tried.unit = unit;
-      if (!median.value.null() && !implausible_unit(tried, median.value)) table.declared.expiry.time.unit = unit;
-    }
+  questions.ask(median_query(session, table.relation, time), [&, time](const Answer& median) {
+    suggest_unit(session, server, table.relation, time, median.value, questions,
+                 [&table](TimeUnit unit) { table.declared.expiry.time.unit = unit; });
   });
 }
 
@@ -196,10 +193,11 @@ void sample(Session& session, std::vector<DiscoveredTable>& discoveries) {
                     [&](const Answer& size) { discovered.bytes = size.value.maybe_integer(); });
     }
     if (column == nullptr) continue;
-    if (!table.record && is_numeric(column->time_kind)) ask_unit(session, table, *column, questions);
+    if (!table.record && is_numeric(column->time_kind)) ask_unit(session, server, table, *column, questions);
     if (!discovered.managed && table.relation.index_on(column->name) == nullptr)
       ask_order(session, table, *column, questions);
   }
+  questions.answer(session);
   questions.answer(session);
 }
 

@@ -6,13 +6,14 @@
 
 #include <fmt/core.h>
 
+#include "core/text/append.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/db/probe.h"
 #include "drivers/db/time_sql.h"
 #include "drivers/ensure/postgres/surroundings.h"
-#include "drivers/retention/epoch_unit.h"
-#include "drivers/retention/gate.h"
-#include "drivers/retention/keep_where.h"
+#include "drivers/retention/declaration_check.h"
+#include "drivers/retention/expiry_sql.h"
+#include "drivers/retention/preview.h"
 
 namespace ebbkeep {
 namespace {
@@ -54,7 +55,7 @@ class TableProbes {
         time_(table_.time().value()) {}
 
   void begin(Counting counting) {
-    check_declaration();
+    check_declaration(session_, server_, table_, questions_, check_);
     // An empty table whose rows would all expire has every step that facts could matter to.
     const Facts empty{.has_rows = false, .job = facts_.job};
     const Plan plan = plan_table(table_, server_, empty, session_.config);
@@ -81,33 +82,28 @@ class TableProbes {
     });
   }
 
- private:
-  void check_declaration() {
-    const Expiry& expiry = table_.declared.expiry;
+  /// Call it when every question has been answered.
+  void finish(Counting counting) {
+    append(facts_.problems, check_.problems);
     // A lock that hides the answer holds up only a declaration that has never been checked.
-    if (expiry.retention && expiry.keep_where) {
-      const bool known = table_.in_force && table_.in_force->keep_where == expiry.keep_where;
-      questions_.ask(keep_where_query(session_, table_.relation, *expiry.keep_where), [=, this](const Answer& answer) {
-        const std::optional<Problem> flaw = keep_where_flaw(answer);
-        if (flaw && !(answer.busy && known)) facts_.problems.push_back(*flaw);
-      });
-    }
-    if (time_.is_epoch()) {
-      const bool known = table_.in_force && table_.in_force->time == expiry.time;
-      questions_.ask(unit_query(session_, table_.relation, time_), [=, this](const Answer& answer) {
-        if (answer.error && !(answer.busy && known)) {
-          facts_.problems.push_back(
-              {"its times cannot be sampled: " + *answer.error, answer.busy ? "try again when it is not locked" : ""});
-        }
-        if (const std::optional<Problem> problem = implausible_unit(time_, answer.value))
-          facts_.problems.push_back(*problem);
-      });
+    const Expiry& declared = table_.declared.expiry;
+    const bool known = table_.in_force && table_.in_force->time == declared.time &&
+                       table_.in_force->keep_where == declared.keep_where && table_.in_force->rules == declared.rules &&
+                       table_.in_force->retention_from == declared.retention_from;
+    if (check_.busy && !known) facts_.problems.push_back({*check_.busy, "try again when it is not locked"});
+    if (const auto problem = dependents_problem(session_, server_, table_)) facts_.problems.push_back(*problem);
+    facts_.unconfirmed_unit = check_.unconfirmed_unit;
+    if (!expired_.empty() && facts_.problems.empty() && (counting == Counting::exact || facts_.expires_rows)) {
+      facts_.consequences =
+          retention_consequences(session_, server_, table_,
+                                 (counting == Counting::exact || facts_.bytes <= small_table) && members_.size() < 100);
     }
   }
 
+ private:
   void select_expired() {
     const Expiry& expiry = table_.declared.expiry;
-    const std::string where = " WHERE " + expired_sql(session_, time_, expiry, server_.now - expiry.retention.value());
+    const std::string where = " WHERE " + expiry_sql(session_, table_, expiry, server_.now).expired;
     if (members_.empty()) expired_.push_back(name_ + where);
     for (const std::string& member : members_) {
       expired_.push_back(fmt::format("{} AS {}{}", member, session_.db.quote(table_.relation.name.name), where));
@@ -167,6 +163,7 @@ class TableProbes {
   std::string name_;
   const std::vector<std::string>& members_;
   TimeColumn time_;
+  DeclarationCheck check_;
   bool converts_ = false;
   std::vector<std::string> expired_;  ///< `table WHERE predicate`, for the table or for each member.
 };
@@ -190,6 +187,7 @@ std::vector<Facts> gather_facts(Session& session, const Server& server, const st
   }
   // Sizes decide how rows are counted, and counts decide which are estimated.
   for (int round = 0; round < 3; ++round) questions.answer(session);
+  for (TableProbes& each : probes) each.finish(counting);
   return facts;
 }
 

@@ -5,6 +5,7 @@
 #include "core/plan/authorship.h"
 #include "core/plan/planner.h"
 #include "core/text/append.h"
+#include "drivers/retention/declaration_check.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/ddl.h"
 
@@ -97,6 +98,7 @@ void write_table_sql(const Session& session, const Server& server, const Table& 
     if (step.kind == StepKind::chunk_interval) sql.push_back(chunk_interval_sql(table));
     if (step.kind == StepKind::enable_compression) sql.push_back(layout_sql(name, declared.layout));
     if (retention && table.in_force != declared.expiry) sql.push_back(in_force_sql(session, name, declared.expiry));
+    if (step.confirms_unit) sql.push_back(confirm_unit_sql(session, table));
     if (retention && (step.job == JobChange::alter || step.job == JobChange::remove)) {
       sql.push_back(advance_horizon_sql(session, name, job_reach_sql(table)));
     }

@@ -6,12 +6,11 @@
 
 #include "core/plan/planner.h"
 #include "core/text/text.h"
-#include "core/time/format.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/db/probe.h"
 #include "drivers/db/time_sql.h"
-#include "drivers/retention/key.h"
-#include "drivers/retention/parts.h"
+#include "drivers/retention/dialect.h"
+#include "drivers/retention/pass_extent.h"
 #include "drivers/retention/purge.h"
 
 namespace ebbkeep {
@@ -22,89 +21,102 @@ using namespace retention;
 constexpr std::int64_t most_rows_read = 10'000;
 constexpr double most_bytes_read = 4 << 20;
 
-/// What a look at some rows found. Times are as the column has them, but in microseconds or in its own unit.
+/// What a look at some rows found. Times are in microseconds since 1970.
 struct Sample {
   std::int64_t rows = 0;
   std::int64_t expired = 0;
-  double oldest = 0;  ///< Of the expired.
-  double newest = 0;  ///< Of all.
-  double bound = 0;
-  std::string oldest_text;
+  double overdue = 0;  ///< Of the row that expired first.
+  double oldest = 0;   ///< Of the expired.
+  double newest = 0;   ///< Of all.
 };
+
+Duration duration(double micros) {
+  return Duration{static_cast<std::int64_t>(std::clamp(micros, 0.0, 1e18))};
+}
 
 /// Measures one table. Its answers arrive while `questions` is being answered, so it must outlive that.
 class Gauge {
  public:
+  // A row that is waiting for its partition to be dropped is not due yet.
   Gauge(Session& session, const Server& server, const Table& table, Questions& questions, Backlog& backlog)
       : session_(session),
+        server_(server),
         table_(table),
         questions_(questions),
         backlog_(backlog),
-        terms_(expiry_sql(session, table, table.declared.expiry, server.now)),
+        terms_(expiry_sql(session, table, table.declared.expiry, server.now - partition_grace(table))),
         name_(session.db.quote(table.relation.name)),
         by_chunks_(mechanism(table, server) != Mechanism::engine) {}
 
   void begin() {
-    if (by_chunks_) return report({}, 1);
-    if (table_.relation.index_on(terms_.time.name) != nullptr || has_chunks(table_)) return read_oldest();
-    session_.postgres() ? sample_pages() : read_ends();
+    if (by_chunks_) return report({}, 1, true);
+    if (const std::string query = clean_pass_query(session_, server_, table_, terms_); !query.empty()) {
+      questions_.ask(query, [this](const Answer& answer) { clean_at_ = answer.value.maybe_instant(); });
+    }
+    table_.relation.index_on(terms_.time.name) != nullptr || has_chunks(table_) ? read_oldest() : sample_table();
   }
 
   /// A row of `wanted` in expired_chunks.sql, for a table that loses only whole chunks.
   [[nodiscard]] std::optional<std::string> chunks_wanted(std::size_t position) const {
     if (!by_chunks_) return std::nullopt;
     const QualifiedName& name = table_.relation.name;
+    const std::string bound = counts_in_numbers()
+                                  ? terms_.bound
+                                  : std::to_string(to_ticks(terms_.time.earliest_reading(terms_.cutoff), TimeUnit::us));
     return fmt::format("({}, {}, {}, {})", position, session_.db.literal(name.schema), session_.db.literal(name.name),
-                       number(terms_.bound));
+                       bound);
   }
 
   /// Rows are due from when their chunk's whole range has expired.
   void measure_chunks(double waited, std::int64_t last_end) {
+    TimeColumn in_utc = terms_.time;
+    in_utc.zone = "UTC";
     const std::string end =
-        terms_.time.is_epoch() ? std::to_string(last_end) : "'" + format_instant(Instant{Duration{last_end}}) + "'";
+        counts_in_numbers() ? std::to_string(last_end) : cutoff_literal(session_, in_utc, Instant{Duration{last_end}});
     const std::string range = terms_.column + " < " + end;
+    const double micros =
+        terms_.time.unit ? waited * 1e6 / static_cast<double>(ticks_per_second(*terms_.time.unit)) : waited;
     backlog_ = {};
     look(fmt::format("{} WHERE {} LIMIT {}", name_, all_of({range, terms_.expired}), most_rows_read),
          [=, this](const Sample& sample) {
-           backlog_ = {sample.expired, sample.expired == 0 ? Duration{} : duration(waited)};
+           backlog_ = {sample.expired,
+                       sample.expired == 0 ? Duration{} : duration(terms_.time.format ? sample.overdue : micros)};
            if (sample.rows == most_rows_read) estimate(range);
          });
   }
 
  private:
-  /// A time as a number that differences can be taken of.
-  [[nodiscard]] std::string number(const std::string& time) const {
-    if (terms_.time.is_epoch()) return time;
-    return session_.postgres() ? fmt::format("greatest(extract(epoch FROM {}), -1e11) * 1000000", time)
-                               : fmt::format("TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {})", time);
-  }
-
-  [[nodiscard]] Duration duration(double difference) const {
-    const double micros =
-        terms_.time.unit ? difference * 1e6 / static_cast<double>(ticks_per_second(*terms_.time.unit)) : difference;
-    return Duration{static_cast<std::int64_t>(std::clamp(micros, 0.0, 1e18))};
+  /// Whether its chunks' ends are values of the column, rather than times.
+  [[nodiscard]] bool counts_in_numbers() const {
+    return is_numeric(table_.relation.column(terms_.time.name)->time_kind);
   }
 
   void look(const std::string& rows, std::function<void(const Sample&)> reader) {
-    const std::string oldest = "min(CASE WHEN due THEN t END)";
+    const Dialect dialect = session_.db.dialect();
     const std::string query = fmt::format(
-        "SELECT CONCAT_WS(' ', count(*), count(CASE WHEN due THEN 1 END), coalesce({}, 0), coalesce({}, 0), {}, {}) "
-        "FROM (SELECT {} AS t, {} AS due FROM {}) s",
-        number(oldest), number(session_.postgres() ? oldest : "max(t)"), number(terms_.bound), oldest, terms_.column,
-        terms_.expired, rows);
+        "SELECT CONCAT_WS(' ', count(*), count(overdue), coalesce(max(overdue), 0), "
+        "coalesce(min(CASE WHEN overdue IS NOT NULL THEN t END), 0), coalesce(max(t), 0)) "
+        "FROM (SELECT CASE WHEN {} THEN {} END AS t, CASE WHEN {} THEN {} END AS overdue FROM {}) s",
+        dated_sql(dialect, terms_.time, terms_.column),
+        latest_micros_sql(dialect, terms_.time, terms_.column, terms_.cutoff), terms_.expired, terms_.overdue, rows);
     questions_.ask(query, [reader = std::move(reader)](const Answer& answer) {
       if (answer.value.null()) return;
       Sample sample;
-      std::istringstream fields(answer.value.text());
-      fields >> sample.rows >> sample.expired >> sample.oldest >> sample.newest >> sample.bound >> std::ws;
-      std::getline(fields, sample.oldest_text);
+      std::istringstream(answer.value.text()) >> sample.rows >> sample.expired >> sample.overdue >> sample.oldest >>
+          sample.newest;
       reader(sample);
     });
   }
 
-  void report(const Sample& sample, double scale) {
+  /// `complete`: the sample holds every row that could have expired.
+  void report(const Sample& sample, double scale, bool complete = false) {
     backlog_.rows = static_cast<std::int64_t>(static_cast<double>(sample.expired) * std::max(scale, 1.0));
-    backlog_.overdue = sample.expired == 0 ? Duration{} : duration(sample.bound - sample.oldest);
+    // A row that users' SQL kept until lately has not been expired for as long as its time suggests.
+    backlog_.overdue = std::min(duration(sample.overdue),
+                                clean_at_ ? std::max(server_.now - *clean_at_, Duration{}) : Duration::max());
+    // A partition or chunk can be due for dropping though it has no row, and a clean pass has to be noted.
+    const bool drops = !by_chunks_ && (has_chunks(table_) || table_.declared.drops_partitions());
+    backlog_.none = complete && sample.expired == 0 && !drops && !terms_.reach;
   }
 
   /// The planner's figure lags behind a purge, less so from the oldest row that is left.
@@ -117,57 +129,61 @@ class Gauge {
   void read_oldest() {
     const Index* index = table_.relation.index_on(terms_.time.name);
     const bool sortable = index != nullptr && !(has_chunks(table_) && table_.relation.hypertable.value().layout);
-    const std::string rows = fmt::format(
-        "{}{} WHERE {} < {} AND {}{} LIMIT {}", name_,
-        session_.postgres() || index == nullptr ? "" : " FORCE INDEX (" + session_.db.quote(index->name) + ")",
-        terms_.column, terms_.bound, dated_sql(session_.db.dialect(), terms_.time, terms_.column),
-        sortable ? " ORDER BY " + terms_.column : "", most_rows_read);
+    const std::string rows =
+        fmt::format("{}{} WHERE {}{} LIMIT {}", name_,
+                    index == nullptr ? "" : session_.sql().force_index(session_.db.quote(index->name)),
+                    terms_.old_enough, sortable ? " ORDER BY " + terms_.column : "", most_rows_read);
     look(rows, [this](const Sample& sample) {
-      report(sample, 1);
+      report(sample, 1, sample.rows < most_rows_read);
       if (sample.rows < most_rows_read) return;
-      if (sample.expired > 0) return estimate(terms_.column + " >= " + session_.db.literal(sample.oldest_text));
+      const Instant oldest{Duration{static_cast<std::int64_t>(sample.oldest)}};
+      if (sample.expired > 0) return estimate(terms_.column + " >= " + cutoff_literal(session_, terms_.time, oldest));
       // Kept rows fill the start of the index and hide whatever follows.
-      if (!has_chunks(table_)) session_.postgres() ? sample_pages() : read_ends();
+      if (!has_chunks(table_)) sample_table();
     });
   }
 
-  void sample_pages() {
-    questions_.ask(size_query(session_, table_.relation), [this](const Answer& answer) {
+  void sample_table() {
+    const SchemaChecks& checks = dialect_of(session_).checks;
+    if (checks.sample_clause(1).empty()) return read_ends();
+    questions_.ask(size_query(session_, table_.relation), [this, &checks](const Answer& answer) {
       if (answer.value.null()) return;
       const double share = std::min(1.0, most_bytes_read / std::max(answer.value.real(), 1.0));
-      look(fmt::format("{} TABLESAMPLE SYSTEM ({:.9f}) REPEATABLE (1)", name_, share * 100),
-           [=, this](const Sample& sample) { report(sample, 1 / share); });
+      look(name_ + checks.sample_clause(share),
+           [=, this](const Sample& sample) { report(sample, 1 / share, share == 1); });
     });
   }
 
-  /// MySQL cannot sample, but stores rows by key, and that is usually by time.
+  /// For a server that cannot sample, but stores rows by key, which is usually by time.
   void read_ends() {
     const Index* key = identifying_index(table_.relation);
     const auto end = [=, this](std::string_view direction, std::int64_t rows) {
       if (key == nullptr) return fmt::format("{} LIMIT {}", name_, rows);
       return fmt::format("{} ORDER BY {} LIMIT {}", name_,
-                         Key(Dialect::mysql, table_.relation, key->columns).columns(direction), rows);
+                         Key(session_.db.dialect(), table_.relation, key->columns).columns(direction), rows);
     };
+    const auto cutoff = static_cast<double>(to_ticks(terms_.cutoff, TimeUnit::us));
     look(end("", most_rows_read), [=, this](const Sample& first) {
       const auto total = static_cast<double>(table_.relation.estimated_rows);
-      const bool scattered = first.rows == most_rows_read && first.newest >= first.bound;
-      report(first, 1);
+      const bool scattered = first.rows == most_rows_read && first.newest >= cutoff;
+      report(first, 1, first.rows < most_rows_read);
       if (first.rows < most_rows_read || first.expired == 0) return;
       look(end(" DESC", 100), [=, this](const Sample& last) {
-        const double share =
-            last.newest <= last.bound ? 1 : (first.bound - first.oldest) / (last.newest - first.oldest);
+        const double share = last.newest <= cutoff ? 1 : (cutoff - first.oldest) / (last.newest - first.oldest);
         report(first, total / static_cast<double>(first.rows) * (scattered && last.expired > 0 ? 1 : share));
       });
     });
   }
 
   Session& session_;
+  const Server& server_;
   const Table& table_;
   Questions& questions_;
   Backlog& backlog_;
   ExpirySql terms_;
   std::string name_;
   bool by_chunks_;
+  std::optional<Instant> clean_at_;
 };
 
 void find_expired_chunks(Session& session, std::deque<Gauge>& gauges) {
@@ -177,7 +193,7 @@ void find_expired_chunks(Session& session, std::deque<Gauge>& gauges) {
   }
   if (wanted.empty()) return;
   const std::string sql =
-      fmt::format(fmt::runtime(sql_file("retention/sql/expired_chunks.sql")), fmt::arg("wanted", join(wanted)));
+      fmt::format(fmt::runtime(sql_file("retention/postgres/expired_chunks.sql")), fmt::arg("wanted", join(wanted)));
   for (const Row& row : session.db.rows(sql)) {
     gauges.at(static_cast<std::size_t>(row[0].integer())).measure_chunks(row[1].real(), row[2].integer());
   }
@@ -192,7 +208,7 @@ std::vector<Backlog> measure_backlog(Session& session, const Catalog& catalog) {
   for (std::size_t i = 0; i < backlogs.size(); ++i) {
     const Table& table = catalog.tables[i];
     if (!table.relation.exists() || !table.declared.expiry.retention) {
-      backlogs[i] = {0, Duration{}};
+      backlogs[i] = {0, Duration{}, true};
     } else if (table.time() && defects(table, catalog.server).empty()) {
       gauges.emplace_back(session, catalog.server, table, questions, backlogs[i]).begin();
     }

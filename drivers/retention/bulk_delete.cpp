@@ -3,22 +3,19 @@
 #include <mutex>
 
 #include "drivers/retention/purge_run.h"
-#include "drivers/retention/remove.h"
+#include "drivers/retention/reach.h"
 
 namespace ebbkeep::retention {
 
 class PurgeRun::BulkDelete {
  public:
-  BulkDelete(PurgeRun& run, PartScan& scan) : run_(run), visit_(scan), gate_(run.gate_) {}
-
-  [[nodiscard]] bool advanced() const { return advanced_; }
+  BulkDelete(PurgeRun& run, PartScan& scan) : run_(run), scan_(scan) {}
 
   void work(Session& session) {
     const bool first = &session == &run_.session_;
-    Gate own_gate = gate_;
     try {
-      while (batch(session, first ? run_.gate_ : own_gate)) {
-        // The run paces itself between sprints.
+      while (batch(session)) {
+        // The run itself paces and pauses, between two calls.
         if (first && (session.config.limits.max_rows_per_second || run_.throttle_.hold())) break;
       }
     } catch (...) {
@@ -29,89 +26,109 @@ class PurgeRun::BulkDelete {
   }
 
  private:
+  /// One window on its way through a transaction.
+  struct Batch {
+    std::optional<Window> window;
+    std::int64_t limit = 0;
+    Clock::time_point started;
+    Duration took{};
+  };
+
   void end() {
     const std::lock_guard lock(mutex_);
     over_ = true;
   }
 
-  /// False when the sprint should end.
-  bool batch(Session& session, Gate& gate) {
+  /// False when this worker should stop.
+  bool batch(Session& session) {
     run_.batch_started_ = Clock::now();
-    Transaction transaction(session.db);
-    const Permit permit = require_permit(session, gate, transaction);
-    if (!lock_if_uncompressed(session, run_.table_, visit_.part)) return false;
-    const ExpirySql terms = expiry_sql(session, run_.table_, permit);
-    const Scope scope{session, run_.table_, visit_.part, terms};
-
-    std::unique_lock lock(mutex_);
-    if (over_ || run_.batches_left() <= under_way_ || run_.out_of_time()) return false;
-    const std::int64_t limit = run_.limit(visit_);
-    const Clock::time_point looked = Clock::now();
-    const std::optional<Window> window = visit_.walk->next(scope, limit);
-    if (!window) return false;
-    advanced_ = true;
-    run_.pass_window(visit_, *window, looked);
-    if (window->empty) return true;
-    ++under_way_;
-    lock.unlock();
-
-    const Clock::time_point started = Clock::now();
-    std::int64_t rows = 0;
-    Duration took{};
+    Batch batch;
+    std::optional<RunChanges> changes;
     try {
-      rows = remove_rows(scope, permit, *window);
-      took = since(started);
-      if (rows > limit) return give_back(*window, true);  // Rows arrived after the window was found.
-      run_.schema_guard_.confirm(session, permit);
-      transaction.commit();
+      changes = run_.remover_.remove(session, scan_.part, Manner::rows, [&](Removal& removal) {
+        return take_window(removal.scope(), batch) ? delete_window(removal, batch) : std::nullopt;
+      });
     } catch (const DatabaseError& error) {
-      // The sieve gets past bad rows, and past locked ones unless it too would have to scan the whole table.
-      const bool siftable = error.fault() == Fault::bad_row || (met_lock(error) && window->first == 0);
-      give_back(*window, siftable);
-      if (siftable) return false;
+      if (!batch.window || batch.window->empty) throw;
+      // Row by row gets past bad rows, and past locked ones unless it too would have to scan the whole table.
+      const bool rowwise = error.fault() == Fault::bad_row || (met_lock(error) && !run_.remover_.stale());
+      give_back(*batch.window, rowwise);
+      if (rowwise) return false;
+      throw;
+    } catch (...) {
+      if (batch.window && !batch.window->empty) give_back(*batch.window, false);
       throw;
     }
-    lock.lock();
+    if (!batch.window || batch.window->empty) return batch.window.has_value();
+    if (!changes) return give_back(*batch.window, true);
+    const std::lock_guard lock(mutex_);
     --under_way_;
-    run_.progress_.size.finished(rows, took);
-    visit_.walk->learn(*window, rows);
-    run_.note_work(visit_, started);
-    run_.count(visit_, rows);
+    run_.progress_.size.finished(changes->deleted_rows, batch.took);
+    scan_.walk->learn(*batch.window, changes->deleted_rows);
+    run_.note_work(scan_, batch.started);
+    run_.count(scan_, *changes);
     return true;
+  }
+
+  /// Moves the cursor past the next window. False unless that has expired rows.
+  bool take_window(const Scope& scope, Batch& batch) {
+    const std::lock_guard lock(mutex_);
+    if (over_ || run_.batches_left() <= under_way_ || run_.out_of_time()) return false;
+    batch.limit = run_.limit(scan_);
+    const Clock::time_point looked = Clock::now();
+    batch.window = scan_.walk->next(scope, batch.limit);
+    if (!batch.window) scan_.walked = over_ = true;
+    if (batch.window) run_.pass_window(scan_, *batch.window, looked);
+    if (!batch.window || batch.window->empty) return false;
+    ++under_way_;
+    return true;
+  }
+
+  /// Nothing when the window holds more than one transaction should take.
+  static std::optional<RunChanges> delete_window(Removal& removal, Batch& batch) {
+    const Scope& scope = removal.scope();
+    const Window& window = batch.window.value();
+    batch.started = Clock::now();
+    const std::string rows = scope.rows(window.with(scope.terms.expired), window.index);
+    const std::optional<Reach> reach = find_reach(scope, removal.references(), 0, rows, most_reached_rows(scope.table));
+    if (!reach || too_many_bytes(scope, rows) || (window.first != 0 && !reach->empty())) return std::nullopt;
+    // If a crash loses the last batches, their rows are still there. The run ends with a durable commit.
+    dialect_of(scope.session).rows.commit_lazily(scope.session);
+    const RunChanges changes =
+        delete_with_reach(removal, *reach, "", [&] { return RunChanges{.deleted_rows = removal.delete_rows(window)}; });
+    batch.took = since(batch.started);
+    // Rows may have arrived after the window was found.
+    return changes.deleted_rows > batch.limit ? std::nullopt : std::optional(changes);
   }
 
   /// Leaves a window that is already behind the cursor to be tried again.
   bool give_back(const Window& window, bool careful) {
     const std::lock_guard lock(mutex_);
-    visit_.careful = visit_.careful || careful;
+    scan_.careful = scan_.careful || careful;
     if (window.first == 0) {
-      visit_.leftovers.push_back(window);
+      scan_.leftovers.push_back(window);
     } else {
-      visit_.walk.reset();  // It has no place to go back to.
+      scan_.walk.reset();  // It has no place to go back to.
     }
     over_ = true;
     return false;
   }
 
   PurgeRun& run_;
-  PartScan& visit_;
-  const Gate gate_;
-  std::mutex mutex_;  ///< Over all that follows, and the state of the run and the visit.
+  PartScan& scan_;
+  std::mutex mutex_;  ///< Over all that follows, and the state of the run and the scan.
   bool over_ = false;
-  bool advanced_ = false;
   std::int64_t under_way_ = 0;
 };
 
-/// False when it could not even start.
-bool PurgeRun::delete_in_bulk(PartScan& scan) {
+void PurgeRun::delete_in_bulk(PartScan& scan) {
   // More workers would only get in each other's way where they share a scan, compressed rows or cascades.
   const bool shared = !options_.background && !session_.config.limits.max_rows_per_second && !scan.part.compressed &&
-                      (session_.postgres() || scan.part.time_index || identifying_index(table_.relation) != nullptr) &&
-                      schema_guard_.references().links.empty();
-  BulkDelete delete_in_bulk(*this, scan);
+                      (scan.part.heap || scan.part.time_index || identifying_index(table_.relation) != nullptr) &&
+                      remover_.references().links.empty();
+  BulkDelete bulk(*this, scan);
   in_parallel(session_, shared ? static_cast<std::size_t>(session_.config.daemon.workers) : 1,
-              [&](Session& own, std::size_t) { delete_in_bulk.work(own); });
-  return delete_in_bulk.advanced();
+              [&](Session& own, std::size_t) { bulk.work(own); });
 }
 
 }  // namespace ebbkeep::retention

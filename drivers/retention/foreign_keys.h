@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "drivers/db/session.h"
@@ -15,8 +18,9 @@ struct ForeignKey {
   std::string on_delete;  ///< `RESTRICT` (for NO ACTION too), `CASCADE`, `SET NULL` or `SET DEFAULT`.
   std::vector<std::string> child_columns;
   std::vector<std::string> parent_columns;
-  bool child_visible = false;  ///< Found without its schema.
-  bool child_readable = true;  ///< Every row of it.
+  bool child_visible = false;       ///< Found without its schema.
+  bool child_has_triggers = false;  ///< On DELETE.
+  bool child_readable = true;       ///< Every row of it.
 
   [[nodiscard]] bool cascades() const { return on_delete == "CASCADE"; }
   [[nodiscard]] bool forbids() const { return on_delete == "RESTRICT"; }
@@ -33,13 +37,23 @@ struct ForeignKeys {
   /// The ancestors and descendants of a table, by partitioning or inheritance.
   std::map<QualifiedName, std::vector<Relative>> relatives;
 
-  /// Whether two tables can hold the same row.
-  [[nodiscard]] bool overlap(const QualifiedName& a, const QualifiedName& b) const;
-  /// The keys that can refer to a table's rows.
-  [[nodiscard]] std::vector<ForeignKey> into(const QualifiedName& table) const;
-};
+  /// Tables that a key cascades from, and whose own keys the role may not see.
+  std::set<QualifiedName> out_of_sight;
 
-/// MySQL shows only the keys of tables on which the user has a privilege.
-ForeignKeys read_foreign_keys(Session& session, const Server& server);
+  /// Whether two tables can hold the same row.
+  [[nodiscard]] bool overlap(const QualifiedName& a, const QualifiedName& b) const {
+    const auto line = relatives.find(a);
+    return a == b || (line != relatives.end() && std::ranges::count(line->second, b, &Relative::name) > 0);
+  }
+  /// The tables from which a delete cascades to one of these, at any depth, and these themselves.
+  [[nodiscard]] std::set<QualifiedName> cascading_to(std::set<QualifiedName> tables) const {
+    for (bool grew = true; std::exchange(grew, false);) {
+      for (const ForeignKey& key : keys) {
+        if (key.cascades() && tables.contains(key.child) && tables.insert(key.parent).second) grew = true;
+      }
+    }
+    return tables;
+  }
+};
 
 }  // namespace ebbkeep::retention

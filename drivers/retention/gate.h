@@ -1,55 +1,44 @@
 #pragma once
 
+#include <mutex>
 #include <optional>
-#include <string>
 #include <variant>
+#include <vector>
 
-#include "core/model/catalog.h"
-#include "drivers/db/session.h"
+#include "drivers/retention/expiry_sql.h"
 
-// The one gate. Whatever deletes users' rows, chunks or partitions, or runs a native retention job, holds a Permit
-// issued in the same transaction.
-namespace ebbkeep {
+namespace ebbkeep::retention {
 
-/// SQL that is true for the rows that `expiry` expires at `cutoff`. It names columns without a table, as `keep_where`
-/// does, and no NULL makes it true.
-std::string expired_sql(Session& session, const TimeColumn& time, const Expiry& expiry, Instant cutoff);
-
-class Permit {
- public:
-  /// What both the policy in force and this process's declaration expire; `keep_where` holds both predicates.
-  [[nodiscard]] const Expiry& expiry() const { return expiry_; }
-  [[nodiscard]] Instant cutoff() const { return cutoff_; }
-  /// The cutoff as a literal of the time column's kind: only values below it may go.
-  [[nodiscard]] const std::string& bound() const { return bound_; }
-  /// The predicate that every DELETE repeats.
-  [[nodiscard]] const std::string& expired() const { return expired_; }
-
- private:
-  friend class Gate;
-  Permit() = default;
-
-  Expiry expiry_;
-  Instant cutoff_;
-  std::string bound_;
-  std::string expired_;
-};
-
-/// Decides, for one run on one table, what may expire. `now` is the database's clock at the start of the run.
+/// Decides, for one run on one table, what may expire. Its cutoffs count from the time in `server`. Thread-safe.
 class Gate {
  public:
-  Gate(const Table& table, Instant now) : table_(table), now_(now) {}
+  /// `during_copy` is for the caller that has itself marked the table as being copied.
+  Gate(const Server& server, const Table& table, bool during_copy = false)
+      : server_(server), table_(table), during_copy_(during_copy) {}
 
-  /// Locks the policy in force until the transaction ends, and gives a permit that is good as long, or says why
-  /// there is none. The first permit also checks `time_unit` against the rows. A later permit never reaches further
-  /// than an earlier one.
-  std::variant<Permit, Problem> open(Session& session, Transaction& transaction);
+  /// Locks the policy in force until the transaction ends, and says what both it and the declaration expire, or why
+  /// nothing may go. The first call also checks the declaration against the rows. What one call keeps, all later ones
+  /// do.
+  std::variant<ExpirySql, Problem> open(Session& session, Transaction& transaction);
+  /// The same, but it throws Blocked.
+  ExpirySql require(Session& session, Transaction& transaction);
+
+  /// What the last successful call gave.
+  std::optional<ExpirySql> latest();
+
+  /// Stores what the first call learnt about the time unit. Call it outside a transaction.
+  void remember_unit(Session& session);
 
  private:
+  std::optional<Problem> check_once(Session& session);
+
+  const Server& server_;
   const Table& table_;
-  Instant now_;
-  std::optional<Permit> last_;
-  Expiry granted_;  ///< What `last_` was made from.
+  bool during_copy_;
+  std::mutex mutex_;
+  std::vector<Expiry> policies_;  ///< Each that has been in force during the run.
+  std::optional<ExpirySql> terms_;
+  bool unit_borne_out_ = false;
 };
 
-}  // namespace ebbkeep
+}  // namespace ebbkeep::retention

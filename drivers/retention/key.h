@@ -13,19 +13,27 @@ using Tuple = std::vector<std::string>;
 /// Columns whose values travel to the client and come back as literals that compare, and sort, exactly as stored.
 class Key {
  public:
+  struct Field {
+    std::string sql;
+    std::string select;
+    bool literal = false;  ///< `select` gives SQL rather than text to quote.
+    std::string cast;
+  };
+
   Key(Dialect dialect, const Relation& relation, const std::vector<std::string>& columns);
 
   /// PostgreSQL's physical address.
   static Key address();
-  /// The primary key, or a unique one without NULLs. Failing that the time and a hash of the row, which only rows
-  /// that are alike share.
+  /// The primary key, or a unique one without NULLs. Failing that the time, if named, and a hash of the row, which only
+  /// rows that are alike share.
   static Key of_rows(Dialect dialect, const Relation& relation, const std::string& time_column);
 
   /// `a, b`, each followed by `suffix`.
   [[nodiscard]] std::string columns(std::string_view suffix = "") const;
-  /// The select list that `read` decodes from the start of a row.
+  /// The select list that `read` decodes from a row, starting at `first`.
   [[nodiscard]] std::string select() const;
-  [[nodiscard]] Tuple read(const Row& row) const;
+  [[nodiscard]] Tuple read(const Row& row, std::size_t first = 0) const;
+  [[nodiscard]] std::size_t size() const { return fields_.size(); }
   /// The values of the rows in `from_where`, leaving out those with a NULL.
   [[nodiscard]] std::vector<Tuple> fetch(Connection& db, std::string_view from_where) const;
 
@@ -37,20 +45,11 @@ class Key {
   [[nodiscard]] std::string among(const std::vector<Tuple>& values, std::string_view columns) const;
 
  private:
-  enum class Form { text, literal };
-  struct Part {
-    std::string sql;
-    std::string select;
-    Form form = Form::text;
-    std::string cast;
-  };
-
   explicit Key(Dialect dialect) : dialect_(dialect) {}
-  void add(const Column& column);
   [[nodiscard]] std::string beyond(const Tuple& value, std::string_view strict, std::string_view last) const;
 
   Dialect dialect_;
-  std::vector<Part> parts_;
+  std::vector<Field> fields_;
 };
 
 /// The index behind Key::of_rows, if any.

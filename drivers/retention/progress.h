@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/purge/batch_size.h"
+#include "drivers/retention/pass_extent.h"
 #include "drivers/retention/purge.h"
 #include "drivers/retention/walk.h"
 
@@ -29,14 +30,18 @@ struct PartScan {
   /// Windows to try once more, last first: their locks may be gone, or the rows that referred to theirs.
   std::vector<std::pair<Window, Skipped>> second_chances;
   bool careful = false;  ///< The last window had rows that were locked or could not go.
+  bool segments_tried = false;
+  bool stopped = false;  ///< A look found expired rows that the run may not remove.
   std::int64_t deleted = 0;
 };
 
 /// One way through a whole table, which may take many runs.
 struct Pass {
-  std::set<std::uint32_t> finished;  ///< Parts.
+  std::optional<PassExtent> extent;
+  std::set<std::pair<QualifiedName, std::size_t>> finished;  ///< Parts, by their identity.
   std::optional<PartScan> scan;
   Skipped skipped;
+  std::set<Pin> pins;
   std::int64_t deleted = 0;
   bool rows_moved = false;  ///< Updates may have moved expired rows behind a cursor.
   bool failed = false;

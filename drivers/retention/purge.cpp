@@ -5,7 +5,6 @@
 
 #include "core/plan/planner.h"
 #include "drivers/retention/purge_run.h"
-#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
@@ -42,15 +41,18 @@ void end_pass(const Table& table, Progress& progress, bool self_referring, Purge
 }
 
 void run_once(Session& session, const Catalog& catalog, const Table& table, Progress& progress,
-              const PurgeOptions& options, PurgeReport& report) {
+              const PurgeOptions& options, RunLog& log, PurgeReport& report) {
   try {
     const std::vector<Problem> problems = defects(table, catalog.server);
     if (!problems.empty()) throw retention::Blocked(problems.front());
-    retention::PurgeRun run(session, catalog, table, progress, options, report);
+    retention::PurgeRun run(session, catalog, table, progress, options, log, report);
     report.more = !run.go();
     if (!report.more) end_pass(table, progress, run.met_self_reference(), report);
   } catch (const retention::Blocked& blocked) {
     report.blocked = blocked.problem();
+  } catch (const retention::Held& held) {
+    report.hold = held.hold();
+    report.more = true;
   } catch (const DatabaseError& error) {
     if (error.ends_session()) throw;
     report.error = error.what();
@@ -58,6 +60,7 @@ void run_once(Session& session, const Catalog& catalog, const Table& table, Prog
     report.error = error.what();
   }
   report.skipped = progress.pass.skipped;
+  if (report.skipped.pinned > 0) report.pins = progress.pass.pins;
   if (!report.more) progress.pass = {};
 }
 
@@ -89,13 +92,14 @@ PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, 
     return report;
   }
   report.deleted_rows = std::exchange(cursor.unreported_rows, 0);
+  RunLog log("retention", table.declared.name);
   try {
-    run_once(session, catalog, table, progress, options, report);
+    run_once(session, catalog, table, progress, options, log, report);
     report.took = retention::since(started);
-    if (report.deleted_rows > 0 || report.dropped > 0 || report.hold || report.blocked || report.error)
+    if (report.deleted_rows > 0 || report.batches > 0 || report.hold || report.blocked || report.error)
       report.idle = false;
     if (catalog.server.format > 0) {
-      record_run(session, "retention", table.declared.name, !report.blocked && !report.error, to_string(report));
+      log.finish(session, !report.blocked && !report.error, to_string(report));
     }
   } catch (const DatabaseError& error) {
     if (error.ends_session()) {

@@ -4,12 +4,15 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "core/plan/plan.h"
+#include "core/purge/clock_watch.h"
 #include "drivers/db/session.h"
 #include "drivers/db/throttle.h"
+#include "drivers/history/run_log.h"
 
 namespace ebbkeep {
 namespace retention {
@@ -32,12 +35,32 @@ struct Skipped {
   bool operator==(const Skipped&) const = default;
 };
 
+/// A reason why expired rows stay.
+struct Pin {
+  std::string table;  ///< Whose rows refer to them.
+  std::string constraint;
+  std::optional<std::string> delete_with;  ///< The entry that would free them, as is the next.
+  std::optional<std::string> unlink;
+  std::string refusal;  ///< In place of all those, the server's own words.
+
+  auto operator<=>(const Pin&) const = default;
+};
+
+/// `holds (holds_event_id_fkey)`
+std::string to_string(const Pin& pin);
+/// `: holds (holds_event_id_fkey), notes (...)`, or nothing.
+std::string name_pins(const std::set<Pin>& pins);
+/// The line of the declaration that would free the rows. Empty when they go once the other rows have expired.
+std::string remedy_for(const Pin& pin);
+
 struct PurgeReport {
   std::int64_t deleted_rows = 0;  ///< With those of dropped chunks and partitions.
   bool estimated = false;         ///< A large one's rows were taken from statistics.
   std::int64_t dropped = 0;       ///< Chunks or partitions.
   std::int64_t batches = 0;       ///< Those that deleted or dropped anything.
   Skipped skipped;                ///< Since the pass began, which may be several runs ago.
+  std::set<Pin> pins;
+  std::vector<OtherRows> other_tables;
   std::optional<Instant> cutoff;
   std::optional<std::string> archive;
   bool chunks = false;                   ///< What it drops are chunks.
@@ -54,17 +77,20 @@ struct PurgeReport {
 
   /// Adds the report of the next run.
   void extend(const PurgeReport& next);
+  void add_other_tables(const std::vector<OtherRows>& more_rows);
 };
 
 struct PurgeOptions {
   /// A run in the background shares its worker, so it is also bounded in time, and does not soon repeat a finished
   /// pass over a table without a time index.
   bool background = true;
+  bool whole_table = false;                      ///< Reads old rows again even if a recent pass found them kept.
+  ClockWatch* clock = nullptr;                   ///< The process's own, if it outlives a run.
   std::optional<std::int64_t> max_batches;       ///< In place of the declared number.
   std::function<void(std::int64_t)> on_deleted;  ///< Called with each batch's rows.
 };
 
-/// One bounded retention run on one table, noted with record_run. It never sleeps on a hold, but returns. Throws only
+/// One bounded retention run on one table, noted in the history. It never sleeps on a hold, but returns. Throws only
 /// errors that end the session.
 PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, PurgeCursor& cursor,
                   const PurgeOptions& options = {});
@@ -79,6 +105,7 @@ std::string to_string(const PurgeReport& report);
 struct Backlog {
   std::optional<std::int64_t> rows;  ///< An estimate. Empty when it could not be read, as is the next.
   std::optional<Duration> overdue;   ///< How long the oldest row that should be gone has been expired.
+  bool none = false;                 ///< A purge would certainly find nothing to do.
 };
 
 /// One Backlog for each of the catalog's tables. Never scans a large table.

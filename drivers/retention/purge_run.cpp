@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/plan/planner.h"
-#include "core/text/text.h"
-#include "drivers/aggregates/aggregates.h"
-#include "drivers/retention/drop.h"
+#include "drivers/retention/rowwise_delete.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -15,12 +12,18 @@ constexpr Duration background_slice = std::chrono::seconds{10};
 /// Each wait for a drop's lock makes others wait too, so a run soon stops asking.
 constexpr int most_lock_failures = 2;
 constexpr int most_failed_parts = 3;
+constexpr int most_part_changes = 5;
 constexpr std::size_t most_second_chances = 10'000;
+
+WindowKind kind_of(const std::optional<Window>& window) {
+  if (!window) return WindowKind::end;
+  return window->empty ? WindowKind::empty : window->first != 0 ? WindowKind::unaddressable : WindowKind::expired;
+}
 
 }  // namespace
 
 PurgeRun::PurgeRun(Session& session, const Catalog& catalog, const Table& table, Progress& progress,
-                   const PurgeOptions& options, PurgeReport& report)
+                   const PurgeOptions& options, RunLog& log, PurgeReport& report)
     : session_(session),
       catalog_(catalog),
       table_(table),
@@ -28,56 +31,65 @@ PurgeRun::PurgeRun(Session& session, const Catalog& catalog, const Table& table,
       pass_(progress.pass),
       options_(options),
       report_(report),
-      gate_(table, catalog.server.now),
-      schema_guard_(catalog.server, table),
-      rowwise_(session, catalog.server, table, gate_, schema_guard_),
+      remover_(catalog, table, log, {.clock = options.clock}),
       throttle_(session) {}
 
 bool PurgeRun::go() {
-  if (!drop_expired()) return false;
+  const ExpirySql terms = remover_.terms(session_);
+  report_.cutoff = terms.cutoff;
+  report_.archive = terms.expiry.archive_to;
+  if (!pass_.extent) pass_.extent = plan_pass(session_, catalog_.server, table_, terms, options_.whole_table);
+
+  std::vector<Part> parts = list();
+  const std::optional<Problem> unknown = unknown_storage(parts);
+  if (!drop_expired(parts)) return false;
   int failures = 0;
-  for (const Part& part : parts_to_purge()) {
+  for (const Part& part : parts_to_purge(report_.dropped > 0 ? list() : std::move(parts))) {
     try {
       if (!purge_part(part)) return false;
     } catch (const DatabaseError& error) {
       if (error.ends_session()) throw;
       // Someone else may have dropped it.
-      if (std::ranges::count(parts_to_purge(), part.oid, &Part::oid) > 0) {
+      if (std::ranges::count(list(), part.name, &Part::name) > 0) {
         const std::string where = part.name == table_.relation.name ? "" : to_string(part.name) + ": ";
         if (!report_.error) report_.error = where + error.what();
         pass_.failed = true;
         ++failures;
       }
     }
-    pass_.finished.insert(part.oid);
+    pass_.finished.insert(part.identity());
     pass_.scan.reset();
     if (failures == most_failed_parts) return false;
   }
   // What could not be dropped with rows in it may be empty now.
-  return pass_.deleted == 0 || drop_expired();
+  const bool drops = has_chunks(table_) || table_.declared.drops_partitions();
+  if (pass_.deleted > 0 && drops && !drop_expired(list())) return false;
+  if (unknown) throw Blocked(*unknown);
+  if (!pass_.failed && !report_.error && pass_.skipped.pinned + pass_.skipped.locked == 0) {
+    note_clean_pass(session_, table_, terms, *pass_.extent);
+  }
+  return true;
 }
 
-bool PurgeRun::drop_expired() {
-  if (!has_chunks(table_) && !table_.declared.drop_partitions) return true;
+std::vector<Part> PurgeRun::list() {
+  const ExpirySql terms = remover_.terms(session_);
   std::vector<Part> parts;
   with_retry(session_, [&] {
-    Transaction transaction(session_.db);
-    const Permit permit = require_permit(session_, gate_, transaction);
-    report_.cutoff = permit.cutoff();
-    parts = list_droppable(session_, catalog_.server, table_, expiry_sql(session_, table_, permit));
+    const ReadScope reading(session_.db);
+    parts = list_parts(session_, catalog_.server, table_, terms);
   });
+  return parts;
+}
+
+bool PurgeRun::drop_expired(const std::vector<Part>& parts) {
   const std::int64_t before = report_.dropped;
-  for (const Part& part : parts) {
+  for (const Part& part : parts_to_drop(table_, parts)) {
     if (lock_failures_ == most_lock_failures) break;
-    if (!may_remove() || (report_.dropped > before && out_of_time())) return false;
+    if (!may_remove(Manner::drop) || (report_.dropped > before && out_of_time())) return false;
     try {
-      const std::optional<Dropped> dropped = drop_part(session_, catalog_.server, table_, gate_, part);
-      if (!dropped) continue;
-      ++report_.dropped;
-      ++report_.batches;
-      report_.estimated = report_.estimated || dropped->estimated;
-      report_.deleted_rows += dropped->rows;
-      if (options_.on_deleted) options_.on_deleted(dropped->rows);
+      count(remover_.remove(session_, part, Manner::drop, &Removal::drop_part).value_or(RunChanges{}));
+    } catch (const PartChanged&) {
+      continue;  // If it is still the table's, its rows are deleted.
     } catch (const DatabaseError& error) {
       if (error.ends_session()) throw;
       if (met_lock(error)) ++lock_failures_;
@@ -87,91 +99,130 @@ bool PurgeRun::drop_expired() {
   return true;
 }
 
-std::vector<Part> PurgeRun::parts_to_purge() {
-  std::vector<Part> parts;
-  with_retry(session_, [&] {
-    Transaction transaction(session_.db);
-    const Permit permit = require_permit(session_, gate_, transaction);
-    report_.cutoff = permit.cutoff();
-    report_.archive = permit.expiry().archive_to;
-    parts = list_parts(session_, catalog_.server, table_, expiry_sql(session_, table_, permit));
-  });
-  const bool by_rows = mechanism(table_, catalog_.server) == Mechanism::engine;
-  std::erase_if(parts, [&](const Part& part) {
-    return !part.holds_rows || pass_.finished.contains(part.oid) || !(by_rows || part.wholly_expired);
-  });
+std::vector<Part> PurgeRun::parts_to_purge(std::vector<Part> parts) {
+  const ExpirySql terms = remover_.terms(session_);
+  parts = confine_to_pass(session_, terms, pass_.extent.value(),
+                          parts_to_delete_from(session_, catalog_.server, table_, terms, std::move(parts)));
+  std::erase_if(parts, [&](const Part& part) { return pass_.finished.contains(part.identity()); });
   // The part that the last run stopped in comes first.
   std::stable_partition(parts.begin(), parts.end(),
-                        [&](const Part& part) { return pass_.scan && pass_.scan->part.oid == part.oid; });
+                        [&](const Part& part) { return pass_.scan && pass_.scan->part.identity() == part.identity(); });
   return parts;
 }
 
 bool PurgeRun::purge_part(Part part) {
-  if (!pass_.scan || pass_.scan->part.oid != part.oid || pass_.scan->part.heap != part.heap) pass_.scan.emplace();
-  PartScan& scan = *pass_.scan;
-  scan.part = std::move(part);
-  for (Step last = Step::taken; last != Step::finished;) {
-    last = step(scan);
-    throttle_.pace(std::exchange(unpaced_, 0));
-    if (last == Step::stopped || (last == Step::taken && out_of_time())) return false;
+  for (int changes = 0;; ++changes) {
+    if (!pass_.scan || pass_.scan->part.identity() != part.identity() || pass_.scan->part.oid != part.oid ||
+        pass_.scan->part.heap != part.heap) {
+      pass_.scan.emplace();
+    }
+    pass_.scan->part = part;
+    try {
+      return scan_part(*pass_.scan);
+    } catch (const PartChanged&) {
+      pass_.scan.reset();
+      const std::vector<Part> parts = parts_to_purge(list());
+      const auto listed =
+          std::ranges::find_if(parts, [&](const Part& each) { return each.oid == part.oid && each.band == part.band; });
+      if (listed == parts.end()) return true;  // It is no longer the table's.
+      if (changes == most_part_changes) throw;
+      part = *listed;
+    }
   }
-  end_scan(scan);
+}
+
+bool PurgeRun::scan_part(PartScan& scan) {
+  for (ScanAction last = ScanAction::look; last != ScanAction::finish;) {
+    with_retry(session_, [&] {
+      batch_started_ = Clock::now();
+      try {
+        last = step(scan);
+      } catch (const DatabaseError& error) {
+        if (error.fault() != Fault::statement_timeout || !progress_.size.timed_out(since(batch_started_))) throw;
+        scan.too_large = !scan.leftovers.empty();
+      }
+    });
+    throttle_.pace(std::exchange(unpaced_, 0));
+    if (last == ScanAction::stop || scan.stopped || (last != ScanAction::finish && out_of_time())) {
+      scan.stopped = false;
+      return false;
+    }
+  }
+  if (!options_.background && scan.deleted > 0 && scan.walk && scan.walk->rows_may_have_moved(session_, scan.part))
+    pass_.rows_moved = true;
   return true;
 }
 
-PurgeRun::Step PurgeRun::step(PartScan& scan) {
-  Step result = Step::taken;
-  with_retry(session_, [&] {
-    batch_started_ = Clock::now();
-    try {
-      result = try_batch(scan);
-    } catch (const DatabaseError& error) {
-      if (error.fault() != Fault::statement_timeout || !progress_.size.timed_out(since(batch_started_))) throw;
-      scan.too_large = !scan.leftovers.empty();
-    }
-  });
-  return result;
+ScanAction PurgeRun::step(PartScan& scan) {
+  has_work_ = has_work_ || !scan.leftovers.empty() || !scan.second_chances.empty();
+  const bool may = has_work_ && may_remove(Manner::rows);
+  if (may && (!remover_.references().links.empty() || scan.part.has_triggers || !scan.part.weight.empty()))
+    progress_.size.start_small();
+  if (may && scan.part.compressed && !std::exchange(scan.segments_tried, true)) delete_segments(scan);
+  const ScanState state{.has_walk = scan.walk != nullptr,
+                        .walked = scan.walked,
+                        .leftovers = !scan.leftovers.empty(),
+                        .too_large = scan.too_large,
+                        .second_chances = !scan.second_chances.empty(),
+                        .bulk_will_do = !scan.careful && !needs_rowwise(scan.part),
+                        .may_remove = may};
+  const ScanAction action = next_action(state);
+  // A hold is reported only when it stops the run.
+  if (action != ScanAction::stop) report_.hold.reset();
+  switch (action) {
+    case ScanAction::choose_walk:
+      read(scan.part, [&](const Scope& scope) { scan.walk = dialect_of(session_).rows.choose_walk(scope); });
+      break;
+    case ScanAction::look:
+      look(scan, state);
+      break;
+    case ScanAction::delete_in_bulk:
+      delete_in_bulk(scan);
+      break;
+    case ScanAction::delete_leftover:
+    case ScanAction::retry_skipped:
+      delete_behind_cursor(scan, action == ScanAction::delete_leftover);
+      break;
+    case ScanAction::divide_leftover:
+      divide_leftover(scan);
+      break;
+    case ScanAction::stop:
+    case ScanAction::finish:
+      break;
+  }
+  return action;
 }
 
-/// Finds the next window and sees to it, or to as many as follow without trouble.
-PurgeRun::Step PurgeRun::try_batch(PartScan& scan) {
-  if (!scan.leftovers.empty() || (scan.walked && !scan.second_chances.empty())) return revisit(scan);
-  if (scan.walked) return Step::finished;
-  const bool ready = has_work_ && may_remove();
-  report_.hold.reset();  // It counts only if there turns out to be something to hold.
-  if (ready) trace(scan.part);
-  const bool plain = !scan.careful && !needs_rowwise(scan.part);
-  if (ready && plain && scan.walk && delete_in_bulk(scan)) return Step::taken;
+void PurgeRun::read(const Part& part, const std::function<void(const Scope&)>& work) {
+  const ExpirySql terms = remover_.terms(session_);
+  const Scope scope{session_, catalog_.server, table_, part, terms};
+  const ReadScope reading(session_.db);
+  // Row addresses mean nothing in a chunk that has been compressed since it was listed.
+  if (!part.ancestors.empty()) std::ignore = dialect_of(session_).parts.lock(scope, Manner::rows);
+  work(scope);
+}
 
+void PurgeRun::look(PartScan& scan, const ScanState& state) {
   const Clock::time_point started = Clock::now();
-  std::optional<Transaction> transaction(std::in_place, session_.db);
-  const ExpirySql terms = expiry_sql(session_, table_, require_permit(session_, gate_, *transaction));
-  if (!lock_if_uncompressed(session_, table_, scan.part)) {
-    scan = {.part = list_parts(session_, catalog_.server, table_, terms, scan.part.oid).at(0)};
-    return Step::taken;
+  std::optional<Window> window;
+  read(scan.part, [&](const Scope& scope) { window = scan.walk->next(scope, limit(scan)); });
+  switch (after_look(state, kind_of(window))) {
+    case WindowAction::end_walk:
+      scan.walked = true;
+      return;
+    case WindowAction::pass:
+      return pass_window(scan, *window, started);
+    case WindowAction::ask_to_remove:
+      has_work_ = may_remove(Manner::rows);
+      scan.stopped = !has_work_;
+      return;
+    case WindowAction::walk_by_time:
+      // Slow without an index, but it can step over rows.
+      return read(scan.part, [&](const Scope& scope) { scan.walk = walk_times(scope); });
+    case WindowAction::add_leftover:
+      pass_window(scan, *window, started);
+      return scan.leftovers.push_back(*window);
   }
-  const Scope scope{session_, table_, scan.part, terms};
-  if (!scan.walk) {
-    scan.walk = choose_walk(scope);
-    return Step::taken;
-  }
-  const std::optional<Window> window = scan.walk->next(scope, limit(scan));
-  transaction.reset();
-  scan.walked = !window;
-  if (!window) return Step::taken;
-  if (!window->empty && !ready) {
-    // The window will be found again, since what is learnt of foreign keys can change its size.
-    has_work_ = may_remove();
-    return has_work_ ? Step::taken : Step::stopped;
-  }
-  if (!window->empty && plain) return Step::taken;  // The next sprint starts here.
-  if (window->first != 0) {
-    scan.walk = walk_times(scope);  // Slow without an index, but it can step over rows.
-    return Step::taken;
-  }
-  pass_window(scan, *window, started);
-  if (!window->empty) scan.leftovers.push_back(*window);
-  return Step::taken;
 }
 
 void PurgeRun::pass_window(PartScan& scan, const Window& window, Clock::time_point started) {
@@ -184,92 +235,77 @@ void PurgeRun::note_work(const PartScan& scan, Clock::time_point started) {
   if (!scan.part.time_index) pass_.unindexed_work += since(started);
 }
 
-/// Sifts one window that is behind the cursor.
-PurgeRun::Step PurgeRun::revisit(PartScan& scan) {
-  if (!may_remove()) return Step::stopped;
-  trace(scan.part);
-  if (scan.too_large) {
-    divide_leftover(scan);
-    return Step::taken;
+void PurgeRun::delete_segments(PartScan& scan) {
+  if (!remover_.references().links.empty() || needs_rowwise(scan.part) || report_.archive) return;
+  try {
+    count(scan, remover_
+                    .remove(session_, scan.part, Manner::rows,
+                            [&](Removal& removal) {
+                              return RunChanges{.deleted_rows = dialect_of(session_).parts.delete_segments(removal)};
+                            })
+                    .value());
+  } catch (const DatabaseError& error) {
+    if (error.ends_session()) throw;  // Otherwise the rows are deleted in batches.
   }
+}
+
+void PurgeRun::delete_behind_cursor(PartScan& scan, bool first_chance) {
   const Clock::time_point started = Clock::now();
-  const bool first_chance = !scan.leftovers.empty();
   const Window window = first_chance ? scan.leftovers.back() : scan.second_chances.back().first;
   RowwiseResult result;
   try {
-    rowwise_.delete_window(scan.part, window, limit(scan), result);
+    delete_rowwise(session_, remover_, scan.part, window, limit(scan), result);
   } catch (...) {
-    count(scan, result.deleted);
+    count(scan, result.changes);
     throw;
   }
-  count(scan, result.deleted);
+  const std::int64_t deleted = result.changes.deleted_rows;
+  count(scan, result.changes);
   note_work(scan, started);
   scan.careful = result.locked + result.pinned + result.refused > 0;
-  progress_.size.finished(result.deleted + result.pinned + result.locked + result.refused, since(started));
+  progress_.size.finished(deleted + result.pinned + result.locked + result.refused, since(started));
+  if (result.too_heavy) progress_.size.too_heavy(*result.too_heavy);
   if (result.refused > 0 && !report_.error) report_.error = "some expired rows could not be removed: " + result.refusal;
+  if (result.unfinished) return;
 
   const Skipped counted = first_chance ? Skipped{} : scan.second_chances.back().second;
   pass_.skipped.pinned += result.pinned - counted.pinned;
   pass_.skipped.locked += result.locked - counted.locked;
-  if (!first_chance) {
-    scan.second_chances.pop_back();
-    return Step::taken;
-  }
+  if (result.pinned > 0) pass_.pins.merge(result.pins);
+  if (!first_chance) return scan.second_chances.pop_back();
   scan.leftovers.pop_back();
-  scan.walk->learn(window, result.deleted);
+  if (scan.walk) scan.walk->learn(window, deleted);
   if ((result.locked > 0 || (result.pinned > 0 && met_self_reference())) &&
       scan.second_chances.size() < most_second_chances) {
     scan.second_chances.emplace_back(window, Skipped{.pinned = result.pinned, .locked = result.locked});
   }
-  return Step::taken;
 }
 
 void PurgeRun::divide_leftover(PartScan& scan) {
-  Transaction transaction(session_.db);
-  const ExpirySql terms = expiry_sql(session_, table_, require_permit(session_, gate_, transaction));
-  const Scope scope{session_, table_, scan.part, terms};
   const Window whole = scan.leftovers.back();
-  const std::unique_ptr<Walk> walk =
-      walk_keys(scope, whole.index, all_of({whole.where, whole.by_time ? terms.column + " < " + terms.bound : ""}));
   std::vector<Window> pieces;
-  for (auto piece = walk->next(scope, limit(scan)); piece; piece = walk->next(scope, limit(scan))) {
-    if (!piece->empty) pieces.push_back({.where = piece->where, .index = piece->index});
-    walk->advance();
-  }
+  read(scan.part, [&](const Scope& scope) {
+    const std::string bounded = whole.by_time ? scope.terms.column + " < " + scope.terms.bound : "";
+    const std::unique_ptr<Walk> walk = walk_keys(scope, whole.index, all_of({whole.where, bounded}));
+    for (auto piece = walk->next(scope, limit(scan)); piece; piece = walk->next(scope, limit(scan))) {
+      if (!piece->empty) pieces.push_back({.where = piece->where, .index = piece->index});
+      walk->advance();
+    }
+  });
   scan.leftovers.pop_back();
   scan.leftovers.insert(scan.leftovers.end(), pieces.rbegin(), pieces.rend());
   scan.too_large = false;
 }
 
-void PurgeRun::end_scan(const PartScan& scan) {
-  if (options_.background || scan.deleted == 0 || !scan.walk->by_address()) return;
-  // The count of updates lags a little, so a table that is cheap to look over again is not trusted to it.
-  pass_.rows_moved = pass_.rows_moved ||
-                     session_.db
-                         .value(
-                             "SELECT pg_stat_get_tuples_updated($1::oid) > 0 OR pg_relation_size($1::oid) < 2 ^ 24 "
-                             "OR NOT current_setting('track_counts')::boolean",
-                             {scan.part.oid})
-                         .flag();
-}
-
 /// Whether the run may remove another batch now. Call it outside a transaction.
-bool PurgeRun::may_remove() {
+bool PurgeRun::may_remove(Manner manner) {
   if (batches_left() <= 0) return false;
   report_.hold = throttle_.hold();
   if (report_.hold) return false;
-  if (!secured_) {
-    if (const auto problem = secure_aggregates(session_, catalog_, table_, report_.cutoff.value()))
-      throw Blocked(*problem);
-    secured_ = true;
-    started_ = Clock::now();
-  }
+  remover_.prepare(session_, manner);
+  // Refreshing the aggregates can take long, and does not count against the run's time.
+  if (!std::exchange(prepared_, true)) started_ = Clock::now();
   return true;
-}
-
-void PurgeRun::trace(const Part& part) {
-  schema_guard_.refresh(session_);
-  if (!schema_guard_.references().links.empty() || part.has_triggers) progress_.size.start_small();
 }
 
 bool PurgeRun::out_of_time() const {
@@ -277,24 +313,33 @@ bool PurgeRun::out_of_time() const {
 }
 
 bool PurgeRun::needs_rowwise(const Part& part) const {
-  return schema_guard_.references().any(&References::Link::pins) || part.has_triggers ||
-         (report_.archive && !session_.postgres());
+  const References& references = remover_.references();
+  return references.any(&References::Link::pins) || references.has_dependents() || references.locks_all ||
+         part.has_triggers || (report_.archive && !dialect_of(session_).rows.archives_in_bulk());
 }
 
 std::int64_t PurgeRun::limit(const PartScan& scan) const {
   const std::int64_t rows =
       std::min(progress_.size.rows(), session_.config.limits.max_rows_per_second.value_or(INT64_MAX));
-  return scan.careful || needs_rowwise(scan.part) ? std::min(rows, RowwiseDelete::most_rows) : rows;
+  const bool fetches_keys = scan.careful || needs_rowwise(scan.part) || !remover_.references().links.empty();
+  return fetches_keys ? std::min(rows, most_rowwise_rows) : rows;
 }
 
-void PurgeRun::count(PartScan& scan, std::int64_t rows) {
-  if (rows == 0) return;
+void PurgeRun::count(const RunChanges& changes) {
+  if (changes.deleted_rows == 0 && changes.dropped.empty() && changes.other_tables.empty()) return;
   ++report_.batches;
-  report_.deleted_rows += rows;
-  pass_.deleted += rows;
-  scan.deleted += rows;
-  unpaced_ += rows;
-  if (options_.on_deleted) options_.on_deleted(rows);
+  report_.deleted_rows += changes.deleted_rows;
+  report_.dropped += std::ssize(changes.dropped);
+  report_.estimated = report_.estimated || changes.estimated;
+  report_.add_other_tables(changes.other_tables);
+  if (options_.on_deleted) options_.on_deleted(changes.deleted_rows);
+}
+
+void PurgeRun::count(PartScan& scan, const RunChanges& changes) {
+  count(changes);
+  pass_.deleted += changes.deleted_rows;
+  scan.deleted += changes.deleted_rows;
+  unpaced_ += changes.deleted_rows;
 }
 
 std::int64_t PurgeRun::batches_left() const {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <atomic>
-#include <optional>
+#include <cstdint>
 #include <vector>
 
+#include "core/purge/next_action.h"
 #include "drivers/retention/progress.h"
-#include "drivers/retention/rowwise_delete.h"
+#include "drivers/retention/removal.h"
 
 namespace ebbkeep::retention {
 
@@ -13,35 +14,39 @@ namespace ebbkeep::retention {
 class PurgeRun {
  public:
   PurgeRun(Session& session, const Catalog& catalog, const Table& table, Progress& progress,
-           const PurgeOptions& options, PurgeReport& report);
+           const PurgeOptions& options, RunLog& log, PurgeReport& report);
 
-  /// True when the pass is over. Throws Blocked.
+  /// True when the pass is over. Throws Blocked and Held.
   bool go();
-  [[nodiscard]] bool met_self_reference() const { return schema_guard_.references().any(&References::Link::self); }
+
+  [[nodiscard]] bool met_self_reference() const { return remover_.references().any(&References::Link::self); }
 
  private:
-  enum class Step { taken, finished, stopped };
   class BulkDelete;
 
-  bool drop_expired();
-  std::vector<Part> parts_to_purge();
+  std::vector<Part> list();
+  bool drop_expired(const std::vector<Part>& parts);
+  std::vector<Part> parts_to_purge(std::vector<Part> parts);
   bool purge_part(Part part);
-  Step step(PartScan& scan);
-  Step try_batch(PartScan& scan);
+  bool scan_part(PartScan& scan);
+  ScanAction step(PartScan& scan);
+  void look(PartScan& scan, const ScanState& state);
+  void delete_in_bulk(PartScan& scan);
+  void delete_segments(PartScan& scan);
+  void delete_behind_cursor(PartScan& scan, bool first_chance);
+  void divide_leftover(PartScan& scan);
+
+  /// Runs `work` in a transaction that only reads.
+  void read(const Part& part, const std::function<void(const Scope&)>& work);
   void pass_window(PartScan& scan, const Window& window, Clock::time_point started);
   void note_work(const PartScan& scan, Clock::time_point started);
-  Step revisit(PartScan& scan);
-  void divide_leftover(PartScan& scan);
-  bool delete_in_bulk(PartScan& scan);
-  void end_scan(const PartScan& scan);
-
-  bool may_remove();
-  void trace(const Part& part);
+  bool may_remove(Manner manner);
   [[nodiscard]] bool out_of_time() const;
   [[nodiscard]] bool needs_rowwise(const Part& part) const;
   [[nodiscard]] std::int64_t limit(const PartScan& scan) const;
   [[nodiscard]] std::int64_t batches_left() const;
-  void count(PartScan& scan, std::int64_t rows);
+  void count(const RunChanges& changes);
+  void count(PartScan& scan, const RunChanges& changes);
 
   Session& session_;
   const Catalog& catalog_;
@@ -50,13 +55,11 @@ class PurgeRun {
   Pass& pass_;
   const PurgeOptions& options_;
   PurgeReport& report_;
-  Gate gate_;
-  SchemaGuard schema_guard_;
-  RowwiseDelete rowwise_;
+  Remover remover_;
   Throttle throttle_;
   Clock::time_point started_ = Clock::now();
   std::atomic<Clock::time_point> batch_started_;
-  bool secured_ = false;
+  bool prepared_ = false;
   bool has_work_ = false;  ///< Until then the run only looks, which costs less.
   int lock_failures_ = 0;  ///< Of drops.
   std::int64_t unpaced_ = 0;

@@ -1,12 +1,16 @@
 #include "drivers/retention/references.h"
 
 #include <algorithm>
+#include <map>
 
 #include <fmt/core.h>
 
 #include "core/plan/planner.h"
+#include "drivers/aggregates/aggregates.h"
 #include "drivers/catalog/inspect.h"
-#include "drivers/retention/claims.h"
+#include "drivers/retention/dependents.h"
+#include "drivers/retention/dialect.h"
+#include "drivers/retention/refusal.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -19,66 +23,81 @@ std::size_t node_of(std::vector<QualifiedName>& names, const QualifiedName& name
   return index;
 }
 
-/// Follows cascades outwards from the first of `names`, adding the tables that it meets.
-std::vector<Link> follow(const ForeignKeys& keys, std::vector<QualifiedName>& names) {
+/// Whether rows of `to` go with those of `from`, through the links so far.
+bool leads(const std::vector<Link>& links, std::size_t from, std::size_t to) {
+  std::set<std::size_t> reached{from};
+  for (std::size_t known = 0; known != reached.size();) {
+    known = reached.size();
+    for (const Link& link : links) {
+      if (link.followed() && reached.contains(link.parent)) reached.insert(link.child);
+    }
+  }
+  return reached.contains(to);
+}
+
+/// Follows the keys outwards from the first of `names`, adding the tables that it meets.
+std::vector<Link> follow(const ForeignKeys& keys, Dependents& dependents, std::vector<QualifiedName>& names) {
   std::vector<Link> links;
   std::vector<std::size_t> reached{0};
   for (std::size_t i = 0; i < reached.size(); ++i) {
-    const std::size_t parent = reached[i];
-    for (const ForeignKey& key : keys.into(names[parent])) {
-      const bool self = parent == 0 && keys.overlap(key.child, names[0]) && (key.cascades() || key.forbids());
-      const Link& link = links.emplace_back(Link{key, parent, self ? 0 : node_of(names, key.child), self});
+    for (const ForeignKey& key : keys.keys) {
+      if (!keys.overlap(key.parent, names[reached[i]])) continue;
+      Link link{key, reached[i]};
+      Dependents::Entry* entry = dependents.find(key, true);
+      if (entry != nullptr) link.unlinked = entry->column;
+      const bool own = keys.overlap(key.child, names[0]);
+      link.self = link.parent == 0 && own && !link.unlinked && (key.cascades() || key.forbids());
+      link.child = link.self ? 0 : node_of(names, key.child);
+      if (entry == nullptr) {
+        entry = dependents.find(key, false);
+        // A key that points back up, or sideways within a table, would take the rows of other parents.
+        link.listed = entry != nullptr && (key.cascades() || !leads(links, link.child, link.parent));
+        if (link.listed) link.archive = entry->archive;
+      }
+      if (link.listed || link.unlinked) entry->used = true;
       if (link.followed() && std::ranges::count(reached, link.child) == 0) reached.push_back(link.child);
+      links.push_back(std::move(link));
     }
   }
   return links;
 }
 
-/// On MySQL a key can lead into another database, which `observe` does not see.
-std::vector<References::Node> describe(Session& session, const Server& server,
-                                       const std::vector<QualifiedName>& names) {
-  const auto near = [&](const QualifiedName& name) { return session.postgres() || name.schema.empty(); };
-  std::vector<QualifiedName> nearby;
-  std::ranges::copy_if(names, std::back_inserter(nearby), near);
-  const std::vector<Relation> observed = observe(session, server, nearby);
-  auto next = observed.begin();
-  std::vector<References::Node> nodes;
-  for (const QualifiedName& name : names) {
-    nodes.push_back({near(name) ? *next++ : Relation{.name = name}});
-    if (near(name)) continue;
-    for (const Row& row : session.db.rows("SHOW COLUMNS FROM " + session.db.quote(name))) {
-      nodes.back().relation.columns.push_back({row[0].text(), row[1].text()});
-    }
-  }
-  return nodes;
-}
-
-/// Null when no cascade may take any of its rows: they are not known to expire, or something has to happen to them
+/// Null when nothing else may take any of its rows: they are not known to expire, or something has to happen to them
 /// first, which the table's own purge sees to.
 std::shared_ptr<const Table> keeper(Session& session, const std::string& name) {
   const TableDeclaration* declared = session.config.table(name);
-  if (declared == nullptr || !declared->expiry.retention || declared->expiry.archive_to) return nullptr;
+  if (declared == nullptr || !declared->expiry.retention || declared->expiry.archive_to ||
+      !declared->expiry.delete_with.empty())
+    return nullptr;
   const Catalog catalog = inspect(session, name);
   const Table& table = *catalog.table(name);
   const auto may_summarise = [&](const AggregateDeclaration& each) {
-    return each.definition ? each.definition->source == name : has_chunks(table);
+    return each.definition ? each.definition->source == name : table.relation.hypertable.has_value();
   };
   if (std::ranges::any_of(session.config.aggregates, may_summarise)) return nullptr;
   return table.time() && defects(table, catalog.server).empty() ? std::make_shared<const Table>(table) : nullptr;
 }
 
 void find_keepers(Session& session, const Server& server, const ForeignKeys& keys, References& references) {
-  std::optional<Claims> claims;
   for (const Link& link : references.links) {
-    auto& keepers = references.nodes[link.child].keepers;
+    auto& [relation, keepers] = references.nodes[link.child];
     if (!link.followed() || !keepers.empty()) continue;
-    if (!claims) claims.emplace(session, server);
     std::vector<ForeignKeys::Relative> holders{{link.key.child, link.key.child_visible}};
     if (const auto line = keys.relatives.find(link.key.child); line != keys.relatives.end()) {
       holders.insert(holders.end(), line->second.begin(), line->second.end());
     }
     for (const auto& holder : holders) {
-      if (const auto name = claims->on(holder.name, holder.visible)) keepers.push_back(keeper(session, *name));
+      if (const auto name = references.declared->find(holder.name, holder.visible))
+        keepers.push_back(keeper(session, *name));
+    }
+    if (link.child != 0 && relation.hypertable && server.format > 0 &&
+        feeds_aggregates(session, {.relation = relation}))
+      keepers.emplace_back();
+    for (const auto& other : keepers) {
+      if (!other) continue;
+      const auto terms = expected_expiry_sql(session, *other, server.now);
+      if (const auto* found = std::get_if<ExpirySql>(&terms); found != nullptr && found->reads_other_rows())
+        references.locks_all = true;
     }
   }
 }
@@ -96,9 +115,9 @@ void classify(References& references) {
   for (bool changed = true; changed;) {
     changed = false;
     for (Link& link : links) {
-      const bool kept = link.self || !references.nodes[link.child].keepers.empty();
-      const bool guards = (link.key.cascades() && kept) || below(link, &Link::guards);
-      const bool forbids = link.self || (link.key.forbids() && !also_deleted(link)) || below(link, &Link::pins);
+      const bool kept = references.locks_all || !references.nodes[link.child].keepers.empty();
+      const bool guards = (link.self ? link.key.cascades() : link.followed() && kept) || below(link, &Link::guards);
+      const bool forbids = link.self || (link.forbids() && !also_deleted(link)) || below(link, &Link::pins);
       const bool pins = guards || (forbids && link.key.child_readable);
       changed = changed || guards != link.guards || pins != link.pins;
       link.guards = guards;
@@ -107,15 +126,54 @@ void classify(References& references) {
   }
 }
 
-void require_access(const Session& session, const Server& server, const References& references) {
+void require_access(const Session& session, const Server& server, const References& references,
+                    const ExpirySql& terms) {
+  const RowAccess& rows = dialect_of(session).rows;
+  const auto refuse = [&](const Relation& table, const std::string& fact) {
+    throw Blocked({fact, table.distributed ? "Citus cannot lock rows across shards, so declare it without that"
+                                           : fmt::format("GRANT SELECT, UPDATE ON {} TO {}, free of row-level security",
+                                                         session.db.quote(table.name), server.user)});
+  };
+  const Relation& own = references.nodes[0].relation;
+  if ((terms.reads_other_rows() || references.has_dependents()) && !rows.may_lock(own)) {
+    refuse(own,
+           "its rows must be locked before other rows are read or deleted for them, and ebbkeep may not lock them");
+  }
   for (const Link& link : references.links) {
-    const Rights& rights = references.nodes[link.child].relation.rights;
-    if (!link.guards || (link.key.child_readable && rights.select && may_lock_rows(session, rights))) continue;
+    const Relation& child = references.nodes[link.child].relation;
+    if (!link.guards || (link.key.child_readable && child.rights.select && rows.may_lock(child))) continue;
+    refuse(child, fmt::format("deletes cascade through {}, whose rows ebbkeep cannot all read and lock, to {}",
+                              to_string(link.key.child),
+                              references.locks_all ? "rows that may decide what is kept" : "a declared table"));
+  }
+}
+
+/// A key of a declared table shows that a parent is out of sight. That parent's own keys could lead anywhere.
+void require_sight(const Session& session, const Server& server, const ForeignKeys& keys,
+                   const References& references) {
+  for (const QualifiedName& hidden : keys.out_of_sight) {
+    if (!references.cascade_to_declared.contains(hidden)) continue;
     throw Blocked(
-        {fmt::format("deletes cascade through {}, whose rows ebbkeep cannot all read and lock, to a declared table",
-                     to_string(link.key.child)),
-         fmt::format("GRANT SELECT, UPDATE ON {} TO {}, free of row-level security", session.db.quote(link.key.child),
-                     server.user)});
+        {fmt::format("deletes may cascade through {}, whose foreign keys ebbkeep cannot see, to a declared table",
+                     to_string(hidden)),
+         fmt::format("GRANT SELECT, UPDATE ON {} TO {}", session.db.quote(hidden), server.user)});
+  }
+}
+
+/// Rows that go with archived rows must be spoken for: by `delete_with`, or by a declaration of their own.
+void require_archived_children(const References& references) {
+  std::set<std::size_t> archived{0};
+  for (const Link& link : references.links) {
+    if (!link.followed() || !archived.contains(link.parent)) continue;
+    if (link.listed) archived.insert(link.child);
+    if (link.listed || !references.nodes[link.child].keepers.empty()) continue;
+    const std::string child = link.key.child_visible ? link.key.child.name : to_string(link.key.child);
+    throw Blocked(
+        {fmt::format("its rows are archived, but those of {} would be deleted with them unarchived, through {}", child,
+                     link.key.name),
+         fmt::format(
+             R"(say what becomes of them: delete_with = ["{0}"] deletes them, and delete_with = [{{ table = "{0}", archive_to = "TABLE" }}] archives them)",
+             child)});
   }
 }
 
@@ -125,15 +183,35 @@ bool References::any(bool Link::*quality) const {
   return std::ranges::any_of(links, quality);
 }
 
-References trace_references(Session& session, const Server& server, const Table& table) {
-  const ForeignKeys keys = read_foreign_keys(session, server);
+bool References::has_dependents() const {
+  return std::ranges::any_of(links, [](const Link& link) { return link.listed || link.unlinked; });
+}
+
+bool References::unlinks_itself() const {
+  return std::ranges::any_of(links, [](const Link& link) { return link.unlinked && link.child == 0; });
+}
+
+References trace_references(Session& session, const Server& server, const Table& table, const ExpirySql& terms) {
+  ForeignKeys keys = dialect_of(session).checks.foreign_keys(session, server);
+  Dependents dependents(session, server, table.relation, terms.expiry, keys);
   std::vector<QualifiedName> names{table.relation.name};
-  References references{.links = follow(keys, names)};
-  if (references.links.empty()) return references;
-  references.nodes = describe(session, server, names);
+  References references{
+      .nodes = {{table.relation}}, .links = follow(keys, dependents, names), .locks_all = terms.reads_other_rows()};
+  dependents.require_all_used();
+  references.declared.emplace(session, server);
+  references.others_declared = references.declared->names().size() > 1;
+  references.cascade_to_declared = keys.cascading_to(references.declared->names());
+  if (table.archive) references.archives.insert(table.archive->name);
+  for (const Link& link : references.links) {
+    if (link.archive) references.archives.insert(link.archive->name);
+  }
+  for (Relation& relation : observe(session, server, {names.begin() + 1, names.end()}))
+    references.nodes.push_back({std::move(relation)});
   find_keepers(session, server, keys, references);
   classify(references);
-  require_access(session, server, references);
+  require_sight(session, server, keys, references);
+  require_access(session, server, references, terms);
+  if (terms.expiry.archive_to) require_archived_children(references);
   return references;
 }
 

@@ -1,18 +1,19 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "drivers/retention/declared_tables.h"
+#include "drivers/retention/expiry_sql.h"
 #include "drivers/retention/foreign_keys.h"
-#include "drivers/retention/walk.h"
 
 namespace ebbkeep::retention {
 
-/// What deleting a table's rows would reach through foreign keys.
+/// What deleting a table's rows would reach, through foreign keys, `delete_with` and `unlink`.
 struct References {
   struct Node {
     Relation relation;
@@ -21,37 +22,41 @@ struct References {
   };
 
   struct Link {
-    ForeignKey key;
+    ForeignKey key;  ///< It has no name when only the declaration describes it.
     std::size_t parent = 0;
     std::size_t child = 0;
-    bool self =
-        false;  ///< From the purged table to itself. Whatever its rule, a child goes before its parent or with it.
-    bool guards = false;  ///< It can cascade to a row that is kept, which the server would not refuse.
-    bool pins = false;    ///< It guards, or leads to a key that forbids the delete.
+    /// From the purged table to itself. Whatever its rule, a child goes before its parent or with it.
+    bool self = false;
+    bool listed = false;                  ///< In `delete_with`: ebbkeep deletes the children itself.
+    std::optional<Relation> archive;      ///< Where it moves them.
+    std::optional<std::string> unlinked;  ///< The column that `unlink` clears.
+    bool guards = false;                  ///< Its children are locked, since a kept row may be among or below them.
+    bool pins = false;                    ///< It guards, or leads to a key that forbids the delete.
 
-    [[nodiscard]] bool followed() const { return key.cascades() && !self; }
+    /// Its children go with their parent.
+    [[nodiscard]] bool followed() const { return (key.cascades() || listed) && !self && !unlinked; }
+    [[nodiscard]] bool forbids() const { return key.forbids() && !listed && !unlinked; }
+    /// Its children are deleted or updated with their parent.
+    [[nodiscard]] bool changes_children() const { return !self && !forbids(); }
   };
 
   std::vector<Node> nodes;  ///< The purged table first.
   std::vector<Link> links;  ///< Each after the first link that leads to its parent.
+  std::optional<DeclaredTables> declared;
+  std::set<QualifiedName> cascade_to_declared;  ///< The declared tables, and those whose deletes cascade to one.
+  std::set<QualifiedName> archives;             ///< That the purge writes to.
+  bool others_declared = false;
+  bool locks_all = false;  ///< Some SQL reads other rows, which may be those of any table that is followed.
 
   [[nodiscard]] bool any(bool Link::*quality) const;
+  /// Whether ebbkeep itself deletes or updates children.
+  [[nodiscard]] bool has_dependents() const;
+  [[nodiscard]] bool unlinks_itself() const;
+  [[nodiscard]] bool is_archive(const QualifiedName& table) const { return archives.contains(table); }
 };
 
-/// Throws Blocked when a cascade could reach kept rows through a table that ebbkeep may not read.
-References trace_references(Session& session, const Server& server, const Table& table);
-
-/// SQL for the rows of a declared table that have expired; nothing when none may go.
-using ExpiredIn = std::function<std::optional<std::string>(const std::shared_ptr<const Table>&)>;
-
-enum class Check {
-  forecast,  ///< Takes the table's other expired rows to be gone.
-  glance,
-  binding,  ///< With the rows themselves locked, no other becomes pinned by a cascade before the transaction ends.
-};
-
-/// SQL that is true for those of `rows` (from Scope::rows) that are pinned; empty when none is.
-std::string find_pinned(const Scope& scope, const References& references, const std::string& rows,
-                        const ExpiredIn& expired_in, Check check);
+/// Throws Blocked when a dependent is declared wrongly, or when a delete could take rows that ebbkeep cannot judge or
+/// would not archive.
+References trace_references(Session& session, const Server& server, const Table& table, const ExpirySql& terms);
 
 }  // namespace ebbkeep::retention

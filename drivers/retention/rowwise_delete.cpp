@@ -1,10 +1,12 @@
 #include "drivers/retention/rowwise_delete.h"
 
 #include <algorithm>
+#include <vector>
 
 #include <fmt/core.h>
 
-#include "drivers/retention/remove.h"
+#include "drivers/retention/pins.h"
+#include "drivers/retention/reach.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -13,160 +15,222 @@ using Link = References::Link;
 
 /// Enough lock timeouts to corner one row in the largest window.
 constexpr int most_waits = 16;
+/// A lock that is refused at once costs a rollback but no wait, so many more of those are allowed.
+constexpr Duration brief = std::chrono::milliseconds{100};
+constexpr int most_brief_refusals = 400;
 /// With this many refusals and nothing deleted, the fault is not that of single rows.
 constexpr std::int64_t most_refusals = 100;
+constexpr std::string_view key_violation = "23503";
 
 bool forbidden_by_key(const DatabaseError& error) {
   const std::string& code = error.code();
-  return code == "23503" || code == "23001" || code == "1451" || code == "1217";
+  return code == key_violation || code == "23001" || code == "1451" || code == "1217";
 }
 
-/// A window of just these rows. Where the key has an index, the old range would only tempt the server to scan it.
-Window listing(const Scope& scope, const Window& window, const std::vector<Tuple>& rows) {
-  const Index* index = identifying_index(scope.table.relation);
-  const std::string among = scope.row_key().among(rows);
-  if (scope.part.heap) return {.where = among};
-  if (scope.session.postgres() || index == nullptr)
-    return {.where = all_of({window.where, among}), .index = window.index};
-  return {.where = among, .index = index->name};
-}
+/// One transaction's work on one window.
+class Attempt {
+ public:
+  Attempt(const Window& window, std::int64_t limit) : window_(window), limit_(limit) {}
 
-}  // namespace
-
-struct RowwiseDelete::Attempt {
-  std::vector<Tuple> rows;  ///< To delete.
-  std::vector<Window> halves;
-  std::int64_t count = 0;  ///< Of those rows, which may share a key.
+  std::vector<Window> halves;  ///< Of the chosen rows, to try if this attempt removes nothing.
+  std::int64_t count = 0;      ///< Of the chosen rows, which may share a key.
   std::int64_t pinned = 0;
   std::int64_t locked = 0;
-  std::int64_t deleted = 0;
-};
+  std::set<Pin> pins;
+  bool heavy = false;
+  bool trimmed = false;
 
-RowwiseDelete::RowwiseDelete(Session& session, const Server& server, const Table& table, Gate& gate,
-                             SchemaGuard& schema_guard)
-    : session_(session),
-      server_(server),
-      table_(table),
-      gate_(gate),
-      schema_guard_(schema_guard),
-      references_(schema_guard.references()) {}
+  std::optional<RunChanges> run(Removal& removal) {
+    const Scope& scope = removal.scope();
+    const References& references = removal.references();
+    const std::int64_t budget = most_reached_rows(scope.table);
+    const std::string candidates = rows_in(scope, window_);
+    // The search for pins has no bound of its own.
+    heavy = too_many_bytes(scope, candidates) ||
+            (references.any(&Link::pins) && !find_reach(scope, references, 0, candidates, budget));
+    if (heavy) choose(scope, scope.row_key().fetch(scope.session.db, candidates));
+    if (heavy && !halves.empty()) return std::nullopt;
 
-void RowwiseDelete::delete_window(const Part& part, const Window& window, std::int64_t limit, RowwiseResult& result) {
-  // MariaDB would turn a long list of keys into a join, which scans.
-  if (server_.mariadb) session_.db.run("SET SESSION in_predicate_conversion_threshold = 0");
-  waits_left_ = most_waits;
-  settle(part, window, limit, result);
-}
+    lock_free_rows(removal);
+    if (count == 0 || (count > limit_ && !halves.empty())) return std::nullopt;
+    const bool trims = halves.empty() && may_trim(scope, references);
+    if (!(heavy && trims)) drop_newly_pinned(removal);
+    if (count == 0) return std::nullopt;
+    judge(scope);
 
-void RowwiseDelete::settle(const Part& part, const Window& window, std::int64_t limit, RowwiseResult& result) {
-  Attempt found;
-  bool done = false;
-  try {
-    done = attempt(part, window, limit, found);
-  } catch (const DatabaseError& error) {
-    const bool busy = met_lock(error);
-    if (found.rows.empty() || schema_guard_.stale() || (!busy && error.fault() != Fault::bad_row)) throw;
-    if (busy && --waits_left_ < 0 && result.deleted == 0) throw;
-    if (busy && (found.halves.empty() || waits_left_ < 0)) {
-      found.halves.clear();
-      result.locked += found.count;
-    } else if (found.halves.empty() && forbidden_by_key(error)) {
-      result.pinned += found.count;
-    } else if (found.halves.empty()) {
-      if (result.refused == 0) result.refusal = error.what();
-      result.refused += found.count;
-      if (result.refused >= most_refusals && result.deleted == 0) throw;
+    std::optional<Reach> reach = find_reach(scope, references, 0, chosen_rows(scope), budget);
+    if (reach && heavy && trims) drop_newly_pinned(removal);
+    heavy = !reach;
+    if (heavy && !halves.empty()) return std::nullopt;
+    if (!reach) {
+      std::optional<RunChanges> changes = trims ? trim_reach(removal, 0, chosen_rows(scope)) : std::nullopt;
+      trimmed = changes.has_value();
+      if (trimmed) return changes;
+      drop_newly_pinned(removal);
+      reach = find_reach(scope, references, 0, chosen_rows(scope), INT64_MAX - 1);
     }
+    if (count == 0) return std::nullopt;
+    return delete_with_reach(removal, reach.value(), chosen_.where, [&] { return delete_chosen(removal); });
   }
-  result.pinned += found.pinned;
-  result.locked += found.locked;
-  if (done) {
-    result.deleted += found.deleted;
-    return;
+
+ private:
+  static std::string rows_in(const Scope& scope, const Window& window, const std::string& pinned_sql = "") {
+    return scope.rows(
+        all_of({window.with(scope.terms.expired), pinned_sql.empty() ? "" : "(" + pinned_sql + ") IS NOT TRUE"}),
+        window.index);
   }
-  for (const Window& half : found.halves) settle(part, half, limit, result);
-}
 
-/// False when there are too many rows for one DELETE.
-bool RowwiseDelete::attempt(const Part& part, const Window& window, std::int64_t limit, Attempt& found) {
-  Transaction transaction(session_.db);
-  const Permit permit = require_permit(session_, gate_, transaction);
-  if (!lock_if_uncompressed(session_, table_, part))
-    throw DatabaseError(Fault::conflict, "", "it was compressed meanwhile");
-  const ExpirySql terms = expiry_sql(session_, table_, permit);
-  const Scope scope{session_, table_, part, terms};
-  choose(scope, transaction, window, found);
-  if (found.rows.empty()) return true;
-  if (found.count > limit && !found.halves.empty()) return false;
+  [[nodiscard]] std::string chosen_rows(const Scope& scope) const { return scope.rows(chosen_.where, chosen_.index); }
 
-  const bool self = references_.any(&Link::self);
-  const Window chosen = listing(scope, window, found.rows);
-  const std::int64_t deleted = remove_rows(scope, permit, chosen, self);
-  // A trigger can quietly keep a row. MySQL's cannot, but there a cascade can take one of these rows first.
-  const std::int64_t gone = session_.postgres() || !self ? deleted : std::max(deleted, found.count);
-  schema_guard_.confirm(session_, permit);
-  transaction.commit();
-  found.deleted = gone;
-  found.pinned += std::max<std::int64_t>(found.count - gone, 0);
-  return true;
-}
+  /// A window of just these rows. Where the key has an index, the old range would only tempt the server to scan it.
+  [[nodiscard]] Window listing(const Scope& scope, const std::vector<Tuple>& rows) const {
+    const Index* index = identifying_index(scope.table.relation);
+    const std::string among = scope.row_key().among(rows);
+    if (scope.part.heap) return {.where = among};
+    if (index == nullptr || has_chunks(scope.table))
+      return {.where = all_of({window_.where, among}), .index = window_.index};
+    return {.where = among, .index = index->name};
+  }
 
-/// Locks the window's expired rows that are neither pinned nor locked by others, and counts the rest.
-void RowwiseDelete::choose(const Scope& scope, Transaction& transaction, const Window& window, Attempt& found) {
-  const ExpiredIn expired_in = [&](const std::shared_ptr<const Table>& keeper) -> std::optional<std::string> {
-    const auto opened = gates_.try_emplace(keeper, *keeper, server_.now).first->second.open(session_, transaction);
-    const auto* permit = std::get_if<Permit>(&opened);
-    return permit != nullptr && !permit->expiry().archive_to ? std::optional(permit->expired()) : std::nullopt;
-  };
-  const Key key = scope.row_key();
-  const auto rows_in = [&](const Window& range, const std::string& pins) {
-    return scope.rows(all_of({range.with(scope.terms.expired), pins.empty() ? "" : "(" + pins + ") IS NOT TRUE"}),
-                      range.index);
-  };
-  const auto count = [&](const std::string& rows) {
-    return session_.db.value("SELECT count(*) FROM " + rows).integer();
-  };
-  const auto note = [&](std::vector<Tuple> rows) {
-    found.count = std::ssize(rows);
+  void choose(const Scope& scope, std::vector<Tuple> rows) {
+    count = std::ssize(rows);
     // Newer rows come first, since they are the ones that refer to others.
     std::ranges::reverse(rows);
     rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-    found.rows = std::move(rows);
-    found.halves.clear();
-    if (found.rows.size() < 2) return;
-    const auto middle = found.rows.begin() + std::ssize(found.rows) / 2;
-    found.halves = {listing(scope, window, {found.rows.begin(), middle}),
-                    listing(scope, window, {middle, found.rows.end()})};
-  };
+    chosen_ = listing(scope, rows);
+    halves.clear();
+    if (rows.size() < 2) return;
+    const auto middle = rows.begin() + std::ssize(rows) / 2;
+    halves = {listing(scope, {rows.begin(), middle}), listing(scope, {middle, rows.end()})};
+  }
 
-  // A first look without locks, so that rows which stay pinned are not locked again by every run.
-  const std::string pins = find_pinned(scope, references_, rows_in(window, ""), expired_in, Check::glance);
-  const std::int64_t expired = count(rows_in(window, ""));
-  const std::int64_t free = pins.empty() ? expired : count(rows_in(window, pins));
-  // TimescaleDB cannot lock compressed rows.
-  const bool lockable = may_lock_rows(session_, table_.relation.rights) &&
-                        (scope.part.heap || !has_chunks(table_) || !table_.relation.hypertable.value().layout);
-  note(key.fetch(session_.db, rows_in(window, pins) + (lockable ? " FOR UPDATE SKIP LOCKED" : "")));
-  found.pinned = std::max<std::int64_t>(expired - free, 0);
-  found.locked = std::max<std::int64_t>(free - found.count, 0);
+  std::string find_pins(Removal& removal, const std::string& rows, Check check) {
+    Pinned found = find_pinned(
+        removal.scope(), removal.references(), rows,
+        [&](const std::shared_ptr<const Table>& other) { return removal.expired_in(other); }, check);
+    pins.merge(found.causes);
+    return found.sql;
+  }
 
-  if (found.rows.empty() || !(references_.any(&Link::guards) || (found.locked > 0 && references_.any(&Link::self))))
-    return;
-  const Window held = listing(scope, window, found.rows);
-  const std::string firm_pins = find_pinned(scope, references_, rows_in(held, ""), expired_in, Check::binding);
-  if (firm_pins.empty()) return;
-  found.pinned += found.count;
-  note(key.fetch(session_.db, rows_in(held, firm_pins)));
-  found.pinned -= found.count;
-}
+  /// Locks the window's expired rows that are neither pinned nor locked by others, and counts the rest.
+  void lock_free_rows(Removal& removal) {
+    const Scope& scope = removal.scope();
+    Connection& db = scope.session.db;
+    const std::string lock = dialect_of(scope.session).rows.lock_free_rows(scope);
+    // A first look without locks, so that rows which stay pinned are not locked again by every run.
+    const std::string pinned_sql = find_pins(removal, rows_in(scope, window_), Check::glance);
+    const Row all = db.row(fmt::format("SELECT count(*) AS expired, count(CASE WHEN {} THEN 1 END) AS pinned FROM {}",
+                                       pinned_sql.empty() ? "false" : pinned_sql, rows_in(scope, window_)));
+    choose(scope, scope.row_key().fetch(db, rows_in(scope, window_, pinned_sql) + lock));
+    pinned = all["pinned"].integer();
+    locked = std::max<std::int64_t>(all["expired"].integer() - pinned - count, 0);
+  }
 
-bool lock_if_uncompressed(Session& session, const Table& table, const Part& part) {
-  if (!part.heap || !has_chunks(table) || !table.relation.hypertable.value().layout) return true;
-  Connection& db = session.db;
-  return !db.value(
-                fmt::format("LOCK TABLE {} IN ROW EXCLUSIVE MODE; SELECT _timescaledb_functions.chunk_status({}) & 1",
-                            db.quote(part.name), part.oid))
-              .flag();
+  /// Locks what the chosen rows cascade to, and leaves out those that have become pinned since the first look.
+  void drop_newly_pinned(Removal& removal) {
+    const Scope& scope = removal.scope();
+    const References& references = removal.references();
+    if (!references.any(&Link::guards) && !(locked > 0 && references.any(&Link::self))) return;
+    const std::string pinned_sql = find_pins(removal, chosen_rows(scope), Check::binding);
+    if (pinned_sql.empty()) return;
+    pinned += count;
+    choose(scope, scope.row_key().fetch(scope.session.db, rows_in(scope, chosen_, pinned_sql)));
+    pinned -= count;
+  }
+
+  /// The statement that locked the rows read the other tables as they were before it had the locks.
+  void judge(const Scope& scope) const {
+    if (!scope.terms.reads_other_rows()) return;
+    const std::string kept = scope.rows(all_of({chosen_.where, scope.terms.expired + " IS NOT TRUE"}), chosen_.index);
+    if (dialect_of(scope.session).rows.count_latest(scope.session, kept) > 0) {
+      throw DatabaseError(Fault::conflict, "", "a row became kept while it was being locked");
+    }
+  }
+
+  RunChanges delete_chosen(Removal& removal) {
+    const Scope& scope = removal.scope();
+    const References& references = removal.references();
+    std::int64_t gone = removal.delete_rows(chosen_, true);
+    // A trigger can quietly keep a row, and a cascade within the table can take one before the DELETE gets to it.
+    if (gone < count) gone = count - scope.session.db.value("SELECT count(*) FROM " + chosen_rows(scope)).integer();
+    if (gone < count && !references.links.empty() && (references.has_dependents() || gone > 0)) {
+      throw DatabaseError(Fault::bad_row, std::string(key_violation), "a row stayed that its dependents had gone with");
+    }
+    pinned += std::max<std::int64_t>(count - gone, 0);
+    return {.deleted_rows = gone};
+  }
+
+  const Window& window_;
+  std::int64_t limit_;
+  Window chosen_;
+};
+
+class RowwiseDelete {
+ public:
+  RowwiseDelete(Session& session, Remover& remover, const Part& part, std::int64_t limit, RowwiseResult& result)
+      : session_(session), remover_(remover), part_(part), limit_(limit), result_(result) {}
+
+  void delete_window(const Window& window) {
+    Attempt attempt(window, limit_);
+    std::optional<RunChanges> changes;
+    const auto started = std::chrono::steady_clock::now();
+    try {
+      changes = remover_.remove(session_, part_, Manner::rows, [&](Removal& removal) { return attempt.run(removal); });
+    } catch (const DatabaseError& error) {
+      if (attempt.count == 0 || remover_.stale() || (!met_lock(error) && error.fault() != Fault::bad_row)) throw;
+      if (!(met_lock(error) ? take_lock_failure(attempt, std::chrono::steady_clock::now() - started < brief)
+                            : take_refusal(attempt, error)))
+        throw;
+    }
+    result_.pinned += attempt.pinned;
+    result_.locked += attempt.locked;
+    result_.pins.merge(attempt.pins);
+    if (changes) {
+      result_.changes.add(*changes);
+      result_.unfinished = result_.unfinished || attempt.trimmed;
+      return;
+    }
+    if (attempt.heavy && !attempt.halves.empty())
+      result_.too_heavy = std::min(result_.too_heavy.value_or(INT64_MAX), attempt.count);
+    for (const Window& half : attempt.halves) delete_window(half);
+  }
+
+ private:
+  /// False when the whole window should fail, as does the next.
+  bool take_lock_failure(Attempt& attempt, bool at_once) {
+    const bool spent = at_once ? ++brief_refusals_ > most_brief_refusals : ++waits_ > most_waits;
+    if (spent && result_.changes.deleted_rows == 0 && !at_once) return false;
+    if (spent) attempt.halves.clear();
+    if (attempt.halves.empty()) result_.locked += attempt.count;
+    return true;
+  }
+
+  bool take_refusal(const Attempt& attempt, const DatabaseError& error) {
+    if (!attempt.halves.empty()) return true;
+    if (forbidden_by_key(error)) {
+      result_.pinned += attempt.count;
+      if (result_.pins.empty()) result_.pins.insert({.refusal = error.what()});
+      return true;
+    }
+    if (result_.refused == 0) result_.refusal = error.what();
+    result_.refused += attempt.count;
+    return result_.refused < most_refusals || result_.changes.deleted_rows > 0;
+  }
+
+  Session& session_;
+  Remover& remover_;
+  const Part& part_;
+  std::int64_t limit_;
+  RowwiseResult& result_;
+  int waits_ = 0;
+  int brief_refusals_ = 0;
+};
+
+}  // namespace
+
+void delete_rowwise(Session& session, Remover& remover, const Part& part, const Window& window, std::int64_t limit,
+                    RowwiseResult& result) {
+  RowwiseDelete(session, remover, part, limit, result).delete_window(window);
 }
 
 }  // namespace ebbkeep::retention

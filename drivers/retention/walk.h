@@ -14,12 +14,15 @@ namespace ebbkeep::retention {
 /// What one transaction works on.
 struct Scope {
   Session& session;
+  const Server& server;
   const Table& table;
   const Part& part;
   const ExpirySql& terms;
 
   /// The part's rows for which `condition` holds, as `table WHERE ...`; on MySQL read through `index`, when named.
   [[nodiscard]] std::string rows(std::string_view condition, std::string_view index = "") const;
+  /// Those of them that are below the bound.
+  [[nodiscard]] std::string before_cutoff() const;
   /// What tells the part's rows apart.
   [[nodiscard]] Key row_key() const;
 };
@@ -51,17 +54,20 @@ class Walk {
   virtual void advance() = 0;
   /// Says how many rows went from a window. Later ones may have been taken meanwhile.
   virtual void learn(const Window& /*window*/, std::int64_t /*deleted*/) {}
-  /// Whether a row that is updated can move behind the cursor.
-  [[nodiscard]] virtual bool by_address() const { return false; }
+  /// Whether updates may have moved rows behind the cursor.
+  [[nodiscard]] virtual bool rows_may_have_moved(Session& /*session*/, const Part& /*part*/) const { return false; }
 };
 
-/// The cheapest right way through a part.
-std::unique_ptr<Walk> choose_walk(const Scope& scope);
+/// The planner's guess at the part's rows before the cutoff.
+double estimated_backlog(const Scope& scope);
+/// A backlog below this is not worth weighing up: the time index finds it at once.
+inline constexpr std::int64_t small_backlog = 1000;
 
 /// By time, through an index if there is one.
 std::unique_ptr<Walk> walk_times(const Scope& scope);
-/// Through PostgreSQL's heap, over the rows for which `filter` holds. With a filter, the time index bounds the walk.
-std::unique_ptr<Walk> walk_heap(const Scope& scope, std::string filter = "");
+/// Through an index whose second column is the time, from one value of its first column to the next. Null when there
+/// is no such index, or when reading the whole part would cost less.
+std::unique_ptr<Walk> walk_groups(const Scope& scope);
 /// In the order of the row key, over the rows for which `filter` holds.
 std::unique_ptr<Walk> walk_keys(const Scope& scope, std::string index, std::string filter = "");
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "drivers/db/time_sql.h"
-#include "drivers/retention/walk.h"
+#include "drivers/retention/dialect.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -17,7 +17,7 @@ class TimeWalk final : public Walk {
   }
 
   std::optional<Window> next(const Scope& scope, std::int64_t limit) override {
-    if (tie_) {
+    if (in_tie_) {
       if (std::optional<Window> window = tie_->next(scope, limit)) return window;
       leave_tie();
     }
@@ -35,7 +35,7 @@ class TimeWalk final : public Walk {
     end_ = beyond.empty() ? "" : key_.read(beyond[0]).front();
     Window window{
         .where = all_of({start, end_.empty() ? "" : terms.column + " < " + end_}), .index = index_, .by_time = true};
-    if (end_.empty() || at_.empty() || past_ || terms.expiry.keep_where) {
+    if (end_.empty() || at_.empty() || past_ || terms.reach || terms.time.format) {
       // The order keeps the planner on the index when its statistics still count rows that are gone.
       window.empty = scope.session.db
                          .rows(fmt::format("SELECT 1 FROM {}{} LIMIT 1", scope.rows(window.with(terms.expired), index_),
@@ -46,18 +46,20 @@ class TimeWalk final : public Walk {
   }
 
   void learn(const Window& window, std::int64_t deleted) override {
-    if (tie_) tie_->learn(window, deleted);
+    if (in_tie_) tie_->learn(window, deleted);
   }
 
   void advance() override {
-    if (tie_) return tie_->advance();
+    if (in_tie_) return tie_->advance();
     closed_ = done_;
     done_ = done_ || end_.empty();
     at_ = end_;
     past_ = false;
   }
 
-  [[nodiscard]] bool by_address() const override { return by_address_; }
+  [[nodiscard]] bool rows_may_have_moved(Session& session, const Part& part) const override {
+    return by_address_ && tie_->rows_may_have_moved(session, part);
+  }
 
  private:
   /// With an index, windows are measured in it alone, so that no number of kept rows makes a step long.
@@ -71,20 +73,21 @@ class TimeWalk final : public Walk {
   /// More than a batch of rows share one time, so something else has to divide them. PostgreSQL's heap does, and
   /// then takes all later times too, since a pass over it for each time could cost far more.
   void enter_tie(const Scope& scope) {
+    in_tie_ = true;
     by_address_ = scope.part.heap;
-    tie_ = by_address_ ? walk_heap(scope, scope.terms.column + " >= " + at_)
+    tie_ = by_address_ ? postgres::walk_heap(scope, scope.terms.column + " >= " + at_)
                        : walk_keys(scope, index_, scope.terms.column + " = " + at_);
   }
 
   void leave_tie() {
-    tie_.reset();
+    in_tie_ = false;
     past_ = true;
     done_ = by_address_;
   }
 
   [[nodiscard]] std::optional<Window> closing_window(const Scope& scope) const {
     const ExpirySql& terms = scope.terms;
-    if (closed_ || terms.undated.empty()) return std::nullopt;
+    if (closed_ || terms.undated.empty() || scope.part.band > 0) return std::nullopt;
     const Value undated = scope.session.db.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s",
                                                              scope.rows(terms.undated, index_), most_undated_counted));
     return Window{.empty = true, .undated = undated.integer()};
@@ -96,6 +99,7 @@ class TimeWalk final : public Walk {
   bool past_ = false;  ///< Rows at the cursor's own time are done.
   std::string end_;    ///< Of the window last returned; empty when that is the last.
   std::unique_ptr<Walk> tie_;
+  bool in_tie_ = false;
   bool by_address_ = false;
   bool done_ = false;
   bool closed_ = false;

@@ -3,23 +3,22 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "drivers/state/stored_periods.h"
 
 namespace ebbkeep {
 namespace {
 
-std::string entry_columns(const Session& session) {
-  return "t.schema_name, t.table_name, t.name, t.time_column, t.time_unit, t.time_zone, t.deferred_writes, t.conflict, "
-         "t.conflict_update, t.owns_compression_job, t.owns_retention_job, t.converting, t.author, t.origin, "
-         "t.former_authors, " +
-         session.db.micros("t.applied_at") +
-         ", r.time_column, r.time_unit, r.time_zone, r.retention, r.keep_where, r.archive_to";
-}
-
-std::string entries_sql(const Session& session, const std::optional<QualifiedName>& only) {
+/// `suffix` ends the query of each of the two tables. PostgreSQL cannot lock the nullable side of a join, but can lock
+/// inside each side.
+std::string entries_sql(const Session& session, const std::optional<QualifiedName>& only,
+                        std::string_view suffix = "") {
   return fmt::format(
-      "SELECT {} FROM {} t LEFT JOIN {} r ON r.schema_name = t.schema_name AND r.table_name = t.table_name{}",
-      entry_columns(session), session.own("tables"), session.own("retention"),
-      only ? " WHERE " + key_sql(session, *only, "t.") : "");
+      "SELECT t.*, {0} AS applied_micros, r.time_column AS policy_column, r.time_unit AS policy_unit, "
+      "r.time_zone AS policy_zone, r.retention, r.keep_where, r.archive_to "
+      "FROM (SELECT * FROM {1}{3}{4}) t LEFT JOIN (SELECT * FROM {2}{3}{4}) r "
+      "ON r.schema_name = t.schema_name AND r.table_name = t.table_name",
+      session.db.micros("t.applied_at"), session.own("tables"), session.own("retention"),
+      only ? " WHERE " + key_sql(session, *only) : "", suffix);
 }
 
 TimeDeclaration decode_time(const Value& column, const Value& unit, const Value& zone) {
@@ -27,21 +26,23 @@ TimeDeclaration decode_time(const Value& column, const Value& unit, const Value&
 }
 
 RecordEntry decode_entry(const Row& row) {
-  RecordEntry entry{
-      {.name = row[2].text(),
-       .time = decode_time(row[3], row[4], row[5]),
-       .writes = {row[6].flag(), row[7].list(), row[8].null() ? std::nullopt : std::optional(row[8].list())},
-       .owns_compression_job = row[9].flag(),
-       .owns_retention_job = row[10].flag(),
-       .converting = row[11].flag(),
-       .author = row[12].text(),
-       .origin = row[13].text(),
-       .former_authors = row[14].list(),
-       .applied_at = row[15].instant()}};
-  if (!row[16].null()) {
-    entry.in_force = Expiry{decode_time(row[16], row[17], row[18]),
-                            row[19].null() ? std::nullopt : std::optional(parse_interval(row[19].text())),
-                            row[20].maybe_text(), row[21].maybe_text()};
+  const Value& updated = row["conflict_update"];
+  RecordEntry entry{{.name = row["name"].text(),
+                     .time = decode_time(row["time_column"], row["time_unit"], row["time_zone"]),
+                     .writes = {row["deferred_writes"].flag(), row["conflict"].list(),
+                                updated.null() ? std::nullopt : std::optional(updated.list())},
+                     .owns_compression_job = row["owns_compression_job"].flag(),
+                     .owns_retention_job = row["owns_retention_job"].flag(),
+                     .converting = row["converting"].flag(),
+                     .author = row["author"].text(),
+                     .origin = row["origin"].text(),
+                     .former_authors = row["former_authors"].list(),
+                     .applied_at = row["applied_micros"].instant()}};
+  if (!row["policy_column"].null()) {
+    entry.in_force = Expiry{.time = decode_time(row["policy_column"], row["policy_unit"], row["policy_zone"]),
+                            .keep_where = row["keep_where"].maybe_text(),
+                            .archive_to = row["archive_to"].maybe_text()};
+    decode_periods(row["retention"].maybe_text(), *entry.in_force);
   }
   return entry;
 }
@@ -61,7 +62,7 @@ std::string truth(bool flag) {
 }  // namespace
 
 std::string now_sql(const Session& session) {
-  return session.postgres() ? "clock_timestamp()" : "NOW(6)";
+  return session.sql().now();
 }
 
 std::string key_sql(const Session& session, const QualifiedName& table, std::string_view alias) {
@@ -72,18 +73,13 @@ std::string key_sql(const Session& session, const QualifiedName& table, std::str
 std::map<QualifiedName, RecordEntry> read_records(Session& session, const std::optional<QualifiedName>& only) {
   std::map<QualifiedName, RecordEntry> entries;
   for (const Row& row : session.db.rows(entries_sql(session, only))) {
-    entries.emplace(QualifiedName{row[0].text(), row[1].text()}, decode_entry(row));
+    entries.emplace(QualifiedName{row["schema_name"].text(), row["table_name"].text()}, decode_entry(row));
   }
   return entries;
 }
 
 std::optional<RecordEntry> lock_entry(Session& session, const QualifiedName& table) {
-  // PostgreSQL cannot lock the nullable side of a join, but can lock inside each side.
-  const std::vector<Row> rows = session.db.rows(
-      session.postgres() ? fmt::format("SELECT {0} FROM (SELECT * FROM ebbkeep.tables WHERE {1} FOR SHARE) t "
-                                       "LEFT JOIN (SELECT * FROM ebbkeep.retention WHERE {1} FOR SHARE) r ON true",
-                                       entry_columns(session), key_sql(session, table))
-                         : entries_sql(session, table) + " LOCK IN SHARE MODE");
+  const std::vector<Row> rows = session.db.rows(entries_sql(session, table, session.sql().share_lock()));
   return rows.empty() ? std::nullopt : std::optional(decode_entry(rows.front()));
 }
 
@@ -103,14 +99,11 @@ std::string upsert_sql(const Session& session, std::string_view own_table, std::
     if (key_columns.size() < keys) {
       key_columns.push_back(column);
     } else {
-      updates.push_back(session.postgres() ? fmt::format("{0} = excluded.{0}", column)
-                                           : fmt::format("{0} = VALUES({0})", column));
+      updates.push_back(column + " = " + session.sql().proposed(column));
     }
   }
-  return fmt::format(
-      "INSERT INTO {} ({})\n  VALUES ({})\n  {} {}", session.own(own_table), join(columns), join(expressions),
-      session.postgres() ? "ON CONFLICT (" + join(key_columns) + ") DO UPDATE SET" : "ON DUPLICATE KEY UPDATE",
-      join(updates));
+  return fmt::format("INSERT INTO {} ({})\n  VALUES ({})\n {}", session.own(own_table), join(columns),
+                     join(expressions), session.sql().upsert(key_columns, updates));
 }
 
 std::string record_sql(const Session& session, const QualifiedName& table, const Record& record) {
@@ -133,18 +126,18 @@ std::string record_sql(const Session& session, const QualifiedName& table, const
 std::string in_force_sql(const Session& session, const QualifiedName& table, const Expiry& expiry) {
   const Connection& db = session.db;
   Assignments values = keyed_time(db, table, expiry.time);
-  values.insert(values.end(), {{"retention", expiry.retention ? db.literal(to_string(*expiry.retention)) : "NULL"},
+  values.insert(values.end(), {{"retention", db.literal(encode_periods(expiry))},
                                {"keep_where", db.literal(expiry.keep_where)},
                                {"archive_to", db.literal(expiry.archive_to)}});
   return upsert_sql(session, "retention", 2, values);
 }
 
 std::string advance_horizon_sql(const Session& session, const QualifiedName& table, std::string_view cutoff) {
-  return fmt::format("INSERT INTO {} (schema_name, table_name, horizon) VALUES ({}, {}, {})\n  {}",
+  const std::string later =
+      fmt::format("horizon = greatest({}.horizon, {})", session.own("horizons"), session.sql().proposed("horizon"));
+  return fmt::format("INSERT INTO {} (schema_name, table_name, horizon) VALUES ({}, {}, {})\n {}",
                      session.own("horizons"), session.db.literal(table.schema), session.db.literal(table.name), cutoff,
-                     session.postgres() ? "ON CONFLICT (schema_name, table_name) DO UPDATE SET horizon = "
-                                          "greatest(horizons.horizon, excluded.horizon)"
-                                        : "ON DUPLICATE KEY UPDATE horizon = GREATEST(horizon, VALUES(horizon))");
+                     session.sql().upsert({"schema_name", "table_name"}, {later}));
 }
 
 void record_run(Session& session, std::string_view task, std::string_view name, bool succeeded,

@@ -3,9 +3,9 @@
 
 #include <fmt/core.h>
 
-#include "drivers/retention/walk.h"
+#include "drivers/retention/dialect.h"
 
-namespace ebbkeep::retention {
+namespace ebbkeep::retention::postgres {
 namespace {
 
 constexpr std::int64_t most_pages = 8192;
@@ -45,7 +45,15 @@ class HeapWalk final : public Walk {
 
   void advance() override { at_ = end_; }
 
-  [[nodiscard]] bool by_address() const override { return true; }
+  // The count of updates lags a little, so a table that is cheap to look over again is not trusted to it.
+  [[nodiscard]] bool rows_may_have_moved(Session& session, const Part& part) const override {
+    return session.db
+        .value(
+            "SELECT pg_stat_get_tuples_updated($1::oid) > 0 OR pg_relation_size($1::oid) < 2 ^ 24 "
+            "OR NOT current_setting('track_counts')::boolean",
+            {part.oid})
+        .flag();
+  }
 
  private:
   void start(const Scope& scope) {
@@ -110,4 +118,4 @@ std::unique_ptr<Walk> walk_heap(const Scope& scope, std::string filter) {
   return std::make_unique<HeapWalk>(scope, std::move(filter));
 }
 
-}  // namespace ebbkeep::retention
+}  // namespace ebbkeep::retention::postgres

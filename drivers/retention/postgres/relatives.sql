@@ -5,7 +5,8 @@ WITH RECURSIVE lines (child, ancestor) AS (
   UNION
   SELECT l.child, i.inhparent FROM lines l JOIN pg_inherits i ON i.inhrelid = l.ancestor
 )
-SELECT an.nspname, a.relname, bn.nspname, b.relname, pg_table_is_visible(b.oid)
+SELECT an.nspname AS schema, a.relname AS name, bn.nspname AS relative_schema, b.relname AS relative,
+       pg_table_is_visible(b.oid) AS visible
 FROM (SELECT child, ancestor FROM lines UNION ALL SELECT ancestor, child FROM lines) pair (a, b)
 JOIN pg_class a ON a.oid = pair.a
 JOIN pg_namespace an ON an.oid = a.relnamespace

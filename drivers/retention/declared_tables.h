@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "drivers/db/session.h"
@@ -10,12 +11,14 @@ namespace ebbkeep::retention {
 
 /// The tables whose rows some declaration speaks for: those in the configuration, enabled or not, those recorded
 /// from elsewhere, and their archives. Purging one table must not reach into another of them.
-class Claims {
+class DeclaredTables {
  public:
-  Claims(Session& session, const Server& server);
+  DeclaredTables(Session& session, const Server& server);
 
   /// The declared name. `visible` says that the table is found without its schema.
-  [[nodiscard]] std::optional<std::string> on(const QualifiedName& table, bool visible) const;
+  [[nodiscard]] std::optional<std::string> find(const QualifiedName& table, bool visible) const;
+  /// All of them, without a schema where the configuration gives none.
+  [[nodiscard]] std::set<QualifiedName> names() const;
 
  private:
   std::map<QualifiedName, std::string> names_;

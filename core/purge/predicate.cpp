@@ -1,0 +1,78 @@
+#include "core/purge/predicate.h"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "core/text/ascii.h"
+
+namespace ebbkeep {
+namespace {
+
+/// Words that can stand before a parenthesis and read no table: keywords, types and built-in functions.
+constexpr std::string_view harmless_calls =
+    "and or not in any all some exists between like ilike is when then else case as on using where from join select "
+    "values row array over filter by having union distinct cast extract coalesce nullif greatest least if ifnull "
+    "count min max sum avg bool_or bool_and abs mod floor ceil round length char_length lower upper left right substr "
+    "substring trim concat position starts_with now current_timestamp utc_timestamp unix_timestamp to_timestamp date "
+    "date_trunc date_part date_add date_sub timestampdiff year month day hour json_extract json_unquote json_value "
+    "numeric decimal varchar char timestamp timestamptz interval";
+
+struct Token {
+  std::string text;  ///< In lower case, without its quotes.
+  bool word = false;
+  bool quoted = false;
+};
+
+bool in_word(char c) {
+  return is_letter(c) || is_digit(c) || c == '_' || static_cast<unsigned char>(c) >= 0x80;
+}
+
+std::vector<Token> tokens_of(std::string_view sql) {
+  std::vector<Token> tokens;
+  while (!(sql = trimmed(sql)).empty()) {
+    const char first = sql.front();
+    if (consume(sql, "-- ")) {
+      consume_while(sql, [](char c) { return c != '\n' && c != '\r'; });
+    } else if (in_word(first)) {
+      tokens.push_back({lower_case(consume_while(sql, in_word)), !is_digit(first)});
+    } else if (sql.remove_prefix(1); first == '\'' || first == '"' || first == '`') {
+      const std::string_view inside = consume_while(sql, [&](char c) { return c != first; });
+      sql.remove_prefix(std::min<std::size_t>(sql.size(), 1));
+      tokens.push_back({lower_case(inside), first != '\'', true});
+    } else if (first == '-' && sql.starts_with('-')) {
+      tokens.push_back({"#"});  // A comment to one dialect, and two minus signs to the other.
+    } else {
+      tokens.push_back({std::string(1, first)});
+    }
+  }
+  return tokens;
+}
+
+}  // namespace
+
+PredicateReach predicate_reach(std::string_view sql, const Relation& table) {
+  // The dialects and their settings disagree about where these end a string or a comment.
+  if (sql.find('\\') != std::string_view::npos || sql.find("/*") != std::string_view::npos)
+    return PredicateReach::anything;
+  const std::vector<Token> tokens = tokens_of(sql);
+  const auto is = [&](std::size_t at, std::string_view text) {
+    return at < tokens.size() && !tokens[at].quoted && tokens[at].text == text;
+  };
+  PredicateReach reach = PredicateReach::own_row;
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    const Token& token = tokens[i];
+    const bool qualified = i > 0 && is(i - 1, ".");
+    if (is(i, "#") || is(i, "$") || is(i, ";")) return PredicateReach::anything;
+    if (!token.word) continue;
+    if (is(i + 1, "(") && (token.quoted || qualified || !is_among(token.text, harmless_calls))) {
+      return PredicateReach::anything;
+    }
+    // PostgreSQL reads `t.f` as `f(t)` when f is no column.
+    const bool stranger = qualified && !is(i + 1, ".") && table.column(token.text, Dialect::mysql) == nullptr;
+    if (is(i, "select") || is(i, "table") || stranger) reach = PredicateReach::other_rows;
+  }
+  return reach;
+}
+
+}  // namespace ebbkeep

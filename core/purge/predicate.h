@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/model/catalog.h"
+
+namespace ebbkeep {
+
+/// What a user's SQL can depend on. Ordered: each takes in the one before.
+enum class PredicateReach {
+  own_row,
+  other_rows,  ///< It has a subquery.
+  anything,    ///< It calls a function that ebbkeep does not know, or is written in a way that it cannot follow.
+};
+
+/// Judges by the text alone, and errs towards the wider reach.
+PredicateReach predicate_reach(std::string_view sql, const Relation& table);
+
+}  // namespace ebbkeep

@@ -1,0 +1,142 @@
+#include "drivers/retention/dependents.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/plan/planner.h"
+#include "drivers/catalog/inspect.h"
+#include "drivers/retention/dialect.h"
+#include "drivers/retention/refusal.h"
+
+namespace ebbkeep::retention {
+
+Dependents::Dependents(Session& session, const Server& server, const Relation& table, const Expiry& policy,
+                       ForeignKeys& keys)
+    : session_(session), server_(server), table_(table), keys_(keys) {
+  for (const Dependent& dependent : policy.delete_with) add_deleted(dependent);
+  for (const std::string& column : policy.unlink) add_unlinked(column);
+}
+
+Relation Dependents::look_up(std::string_view key, const std::string& name) {
+  Relation found = observe(session_, server_, {session_.locate(name)}).at(0);
+  if (found.kind != RelationKind::table && found.kind != RelationKind::partitioned &&
+      found.kind != RelationKind::hypertable) {
+    throw Blocked({fmt::format("{} names {}, which {}", key, name, found.exists() ? "is no table" : "does not exist"),
+                   fmt::format("correct {}", key)});
+  }
+  if (!found.transactional || !table_.transactional) {
+    const Relation& culprit = found.transactional ? table_ : found;
+    throw Blocked(
+        {fmt::format("{} cannot roll back, so {} could leave a row half removed", to_string(culprit.name), key),
+         fmt::format("ALTER TABLE {} ENGINE = InnoDB", session_.db.quote(culprit.name))});
+  }
+  if (!found.rights.sees_every_row || !found.rights.removes_every_row) throw Blocked(hidden_rows(found, server_.user));
+  if (!found.rights.select || !dialect_of(session_).rows.may_lock(found) ||
+      !(key == "unlink" ? found.rights.update : found.rights.remove)) {
+    throw Blocked(
+        {fmt::format("{} may not read, lock and change {}, which {} names", server_.user, name, key),
+         fmt::format("GRANT SELECT, UPDATE, DELETE ON {} TO {}", session_.db.quote(found.name), server_.user)});
+  }
+  return found;
+}
+
+void Dependents::add_link(Entry& entry, const Relation& parent,
+                          const std::vector<std::pair<std::string, std::string>>& on) {
+  ForeignKey key{.child = entry.table.name,
+                 .parent = parent.name,
+                 .on_delete = "RESTRICT",
+                 .child_visible = entry.name.find('.') == std::string::npos};
+  const auto column = [&](const Relation& table, const std::string& name) {
+    const Column* found = table.column(name, server_.dialect);
+    if (found == nullptr)
+      throw Blocked({fmt::format("delete_with names the column {}, which {} lacks", name, to_string(table.name)),
+                     "correct its on"});
+    return found->name;
+  };
+  for (const auto& [own, parents] : on) {
+    key.child_columns.push_back(column(entry.table, own));
+    key.parent_columns.push_back(column(parent, parents));
+  }
+  // A row that shares its value with a kept row is that row's dependent too.
+  const auto identifies = [&](const Index& index) {
+    return index.unique && index.ordered && std::ranges::all_of(index.columns, [&](const std::string& name) {
+             return std::ranges::count(key.parent_columns, name) > 0;
+           });
+  };
+  if (std::ranges::none_of(parent.indexes, identifies) || (parent.has_children && parent.kind == RelationKind::table)) {
+    throw Blocked(
+        {fmt::format(
+             "the rows of {} could belong to several rows of {}, since no unique key lies within the columns in on",
+             entry.name, to_string(parent.name)),
+         "name the columns of a unique key there"});
+  }
+  entry.keyless = true;
+  keys_.keys.push_back(key);
+}
+
+void Dependents::add_deleted(const Dependent& dependent) {
+  Entry entry{.name = dependent.table, .table = look_up("delete_with", dependent.table)};
+  if (keys_.overlap(entry.table.name, table_.name)) {
+    throw Blocked({"delete_with names the table itself", "to free rows that other rows of it refer to, use unlink"});
+  }
+  if (dependent.archive_to) {
+    entry.archive = observe(session_, server_, {session_.locate(*dependent.archive_to)}).at(0);
+    const std::vector<Problem> problems = archive_defects(entry.table, *entry.archive, *dependent.archive_to, server_);
+    if (!problems.empty()) throw Blocked(problems.front());
+    if (entry.table.has_children && entry.table.kind == RelationKind::table) {
+      throw Blocked({entry.name + " has children by inheritance, whose own columns archiving would lose",
+                     "name each child in delete_with"});
+    }
+  }
+  if (!dependent.on.empty())
+    add_link(entry, dependent.parent ? look_up("delete_with", *dependent.parent) : table_, dependent.on);
+  entries_.push_back(std::move(entry));
+}
+
+void Dependents::add_unlinked(const std::string& qualified_column) {
+  const std::size_t dot = qualified_column.rfind('.');
+  Entry entry{.name = qualified_column, .table = look_up("unlink", qualified_column.substr(0, dot))};
+  const Column* const column = entry.table.column(qualified_column.substr(dot + 1), server_.dialect);
+  if (column == nullptr)
+    throw Blocked({fmt::format("unlink names {}, which is no column", qualified_column), "correct unlink"});
+  if (column->not_null) {
+    throw Blocked({fmt::format("unlink names {}, which is NOT NULL", qualified_column),
+                   "let it hold NULL, or name its table in delete_with"});
+  }
+  entry.column = column->name;
+  const bool has_key = std::ranges::any_of(keys_.keys, [&](const ForeignKey& key) {
+    return keys_.overlap(key.child, entry.table.name) && std::ranges::count(key.child_columns, column->name) > 0;
+  });
+  const Index* const primary = table_.primary_key();
+  if (!has_key && primary != nullptr && primary->columns.size() == 1)
+    add_link(entry, table_, {{column->name, primary->columns[0]}});
+  entries_.push_back(std::move(entry));
+}
+
+Dependents::Entry* Dependents::find(const ForeignKey& key, bool unlinking) {
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    if (entry.column.has_value() != unlinking || entry.keyless != key.name.empty() ||
+        !keys_.overlap(key.child, entry.table.name))
+      return false;
+    return !unlinking || std::ranges::count(key.child_columns, *entry.column) > 0;
+  });
+  return found == entries_.end() ? nullptr : &*found;
+}
+
+void Dependents::require_all_used() const {
+  for (const Entry& entry : entries_) {
+    if (entry.used) continue;
+    if (entry.column)
+      throw Blocked(
+          {fmt::format("unlink names {}, which refers to no row that is deleted", entry.name), "correct unlink"});
+    throw Blocked(
+        {fmt::format("delete_with names {}, which no foreign key links to the table or to its other dependents",
+                     entry.name),
+         fmt::format(
+             R"(name the tables in between too, or describe the link: {{ table = "{}", on = {{ its_column = "id" }} }})",
+             entry.name)});
+  }
+}
+
+}  // namespace ebbkeep::retention

@@ -1,0 +1,194 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/text/ascii.h"
+#include "core/text/text.h"
+#include "drivers/retention/removal.h"
+
+namespace ebbkeep::retention::mysql {
+namespace {
+
+/// For a table with neither key nor time index, where nothing can say where a row is: each batch takes the
+/// first expired rows that a scan meets.
+class ScanWalk final : public Walk {
+ public:
+  std::optional<Window> next(const Scope& scope, std::int64_t limit) override {
+    if (done_) return std::nullopt;
+    const auto count = [&](const std::string& rows) {
+      return scope.session.db.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {}) s", rows)).integer();
+    };
+    // An exact limit stops the DELETE before it reaches the rows that the application is writing.
+    const std::int64_t found = count(fmt::format("{} LIMIT {}", scope.rows(scope.terms.expired), limit));
+    last_ = found < limit;
+    return Window{.empty = found == 0, .first = found, .undated = last_ ? count(scope.rows(scope.terms.undated)) : 0};
+  }
+
+  void advance() override { done_ = last_; }
+  void learn(const Window& /*window*/, std::int64_t deleted) override { done_ = done_ || deleted == 0; }
+
+ private:
+  bool last_ = false;
+  bool done_ = false;
+};
+
+/// InnoDB stores rows in key order, and reaching one through the time index costs several times more than passing one.
+bool key_is_cheaper(const Scope& scope) {
+  const double backlog = estimated_backlog(scope);
+  return backlog >= small_backlog && backlog * 4 > static_cast<double>(scope.table.relation.estimated_rows);
+}
+
+/// An archive made with `CREATE TABLE ... LIKE` would otherwise renumber a row whose id is 0.
+std::int64_t copy_exactly(Connection& db, const std::string& insert) {
+  const std::string restore = "SET SESSION sql_mode = @ebbkeep_mode";
+  db.run("SET @ebbkeep_mode = @@sql_mode, SESSION sql_mode = CONCAT(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO')");
+  try {
+    const std::int64_t copied = db.run(insert).affected;
+    db.run(restore);
+    return copied;
+  } catch (const DatabaseError& error) {
+    if (!error.ends_session()) db.run(restore);
+    throw;
+  }
+}
+
+std::string rows_of(const Connection& db, const Change& change) {
+  return fmt::format("{}{} WHERE {}", change.from,
+                     change.index.empty() ? "" : db.sql().force_index(db.quote(change.index)), change.where);
+}
+
+/// An application that updates by a secondary index locks that first, and the row next. A DELETE goes the other way
+/// round, and InnoDB ends such a deadlock by rolling back the smaller transaction, which is the application's. So
+/// ebbkeep must never wait for an index entry. MariaDB can be told that; on MySQL the entries are locked beforehand.
+std::string without_waiting(const Scope& scope, const Change& change, const std::string& statement) {
+  // A long list of keys would be turned into a join, which scans.
+  if (scope.server.mariadb)
+    return "SET STATEMENT innodb_lock_wait_timeout = 0, in_predicate_conversion_threshold = 0 FOR " + statement;
+  Connection& db = scope.session.db;
+  const Index* const key = identifying_index(change.table);
+  for (const Index& index : change.table.indexes) {
+    if (key == nullptr || &index == key || !index.ordered || std::ranges::count(index.columns, "") > 0) continue;
+    std::vector<std::string> columns = index.columns;
+    std::ranges::copy_if(key->columns, std::back_inserter(columns),
+                         [&](const std::string& name) { return std::ranges::count(index.columns, name) == 0; });
+    std::vector<std::string> equal;
+    equal.reserve(columns.size());
+    for (const std::string& name : columns) equal.push_back(fmt::format("entry.{0} <=> batch.{0}", db.quote(name)));
+    db.run(
+        fmt::format("SELECT /*+ NO_MERGE(batch) */ count(*) FROM (SELECT {} FROM {}) batch STRAIGHT_JOIN {} entry "
+                    "FORCE INDEX ({}) ON {} FOR UPDATE OF entry NOWAIT",
+                    quote_names(Dialect::mysql, columns), rows_of(db, change), db.quote(change.table.name),
+                    db.quote(index.name), join(equal, " AND ")));
+  }
+  return statement;
+}
+
+std::string delete_sql(const Connection& db, const Change& change) {
+  if (change.limit != 0)
+    return fmt::format("DELETE FROM {} WHERE {} LIMIT {}", change.from, change.where, change.limit);
+  if (!change.order.empty())
+    return fmt::format("DELETE FROM {} WHERE {} ORDER BY {}", change.from, change.where, change.order);
+  // Only this form takes an index hint. A scan of the table instead would meet every row that is locked.
+  return fmt::format("DELETE {} FROM {}", db.quote(change.table.name), rows_of(db, change));
+}
+
+class MysqlRows final : public RowAccess {
+ public:
+  [[nodiscard]] std::unique_ptr<Walk> choose_walk(const Scope& scope) const override {
+    if (scope.server.mariadb) scope.session.db.run("SET SESSION in_predicate_conversion_threshold = 0");
+    if (!scope.part.time_index) {
+      if (std::unique_ptr<Walk> by_groups = walk_groups(scope)) return by_groups;
+    }
+    const Index* key = identifying_index(scope.table.relation);
+    if (key == nullptr) return scope.part.time_index ? walk_times(scope) : std::make_unique<ScanWalk>();
+    const bool by_time =
+        scope.part.time_index && (key->columns.front() == scope.terms.time.name || !key_is_cheaper(scope));
+    return by_time ? walk_times(scope) : walk_keys(scope, key->name);
+  }
+
+  [[nodiscard]] Key::Field key_field(const Column& column) const override {
+    const std::string name = quote_name(Dialect::mysql, column.name);
+    const std::string type = column.type.substr(0, column.type.find_first_of("( "));
+    if (is_among(type, "binary varbinary")) return {name, fmt::format("CONCAT('X''', HEX({}), '''')", name), true};
+    // Some character sets do not come back from UTF-8 as they were.
+    if (is_among(type, "char varchar"))
+      return {name, fmt::format("CONCAT('_', CHARSET({0}), ' X''', HEX({0}), '''')", name), true};
+    if (is_among(type, "float double")) return {name, "CAST(" + name + " AS DOUBLE)", true};
+    // The last three sort by their number, and compare by it only with a number.
+    if (is_among(type, "tinyint smallint mediumint int bigint decimal bit enum set"))
+      return {name, name + " + 0", true};
+    return {name, name};
+  }
+
+  [[nodiscard]] std::string row_hash(const Relation& table) const override {
+    std::vector<std::string> fields;
+    fields.reserve(table.columns.size());
+    for (const Column& column : table.columns)
+      fields.push_back("CRC32(" + quote_name(Dialect::mysql, column.name) + ")");
+    return fmt::format("CRC32(CONCAT_WS(',', {}))", join(fields));
+  }
+
+  [[nodiscard]] std::string among(std::string_view columns, const std::vector<Tuple>& values) const override {
+    std::vector<std::string> items;
+    items.reserve(values.size());
+    for (const Tuple& value : values) items.push_back(value.size() > 1 ? "(" + join(value, ",") + ")" : value.front());
+    return fmt::format("({}) IN ({})", columns, join(items, ","));
+  }
+
+  [[nodiscard]] bool archives_in_bulk() const override { return false; }
+  [[nodiscard]] bool may_lock(const Relation& table) const override {
+    return table.rights.update || table.rights.remove;
+  }
+  [[nodiscard]] std::string lock_free_rows(const Scope& /*scope*/) const override { return " FOR UPDATE SKIP LOCKED"; }
+
+  void lock_rows(Session& session, const Relation& table, const std::string& where) const override {
+    session.db.run(
+        fmt::format("SELECT count(*) FROM {} WHERE {} FOR UPDATE NOWAIT", session.db.quote(table.name), where));
+  }
+
+  // Under statement-based logging sessions run in REPEATABLE READ, where only a locking read sees the present.
+  [[nodiscard]] std::string latest() const override { return " LOCK IN SHARE MODE"; }
+
+  // Outside a SELECT, InnoDB locks whatever a subquery reads.
+  std::int64_t count_latest(Session& session, const std::string& from_where) const override {
+    session.db.run("SET @ebbkeep_count = (SELECT count(*) FROM " + from_where + ")");
+    if (const std::optional<Problem> doubt = schema_checks().predicate_warning(session)) throw Blocked(*doubt);
+    return session.db.value("SELECT @ebbkeep_count").integer();
+  }
+
+  std::int64_t erase(Removal& removal, const Change& change) const override {
+    const Scope& scope = removal.scope();
+    Connection& db = scope.session.db;
+    const std::string deletion = without_waiting(scope, change, delete_sql(db, change));
+    // The copy holds every row that the DELETE can take, so equal counts mean equal rows.
+    const std::int64_t copied =
+        change.archive == nullptr
+            ? 0
+            : copy_exactly(db, fmt::format("INSERT INTO {0} ({1}) SELECT {1} FROM {2}", db.quote(change.archive->name),
+                                           archived_columns(Dialect::mysql, change.table, *change.archive),
+                                           rows_of(db, change)));
+    const std::int64_t rows = db.run(deletion).affected;
+    if (const auto doubt = scope.terms.reach ? schema_checks().predicate_warning(scope.session) : std::nullopt)
+      throw Blocked(*doubt);
+    removal.own_deletes += rows;
+    return change.archive == nullptr ? rows : require_archived(rows, copied, *change.archive);
+  }
+
+  std::int64_t clear(Removal& removal, const Change& change, const std::string& column) const override {
+    Connection& db = removal.scope().session.db;
+    return db
+        .run(without_waiting(
+            removal.scope(), change,
+            fmt::format("UPDATE {} SET {} = NULL WHERE {}", change.from, db.quote(column), change.where)))
+        .affected;
+  }
+};
+
+}  // namespace
+
+const RowAccess& row_access() {
+  static const MysqlRows access;
+  return access;
+}
+
+}  // namespace ebbkeep::retention::mysql

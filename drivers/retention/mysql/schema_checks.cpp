@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <map>
+
+#include <fmt/core.h>
+
+#include "core/text/text.h"
+#include "drivers/db/probe.h"
+#include "drivers/retention/dialect.h"
+
+namespace ebbkeep::retention::mysql {
+namespace {
+
+constexpr std::string_view users_databases = "NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')";
+
+class MysqlChecks final : public SchemaChecks {
+ public:
+  // Separate queries, because MariaDB joins these views very slowly.
+  ForeignKeys foreign_keys(Session& session, const Server& server) const override {
+    Connection& db = session.db;
+    const auto table = [&](const Value& schema, const Value& name) {
+      return QualifiedName{schema.text() == server.database ? "" : schema.text(), name.text()};
+    };
+    std::map<std::pair<QualifiedName, std::string>, ForeignKey> keys;
+    for (const Row& row : db.rows(fmt::format(
+             "SELECT TABLE_SCHEMA AS child_schema, TABLE_NAME AS child, CONSTRAINT_NAME AS name, "
+             "REFERENCED_TABLE_SCHEMA AS parent_schema, "
+             "REFERENCED_TABLE_NAME AS parent, COLUMN_NAME AS child_column, REFERENCED_COLUMN_NAME AS parent_column "
+             "FROM information_schema.KEY_COLUMN_USAGE WHERE REFERENCED_TABLE_NAME IS NOT NULL AND TABLE_SCHEMA {} "
+             "ORDER BY ORDINAL_POSITION",
+             users_databases))) {
+      // A rule that stays hidden is taken to be the one that can do harm.
+      const ForeignKey blank{.name = row["name"].text(),
+                             .child = table(row["child_schema"], row["child"]),
+                             .parent = table(row["parent_schema"], row["parent"]),
+                             .on_delete = "CASCADE"};
+      ForeignKey& key = keys.try_emplace({blank.child, blank.name}, blank).first->second;
+      key.child_columns.push_back(row["child_column"].text());
+      key.parent_columns.push_back(row["parent_column"].text());
+    }
+    if (keys.empty()) return {};
+    for (const Row& row :
+         db.rows(fmt::format("SELECT CONSTRAINT_SCHEMA AS child_schema, TABLE_NAME AS child, CONSTRAINT_NAME AS name, "
+                             "DELETE_RULE AS action "
+                             "FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA {}",
+                             users_databases))) {
+      const auto key = keys.find({table(row["child_schema"], row["child"]), row["name"].text()});
+      if (key != keys.end())
+        key->second.on_delete = row["action"].text() == "NO ACTION" ? "RESTRICT" : row["action"].text();
+    }
+    std::set<QualifiedName> with_triggers;
+    for (const Row& row : db.rows("SELECT EVENT_OBJECT_TABLE AS name FROM information_schema.TRIGGERS WHERE "
+                                  "TRIGGER_SCHEMA = DATABASE() AND EVENT_MANIPULATION = 'DELETE'")) {
+      with_triggers.insert({"", row["name"].text()});
+    }
+    ForeignKeys found;
+    std::set<QualifiedName> parents;
+    for (auto& [name, key] : keys) {
+      key.child_has_triggers = with_triggers.contains(key.child);
+      if (key.cascades()) parents.insert(key.parent);
+      found.keys.push_back(std::move(key));
+    }
+    // The server shows the keys of only those tables on which the user has a privilege.
+    for (const QualifiedName& parent : parents) {
+      const std::optional<Failure> failure =
+          failure_of([&] { db.run(fmt::format("SELECT * FROM {} LIMIT 0", db.quote(parent))); });
+      if (failure && failure->fault == Fault::privilege) found.out_of_sight.insert(parent);
+    }
+    return found;
+  }
+
+  [[nodiscard]] std::string cascades_query(const std::vector<const Relation*>& /*tables*/) const override {
+    return "SELECT CONCAT(count(*), ' ', coalesce(sum(CRC32(CONCAT(TABLE_NAME, CONSTRAINT_NAME))), 0)) FROM "
+           "information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE() AND DELETE_RULE = "
+           "'CASCADE'";
+  }
+
+  // MariaDB opens every table of a database to list its keys.
+  Duration cascades_trusted_for(Session& session, const Server& server) const override {
+    constexpr std::int64_t many_tables = 50;
+    return std::chrono::seconds{server.mariadb && std::ssize(session.db.rows("SHOW TABLES")) > many_tables ? 1 : 0};
+  }
+
+  std::vector<Row> columns(Session& session, const Relation& table) const override {
+    return session.db.rows("SHOW COLUMNS FROM " + session.db.quote(table.name));
+  }
+
+  [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope) const override {
+    return mysql::begin_audit(scope);
+  }
+
+  // In CASE no parentheses enclose the predicate, so one that would break out of them does not parse. The join gives
+  // one row of NULLs, which is enough to tell the predicate's type.
+  [[nodiscard]] std::string predicate_query(const Session& session, const Relation& table,
+                                            std::string_view predicate) const override {
+    return fmt::format(
+        "SELECT 1 FROM {0} WHERE CASE WHEN {1}\n THEN true ELSE true END LIMIT 0; "
+        "SELECT CHARSET(({1}\n)) FROM (SELECT 1 AS ebbkeep_one) ebbkeep_one LEFT JOIN {0} ON false",
+        session.db.quote(table.name), predicate);
+  }
+
+  std::optional<Problem> predicate_warning(Session& session) const override {
+    for (const Row& warning : session.db.rows("SHOW WARNINGS")) {
+      const bool deprecation = warning["Code"].integer() == 1287 || warning["Code"].integer() == 1681;
+      if (warning["Level"].text() == "Note" || deprecation) continue;
+      return Problem{"keep_where or a rule cannot be read for every row: " + warning["Message"].text(),
+                     "correct it, or that row"};
+    }
+    return std::nullopt;
+  }
+
+  // The server cannot sample. A large table is read at even steps of a numbered key, or else at both ends.
+  [[nodiscard]] std::string sample_values(const Session& session, const Relation& relation,
+                                          const TimeColumn& time) const override {
+    constexpr int small_table = 10 * sampled_rows;
+    constexpr int steps = 10;
+    const Index* const key = relation.primary_key();
+    const Column* const leading = key == nullptr ? nullptr : relation.column(key->columns.front());
+    if (leading == nullptr || relation.estimated_rows <= small_table) {
+      return values_sql(session, relation, time, "WHERE", "", 2 * small_table);
+    }
+    const std::string id = session.db.quote(leading->name);
+    const std::string order = "ORDER BY " + id;
+    std::vector<std::string> parts;
+    for (int step = 0; step < steps; ++step) {
+      const std::string from =
+          leading->time_kind != TimeKind::integer
+              ? "WHERE"
+              : fmt::format("WHERE {0} >= (SELECT CAST(min({0}) * {2} + max({0}) * {3} AS DECIMAL(20)) FROM {1}) AND",
+                            id, session.db.quote(relation.name), 1 - (step + 0.5) / steps, (step + 0.5) / steps);
+      const bool backwards = leading->time_kind != TimeKind::integer && step % 2 == 1;
+      parts.push_back(
+          values_sql(session, relation, time, from, order + (backwards ? " DESC" : ""), sampled_rows / steps));
+    }
+    return "(" + join(parts, " UNION ALL ") + ")";
+  }
+};
+
+}  // namespace
+
+const SchemaChecks& schema_checks() {
+  static const MysqlChecks checks;
+  return checks;
+}
+
+}  // namespace ebbkeep::retention::mysql

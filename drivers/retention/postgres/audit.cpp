@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <map>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "core/text/text.h"
+#include "drivers/retention/removal.h"
+
+namespace ebbkeep::retention::postgres {
+namespace {
+
+/// What the transaction did to one table and its parts.
+struct Loss {
+  std::int64_t rows = 0;
+  bool declared = false;
+  bool uncounted = false;  ///< It was truncated, or the server keeps no counts.
+};
+
+class PostgresAudit final : public DeleteAudit {
+ public:
+  // The counts can include earlier transactions of the session.
+  explicit PostgresAudit(const Scope& scope) {
+    if (scope.table.relation.distributed) return;
+    for (const Row& row :
+         scope.session.db.rows("SELECT oid, pg_stat_get_xact_tuples_deleted(oid) AS deleted FROM pg_class "
+                               "WHERE relkind = 'r' AND pg_stat_get_xact_tuples_deleted(oid) > 0 "
+                               "UNION ALL SELECT 0, 0 WHERE current_setting('track_counts')::boolean")) {
+      before_[row["oid"].integer()] = row["deleted"].integer();
+    }
+  }
+
+  void confirm(Removal& removal, RunChanges& changes) override {
+    const Scope& scope = removal.scope();
+    if (scope.table.relation.distributed) return confirm_on_workers(removal);
+    // A deferred trigger would otherwise run after the count.
+    scope.session.db.run("SET CONSTRAINTS ALL IMMEDIATE");
+    const std::string own = to_string(scope.table.relation.name);
+    std::map<std::string, std::int64_t> meant{{own, changes.deleted_rows}};
+    for (const OtherRows& other : changes.other_tables) meant[other.table] += other.deleted_rows;
+
+    for (const auto& [table, loss] : read_losses(removal, meant)) {
+      const std::int64_t extra = loss.rows - (meant.contains(table) ? meant.at(table) : 0);
+      if (extra <= 0 && !loss.uncounted) continue;
+      const std::optional<std::string>& archive = scope.terms.expiry.archive_to;
+      if (table == "pg_catalog.pg_class") refuse(scope, "dropped a table", "take that out of the trigger");
+      if (table == "pg_catalog.pg_largeobject_metadata") {
+        if (archive)
+          refuse(scope, "removed large objects that the archived rows refer to",
+                 "store them in a bytea column, or remove archive_to");
+      } else if (loss.declared || table == own) {
+        refuse(scope,
+               fmt::format("{} of {}, which its own declaration may keep",
+                           loss.uncounted ? "may have removed rows" : "also removed " + counted(extra, "row"), table),
+               counting() ? "take that out of the trigger, or leave that table to its own retention"
+                          : "turn track_counts on, so that ebbkeep can tell");
+      } else if (archive && extra > 0) {
+        refuse(scope, fmt::format("also removed {} of {}, which would not be archived", counted(extra, "row"), table),
+               "name that table in delete_with");
+      } else if (extra > 0) {
+        changes.add({.other_tables = {{table, extra}}});
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] bool counting() const { return before_.contains(0); }
+
+  /// By the nearest table in each one's line that the transaction meant to delete from, or that is declared.
+  std::map<std::string, Loss> read_losses(Removal& removal, const std::map<std::string, std::int64_t>& meant) const {
+    const Scope& scope = removal.scope();
+    const std::string own = to_string(scope.table.relation.name);
+    const std::string storage = scope.part.ancestors.empty() ? own : to_string(scope.part.ancestors[0].name);
+    const References& references = removal.references();
+    std::map<std::string, Loss> losses;
+    for (const Row& row : scope.session.db.rows(sql_file("retention/postgres/touched.sql"), {counting()})) {
+      std::optional<std::string> nearest;
+      std::string top;
+      bool declared = false;
+      bool archive = false;
+      for (const auto& table : nlohmann::json::parse(row["line"].text())) {
+        const QualifiedName name{table.at("schema"), table.at("name")};
+        top = to_string(name) == storage ? own : to_string(name);
+        declared = declared || table.at("recorded") || references.declared->find(name, table.at("visible"));
+        archive = archive || references.is_archive(name);
+        if (!nearest && (declared || meant.contains(top))) nearest = top;
+      }
+      // Compressed batches are deleted when their rows are decompressed.
+      if (top.starts_with("_timescaledb_")) continue;
+      Loss& loss = losses[nearest.value_or(top)];
+      const auto before = before_.find(row["oid"].integer());
+      loss.rows += row["deleted"].integer() - (before == before_.end() ? 0 : before->second);
+      loss.declared = loss.declared || declared;
+      // An archive gets its new chunks under the lock that TRUNCATE takes.
+      loss.uncounted = loss.uncounted || (row["exclusive"].flag() && !archive) || (!counting() && runs_code(removal));
+    }
+    return losses;
+  }
+
+  /// Whether anything but ebbkeep's own statements and the server's cascades can have deleted.
+  static bool runs_code(Removal& removal) {
+    const Scope& scope = removal.scope();
+    return !delete_triggers(scope).empty() || scope.part.has_triggers ||
+           scope.terms.reach == PredicateReach::anything ||
+           std::ranges::any_of(removal.references().links,
+                               [](const References::Link& link) { return link.key.child_has_triggers; });
+  }
+
+  /// The workers' counters are out of reach.
+  static void confirm_on_workers(Removal& removal) {
+    if (runs_code(removal))
+      refuse(removal.scope(), "may remove other rows on the workers, where ebbkeep cannot count them",
+             "drop the trigger");
+  }
+
+  /// Those that can have fired: on tables that the transaction has locked for writing.
+  static std::vector<std::string> delete_triggers(const Scope& scope) {
+    return scope.session.db
+        .value(
+            "SELECT coalesce(json_agg(DISTINCT tgname), '[]') FROM pg_trigger JOIN pg_locks ON relation = tgrelid "
+            "WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock' AND NOT tgisinternal AND tgtype & 8 > 0 "
+            "AND tgname !~ '^ts_'")
+        .list();
+  }
+
+  [[noreturn]] static void refuse(const Scope& scope, const std::string& what, const std::string& remedy) {
+    const std::vector<std::string> triggers = delete_triggers(scope);
+    throw Blocked({fmt::format("deleting its rows {}{}, so the batch was rolled back", what,
+                               triggers.empty() ? "" : " (through the trigger " + join(triggers, " or ") + ")"),
+                   remedy});
+  }
+
+  std::map<std::int64_t, std::int64_t> before_;  ///< By oid. It has 0 when the server keeps counts.
+};
+
+}  // namespace
+
+std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope) {
+  return std::make_unique<PostgresAudit>(scope);
+}
+
+}  // namespace ebbkeep::retention::postgres

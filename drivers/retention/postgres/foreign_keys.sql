@@ -1,0 +1,22 @@
+-- Every foreign key as its author wrote it, without the copies on partitions and chunks.
+SELECT k.conname AS name, cn.nspname AS child_schema, c.relname AS child, pn.nspname AS parent_schema, p.relname AS parent,
+       CASE k.confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'd' THEN 'SET DEFAULT' ELSE 'RESTRICT' END
+         AS on_delete,
+       (SELECT json_agg(a.attname   -- Before PostgreSQL 18 the column does not exist, and every key is enforced.
+  AND (to_jsonb(k) ->> 'conenforced') IS DISTINCT FROM 'false'
+ORDER BY u.n) FROM unnest(k.conkey) WITH ORDINALITY u (attnum, n)
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum) AS child_columns,
+       (SELECT json_agg(a.attname ORDER BY u.n) FROM unnest(k.confkey) WITH ORDINALITY u (attnum, n)
+        JOIN pg_attribute a ON a.attrelid = p.oid AND a.attnum = u.attnum) AS parent_columns,
+       pg_table_is_visible(c.oid) AS visible,
+       c.relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgtype & 8 > 0)
+         AS has_triggers,
+       has_schema_privilege(cn.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid)
+         AS readable
+FROM pg_constraint k
+JOIN pg_class c ON c.oid = k.conrelid
+JOIN pg_namespace cn ON cn.oid = c.relnamespace
+JOIN pg_class p ON p.oid = k.confrelid
+JOIN pg_namespace pn ON pn.oid = p.relnamespace
+WHERE k.contype = 'f' AND k.conparentid = 0 AND '_timescaledb_internal' NOT IN (cn.nspname, pn.nspname)
+ORDER BY cn.nspname, c.relname, k.conname

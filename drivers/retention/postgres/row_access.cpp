@@ -1,0 +1,158 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/text/text.h"
+#include "drivers/db/owner_rights.h"
+#include "drivers/retention/removal.h"
+
+namespace ebbkeep::retention::postgres {
+namespace {
+
+/// Whether fetching the backlog through the index would visit more pages than the heap has.
+bool heap_is_cheaper(const Scope& scope) {
+  const Row sample = scope.session.db
+                         .rows(fmt::format("SELECT count(*), count(DISTINCT (ctid::text::point)[0]), "
+                                           "pg_relation_size({}) / current_setting('block_size')::int "
+                                           "FROM (SELECT ctid FROM {} ORDER BY {} LIMIT {}) s",
+                                           scope.part.oid, scope.before_cutoff(), scope.terms.column, small_backlog))
+                         .at(0);
+  if (sample[0].integer() < small_backlog) return false;
+  return estimated_backlog(scope) * sample[1].real() / sample[0].real() > sample[2].real();
+}
+
+bool has_compression(const Relation& table) {
+  return table.hypertable && table.hypertable->layout;
+}
+
+/// Literals of one type as an array, which is far quicker to parse. Empty if one of them would need escaping.
+std::string as_array(const std::vector<Tuple>& values) {
+  const std::string& first = values.front().front();
+  const std::size_t cast = first.find("'::");
+  if (cast == std::string::npos || first.ends_with("]")) return "";
+  const std::string_view suffix = std::string_view(first).substr(cast);
+  std::string items;
+  for (const Tuple& value : values) {
+    const std::string_view literal = value.front();
+    const std::size_t end = literal.find_first_of("'\"\\", 1);
+    if (!literal.starts_with('\'') || end == std::string_view::npos || literal.substr(end) != suffix) return "";
+    items.append(items.empty() ? "\"" : ",\"").append(literal.substr(1, end - 1)).append("\"");
+  }
+  return fmt::format("'{{{}}}{}[]", items, suffix);
+}
+
+class PostgresRows final : public RowAccess {
+ public:
+  [[nodiscard]] std::unique_ptr<Walk> choose_walk(const Scope& scope) const override {
+    if (!scope.part.time_index) {
+      if (std::unique_ptr<Walk> by_groups = walk_groups(scope)) return by_groups;
+    }
+    return scope.part.heap && (!scope.part.time_index || heap_is_cheaper(scope)) ? walk_heap(scope) : walk_times(scope);
+  }
+
+  [[nodiscard]] Key::Field key_field(const Column& column) const override {
+    const std::string name = quote_name(Dialect::postgres, column.name);
+    // JSON spells a time the same under every DateStyle.
+    if (is_temporal(column.time_kind)) return {name, "to_json(" + name + ") #>> '{}'", false, "::" + column.type};
+    if (column.type != "text" && !column.type.starts_with("character")) return {name, name, false, "::" + column.type};
+    // A SQL_ASCII database can hold bytes that are no UTF-8, and that only hexadecimal gets to the client and back.
+    return {name,
+            fmt::format("CASE WHEN {0} IS NULL THEN NULL WHEN getdatabaseencoding() <> 'SQL_ASCII' THEN "
+                        "quote_literal({0}) || {1} ELSE "
+                        "'(convert_from(decode(' || quote_literal(encode(convert_to({0}, 'SQL_ASCII'), 'hex')) || "
+                        "', $$hex$$), $$SQL_ASCII$$) COLLATE \"default\")' || {1} END",
+                        name, quote_text(Dialect::postgres, "::" + column.type)),
+            true};
+  }
+
+  [[nodiscard]] std::string row_hash(const Relation& table) const override {
+    std::vector<std::string> names;
+    names.reserve(table.columns.size());
+    for (const Column& column : table.columns) names.push_back(column.name);
+    return fmt::format("hashtext(ROW({})::text)", quote_names(Dialect::postgres, names));
+  }
+
+  [[nodiscard]] std::string among(std::string_view columns, const std::vector<Tuple>& values) const override {
+    const bool composite = values.front().size() > 1;
+    if (const std::string array = composite ? "" : as_array(values); !array.empty())
+      return fmt::format("{} = ANY ({})", columns, array);
+    std::vector<std::string> items;
+    items.reserve(values.size());
+    for (const Tuple& value : values) items.push_back("(" + join(value, ",") + ")");
+    // A plain list of rows would be nested into an expression too deep for the server's stack.
+    return fmt::format("({}) IN ({}{})", columns, composite ? "VALUES " : "", join(items, ","));
+  }
+
+  [[nodiscard]] bool archives_in_bulk() const override { return true; }
+  [[nodiscard]] bool may_lock(const Relation& table) const override {
+    return table.rights.update && !table.distributed;
+  }
+
+  [[nodiscard]] std::string lock_free_rows(const Scope& scope) const override {
+    const Relation& table = scope.table.relation;
+    if (scope.part.heap || !has_compression(table)) return may_lock(table) ? " FOR UPDATE SKIP LOCKED" : "";
+    // Compressed rows cannot be locked one by one. Readers of the chunk go on.
+    scope.session.db.run(fmt::format("LOCK TABLE {} IN EXCLUSIVE MODE", scope.session.db.quote(scope.part.name)));
+    return "";
+  }
+
+  void lock_rows(Session& session, const Relation& table, const std::string& where) const override {
+    Connection& db = session.db;
+    const auto lock = [&](const std::string& from) {
+      db.run(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} WHERE {} FOR UPDATE) s", from, where));
+    };
+    if (!has_compression(table)) return lock(db.quote(table.name));
+    for (const Row& chunk : db.rows(fmt::format(
+             "SELECT tableoid::regclass AS name, _timescaledb_functions.chunk_status(tableoid) & 1 AS compressed "
+             "FROM (SELECT DISTINCT tableoid FROM {} WHERE {}) s",
+             db.quote(table.name), where))) {
+      const std::string& name = chunk["name"].text();
+      chunk["compressed"].flag() ? void(db.run("LOCK TABLE " + name + " IN EXCLUSIVE MODE"))
+                                 : lock(name + " AS " + db.quote(table.name.name));
+    }
+  }
+
+  [[nodiscard]] std::string latest() const override { return ""; }
+
+  std::int64_t count_latest(Session& session, const std::string& from_where) const override {
+    return session.db.value("SELECT count(*) FROM " + from_where).integer();
+  }
+
+  std::int64_t erase(Removal& removal, const Change& change) const override {
+    const Scope& scope = removal.scope();
+    Connection& db = scope.session.db;
+    // Deleting one compressed row decompresses its whole batch, so no batch size keeps under the cap.
+    if (has_compression(change.table)) db.run("SET LOCAL timescaledb.max_tuples_decompressed_per_dml_transaction = 0");
+    const OwnerRights owner(db, scope.server, change.table, Access::remove);
+    const std::string deletion = fmt::format("DELETE FROM {} WHERE {}", change.from, change.where);
+    if (change.archive == nullptr) return owner.run(deletion);
+    const OwnerRights archives_owner(db, scope.server, *change.archive, Access::write);
+    const Row counts =
+        (owner.confined() ? owner : archives_owner)
+            .rows(fmt::format(
+                "WITH ebbkeep_gone AS ({0} RETURNING {1}), ebbkeep_stored AS ("
+                "INSERT INTO {2} ({1}) OVERRIDING SYSTEM VALUE SELECT {1} FROM ebbkeep_gone RETURNING 1) "
+                "SELECT (SELECT count(*) FROM ebbkeep_gone) AS gone, (SELECT count(*) FROM ebbkeep_stored) AS stored",
+                deletion, archived_columns(Dialect::postgres, change.table, *change.archive),
+                db.quote(change.archive->name)))
+            .at(0);
+    return require_archived(counts["gone"].integer(), counts["stored"].integer(), *change.archive);
+  }
+
+  std::int64_t clear(Removal& removal, const Change& change, const std::string& column) const override {
+    Connection& db = removal.scope().session.db;
+    return OwnerRights(db, removal.scope().server, change.table, Access::write)
+        .run(fmt::format("UPDATE {} SET {} = NULL WHERE {}", change.from, db.quote(column), change.where));
+  }
+
+  void commit_lazily(Session& session) const override { session.db.run("SET LOCAL synchronous_commit = off"); }
+};
+
+}  // namespace
+
+const RowAccess& row_access() {
+  static const PostgresRows access;
+  return access;
+}
+
+}  // namespace ebbkeep::retention::postgres

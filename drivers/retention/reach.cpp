@@ -1,0 +1,220 @@
+#include "drivers/retention/reach.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "core/text/text.h"
+#include "drivers/retention/pins.h"
+
+namespace ebbkeep::retention {
+namespace {
+
+using Link = References::Link;
+
+std::string rows_of(const Scope& scope, const Relation& table, const std::string& where) {
+  return scope.session.db.quote(table.name) + " WHERE " + where;
+}
+
+std::string children_of(const Scope& scope, const References& references, const Link& link,
+                        const std::vector<Tuple>& parents) {
+  const Dialect dialect = scope.session.db.dialect();
+  return Key(dialect, references.nodes[link.parent].relation, link.key.parent_columns)
+      .among(parents, quote_names(dialect, link.key.child_columns));
+}
+
+class Search {
+ public:
+  Search(const Scope& scope, const References& references, std::int64_t budget)
+      : scope_(scope), references_(references), budget_(budget) {}
+
+  Reach reach;
+
+  /// False when the budget is spent.
+  bool visit(std::size_t node, const std::string& rows) {
+    path_.push_back(node);
+    std::map<std::vector<std::string>, std::vector<Tuple>> fetched;
+    for (const Link& link : references_.links) {
+      const Relation& child = references_.nodes[link.child].relation;
+      if (link.parent != node || !link.changes_children() || !link.key.child_readable || !child.rights.select) continue;
+      const auto [known, first] = fetched.try_emplace(link.key.parent_columns);
+      if (first)
+        known->second = Key(scope_.session.db.dialect(), references_.nodes[node].relation, link.key.parent_columns)
+                            .fetch(scope_.session.db, rows);
+      std::vector<Tuple> parents = known->second;
+      // Round a cycle, only values that are new lead further.
+      if (std::ranges::count(path_, link.child) > 0)
+        std::erase_if(parents, [&](const Tuple& value) { return !cycled_[&link].insert(value).second; });
+      if (!parents.empty() && !descend(link, children_of(scope_, references_, link, parents))) return false;
+    }
+    path_.pop_back();
+    return true;
+  }
+
+ private:
+  bool descend(const Link& link, const std::string& where) {
+    const Relation& child = references_.nodes[link.child].relation;
+    const std::string rows = rows_of(scope_, child, where);
+    const std::int64_t count =
+        scope_.session.db.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s", rows, budget_ + 1))
+            .integer();
+    if ((budget_ -= count) < 0) return false;
+    if (count == 0) return true;
+    const bool has_listed = std::ranges::any_of(references_.links, [&](const Link& next) {
+      return next.parent == link.child && (next.listed || next.unlinked);
+    });
+    const RowAccess& access = dialect_of(scope_.session).rows;
+    // Such a row must not move to a kept parent once its own dependents have gone, or change once it is archived.
+    if (link.followed() && (has_listed || (link.archive && !access.archives_in_bulk())))
+      access.lock_rows(scope_.session, child, where);
+    if (link.followed() && !visit(link.child, rows + (has_listed ? access.latest() : ""))) return false;
+    reach.push_back({&link, where, count});
+    return true;
+  }
+
+  const Scope& scope_;
+  const References& references_;
+  std::int64_t budget_;
+  std::vector<std::size_t> path_;
+  std::map<const Link*, std::set<Tuple>> cycled_;
+};
+
+ExpiredIn expired_in(Removal& removal) {
+  return [&removal](const std::shared_ptr<const Table>& other) { return removal.expired_in(other); };
+}
+
+OtherRows delete_children(Removal& removal, const Link& link, const std::string& where) {
+  const References::Node& child = removal.references().nodes[link.child];
+  const Session& session = removal.scope().session;
+  return {
+      to_string(link.key.child),
+      dialect_of(session).rows.erase(removal, {.table = child.relation,
+                                               .from = session.db.quote(child.relation.name),
+                                               .where = all_of({where, expired_by_keepers(child, expired_in(removal))}),
+                                               .archive = link.archive ? &*link.archive : nullptr})};
+}
+
+OtherRows unlink_children(Removal& removal, const Reached& step, const std::string& going) {
+  const Relation& child = removal.references().nodes[step.link->child].relation;
+  const Session& session = removal.scope().session;
+  // Updating a row that is about to go would be wasted, and would change its address.
+  const std::string staying = step.link->child == 0 && !going.empty() ? "(" + going + ") IS NOT TRUE" : "";
+  return {.table = to_string(child.name),
+          .updated_rows = dialect_of(session).rows.clear(
+              removal, {.table = child, .from = session.db.quote(child.name), .where = all_of({step.where, staying})},
+              step.link->unlinked.value())};
+}
+
+/// What tells apart the rows of a table that has no declared time.
+Key any_row_key(const Scope& scope, const Relation& table) {
+  const bool addressed = scope.part.heap && table.kind == RelationKind::table && !table.has_children;
+  return addressed ? Key::address() : Key::of_rows(scope.session.db.dialect(), table, "");
+}
+
+}  // namespace
+
+std::int64_t most_reached_rows(const Table& table) {
+  return std::max<std::int64_t>(10 * table.declared.batch, 1000);
+}
+
+std::optional<Reach> find_reach(const Scope& scope, const References& references, std::size_t node,
+                                const std::string& rows, std::int64_t budget) {
+  Search search(scope, references, budget);
+  return search.visit(node, rows) ? std::optional(std::move(search.reach)) : std::nullopt;
+}
+
+bool too_many_bytes(const Scope& scope, const std::string& rows) {
+  if (scope.part.weight.empty()) return false;
+  const Row total =
+      scope.session.db.row(fmt::format("SELECT count(*) AS n, sum({}) AS bytes FROM {}", scope.part.weight, rows));
+  return total["n"].integer() > 1 && total["bytes"].real() > static_cast<double>(most_batch_bytes);
+}
+
+RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::string& going,
+                             const std::function<RunChanges()>& delete_parents) {
+  const Scope& scope = removal.scope();
+  const std::vector<References::Node>& nodes = removal.references().nodes;
+  RunChanges changes;
+  const auto note = [&](const OtherRows& other) {
+    if (other.deleted_rows + other.updated_rows > 0) changes.add({.other_tables = {other}});
+  };
+  std::map<std::size_t, std::vector<const Reached*>> cascades;
+  for (const Reached& step : reach) {
+    if (step.link->unlinked) {
+      note(unlink_children(removal, step, going));
+    } else if (step.link->listed) {
+      note(delete_children(removal, *step.link, step.where));
+    } else if (step.link->followed()) {
+      cascades[step.link->child].push_back(&step);
+    } else {
+      note({.table = to_string(step.link->key.child), .updated_rows = step.rows});
+    }
+  }
+
+  // Of a declared table, the server's cascades may take only the expired rows that are counted here.
+  const auto count = [&](std::size_t node) {
+    const std::vector<const Reached*>& steps = cascades.at(node);
+    if (steps.size() == 1 && nodes[node].keepers.empty()) return steps[0]->rows;
+    std::vector<std::string> ways;
+    ways.reserve(steps.size());
+    for (const Reached* step : steps) ways.push_back(step->where);
+    const std::string where =
+        all_of({"(" + join(ways, " OR ") + ")", expired_by_keepers(nodes[node], expired_in(removal))});
+    return scope.session.db.value("SELECT count(*) FROM " + rows_of(scope, nodes[node].relation, where)).integer();
+  };
+  std::map<std::size_t, std::int64_t> before;
+  for (const auto& [node, steps] : cascades) before[node] = count(node);
+  changes.add(delete_parents());
+  for (const auto& [node, rows] : before)
+    note({to_string(nodes[node].relation.name), nodes[node].keepers.empty() ? rows : rows - count(node)});
+  return changes;
+}
+
+bool may_trim(const Scope& scope, const References& references) {
+  const auto doubtful = [&](const Link& link) {
+    const Relation& child = references.nodes[link.child].relation;
+    if (link.forbids()) return !link.pins;
+    return link.self || link.archive || link.key.child_has_triggers || !link.key.child_readable ||
+           (link.followed() &&
+            (link.child <= link.parent || !child.rights.remove || !dialect_of(scope.session).rows.may_lock(child)));
+  };
+  return !scope.part.has_triggers && !scope.terms.expiry.archive_to && !references.locks_all &&
+         std::ranges::none_of(references.links, doubtful);
+}
+
+std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row) {
+  const Scope& scope = removal.scope();
+  const References& references = removal.references();
+  Connection& db = scope.session.db;
+  const std::int64_t budget = most_reached_rows(scope.table);
+  for (const Link& link : references.links) {
+    if (link.parent != node || !link.followed()) continue;
+    const Relation& child = references.nodes[link.child].relation;
+    const Key key = any_row_key(scope, child);
+    const std::string children =
+        children_of(scope, references, link,
+                    Key(db.dialect(), references.nodes[node].relation, link.key.parent_columns).fetch(db, row));
+    std::vector<Tuple> some = key.fetch(db, fmt::format("{} LIMIT {}", rows_of(scope, child, children), budget / 2));
+    for (; !some.empty(); some.resize((some.size() + 7) / 8)) {
+      const std::string where = all_of({key.among(some), unindexed(children)});
+      const std::string rows = rows_of(scope, child, where);
+      const bool has_children = std::ranges::count(references.links, link.child, &Link::parent) > 0;
+      if (has_children) dialect_of(scope.session).rows.lock_rows(scope.session, child, where);
+      const std::optional<Reach> reach = find_reach(scope, references, link.child, rows, budget);
+      if (!reach && some.size() == 1) return trim_reach(removal, link.child, rows);
+      if (!reach) continue;
+      if (!find_pinned(scope, references, rows, expired_in(removal), Check::binding, link.child).sql.empty())
+        return std::nullopt;
+      RunChanges changes = delete_with_reach(
+          removal, *reach, "", [&] { return RunChanges{.other_tables = {delete_children(removal, link, where)}}; });
+      const bool any =
+          std::ranges::any_of(changes.other_tables, [](const OtherRows& other) { return other.deleted_rows > 0; });
+      return any ? std::optional(std::move(changes)) : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace ebbkeep::retention

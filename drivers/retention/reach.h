@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "drivers/retention/removal.h"
+
+// The rows of other tables that go, or are updated, with a batch.
+namespace ebbkeep::retention {
+
+/// A batch takes no more bytes than this, unless it is a single row.
+inline constexpr std::int64_t most_batch_bytes = std::int64_t{32} << 20;
+
+/// How many rows of other tables one transaction may take.
+std::int64_t most_reached_rows(const Table& table);
+
+struct Reached {
+  const References::Link* link;
+  std::string where;  ///< On the link's child.
+  std::int64_t rows = 0;
+};
+/// Children come before their parents.
+using Reach = std::vector<Reached>;
+
+/// What goes with `rows`, as `table WHERE ...`, of a node. Nothing when that is more than `budget` rows.
+std::optional<Reach> find_reach(const Scope& scope, const References& references, std::size_t node,
+                                const std::string& rows, std::int64_t budget);
+
+/// Whether the part's `rows` hold more bytes than one transaction should take.
+bool too_many_bytes(const Scope& scope, const std::string& rows);
+
+/// Deletes and unlinks what ebbkeep has to, then calls `delete_parents`, and returns all that changed. `going` is SQL
+/// for the purged table's rows that it deletes.
+RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::string& going,
+                             const std::function<RunChanges()>& delete_parents);
+
+/// Whether a row's dependents may go in transactions before its own: nothing is known that could then keep the row.
+bool may_trim(const Scope& scope, const References& references);
+
+/// Deletes some of the rows that go with one locked row that has too many. Nothing when it finds none that it can.
+std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row);
+
+}  // namespace ebbkeep::retention

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/purge/clock_watch.h"
+#include "drivers/history/run_log.h"
+#include "drivers/retention/dialect.h"
+#include "drivers/retention/gate.h"
+#include "drivers/retention/refusal.h"
+#include "drivers/retention/schema_guard.h"
+
+// The one path by which users' rows, chunks and partitions are removed.
+namespace ebbkeep::retention {
+
+class Remover;
+
+/// One removing transaction. Only Remover::remove makes one, and the statements that remove need one.
+class Removal {
+ public:
+  [[nodiscard]] const Scope& scope() const { return scope_; }
+  [[nodiscard]] Transaction& transaction() { return transaction_; }
+  /// Only for Manner::rows.
+  [[nodiscard]] const References& references() const;
+  /// SQL for the expired rows of another declared table, whose policy stays locked too. Nothing when none may go.
+  std::optional<std::string> expired_in(const std::shared_ptr<const Table>& other);
+
+  /// Deletes the window's expired rows, moving them to the archive if there is one, and returns how many. Where that
+  /// takes other rows to tell, the window must list rows that this transaction has locked and then `judged`.
+  std::int64_t delete_rows(const Window& window, bool judged = false);
+  /// Drops the part, unless a row of it stays, or has to go by DELETE for the sake of its archive or its dependents.
+  std::optional<RunChanges> drop_part();
+
+  /// For work that commits on another connection: the history's statement, which the caller then has to run.
+  std::string take_history_sql(const Session& session, RunChanges changes);
+
+  std::int64_t own_deletes = 0;  ///< Rows that its own statements deleted, where the audit needs the number.
+
+ private:
+  friend class Remover;
+  Removal(Remover& remover, const Scope& scope, Transaction& transaction)
+      : remover_(remover), scope_(scope), transaction_(transaction) {}
+
+  Remover& remover_;
+  const Scope& scope_;
+  Transaction& transaction_;
+  bool logged_ = false;
+};
+
+struct RemoverOptions {
+  ClockWatch* clock = nullptr;  ///< The process's own, if it outlives a run.
+  bool during_copy = false;     ///< As for Gate.
+  bool exports = false;         ///< The caller removes only rows that the declared file archive holds.
+};
+
+/// Removes from one table during one run. Its methods throw what refusal.h describes.
+class Remover {
+ public:
+  /// Chooses rows and removes them. It returns nothing to roll back.
+  using Work = std::function<std::optional<RunChanges>(Removal&)>;
+
+  Remover(const Catalog& catalog, const Table& table, RunLog& log, const RemoverOptions& options = {});
+
+  /// What has expired, for finding rows. Call it outside a transaction.
+  ExpirySql terms(Session& session);
+
+  /// Must come before `remove`, outside a transaction. The first call makes sure that the clock can be believed and
+  /// that the aggregates have counted the rows. For Manner::rows it reads the foreign keys, unless they are known.
+  void prepare(Session& session, Manner manner);
+  [[nodiscard]] const References& references() const { return schema_guard_.references(); }
+  /// Whether `remove` has found that `prepare` must be called again.
+  [[nodiscard]] bool stale() const { return schema_guard_.stale(); }
+
+  /// Runs `work` in a transaction, and commits it with its entry in the history. Before the work, it locks the pause,
+  /// the policy in force and the part, which must still be the table's. After a DELETE, it confirms that the schema was
+  /// as assumed and that nothing else was deleted that a declaration keeps. Threads may call it side by side.
+  std::optional<RunChanges> remove(Session& session, const Part& part, Manner manner, const Work& work);
+
+ private:
+  friend class Removal;
+  void prepare_once(Session& session, const ExpirySql& terms);
+  [[nodiscard]] std::vector<QualifiedName> tables_reached() const;
+
+  const Catalog& catalog_;
+  const Table& table_;
+  RunLog& log_;
+  RemoverOptions options_;
+  Gate gate_;
+  SchemaGuard schema_guard_;
+  std::map<std::shared_ptr<const Table>, Gate> other_gates_;  ///< Of the declared tables that a delete reaches.
+  bool prepared_ = false;
+};
+
+}  // namespace ebbkeep::retention
