@@ -182,7 +182,7 @@ void ask_order(Session& session, Table& table, const Column& column, Questions& 
       });
 }
 
-void sample(Session& session, std::vector<DiscoveredTable>& discoveries) {
+void sample(Session& session, const Server& server, std::vector<DiscoveredTable>& discoveries) {
   Questions questions;
   for (DiscoveredTable& discovered : discoveries) {
     Table& table = discovered.table;
@@ -237,7 +237,7 @@ std::vector<DiscoveredTable> discover_tables(Session& session, const Server& ser
     listed.discovered.table.relation = std::move(relation);
     identify(discoveries.emplace_back(std::move(listed.discovered)), listed.visible, session.config);
   }
-  sample(session, discoveries);
+  sample(session, server, discoveries);
   credit_timeless_children(parents, discoveries);
   std::erase_if(discoveries,
                 [](const DiscoveredTable& each) { return !each.managed && !each.aggregate && !each.grows_large(); });

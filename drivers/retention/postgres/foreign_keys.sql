@@ -2,9 +2,7 @@
 SELECT k.conname AS name, cn.nspname AS child_schema, c.relname AS child, pn.nspname AS parent_schema, p.relname AS parent,
        CASE k.confdeltype WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'd' THEN 'SET DEFAULT' ELSE 'RESTRICT' END
          AS on_delete,
-       (SELECT json_agg(a.attname   -- Before PostgreSQL 18 the column does not exist, and every key is enforced.
-  AND (to_jsonb(k) ->> 'conenforced') IS DISTINCT FROM 'false'
-ORDER BY u.n) FROM unnest(k.conkey) WITH ORDINALITY u (attnum, n)
+       (SELECT json_agg(a.attname ORDER BY u.n) FROM unnest(k.conkey) WITH ORDINALITY u (attnum, n)
         JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum) AS child_columns,
        (SELECT json_agg(a.attname ORDER BY u.n) FROM unnest(k.confkey) WITH ORDINALITY u (attnum, n)
         JOIN pg_attribute a ON a.attrelid = p.oid AND a.attnum = u.attnum) AS parent_columns,
@@ -19,4 +17,6 @@ JOIN pg_namespace cn ON cn.oid = c.relnamespace
 JOIN pg_class p ON p.oid = k.confrelid
 JOIN pg_namespace pn ON pn.oid = p.relnamespace
 WHERE k.contype = 'f' AND k.conparentid = 0 AND '_timescaledb_internal' NOT IN (cn.nspname, pn.nspname)
+  -- Before PostgreSQL 18 the column does not exist, and every key is enforced.
+  AND (to_jsonb(k) ->> 'conenforced') IS DISTINCT FROM 'false'
 ORDER BY cn.nspname, c.relname, k.conname
