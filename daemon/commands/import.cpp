@@ -122,10 +122,11 @@ void propose_policies(Session& session, const Server& server, Proposal& proposal
 }
 
 /// The key that asks for a step on a table or a native job; empty when no single key does. Nothing for a step that
-/// only fills in ebbkeep's record.
+/// touches only ebbkeep's own tables.
 std::optional<std::string> key_behind(const Step& step) {
   switch (step.kind) {
     case StepKind::record:
+    case StepKind::repair_grants:
       return std::nullopt;
     case StepKind::stop_job:
     case StepKind::retention:
