@@ -5,7 +5,7 @@
 
 #include "core/model/declaration.h"
 
-// How an online conversion divides its work and how long it may make the application wait.
+// How the online copy of a table divides its work and how long it may make the application wait.
 namespace ebbkeep {
 
 struct HeapSize {
@@ -14,8 +14,13 @@ struct HeapSize {
   std::int64_t rows = 0;   ///< From statistics; not positive when there are none.
 };
 
-/// How many heap pages one transaction copies: a few megabytes, and no more than a second of the allowed rate.
-std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits);
+/// How many heap pages one transaction copies: enough to write a few megabytes, given the share of rows that stay, and
+/// no more than a second of the allowed rate.
+std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits, double staying_share = 1);
+
+/// How long bulk work rests after a commit that took this long. The application's commits wait for the same disk, so a
+/// slow one means that the disk needs time to catch up.
+Duration pause_after_commit(Duration commit_time);
 
 /// Building an index after the copy is much faster than filling it row by row, but it is one statement that can
 /// neither pause nor resume. So it is for tables whose indexes take minutes at most, and not under a rate limit.

@@ -118,4 +118,15 @@ Exit advise_command(Invocation& invocation) {
   return Exit::success;
 }
 
+Command describe_advise() {
+  return {.name = "advise",
+          .summary = "Measure compression layouts on a sample",
+          .flags = {table_operand(),
+                    {"--segmentby", &Arguments::segmentby, "Also measure this comma-separated list; may be repeated",
+                     "COLS"}},
+          .examples = {{"ebbkeep advise readings --segmentby site,device",
+                        "Compare a layout of your own with the usual candidates"}},
+          .run = advise_command};
+}
+
 }  // namespace ebbkeep

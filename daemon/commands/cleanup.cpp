@@ -30,4 +30,12 @@ Exit cleanup_command(Invocation& invocation) {
   return Exit::success;
 }
 
+Command describe_cleanup() {
+  return {.name = "cleanup",
+          .summary = "Abandon an online conversion, or drop the old table that one kept",
+          .flags = {table_operand()},
+          .examples = {{"ebbkeep cleanup readings", "Drop the old table once you trust the converted one"}},
+          .run = cleanup_command};
+}
+
 }  // namespace ebbkeep

@@ -74,4 +74,15 @@ Exit recompress_command(Invocation& invocation) {
   return ok ? Exit::success : Exit::failure;
 }
 
+Command describe_recompress() {
+  return {
+      .name = "recompress",
+      .summary = "Adopt the declared compression layout",
+      .flags = {table_operand(),
+                {"--dry-run", &Arguments::dry_run, "Show what would be rewritten and change nothing"},
+                {"--new-only", &Arguments::new_only, "Set the layout, but leave old chunks as they are"}},
+      .examples = {{"ebbkeep recompress readings --dry-run", "See the chunks to rewrite and the disk space needed"}},
+      .run = recompress_command};
+}
+
 }  // namespace ebbkeep

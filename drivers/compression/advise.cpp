@@ -55,8 +55,8 @@ void add_trial(std::vector<Trial>& trials, const std::string& origin, const Layo
 }
 
 /// The layouts that the user has in mind. One that leaves `segmentby` to the server cannot be sampled.
-std::vector<Trial> asked_for(const Table& table, const std::string& time,
-                             const std::vector<std::vector<std::string>>& given) {
+std::vector<Trial> requested_trials(const Table& table, const std::string& time,
+                                    const std::vector<std::vector<std::string>>& given) {
   const std::optional<Layout> live = table.relation.hypertable ? table.relation.hypertable->layout : std::nullopt;
   const Layout declared =
       table.declared.layout == Layout{} ? Layout{} : adopted_layout(live, table.declared.layout, time);
@@ -132,11 +132,11 @@ Advice advise(Session& session, const std::string& name, const std::vector<std::
   const Table table = find_table(session, server, name);
   require_compressible(server, name, table.relation, {table.declared.layout});
   Advice advice{.time_column = time_column(table)};
-  advice.trials = asked_for(table, advice.time_column, segmentby);
+  advice.trials = requested_trials(table, advice.time_column, segmentby);
   require_compressible(server, name, table.relation, layouts_of(advice.trials));
 
-  progress("surveying", 0, 0);
-  const Source source = survey(session, table.relation, advice.time_column, chunk_length(table.declared));
+  progress("choosing chunks", 0, 0);
+  const Source source = choose_chunks(session, table.relation, advice.time_column, chunk_length(table.declared));
   if (source.chunks.empty()) throw std::runtime_error(name + ": it has no rows to measure");
   advice.bytes = std::llround(source.bytes);
   advice.chunk_rows = std::llround(source.chunks[source.chunks.size() / 2].rows);

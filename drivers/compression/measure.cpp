@@ -15,7 +15,7 @@ namespace {
 
 constexpr int lookup_runs = 3;
 /// Sizes come in whole pages, so a sample that compresses to fewer than these eight is taken again, larger.
-constexpr double fewest_telling_bytes = 8 * 8192;
+constexpr double least_sample_bytes = 8 * 8192;
 constexpr double resample_factor = 8;
 
 std::string quoted(const std::vector<std::string>& columns) {
@@ -27,11 +27,11 @@ std::string hash_share(const std::vector<std::string>& columns, double share) {
   return fmt::format("hashtext(ROW({})::text) & 1048575 < {}", quoted(columns), std::ceil(share * 1048576));
 }
 
-std::string first_cuts(const Source& source, const Chunk& chunk, const Layout& layout, const SamplePlan& plan) {
+std::string filtered_rows(const Source& source, const Chunk& chunk, const Layout& layout, const SamplePlan& plan) {
   std::string sql = chunk.from_where;
   if (plan.segments < 1) sql += " AND " + hash_share(layout.segmentby.value(), plan.segments);
   if (plan.rows >= 1) return sql;
-  // Neighbours in the layout's order must stay neighbours.
+  // Rows that are adjacent in the layout's order compress well together, so the sample keeps runs of them.
   const std::vector<OrderColumn>& order = layout.orderby.value();
   if (!order.empty() && order.front().name != source.time)
     return sql + " AND " + hash_share({order.front().name}, plan.rows);
@@ -44,7 +44,7 @@ std::string first_cuts(const Source& source, const Chunk& chunk, const Layout& l
 std::string sample_query(const Source& source, const Chunk& chunk, const Layout& layout, const SamplePlan& plan) {
   std::vector<std::string> names;
   for (const Column& column : source.relation.columns) names.push_back(column.name);
-  const std::string rows = first_cuts(source, chunk, layout, plan);
+  const std::string rows = filtered_rows(source, chunk, layout, plan);
   if (plan.batches >= 1) return fmt::format("SELECT {} FROM {}", quoted(names), rows);
   const std::string segments = quoted(layout.segmentby.value());
   const std::string order =
@@ -85,14 +85,17 @@ Compressed compress(Connection& db, const QualifiedName& scratch, const Layout& 
   db.run("SELECT compress_chunk(chunk) FROM show_chunks($1::text::regclass) AS chunk", name);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   // The relations that this transaction has created are those that it holds exclusively.
-  const Row sizes = db.rows(
-                          "SELECT sum(after_compression_total_bytes), (SELECT sum(pg_relation_size(relation, 'fsm') + "
-                          "pg_relation_size(relation, 'vm')) FROM pg_locks WHERE pid = pg_backend_pid() AND mode = "
-                          "'AccessExclusiveLock') "
-                          "FROM chunk_compression_stats($1::text::regclass)",
-                          name)
-                        .at(0);
-  return {.bytes = sizes[0].real() - sizes[1].real(), .map_bytes = sizes[1].real(), .seconds = taken.count()};
+  const Row sizes =
+      db.rows(
+            "SELECT sum(after_compression_total_bytes) AS total, (SELECT sum(pg_relation_size(relation, 'fsm') + "
+            "pg_relation_size(relation, 'vm')) FROM pg_locks WHERE pid = pg_backend_pid() AND mode = "
+            "'AccessExclusiveLock') AS maps "
+            "FROM chunk_compression_stats($1::text::regclass)",
+            name)
+          .at(0);
+  return {.bytes = sizes["total"].real() - sizes["maps"].real(),
+          .map_bytes = sizes["maps"].real(),
+          .seconds = taken.count()};
 }
 
 /// What a chunk costs however few rows it has, which must not be scaled up with the sample.
@@ -165,10 +168,10 @@ Measurement measure(Session& session, const Source& source, const Chunk& chunk, 
               .rows_per_batch = static_cast<double>(rows) / batches.real()};
     for (const std::string& condition : conditions) result.lookups.push_back(time_lookup(db, scratch, condition));
   };
-  without_trace(session, take_sample);
-  if (sample_bytes < fewest_telling_bytes && plan.batches < 1) {
+  in_discarded_transaction(session, take_sample);
+  if (sample_bytes < least_sample_bytes && plan.batches < 1) {
     plan.batches = std::min(1.0, plan.batches * resample_factor);
-    without_trace(session, take_sample);
+    in_discarded_transaction(session, take_sample);
   }
   return result;
 }

@@ -11,24 +11,26 @@ namespace ebbkeep {
 namespace {
 
 constexpr int lock_attempts = 6;
+/// The first TimescaleDB with the view `chunk_compression_settings`.
+constexpr int shows_chunk_layouts = 21401;
 
 /// Those of the compressed chunks whose own layout is not the declared one.
 std::vector<std::string> stale_among(Connection& db, const Table& table, const std::vector<std::string>& chunks) {
   std::vector<std::string> stale;
-  for (const Row& row : db.rows("SELECT name, coalesce(segmentby, ''), coalesce(orderby, '') "
+  for (const Row& row : db.rows("SELECT name, coalesce(segmentby, '') AS segmentby, coalesce(orderby, '') AS orderby "
                                 "FROM json_array_elements_text($1) AS name "
                                 "JOIN timescaledb_information.chunk_compression_settings ON chunk = to_regclass(name)",
                                 {json_list(chunks)})) {
-    const Layout live{parse_columns(row[1].text()), parse_order(row[2].text())};
+    const Layout live{parse_columns(row["segmentby"].text()), parse_order(row["orderby"].text())};
     if (!satisfies(live, table.declared.layout, table.relation.hypertable.value().time_column)) {
-      stale.push_back(row[0].text());
+      stale.push_back(row["name"].text());
     }
   }
   std::ranges::sort(stale);
   return stale;
 }
 
-/// Opening and closing the chunk in one transaction keeps every snapshot whole, and merges a partial chunk.
+/// Decompressing and compressing in one transaction hides the rows from no snapshot, and merges a partial chunk.
 /// Returns how many rows that moved.
 std::int64_t rewrite(Connection& db, const Table& table, StaleChunk& chunk) {
   Transaction transaction(db);
@@ -89,6 +91,11 @@ Recompression plan_recompression(Session& session, const Server& server, const T
   if (table.relation.kind != RelationKind::hypertable) {
     throw std::runtime_error(declared.name + ": it is not a hypertable; run ebbkeep ensure first");
   }
+  if (server.timescale_version < shows_chunk_layouts) {
+    throw std::runtime_error(
+        declared.name +
+        ": TimescaleDB shows each chunk's layout only from 2.14.1; run ALTER EXTENSION timescaledb UPDATE");
+  }
   const Hypertable& live = table.relation.hypertable.value();
   Recompression plan{.layout = adopted_layout(live.layout, declared.layout, live.time_column),
                      .changes_layout = !live.layout || !satisfies(*live.layout, declared.layout, live.time_column)};
@@ -101,14 +108,15 @@ Recompression plan_recompression(Session& session, const Server& server, const T
         session.db.rows(sql_file("compression/chunks.sql"), {table.relation.name.schema, table.relation.name.name});
     std::vector<std::string> compressed;
     for (const Row& chunk : chunks) {
-      if (chunk[3].flag()) compressed.push_back(chunk[0].text());
+      if (chunk["is_compressed"].flag()) compressed.push_back(chunk["name"].text());
     }
     stale = stale_among(session.db, table, compressed);
   });
   for (const Row& chunk : chunks) {
-    if (!std::ranges::binary_search(stale, chunk[0].text())) continue;
-    plan.chunks.push_back(
-        {.name = chunk[0].text(), .bytes = chunk[1].integer(), .uncompressed_bytes = chunk[2].integer()});
+    if (!std::ranges::binary_search(stale, chunk["name"].text())) continue;
+    plan.chunks.push_back({.name = chunk["name"].text(),
+                           .bytes = chunk["bytes"].integer(),
+                           .uncompressed_bytes = chunk["uncompressed_bytes"].integer()});
   }
   return plan;
 }

@@ -24,8 +24,8 @@ struct Source {
   std::vector<Chunk> chunks;  ///< Those to sample: each stands for an equal share of the table. None without rows.
 };
 
-/// Chooses the chunks. `chunk_length` is for a plain table: in seconds, or in the ticks of an integer column.
-Source survey(Session& session, const Relation& relation, const std::string& time, double chunk_length);
+/// Chooses the chunks to sample. `chunk_length` is for a plain table: in seconds, or in the ticks of an integer column.
+Source choose_chunks(Session& session, const Relation& relation, const std::string& time, double chunk_length);
 
 /// How many distinct values each list of columns takes in the chunk.
 std::vector<double> count_distinct(Session& session, const Chunk& chunk,
@@ -43,6 +43,6 @@ Measurement measure(Session& session, const Source& source, const Chunk& chunk, 
                     const std::vector<std::string>& lookups);
 
 /// Runs `work` in a transaction that is never committed, so that not even a kill can leave anything behind.
-void without_trace(Session& session, const std::function<void()>& work);
+void in_discarded_transaction(Session& session, const std::function<void()>& work);
 
 }  // namespace ebbkeep::compression

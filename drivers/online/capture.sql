@@ -1,19 +1,17 @@
+-- The body of the trigger's function. It must never fail the application's statement, whatever becomes of the table's
+-- columns. So whatever names a column is in a block that catches errors, and the log holds rows as text.
+#variable_conflict use_column
 DECLARE
-  old_moment {time_type};
-  new_moment {time_type};
+  ebbkeep_remove boolean := TG_OP <> 'INSERT';
+  ebbkeep_add boolean := TG_OP <> 'DELETE';
 BEGIN
-  -- The block writes nothing, so it costs no transaction id.
-  BEGIN
-    old_moment := OLD.{time};
-    new_moment := NEW.{time};
-  EXCEPTION WHEN OTHERS THEN
-    NULL;
-  END;
-  IF TG_OP <> 'INSERT' THEN
-    INSERT INTO {workspace}.ebbkeep_log VALUES (OLD.ctid, -1, old_moment, OLD::text);
+  {filter}
+  {mirror}
+  IF ebbkeep_remove THEN
+    INSERT INTO {log} VALUES (OLD.ctid, -1, textin(record_out(OLD)));
   END IF;
-  IF TG_OP <> 'DELETE' THEN
-    INSERT INTO {workspace}.ebbkeep_log VALUES (NEW.ctid, 1, new_moment, NEW::text);
+  IF ebbkeep_add THEN
+    INSERT INTO {log} VALUES (NEW.ctid, 1, textin(record_out(NEW)));
   END IF;
   RETURN NULL;
 END

@@ -5,9 +5,9 @@ WITH forgotten AS (
 ), touched AS (
   SELECT DISTINCT place FROM forgotten
 ), logged AS (
-  INSERT INTO {log} SELECT s.ctid, 1, s.{time}, (s.*)::text FROM ONLY {source} s
-  WHERE s.ctid = ANY (ARRAY(SELECT place FROM touched))
+  INSERT INTO {log} SELECT s.ctid, 1, pg_catalog.textin(pg_catalog.record_out(s.*)) FROM ONLY {source} s
+  WHERE s.ctid = ANY (ARRAY(SELECT place FROM touched)) AND {stays}
 )
 INSERT INTO {copy} ({columns}) OVERRIDING SYSTEM VALUE
 SELECT {columns} FROM ONLY {source} s
-WHERE s.ctid >= {first} AND s.ctid < {end} AND s.ctid NOT IN (SELECT place FROM touched)
+WHERE s.ctid >= {first} AND s.ctid < {end} AND {stays} AND s.ctid NOT IN (SELECT place FROM touched)

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "drivers/db/connection.h"
 
 namespace ebbkeep::online {
+
+struct TableCopy;
 
 struct IndexStatement {
   std::string name;
@@ -16,16 +19,27 @@ struct IndexStatement {
   bool operator==(const IndexStatement&) const = default;
 };
 
+struct KeyColumn {
+  std::string name;
+  std::string equality;  ///< The operator that the key's index serves, with its schema.
+
+  bool operator==(const KeyColumn&) const = default;
+};
+
 /// A table's definition, as the statements that build it again and put the result in its place.
 struct Definition {
   std::vector<std::string> shape;       ///< Facts about the columns, which no statement spells out.
   std::vector<std::string> create;      ///< The empty copy, under the table's own name in the workspace.
+  std::vector<std::string> checks;      ///< Its check constraints. Adding one can run the owner's functions.
   std::vector<IndexStatement> indexes;  ///< With the constraints that they back.
-  std::vector<std::string> dress;       ///< What the copy gets just before the swap: grants, mostly.
-  std::vector<std::string> parents;     ///< Referenced tables that this role may lock.
-  std::vector<std::string> locks;       ///< Each takes one lock that stops the application.
+  /// An immediate twin of each deferrable key, so that a mirrored row fails inside the trigger and not at the commit.
+  std::vector<IndexStatement> immediate_keys;
+  std::vector<KeyColumn> key;        ///< Of a unique index that tells any two rows apart. Empty without one.
+  std::vector<std::string> grants;   ///< Run before the application has to wait.
+  std::vector<std::string> related;  ///< The other tables that the swap locks.
+  std::vector<std::string> locks;    ///< Each takes one lock that stops the application.
   std::vector<std::string> swap;
-  std::vector<std::string> validations;  ///< The foreign keys to validate afterwards.
+  std::vector<std::string> validations;  ///< A JSON pair for each foreign key to validate afterwards: table and name.
   std::string old_name;
 
   bool operator==(const Definition&) const = default;
@@ -34,8 +48,12 @@ struct Definition {
   [[nodiscard]] std::string fingerprint() const;
 };
 
-// Both need a transaction.
-Definition read_definition(Connection& db, std::uint32_t table, const std::string& workspace);
-std::vector<Problem> read_obstacles(Connection& db, std::uint32_t table);
+// Each of these needs a transaction, and leaves pg_catalog as its search path.
+
+Definition read_definition(Connection& db, const TableCopy& copy);
+/// What a swap could not carry over to a plain table, or to a hypertable.
+std::vector<Problem> read_obstacles(Connection& db, std::uint32_t table, bool to_hypertable);
+/// What deleting a row of the table does besides removing it, if anything.
+std::optional<std::string> read_delete_effect(Connection& db, std::uint32_t table);
 
 }  // namespace ebbkeep::online

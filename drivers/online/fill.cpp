@@ -13,51 +13,59 @@ struct Copied {
 };
 
 /// Copies the first piece from page `start` on that nobody else is copying.
-Copied copy_piece(Connection& db, const TableCopy& job, std::int64_t start) {
+Copied copy_piece(Connection& db, const TableCopy& copy, std::int64_t start) {
   const std::vector<Row> claimed =
-      db.rows(fmt::format("DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} WHERE first_page >= {1} "
+      db.rows(fmt::format("SET LOCAL enable_seqscan = off; "
+                          "DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} WHERE first_page >= {1} "
                           "ORDER BY 1 LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING first_page, end_page",
-                          job.part("ebbkeep_pieces"), start));
+                          copy.part("ebbkeep_pieces"), start));
   if (claimed.empty()) return {};
-  const std::int64_t first = claimed[0][0].integer();
-  const std::int64_t end = claimed[0][1].integer();
-  db.run("SET LOCAL enable_seqscan = off");
-  const Result result = db.run(fmt::format(fmt::runtime(sql_file("online/copy_piece.sql")), fmt::arg("log", job.log()),
-                                           fmt::arg("source", job.source()), fmt::arg("copy", job.copy()),
-                                           fmt::arg("time", job.time()), fmt::arg("columns", job.columns()),
-                                           fmt::arg("first", page_start(first)), fmt::arg("end", page_start(end))));
-  return {.pages = end - first, .rows = result.affected};
+  const std::int64_t first = claimed[0]["first_page"].integer();
+  const std::int64_t end = claimed[0]["end_page"].integer();
+  const std::string sql = fmt::format(fmt::runtime(sql_file("online/copy_piece.sql")), fmt::arg("log", copy.log()),
+                                      fmt::arg("source", copy.source()), fmt::arg("copy", copy.destination()),
+                                      fmt::arg("stays", copy.stays()), fmt::arg("columns", copy.columns()),
+                                      fmt::arg("first", page_start(first)), fmt::arg("end", page_start(end)));
+  const OwnerRights rights = copy_rights(db, copy);
+  Copied copied{.pages = end - first};
+  on_users_path(db, copy, [&] { copied.rows = rights.run(sql); });
+  return copied;
 }
 
-void build(Session& session, const TableCopy& job, const IndexStatement& index) {
-  Throttle(session).wait(job.progress);
-  step_on_copy(session, job, [&] {
-    if (!session.db.value("SELECT to_regclass($1)", {job.part(index.name)}).null()) return;
+void build_index(Session& session, const TableCopy& copy, const IndexStatement& index) {
+  Throttle(session).wait(copy.progress);
+  copy_transaction(session, copy, [&] {
+    Connection& db = session.db;
+    if (!db.value("SELECT to_regclass($1)", {copy.part(index.name)}).null()) return;
     // For a small chunk, starting the server's parallel workers costs more than they save.
-    session.db.run("SET LOCAL min_parallel_table_scan_size = '128MB'; " + index.sql);
+    db.run("SET LOCAL min_parallel_table_scan_size = '128MB'");
+    // The server evaluates an index's expressions as the table's owner.
+    on_users_path(db, copy, [&] { db.run(index.sql); });
   });
 }
 
 }  // namespace
 
-void copy_rows(Session& session, const TableCopy& job) {
+void copy_rows(Session& session, const TableCopy& copy) {
   std::atomic<std::int64_t> left = 0;
-  step_on_copy(session, job, [&] {
-    left =
-        session.db.value("SELECT coalesce(sum(end_page - first_page), 0) FROM " + job.part("ebbkeep_pieces")).integer();
+  copy_transaction(session, copy, [&] {
+    left = session.db.value("SELECT coalesce(sum(end_page - first_page), 0) FROM " + copy.part("ebbkeep_pieces"))
+               .integer();
   });
   std::atomic<bool> failed = false;
-  const int lanes = session.config.daemon.workers;
-  in_parallel(session, static_cast<std::size_t>(lanes), [&](Session& worker, std::size_t lane) {
+  const int workers = session.config.daemon.workers;
+  in_parallel(session, static_cast<std::size_t>(workers), [&](Session& worker, std::size_t number) {
     Throttle throttle(worker);
+    // Workers start far apart so that they seldom fill the same chunk, and then help with what is left. A plain copy
+    // is filled from the start, which keeps the rows in their order.
+    const std::int64_t own_start = copy.hypertable ? copy.heap.pages * static_cast<std::int64_t>(number) / workers : 0;
     try {
-      // Workers start far apart, so that they seldom fill the same chunk, and then help with what is left.
-      for (const std::int64_t start : {job.heap.pages * static_cast<std::int64_t>(lane) / lanes, std::int64_t{0}}) {
+      for (const std::int64_t start : {own_start, std::int64_t{0}}) {
         while (!failed) {
-          throttle.wait(job.progress);
-          job.report("copying pages", job.heap.pages - left, job.heap.pages);
+          throttle.wait(copy.progress);
+          copy.report("copying pages", copy.heap.pages - left, copy.heap.pages);
           Copied copied;
-          step(worker, job, [&] { copied = copy_piece(worker.db, job, start); });
+          source_transaction(worker, copy, [&] { copied = copy_piece(worker.db, copy, start); });
           if (copied.pages == 0) break;
           left -= copied.pages;
           throttle.pace(copied.rows);
@@ -70,22 +78,26 @@ void copy_rows(Session& session, const TableCopy& job) {
   });
 }
 
-Tasks index_tasks(const TableCopy& job) {
-  std::vector<IndexStatement> indexes = job.definition.indexes;
-  if (job.key() == nullptr) {
-    // Until the swap, this stands in for a key when a deleted row is looked for.
-    indexes.push_back({"ebbkeep_finder", fmt::format("CREATE INDEX ebbkeep_finder ON {} ({}, {})", job.copy(),
-                                                     job.time(), job.hash("", true))});
-  }
-  Tasks tasks{[&job](Session& session) {
-    for (const IndexStatement& index : job.definition.indexes) {
-      if (index.backs_constraint) build(session, job, index);
+Tasks index_tasks(const TableCopy& copy) {
+  Tasks tasks{[&copy](Session& session) {
+    for (const IndexStatement& index : copy.definition.indexes) {
+      if (index.backs_constraint) build_index(session, copy, index);
     }
   }};
-  for (const IndexStatement& index : indexes) {
-    if (!index.backs_constraint) tasks.emplace_back([&job, index](Session& session) { build(session, job, index); });
+  for (const IndexStatement& index : copy.definition.indexes) {
+    if (index.backs_constraint) continue;
+    tasks.emplace_back([&copy, &index](Session& session) { build_index(session, copy, index); });
   }
   return tasks;
+}
+
+void build_replay_indexes(Session& session, const TableCopy& copy) {
+  for (const IndexStatement& index : copy.definition.immediate_keys) build_index(session, copy, index);
+  if (!copy.definition.key.empty()) return;
+  const std::string time = copy.hypertable ? session.db.quote(copy.hypertable->time_column) + ", " : "";
+  build_index(session, copy,
+              {"ebbkeep_finder",
+               fmt::format("CREATE INDEX ebbkeep_finder ON {} ({}{})", copy.destination(), time, copy.hash("", true))});
 }
 
 }  // namespace ebbkeep::online

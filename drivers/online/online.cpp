@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "drivers/catalog/storage.h"
 #include "drivers/online/table_copy.h"
 #include "drivers/timescale/chunk_grid.h"
 
@@ -23,58 +24,32 @@ std::optional<QualifiedName> kept_table(Connection& db, const QualifiedName& tab
   return QualifiedName{table.schema, name.text()};
 }
 
-void make_copy(Session& session, const TableCopy& job) {
-  const Tasks indexes = index_tasks(job);
-  if (!builds_indexes_last(job.heap, session.config.limits)) run_tasks(session, job, "building indexes", indexes);
-  copy_rows(session, job);
-  bool idle = false;
-  step(session, job, [&] { idle = session.db.rows("SELECT FROM " + job.log() + " LIMIT 1").empty(); });
-  // What has been replayed is verified too, and replaying needs the indexes.
-  if (!idle) {
-    run_tasks(session, job, "building indexes", indexes);
-    catch_up(session, job);
-  }
-  verify(session, job, idle ? indexes : Tasks{});
-  analyze(session, job);
-}
-
-QualifiedName copy_and_swap(Session& session, const TableCopy& job, const std::string& cleanup) {
-  // A changed table is the likeliest cause of a statement or a copy that no longer fits.
-  const auto blame_table = [&] { step_on_copy(session, job, [&] { check_source(session.db, job, true); }); };
-  try {
-    make_copy(session, job);
-    catch_up(session, job);
-    outlast_snapshots(session, job);
-    return online::swap(session, job);
-  } catch (const Spoiled&) {
-    blame_table();
-    throw;
-  } catch (const DatabaseError& error) {
-    if (error.ends_session()) throw;
-    blame_table();
-    throw DatabaseError(error.fault(), error.code(),
-                        fmt::format("{}; the table is unchanged: resume with ensure --online, or abandon with {}",
-                                    error.what(), cleanup));
-  }
-}
-
-QualifiedName convert(Session& session, const Table& table, TableCopy& job, const std::string& cleanup) {
+QualifiedName convert(Session& session, TableCopy& copy, const std::string& declared_name) {
   for (int restarts = 0; restarts <= most_restarts; ++restarts) {
-    take_up(session, table, job);
+    start_or_resume(session, copy);
     try {
-      return copy_and_swap(session, job, cleanup);
-    } catch (const Rewritten&) {
-      job.report("starting again");
+      return copy_and_swap(session, copy);
+    } catch (const CopyOutdated&) {
+      copy.report("starting again");
+    } catch (const DatabaseError& error) {
+      if (error.ends_session()) throw;
+      throw DatabaseError(
+          error.fault(), error.code(),
+          fmt::format("{}; the table is unchanged: resume with ensure --online, or abandon with cleanup {}",
+                      error.what(), shell_word(declared_name)));
     }
   }
-  throw Spoiled("it is truncated or rewritten more often than it can be copied");
+  throw CopyInvalid("it is truncated or rewritten more often than it can be copied");
 }
 
 }  // namespace
 
 std::vector<Problem> online_obstacles(Session& session, const Server& server, const Table& table) {
   const Transaction transaction(session.db);
-  std::vector<Problem> problems = read_obstacles(session.db, table.relation.oid);
+  std::vector<Problem> problems = read_obstacles(session.db, table.relation.oid, true);
+  if (auto problem = owner_rights_problem(session.db, server, table.relation, Access::write)) {
+    problems.push_back(*std::move(problem));
+  }
   if (const auto kept = server.format > 0 ? kept_table(session.db, table.relation.name) : std::nullopt) {
     problems.push_back({fmt::format("an earlier conversion kept {}", to_string(*kept)),
                         "run ebbkeep cleanup " + shell_word(table.declared.name)});
@@ -82,26 +57,30 @@ std::vector<Problem> online_obstacles(Session& session, const Server& server, co
   return problems;
 }
 
+std::string online_space_note(Session& session, const Table& table) {
+  const Value bytes = session.db.value(size_query(session, table.relation));
+  return fmt::format("the online conversion needs about {} of free disk for its copy, besides WAL",
+                     format_bytes(bytes.integer()));
+}
+
 QualifiedName convert_online(Session& session, const Server& server, const Table& table, const OnProgress& progress) {
-  TableCopy job{.server = server,
-                .relation = table.relation,
-                .time_column = table.declared.expiry.time.column,
-                .chunk_length = chunk_length(table.declared),
-                .runner = session.db.value("SELECT gen_random_uuid()").text(),
-                .progress = progress};
+  TableCopy copy{.server = server,
+                 .relation = table.relation,
+                 .hypertable = HypertableTarget{table, table.declared.expiry.time.column, chunk_length(table.declared)},
+                 .progress = progress};
   try {
-    QualifiedName old_table = convert(session, table, job, "cleanup " + shell_word(table.declared.name));
-    finish(session, table.relation.name, progress);
+    QualifiedName old_table = convert(session, copy, table.declared.name);
+    finish_swap(session, table.relation.name, progress);
     return old_table;
-  } catch (const Spoiled& error) {
+  } catch (const CopyInvalid& error) {
     abandon(session, table.relation.name, std::numeric_limits<int>::max());
     throw std::runtime_error(fmt::format("{}; the copy was removed, and ensure --online starts afresh", error.what()));
   }
 }
 
 void finish_conversion(Session& session, const Table& table) {
-  // One that was never swapped has been overtaken by a conversion in place.
-  if (!abandon(session, table.relation.name, cleanup_attempts)) finish(session, table.relation.name, {});
+  // A copy that was never swapped in has been overtaken by a conversion in place.
+  if (!abandon(session, table.relation.name, cleanup_attempts)) finish_swap(session, table.relation.name, {});
 }
 
 Cleanup clean_up(Session& session, const QualifiedName& table) {
@@ -110,17 +89,17 @@ Cleanup clean_up(Session& session, const QualifiedName& table) {
   const Value schema = db.value(
       "SELECT schema_name FROM ebbkeep.conversions WHERE table_name = $2 AND schema_name = CASE WHEN $1 <> '' THEN $1 "
       "ELSE coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace "
-      "WHERE c.oid = to_regclass(quote_ident($2))), current_schema()) END",
+      "WHERE c.oid = pg_catalog.to_regclass(pg_catalog.quote_ident($2))::oid), current_schema()) END",
       {table.schema, table.name});
   if (schema.null()) return {};
   const QualifiedName name{schema.text(), table.name};
   if (abandon(session, name, cleanup_attempts)) return {.abandoned = true};
 
-  finish(session, name, {});
+  finish_swap(session, name, {});
   Cleanup cleanup;
   with_retry(session, [&] {
     Transaction transaction(db);
-    enter(db, name, true);
+    lock_workspace(db, name, Sharing::exclusive);
     const auto kept = kept_table(db, name);
     if (!kept) return;
     if (!db.value("SELECT to_regclass($1)", {db.quote(*kept)}).null()) {

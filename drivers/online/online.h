@@ -1,16 +1,20 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/model/catalog.h"
 #include "drivers/db/session.h"
 
-// Converting a table while the application uses it. Call each of these outside a transaction.
+// Converting a table to a hypertable while the application uses it. Call each of these outside a transaction.
 namespace ebbkeep {
 
 /// Why a plain table cannot be carried over exactly. Changes nothing.
 std::vector<Problem> online_obstacles(Session& session, const Server& server, const Table& table);
+
+/// A note for the plan: how much free disk the conversion needs.
+std::string online_space_note(Session& session, const Table& table);
 
 /// Converts a plain, recorded table while the application uses it, or resumes doing so, and returns the name under
 /// which the old table is kept. Throws when it fails.
@@ -20,11 +24,11 @@ QualifiedName convert_online(Session& session, const Server& server, const Table
 void finish_conversion(Session& session, const Table& table);
 
 struct Cleanup {
-  bool abandoned = false;                ///< An unfinished conversion was removed.
-  std::optional<QualifiedName> dropped;  ///< The old table that a finished one kept.
+  bool abandoned = false;                ///< An unfinished copy was removed.
+  std::optional<QualifiedName> dropped;  ///< The old table that a finished conversion kept.
 };
 
-/// Removes whatever an online conversion of the table has left, stopping one that is running.
+/// Removes whatever an online conversion or a reclaim of the table has left, stopping one that is running.
 Cleanup clean_up(Session& session, const QualifiedName& table);
 
 }  // namespace ebbkeep

@@ -1,4 +1,6 @@
 // Applying the log to the copy.
+#include <limits>
+
 #include <fmt/format.h>
 
 #include "core/text/text.h"
@@ -9,73 +11,81 @@
 namespace ebbkeep::online {
 namespace {
 
-/// SQL that is true where row `c` of the copy is the batch's item, in a form that an index serves.
-std::string same_row(const Connection& db, const TableCopy& job) {
-  std::vector<std::string> terms{
-      fmt::format("c.{0} = (b.item).{0}", job.time()),
-      fmt::format(R"(ROW({})::text COLLATE "C" = ROW({})::text)", job.columns("c."), job.columns("(b.item)."))};
-  if (const Index* key = job.key()) {
-    for (const std::string& column : key->columns)
-      terms.push_back(fmt::format("c.{0} = (b.item).{0}", db.quote(column)));
-  } else {
-    terms.push_back(job.hash("c.", true) + " = " + job.hash("(b.item).", true));
+constexpr std::int64_t batch_entries = 5000;
+
+/// Conditions on the batch `b` and the copy `c` that divide the removals. For a hypertable there is one for each
+/// chunk's span of time: constant bounds spare the server a look at every other chunk.
+std::vector<std::string> removal_groups(Connection& db, const TableCopy& copy) {
+  if (!copy.hypertable) return {"true"};
+  const std::string column = db.quote(copy.hypertable->time_column);
+  const std::string time = "(item)." + column;
+  const TimeKind kind = copy.relation.column(copy.hypertable->time_column)->time_kind;
+  std::vector<std::string> groups;
+  for (const Row& span :
+       db.rows(fmt::format("SELECT min({0}) AS first, max({0}) AS last FROM {1} WHERE copies < 0 GROUP BY {2}", time,
+                           copy.part("ebbkeep_batch"), chunk_number_sql(kind, time, copy.hypertable->chunk_length)))) {
+    groups.push_back(fmt::format("(b.item).{0} BETWEEN {1} AND {2} AND c.{0} BETWEEN {1} AND {2}", column,
+                                 db.literal(span["first"]), db.literal(span["last"])));
   }
-  return join(terms, " AND ");
+  return groups;
 }
 
-/// Deletes the batch's removed rows, one chunk's span of time after another: constant bounds spare the server a look
-/// at every other chunk. A ctid means something only within its chunk, so each DELETE names the chunk.
-void delete_rows(Connection& db, const TableCopy& job, std::int64_t count) {
-  const std::string batch = job.part("ebbkeep_batch");
-  const std::string time = "(item)." + job.time();
-  const std::string match = same_row(db, job);
-  const TimeKind kind = job.relation.column(job.time_column)->time_kind;
-  std::vector<std::string> statements;
-  for (const Row& span :
-       db.rows(fmt::format("SELECT min({0}), max({0}), array_agg(ctid) FROM {1} WHERE copies < 0 GROUP BY {2}", time,
-                           batch, chunk_number_sql(kind, time, job.chunk_length)))) {
-    for (const Row& chunk : db.rows(fmt::format(
-             "SELECT format('DELETE FROM ONLY %s WHERE ctid = ANY (%L)', chunk::regclass, array_agg(place)), count(*) "
-             "FROM {} b, LATERAL (SELECT c.tableoid, c.ctid FROM {} c WHERE c.{} BETWEEN {} AND {} AND {} "
-             "LIMIT -b.copies) found (chunk, place) WHERE b.ctid = ANY ({}) GROUP BY chunk",
-             batch, job.copy(), job.time(), db.literal(span[0]), db.literal(span[1]), match, db.literal(span[2])))) {
-      statements.push_back(chunk[0].text());
-      count -= chunk[1].integer();
+/// Deletes the batch's removed rows, and returns how many. A ctid means something only within its chunk, so each
+/// DELETE names the chunk.
+std::int64_t delete_rows(Connection& db, const TableCopy& copy, const OwnerRights& rights) {
+  const std::vector<std::string> groups = removal_groups(db, copy);
+  std::int64_t deleted = 0;
+  on_users_path(db, copy, [&] {
+    for (const std::string& group : groups) {
+      for (const Row& chunk : rights.rows(fmt::format(
+               "SELECT holder::regclass AS name, pg_catalog.array_agg(place) AS places FROM {} b, LATERAL (SELECT "
+               "c.tableoid, c.ctid FROM {} c WHERE b.copies < 0 AND {} AND {} LIMIT abs(b.copies)) found (holder, "
+               "place) "
+               "GROUP BY holder",
+               copy.part("ebbkeep_batch"), copy.destination(), group, copy.same_row("(b.item).")))) {
+        deleted += rights.run(fmt::format("DELETE FROM ONLY {} WHERE ctid = ANY ({}::tid[])", chunk["name"].text(),
+                                          db.literal(chunk["places"])));
+      }
     }
-  }
-  if (count != 0) throw Spoiled::mismatch();
-  db.run(join(statements, ";"));
+  });
+  return deleted;
 }
 
 }  // namespace
 
-std::int64_t replay(Connection& db, const TableCopy& job) {
+std::int64_t replay(Connection& db, const TableCopy& copy, Changes changes) {
+  if (log_is_empty(db, copy)) return 0;
   // The log is mostly dead rows, and its statistics are never current.
   db.run("SET LOCAL enable_seqscan = off; SET CONSTRAINTS ALL IMMEDIATE");
-  const std::string batch = job.part("ebbkeep_batch");
+  const OwnerRights rights = copy_rights(db, copy);
+  const std::string batch = copy.part("ebbkeep_batch");
+  const std::int64_t limit = changes == Changes::one_batch ? batch_entries : std::numeric_limits<int>::max();
   const Row taken =
-      db.rows(fmt::format(fmt::runtime(sql_file("online/take_batch.sql")), fmt::arg("log", job.log()),
-                          fmt::arg("batch", batch), fmt::arg("copy", job.copy()), fmt::arg("limit", replay_batch),
-                          fmt::arg("item_columns", job.columns("(item)."))))
+      rights
+          .rows(fmt::format(fmt::runtime(sql_file("online/take_batch.sql")), fmt::arg("log", copy.log()),
+                            fmt::arg("batch", batch), fmt::arg("row", copy.part("ebbkeep_row")),
+                            fmt::arg("limit", limit), fmt::arg("additions", changes != Changes::all_removals),
+                            fmt::arg("item_columns", copy.columns("(item)."))))
           .at(0);
-  if (taken[1].integer() > 0) delete_rows(db, job, taken[1].integer());
-  if (taken[0].integer() > 0) {
-    db.run(
-        fmt::format("INSERT INTO {0} ({1}) OVERRIDING SYSTEM VALUE SELECT {2} FROM {3} b, generate_series(1, "
-                    "b.copies); TRUNCATE {3}",
-                    job.copy(), job.columns(), job.columns("(b.item)."), batch));
-  }
+  const std::int64_t removals = taken["removals"].integer();
+  if (removals > 0 && delete_rows(db, copy, rights) != removals) throw CopyMismatch();
+  on_users_path(db, copy, [&] {
+    rights.run(
+        fmt::format("INSERT INTO {0} ({1}) OVERRIDING SYSTEM VALUE SELECT {2} FROM {3} b, "
+                    "pg_catalog.generate_series(1, b.copies); TRUNCATE {3}",
+                    copy.destination(), copy.columns(), copy.columns("(b.item)."), batch));
+  });
   db.run("SET LOCAL enable_seqscan TO DEFAULT");
-  return taken[0].integer();
+  return taken["entries"].integer();
 }
 
-void catch_up(Session& session, const TableCopy& job) {
+void catch_up(Session& session, const TableCopy& copy) {
   Throttle throttle(session);
   for (std::int64_t done = 0, taken = 0;; done += taken) {
-    throttle.wait(job.progress);
-    step(session, job, [&] { taken = replay(session.db, job); });
-    if (taken < replay_batch) return;
-    job.report("replaying changes", done + taken);
+    throttle.wait(copy.progress);
+    source_transaction(session, copy, [&] { taken = replay(session.db, copy, Changes::one_batch); });
+    if (taken < batch_entries) return;
+    copy.report("replaying changes", done + taken);
     throttle.pace(taken);
   }
 }

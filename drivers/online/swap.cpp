@@ -1,6 +1,7 @@
 // Putting the copy in the table's place, and what follows that.
 #include <algorithm>
 #include <condition_variable>
+#include <mutex>
 #include <random>
 #include <thread>
 
@@ -15,11 +16,10 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-/// The transactions of other users of this database that hold a snapshot. Every role may see this much.
-constexpr std::string_view snapshot_holders =
-    "FROM pg_stat_activity a JOIN pg_locks l ON l.pid = a.pid AND l.locktype = 'virtualxid' AND l.granted "
-    "WHERE a.datname = current_database() AND a.backend_xmin IS NOT NULL AND a.usesysid IS NOT NULL "
-    "AND a.pid <> pg_backend_pid() AND a.pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)";
+/// Has the caller's transaction tried again.
+[[noreturn]] void try_later(const std::string& reason) {
+  throw DatabaseError(Fault::conflict, "", reason);
+}
 
 /// An application's transactions take these locks in orders of their own, and one that takes them against ours
 /// defeats the attempt. So later attempts try other orders.
@@ -36,68 +36,124 @@ void take_locks(Session& session, std::vector<std::string> locks, int attempt) {
   limit_to_deadline();
 }
 
+/// pg_dump lists tables in its snapshot and then locks them by name, so it fails if one vanishes in between.
+void yield_to_backups(Connection& db) {
+  const bool dumping = !db.rows(
+                              "SELECT pg_stat_clear_snapshot(); SELECT FROM pg_stat_activity WHERE datname = "
+                              "current_database() AND application_name = 'pg_dump' AND backend_xmin IS NOT NULL")
+                            .empty();
+  if (dumping) try_later("pg_dump is running");
+}
+
 /// Everything that can be done before the application has to wait.
-Definition prepare_swap(Connection& db, const TableCopy& job) {
-  enter(db, job.relation.name, true);
-  check_runner(db, job);
-  // With its chunks, so that autovacuum has left them all.
-  db.run("LOCK TABLE " + job.copy());
-  check_source(db, job, true);
-  Definition definition = read_definition(db, job.relation.oid, job.workspace);
-  for (const std::string& statement : definition.dress) db.run(statement);
-  std::vector<std::string> tables = definition.parents;
-  tables.push_back(job.source());
+Definition prepare_swap(Connection& db, const TableCopy& copy) {
+  lock_workspace(db, copy.relation.name, Sharing::exclusive);
+  check_runner(db, copy);
+  check_source(db, copy, true);
+  yield_to_backups(db);
+  Definition definition = read_definition(db, copy);
+  // This lock makes autovacuum leave, and stops no reader or writer.
+  std::vector<std::string> tables = definition.related;
+  tables.insert(tables.end(), {copy.source(), copy.destination()});
   db.run("LOCK TABLE " + join(tables) + " IN SHARE UPDATE EXCLUSIVE MODE");
+  run_generated(db, sql_file("online/private.sql"), {db.quote(copy.workspace)});
+  for (const std::string& statement : definition.grants) db.run(statement);
   return definition;
 }
 
-std::int64_t replay_rest(Connection& db, const TableCopy& job) {
-  const std::int64_t changes = replay(db, job);
-  if (changes >= replay_batch) throw DatabaseError(Fault::conflict, "", "too many changes to replay at once");
-  return changes;
-}
-
-/// Each round replays what was written during the one before, until that stops getting less.
-void narrow_gap(Connection& db, const TableCopy& job) {
-  for (std::int64_t before = replay_batch; before > 0;) {
-    const std::int64_t changes = replay_rest(db, job);
-    before = changes < before * 3 / 4 ? changes : 0;
+/// Under the swap's locks: throws unless the copy can take the table's place now.
+void confirm_swap(Connection& db, const TableCopy& copy, const Definition& definition) {
+  if (!log_is_empty(db, copy)) try_later("a change has just been logged");
+  if (!copy.left_behind.empty() && read_delete_effect(db, copy.relation.oid)) throw CopyOutdated();
+  const std::vector<Problem> problems = read_obstacles(db, copy.relation.oid, copy.hypertable.has_value());
+  if (!problems.empty()) throw std::runtime_error(to_string(problems.front()) + ", then run the command again");
+  check_source(db, copy, false);
+  if (definition.fingerprint() != copy.definition.fingerprint() || read_definition(db, copy) != definition) {
+    try_later("the table's definition has just changed");
   }
 }
 
-QualifiedName try_swap(Session& session, const TableCopy& job, int attempt) {
+std::string swap_sql(const Connection& db, const TableCopy& copy, const Definition& definition) {
+  std::vector<std::string> statements{"DROP INDEX IF EXISTS " + copy.part("ebbkeep_finder")};
+  for (const IndexStatement& key : definition.immediate_keys) {
+    statements.push_back(fmt::format("ALTER TABLE {} DROP CONSTRAINT IF EXISTS {}", copy.destination(), key.name));
+  }
+  statements.insert(statements.end(), definition.swap.begin(), definition.swap.end());
+  // The server removes a dropped table's files after it has released the locks.
+  if (!copy.hypertable) {
+    statements.push_back("DROP TABLE " + db.quote(QualifiedName{copy.relation.name.schema, definition.old_name}));
+  }
+  statements.push_back("DROP SCHEMA " + db.quote(copy.workspace) + " CASCADE");
+  return join(statements, ";\n");
+}
+
+struct Swapped {
+  QualifiedName old_table;
+  std::int64_t left_since_capture = 0;  ///< Rows left behind that the application added, less those that it removed.
+};
+
+Swapped swap_tables(Session& session, const TableCopy& copy, int attempt) {
   Connection& db = session.db;
-  Transaction transaction(db);
-  const Definition definition = prepare_swap(db, job);
-  narrow_gap(db, job);
-
+  const QualifiedName& name = copy.relation.name;
+  const Definition definition = prepare_swap(db, copy);
   take_locks(session, definition.locks, attempt);
-  if (const std::vector<Problem> problems = read_obstacles(db, job.relation.oid); !problems.empty()) {
-    throw std::runtime_error(to_string(problems.front()) + ", then run ensure --online again");
-  }
-  check_source(db, job, false);
-  if (definition.fingerprint() != job.definition.fingerprint() ||
-      read_definition(db, job.relation.oid, job.workspace) != definition) {
-    throw DatabaseError(Fault::conflict, "", "the table's definition has just changed");
-  }
-  replay_rest(db, job);
-  db.run(fmt::format("DROP TABLE {}; DROP INDEX IF EXISTS {}; {}", job.part("ebbkeep_batch"),
-                     job.part("ebbkeep_finder"), join(definition.swap, ";\n")));
+  db.run("LOCK TABLE " + copy.destination());
+  confirm_swap(db, copy, definition);
+  const Swapped swapped{{name.schema, definition.old_name},
+                        db.value("SELECT coalesce(sum(sign), 0) FROM " + copy.part("ebbkeep_left")).integer()};
+  db.run(swap_sql(db, copy, definition));
   db.run("UPDATE ebbkeep.conversions SET old_table = $3, validations = $4 WHERE schema_name = $1 AND table_name = $2",
-         {job.relation.name.schema, job.relation.name.name, definition.old_name, json_list(definition.validations)});
-  transaction.commit();
-  return {job.relation.name.schema, definition.old_name};
+         {name.schema, name.name, definition.old_name, "[" + join(definition.validations) + "]"});
+  yield_to_backups(db);
+  return swapped;
+}
+
+/// Copies the rows, builds the indexes and verifies the result. Returns what `verify` does.
+std::int64_t build_copy(Session& session, const TableCopy& copy) {
+  const Tasks indexes = index_tasks(copy);
+  if (!builds_indexes_last(copy.heap, session.config.limits)) run_tasks(session, copy, "building indexes", indexes);
+  copy_rows(session, copy);
+  bool idle = false;
+  source_transaction(session, copy, [&] { idle = log_is_empty(session.db, copy); });
+  // What has been replayed is verified too, and replaying needs the indexes.
+  if (!idle) {
+    run_tasks(session, copy, "building indexes", indexes);
+    build_replay_indexes(session, copy);
+    catch_up(session, copy);
+  }
+  const std::int64_t left_behind = verify(session, copy, idle ? indexes : Tasks{});
+  analyze(session, copy);
+  return left_behind;
+}
+
+QualifiedName build_and_swap(Session& session, const TableCopy& copy, const SwapTransaction& transaction) {
+  const std::int64_t left_at_capture = build_copy(session, copy);
+  Swapped swapped;
+  bool aligned = false;
+  retry_until_locked(session, [&](int attempt) {
+    if (aligned) source_transaction(session, copy, [&] { aligned = log_is_empty(session.db, copy); });
+    if (!aligned) align_snapshots(session, copy);
+    aligned = true;
+    copy.report(attempt == 0 ? "swapping" : "waiting for a lock to swap");
+    transaction([&] {
+      swapped = swap_tables(session, copy, attempt);
+      return left_at_capture + swapped.left_since_capture;
+    });
+  });
+  return swapped.old_table;
 }
 
 /// While it lives, cancels the session's statement when anyone waits for the table behind it. Validating a foreign key
 /// holds the lock that a write needs to create a chunk.
-std::jthread give_way(Session& session, const QualifiedName& table) {
-  const Parameters holder{session.db.value("SELECT pg_backend_pid()"), session.db.quote(table)};
+std::jthread cancel_when_blocking(Session& session, const std::string& table) {
+  const Parameters holder{session.db.value("SELECT pg_backend_pid()"), table};
   return std::jthread([holder, observer = session.connect()](const std::stop_token& done) {
     std::mutex mutex;
     std::unique_lock guard(mutex);
     try {
       while (!std::condition_variable_any().wait_for(guard, done, 100ms, [&] { return done.stop_requested(); })) {
+        const Transaction transaction(*observer);
+        observer->run("SET LOCAL search_path = pg_catalog, pg_temp");
         observer->run(
             "SELECT pg_cancel_backend($1) FROM pg_locks WHERE relation = to_regclass($2) AND NOT granted "
             "AND $1 = ANY (pg_blocking_pids(pid)) LIMIT 1",
@@ -109,67 +165,74 @@ std::jthread give_way(Session& session, const QualifiedName& table) {
   });
 }
 
-void validate(Session& session, const QualifiedName& table, const std::string& key) {
+/// `holder` is SQL for the table that has the key: the swapped table, or one that refers to it.
+void validate_key(Session& session, const QualifiedName& table, const std::string& holder, const std::string& key) {
   Connection& db = session.db;
   Transaction transaction(db);
-  enter(db, table, true);
+  const Value users_path = db.value("SHOW search_path");
+  lock_workspace(db, table, Sharing::exclusive);
   if (db.rows("SELECT FROM pg_constraint WHERE conrelid = to_regclass($1) AND conname = $2 AND NOT convalidated",
-              {db.quote(table), key})
+              {holder, key})
           .empty()) {
     return;
   }
   try {
-    std::jthread courtesy = give_way(session, table);
-    db.run(fmt::format("ALTER TABLE {} VALIDATE CONSTRAINT {}", db.quote(table), db.quote(key)));
-    courtesy = {};
+    std::jthread watcher = cancel_when_blocking(session, holder);
+    // The planner reads the functions in the table's checks.
+    db.run("SELECT set_config('search_path', $1, true)", {users_path});
+    db.run(fmt::format("ALTER TABLE {} VALIDATE CONSTRAINT {}", holder, db.quote(key)));
+    watcher = {};
     transaction.commit();
   } catch (const DatabaseError& error) {
-    if (error.fault() == Fault::statement_timeout) throw DatabaseError(Fault::conflict, "", "gave way to a write");
+    if (error.fault() == Fault::statement_timeout) try_later("gave way to a write");
     throw;
   }
 }
 
 }  // namespace
 
-void outlast_snapshots(Session& session, const TableCopy& job) {
-  const Value old = session.db.value(fmt::format("SELECT array_agg(l.virtualxid) {}", snapshot_holders));
-  const std::string remaining =
-      fmt::format("SELECT string_agg(DISTINCT a.pid::text, ', ') {} AND l.virtualxid = ANY ($1)", snapshot_holders);
-  for (Duration pause = 10ms;; pause = std::min<Duration>(pause * 2, 1s)) {
-    const Value processes = session.db.value(remaining, {old});
-    if (processes.null()) return;
-    job.report("waiting for the older snapshot of process " + processes.text());
-    session.sleep(pause);
-    catch_up(session, job);
+QualifiedName copy_and_swap(Session& session, const TableCopy& copy, const SwapTransaction& transaction) {
+  const SwapTransaction plain = [&](const std::function<std::int64_t()>& swap) {
+    Transaction own(session.db);
+    swap();
+    own.commit();
+  };
+  // A changed table is the likeliest cause of a statement or a copy that no longer fits, so that is reported first.
+  const auto throw_if_changed = [&] { copy_transaction(session, copy, [&] { check_source(session.db, copy, true); }); };
+  try {
+    return build_and_swap(session, copy, transaction ? transaction : plain);
+  } catch (const CopyMismatch&) {
+    throw_if_changed();
+    throw;
+  } catch (const DatabaseError& error) {
+    if (error.ends_session()) throw;
+    if (error.code() == "53100") throw CopyInvalid(fmt::format("the disk is full: {}", error.what()));
+    throw_if_changed();
+    throw;
   }
 }
 
-QualifiedName swap(Session& session, const TableCopy& job) {
-  QualifiedName old_table;
-  persist(session, [&](int attempt) {
-    catch_up(session, job);
-    job.report(attempt == 0 ? "swapping" : "waiting for a lock to swap");
-    old_table = try_swap(session, job, attempt);
-  });
-  return old_table;
-}
-
-void finish(Session& session, const QualifiedName& table, const OnProgress& progress) {
+void finish_swap(Session& session, const QualifiedName& table, const OnProgress& progress) {
   Connection& db = session.db;
-  const Parameters key{table.schema, table.name};
-  const std::string swapped = " WHERE schema_name = $1 AND table_name = $2 AND old_table IS NOT NULL";
-  const std::vector<Row> found =
-      db.rows("SELECT workspace, validations FROM ebbkeep.conversions" + swapped + " AND workspace IS NOT NULL", key);
-  if (found.empty()) return;
-  for (const std::string& constraint : found[0][1].list()) {
-    if (progress) progress("validating " + constraint, 0, 0);
-    persist(session, [&](int) { validate(session, table, constraint); });
+  const Parameters name{table.schema, table.name};
+  const std::string unfinished =
+      " WHERE schema_name = $1 AND table_name = $2 AND old_table IS NOT NULL AND workspace IS NOT NULL";
+  const Value workspace = db.value("SELECT workspace FROM ebbkeep.conversions" + unfinished, name);
+  if (workspace.null()) return;
+  for (const Row& key : db.rows("SELECT pair ->> 0 AS holder, pair ->> 1 AS name FROM ebbkeep.conversions, "
+                                "pg_catalog.jsonb_array_elements(validations) pair" +
+                                    unfinished,
+                                name)) {
+    if (progress) progress("validating " + key["name"].text(), 0, 0);
+    retry_until_locked(session, [&](int) { validate_key(session, table, key["holder"].text(), key["name"].text()); });
   }
-  persist(session, [&](int) {
+  retry_until_locked(session, [&](int) {
     Transaction transaction(db);
-    enter(db, table, true);
-    db.run("DROP SCHEMA IF EXISTS " + db.quote(found[0][0].text()) + " CASCADE");
-    db.run("UPDATE ebbkeep.conversions SET workspace = NULL" + swapped, key);
+    lock_workspace(db, table, Sharing::exclusive);
+    // A swap made under format 2 left its workspace.
+    db.run("DROP SCHEMA IF EXISTS " + db.quote(workspace.text()) + " CASCADE");
+    db.run("DELETE FROM ebbkeep.conversions" + unfinished + " AND reclaiming", name);
+    db.run("UPDATE ebbkeep.conversions SET workspace = NULL" + unfinished, name);
     set_converting(db, table, false);
     transaction.commit();
   });

@@ -1,12 +1,26 @@
--- Moves the earliest changes from the log to the batch, netted. Every unique key holds the time, so a batch that has
--- all the changes of each of its times can be applied alone. Returns how many it took, and how many rows are to
--- be deleted.
-WITH taken AS (
-  DELETE FROM {log} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {log} ORDER BY moment FETCH FIRST {limit} ROWS WITH TIES))
-  RETURNING sign, image, image::{copy} AS item
+-- Moves changes from the log to the batch, netted. Returns how many entries it took, and how many rows are to be deleted.
+--
+-- Removals come first. Once none is left, the copy holds only rows that the table has, so no addition can break a
+-- unique key. Until then, additions go back to the log.
+WITH removals AS (
+  SELECT place FROM {log} WHERE sign < 0 ORDER BY place LIMIT {limit}
+), complete AS (
+  SELECT count(*) < {limit} FROM removals
+), taken AS (
+  DELETE FROM {log} WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM {log} WHERE place = ANY (ARRAY(TABLE removals))
+    UNION (SELECT ctid FROM {log} WHERE (TABLE complete) ORDER BY place LIMIT {limit})))
+  RETURNING place, sign, image, image::{row} AS item
 ), net AS (
-  INSERT INTO {batch} SELECT min(image COLLATE "C")::{copy}, sum(sign) FROM taken
-  GROUP BY ROW({item_columns})::text COLLATE "C" HAVING sum(sign) <> 0
-  RETURNING copies
+  -- An addition that goes back must keep its place, where its removal will look for it.
+  SELECT min(place) AS place, min(image COLLATE "C") AS image, sum(sign) AS copies,
+         sum(sign) < 0 OR {additions} AND (TABLE complete) AS due
+  FROM taken
+  GROUP BY ROW({item_columns})::text COLLATE "C", CASE WHEN NOT (TABLE complete) THEN taken.place END
+  HAVING sum(sign) <> 0
+), postponed AS (
+  INSERT INTO {log} SELECT place, 1, image FROM net, generate_series(1, copies) WHERE NOT due
+), batched AS (
+  INSERT INTO {batch} SELECT image::{row}, copies FROM net WHERE due
 )
-SELECT (SELECT count(*) FROM taken), coalesce(-sum(copies), 0) FROM net WHERE copies < 0
+SELECT (SELECT count(*) FROM taken) AS entries, coalesce(-sum(copies), 0) AS removals FROM net WHERE copies < 0

@@ -1,5 +1,5 @@
 // Reading the copy back: its checksum against the table's, and its first statistics.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "drivers/online/table_copy.h"
 
@@ -15,85 +15,119 @@ struct Checksum {
   std::atomic<std::uint64_t> hash = 0;
 
   void add(const Row& sums) {
-    rows += sums[0].maybe_integer().value_or(0);
-    hash += static_cast<std::uint64_t>(sums[1].maybe_integer().value_or(0));
+    rows += sums["rows"].integer();
+    hash += static_cast<std::uint64_t>(sums["hash"].integer());
   }
 };
 
-/// What a range of the heap holds less what the log says of it. Only a replay changes that.
-Row sum_range(Connection& db, const TableCopy& job, std::int64_t first, std::int64_t end) {
+/// SQL for two places in a heap.
+struct PageRange {
+  std::string first;
+  std::string end;
+};
+
+/// Ranges that cover a heap, however it grows.
+std::vector<PageRange> page_ranges(const HeapSize& heap) {
+  std::vector<PageRange> ranges;
+  const std::int64_t length = pieces_per_range * pages_per_piece(heap, {});
+  for (std::int64_t first = 0; first <= heap.pages; first += length) {
+    ranges.push_back({page_start(first), page_start(first + length > heap.pages ? beyond_any_heap : first + length)});
+  }
+  return ranges;
+}
+
+Row sum_source(Connection& db, const TableCopy& copy, const PageRange& range) {
   db.run("SET LOCAL enable_seqscan = off");
-  return db
-      .rows(fmt::format("SELECT sum(n)::bigint, sum(hash)::bigint FROM ("
-                        "SELECT count(*), sum({0}) FROM ONLY {1} s WHERE ctid >= {2} AND ctid < {3} UNION ALL "
-                        "SELECT -sum(sign), -sum(sign::bigint * {4}) FROM (SELECT sign, image::{5} AS item FROM {6} "
-                        "WHERE place >= {2} AND place < {3} OFFSET 0) changes) parts (n, hash)",
-                        job.hash("s.", false), job.source(), page_start(first), page_start(end),
-                        job.hash("(item).", false), job.source(), job.log()))
+  // Reading a row's image evaluates the checks of its domains.
+  return OwnerRights(db, copy.server, copy.relation, Access::write)
+      .rows(fmt::format(fmt::runtime(sql_file("online/sum_range.sql")), fmt::arg("source", copy.source()),
+                        fmt::arg("log", copy.log()), fmt::arg("left", copy.part("ebbkeep_left")),
+                        fmt::arg("row", copy.part("ebbkeep_row")), fmt::arg("stays", copy.stays()),
+                        fmt::arg("row_hash", copy.hash("s.", false)),
+                        fmt::arg("item_hash", copy.hash("(item).", false)), fmt::arg("first", range.first),
+                        fmt::arg("end", range.end)))
       .at(0);
 }
 
-Row sum_chunk(Connection& db, const TableCopy& job, const std::string& chunk) {
+Row sum_copy(Connection& db, const TableCopy& copy, const std::string& rows) {
   // Index builds lock the hypertable before its chunks, too.
-  return db
-      .rows(fmt::format("LOCK TABLE ONLY {} IN ACCESS SHARE MODE; SET LOCAL max_parallel_workers_per_gather = 0; "
-                        "SELECT count(*), sum({}) FROM {} c",
-                        job.copy(), job.hash("c.", false), chunk))
-      .at(0);
+  return db.row(
+      fmt::format("LOCK TABLE ONLY {} IN ACCESS SHARE MODE; SET LOCAL max_parallel_workers_per_gather = 0; "
+                  "SET LOCAL enable_seqscan = off; SELECT count(*) AS rows, coalesce(sum({}), 0) AS hash FROM {}",
+                  copy.destination(), copy.hash("", false), rows));
 }
 
-std::vector<std::string> chunks_of(Connection& db, const TableCopy& job) {
+/// The tables that hold the copy's rows: its chunks, or itself.
+std::vector<std::string> heaps_of(Connection& db, const TableCopy& copy) {
+  if (!copy.hypertable) return {copy.destination()};
   return db
-      .value(
-          "SELECT coalesce(json_agg(inhrelid::regclass::text), '[]') FROM pg_inherits WHERE inhparent = "
-          "to_regclass($1)",
-          {job.copy()})
+      .value("SELECT coalesce(json_agg(inhrelid::regclass::text), '[]') FROM pg_inherits WHERE inhparent = $1::oid",
+             {copy.target.oid})
       .list();
+}
+
+/// The copy's rows in portions, as SQL to follow FROM.
+std::vector<std::string> copy_portions(Connection& db, const TableCopy& copy) {
+  if (copy.hypertable) return heaps_of(db, copy);
+  std::vector<std::string> portions;
+  for (const PageRange& range : page_ranges(measure_heap(db, copy.target))) {
+    portions.push_back(fmt::format("{} WHERE ctid >= {} AND ctid < {}", copy.destination(), range.first, range.end));
+  }
+  return portions;
 }
 
 }  // namespace
 
-void verify(Session& session, const TableCopy& job, const Tasks& indexes) {
-  std::int64_t pages = 0;
-  step(session, job, [&] { pages = measure_heap(session.db, job).pages; });
+std::int64_t verify(Session& session, const TableCopy& copy, const Tasks& indexes) {
+  std::vector<PageRange> ranges;
+  std::vector<std::string> portions;
+  source_transaction(session, copy, [&] {
+    ranges = page_ranges(measure_heap(session.db, copy.relation));
+    portions = copy_portions(session.db, copy);
+  });
   Checksum expected;
   Checksum found;
+  std::atomic<std::int64_t> left_behind = 0;
   Tasks tasks;
-  const std::int64_t length = pieces_per_range * pages_per_piece(job.heap, {});
-  for (std::int64_t first = 0; first <= pages; first += length) {
-    tasks.emplace_back([&, first, end = first + length > pages ? beyond_any_heap : first + length](Session& worker) {
+  for (const PageRange& range : ranges) {
+    tasks.emplace_back([&](Session& worker) {
       Row sums;
-      step(worker, job, [&] { sums = sum_range(worker.db, job, first, end); });
+      source_transaction(worker, copy, [&] { sums = sum_source(worker.db, copy, range); });
       expected.add(sums);
+      left_behind += sums["left_behind"].integer();
     });
   }
-  // The table is read while the first of them keeps everyone out of the copy.
+  // The table is read while the first index task keeps everyone out of the copy.
   if (!indexes.empty()) {
     tasks.insert(tasks.begin(), indexes.front());
     tasks.insert(tasks.end(), indexes.begin() + 1, indexes.end());
   }
-  for (const std::string& chunk : chunks_of(session.db, job)) {
-    tasks.emplace_back([&, chunk](Session& worker) {
+  for (const std::string& portion : portions) {
+    tasks.emplace_back([&](Session& worker) {
       Row sums;
-      step_on_copy(worker, job, [&] { sums = sum_chunk(worker.db, job, chunk); });
+      copy_transaction(worker, copy, [&] { sums = sum_copy(worker.db, copy, portion); });
       found.add(sums);
     });
   }
-  run_tasks(session, job, indexes.empty() ? "verifying" : "building indexes and verifying", tasks);
-  if (found.rows != expected.rows || found.hash != expected.hash) throw Spoiled::mismatch();
+  run_tasks(session, copy, indexes.empty() ? "verifying" : "building indexes and verifying", tasks);
+  if (found.rows != expected.rows || found.hash != expected.hash) throw CopyMismatch();
+  return left_behind;
 }
 
-// Rough statistics serve the first queries. Naming the columns leaves each chunk due for autovacuum's proper ones.
-void analyze(Session& session, const TableCopy& job) {
+void analyze(Session& session, const TableCopy& copy) {
+  std::vector<std::string> heaps;
+  copy_transaction(session, copy, [&] { heaps = heaps_of(session.db, copy); });
   Tasks tasks;
-  for (const std::string& chunk : chunks_of(session.db, job)) {
-    tasks.emplace_back([&, chunk](Session& worker) {
-      step_on_copy(worker, job, [&] {
-        worker.db.run(fmt::format("SET LOCAL default_statistics_target = 5; ANALYZE {} ({})", chunk, job.columns()));
-      });
+  for (const std::string& heap : heaps) {
+    // Rough statistics serve a chunk's first queries. Naming the columns leaves it due for autovacuum's proper ones.
+    const std::string sql =
+        copy.hypertable ? fmt::format("SET LOCAL default_statistics_target = 5; ANALYZE {} ({})", heap, copy.columns())
+                        : "ANALYZE " + heap;
+    tasks.emplace_back([&copy, sql](Session& worker) {
+      copy_transaction(worker, copy, [&] { on_users_path(worker.db, copy, [&] { worker.db.run(sql); }); });
     });
   }
-  run_tasks(session, job, "analysing", tasks);
+  run_tasks(session, copy, "analysing", tasks);
 }
 
 }  // namespace ebbkeep::online

@@ -1,4 +1,4 @@
-// Making, resuming and removing the schema in which a conversion works.
+// Making, resuming and removing the schema that holds a table's copy.
 #include <limits>
 
 #include <fmt/format.h>
@@ -11,127 +11,157 @@
 namespace ebbkeep::online {
 namespace {
 
-/// Runs the statements that a query returns.
-void run_generated(Connection& db, std::string_view query, const Parameters& parameters) {
-  for (const Row& row : db.rows(query, parameters)) db.run(row[0].text());
-}
-
 /// The table's columns and size as they are now, which may be later than the plan saw them.
-void observe_source(Session& session, TableCopy& job) {
-  Relation relation = observe(session, job.server, {job.relation.name}).at(0);
-  if (relation.kind != RelationKind::table || relation.column(job.time_column) == nullptr) {
-    throw std::runtime_error("it changed after the conversion was planned; run ensure again");
+void observe_source(Session& session, TableCopy& copy) {
+  Relation relation;
+  on_users_path(session.db, copy, [&] { relation = observe(session, copy.server, {copy.relation.name}).at(0); });
+  if (relation.kind != RelationKind::table ||
+      (copy.hypertable && relation.column(copy.hypertable->time_column) == nullptr)) {
+    throw std::runtime_error("it changed after the copy was planned; run the command again");
   }
-  job.relation = std::move(relation);
+  copy.relation = std::move(relation);
 }
 
-void create_copy(Connection& db, const Table& table, const TableCopy& job) {
-  db.run("CREATE SCHEMA " + db.quote(job.workspace));
-  db.run(join(read_definition(db, job.relation.oid, job.workspace).create, ";\n"));
-  const QualifiedName twin{job.workspace, job.relation.name.name};
-  db.run(join(hypertable_sql(table, twin, false), ";\n"));
-  run_generated(db, "SELECT 'DROP INDEX ' || indexrelid::regclass FROM pg_index WHERE indrelid = $1::text::regclass",
-                {db.quote(twin)});
+void observe_target(Connection& db, TableCopy& copy) {
+  const Value oid = db.value("SELECT to_regclass($1)::oid", {copy.destination()});
+  copy.target = {.name = {copy.workspace, "ebbkeep_copy"},
+                 .kind = copy.hypertable ? RelationKind::hypertable : RelationKind::table,
+                 .oid = static_cast<std::uint32_t>(oid.integer()),
+                 .owner = copy.relation.owner};
+}
+
+void create_copy(Connection& db, const TableCopy& copy) {
+  db.run("CREATE SCHEMA " + db.quote(copy.workspace));
+  const Definition definition = read_definition(db, copy);
+  db.run(join(definition.create, ";\n"));
+  const OwnerRights rights(db, copy.server, copy.relation, Access::write);
+  on_users_path(db, copy, [&] {
+    for (const std::string& check : definition.checks) rights.run(check);
+  });
+  const QualifiedName twin{copy.workspace, copy.relation.name.name};
+  if (copy.hypertable) {
+    on_users_path(db, copy, [&] { db.run(join(hypertable_sql(copy.hypertable->table, twin, false), ";\n")); });
+    run_generated(db,
+                  "SELECT 'DROP INDEX ' || indexrelid::regclass::text AS statement FROM pg_index "
+                  "WHERE indrelid = $1::text::regclass",
+                  {db.quote(twin)});
+  }
   db.run("ALTER TABLE " + db.quote(twin) + " RENAME TO ebbkeep_copy");
 }
 
-void create_log(Connection& db, const TableCopy& job) {
-  const std::string workspace = db.quote(job.workspace);
-  const std::string& type = job.relation.column(job.time_column)->type;
-  const std::string body = fmt::format(fmt::runtime(sql_file("online/capture.sql")), fmt::arg("workspace", workspace),
-                                       fmt::arg("time_type", type), fmt::arg("time", job.time()));
-  db.run(fmt::format(fmt::runtime(sql_file("online/workspace.sql")), fmt::arg("workspace", workspace),
-                     fmt::arg("time_type", type), fmt::arg("body", db.literal(body))));
+void create_log(Connection& db, const TableCopy& copy) {
+  const std::string workspace = db.quote(copy.workspace);
+  db.run(fmt::format(fmt::runtime(sql_file("online/workspace.sql")), fmt::arg("workspace", workspace)));
+  define_capture(db, copy, Capture::logging);
   run_generated(db, sql_file("online/private.sql"), {workspace});
+  run_generated(db, sql_file("online/share.sql"), {workspace, copy.relation.oid});
 }
 
-void begin(Session& session, const Table& table, TableCopy& job, int attempt) {
+void start(Session& session, TableCopy& copy, int attempt) {
   Connection& db = session.db;
-  const QualifiedName name = job.relation.name;
+  const QualifiedName name = copy.relation.name;
   Transaction transaction(db);
-  enter(db, name, true);
+  lock_workspace(db, name, Sharing::exclusive);
   if (!db.rows("SELECT FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2", {name.schema, name.name})
            .empty()) {
-    throw DatabaseError(Fault::conflict, "", "another command has just begun the conversion");
+    throw DatabaseError(Fault::conflict, "", "another command has just begun to copy it");
   }
   set_converting(db, name, true);
-  db.run("LOCK TABLE ONLY " + job.source() + " IN SHARE UPDATE EXCLUSIVE MODE");
-  observe_source(session, job);
-  job.workspace = fmt::format("ebbkeep_online_{}", job.relation.oid);
-  create_copy(db, table, job);
-  create_log(db, job);
+  db.run("LOCK TABLE ONLY " + copy.source() + " IN SHARE UPDATE EXCLUSIVE MODE");
+  observe_source(session, copy);
+  copy.workspace = fmt::format("ebbkeep_online_{}", copy.relation.oid);
+  create_copy(db, copy);
+  observe_target(db, copy);
+  create_log(db, copy);
 
   // The trigger waits for every writer, so each row version beyond the heap's present end will be in the log.
   limit_lock_waits(db, lock_budget(session, attempt));
   db.run(fmt::format(
       "CREATE TRIGGER ebbkeep_capture AFTER INSERT OR UPDATE OR DELETE ON {0} FOR EACH ROW EXECUTE FUNCTION {1}(); "
       "ALTER TABLE {0} ENABLE ALWAYS TRIGGER ebbkeep_capture",
-      job.source(), job.part("capture")));
-  job.heap = measure_heap(db, job);
-  db.run("INSERT INTO " + job.part("ebbkeep_pieces") +
+      copy.source(), copy.part("capture")));
+  copy.heap = measure_heap(db, copy.relation);
+  db.run("INSERT INTO " + copy.part("ebbkeep_pieces") +
              " SELECT page, least(page + $2, $1) FROM generate_series(0, $1::bigint - 1, $2::bigint) AS page",
-         {job.heap.pages, pages_per_piece(job.heap, session.config.limits)});
-  job.definition = read_definition(db, job.relation.oid, job.workspace);
+         {copy.heap.pages, pages_per_piece(copy.heap, session.config.limits, copy.staying_share)});
+  copy.definition = read_definition(db, copy);
   db.run(
-      "INSERT INTO ebbkeep.conversions (schema_name, table_name, workspace, source, filenode, fingerprint, runner) "
-      "VALUES ($1, $2, $3, $4::oid, pg_relation_filenode($4::oid), $5, $6)",
-      {name.schema, name.name, job.workspace, job.relation.oid, job.definition.fingerprint(), job.runner});
+      "INSERT INTO ebbkeep.conversions (schema_name, table_name, workspace, source, filenode, fingerprint, runner, "
+      "reclaiming) VALUES ($1, $2, $3, $4::oid, pg_relation_filenode($4::oid), $5, $6, $7)",
+      {name.schema, name.name, copy.workspace, copy.relation.oid, copy.definition.fingerprint(), copy.runner,
+       !copy.hypertable});
+  check_source(db, copy, false);
   transaction.commit();
 }
 
-/// Takes over a conversion whose copy still fits the table.
-bool resume(Session& session, TableCopy& job) {
+/// Takes over a conversion whose copy still fits the table. A workspace of format 2 lacks `ebbkeep_left`, and does not.
+bool resume(Session& session, TableCopy& copy) {
   Connection& db = session.db;
-  const QualifiedName name = job.relation.name;
+  const QualifiedName name = copy.relation.name;
   Transaction transaction(db);
-  enter(db, name, true);
-  db.run("LOCK TABLE ONLY " + job.source() + " IN ACCESS SHARE MODE");
-  observe_source(session, job);
+  lock_workspace(db, name, Sharing::exclusive);
+  db.run("LOCK TABLE ONLY " + copy.source() + " IN ACCESS SHARE MODE");
+  observe_source(session, copy);
   const std::vector<Row> found = db.rows(
       "UPDATE ebbkeep.conversions SET runner = $3 WHERE schema_name = $1 AND table_name = $2 AND runner <> '' "
-      "AND old_table IS NULL AND source = $4::oid AND filenode = pg_relation_filenode(source) "
-      "RETURNING workspace, fingerprint",
-      {name.schema, name.name, job.runner, job.relation.oid});
+      "AND old_table IS NULL AND NOT reclaiming AND source = $4::oid AND filenode = pg_relation_filenode(source) "
+      "AND to_regclass(workspace || '.ebbkeep_copy') IS NOT NULL "
+      "AND to_regclass(workspace || '.ebbkeep_left') IS NOT NULL RETURNING workspace, fingerprint",
+      {name.schema, name.name, copy.runner, copy.relation.oid});
   if (found.empty()) return false;
-  job.workspace = found[0][0].text();
-  job.definition = read_definition(db, job.relation.oid, job.workspace);
-  if (job.definition.fingerprint() != found[0][1].text()) return false;
-  job.heap = measure_heap(db, job);
+  copy.workspace = found[0]["workspace"].text();
+  copy.definition = read_definition(db, copy);
+  if (copy.definition.fingerprint() != found[0]["fingerprint"].text()) return false;
+  observe_target(db, copy);
+  copy.heap = measure_heap(db, copy.relation);
+  // Verifying needs a copy that only this command changes. A mirrored removal may have taken another of several equal
+  // rows, and then only the whole log nets out.
+  if (is_mirroring(db, copy)) {
+    define_capture(db, copy, Capture::logging);
+    db.run("LOCK TABLE " + copy.destination());
+    replay(db, copy, Changes::all);
+  }
   transaction.commit();
   return true;
 }
 
-/// Takes the trigger off the table, under whatever name that now has, and stops the runner.
-bool stop_capture(Session& session, const QualifiedName& table, int attempt) {
+/// The workspace of a copy that has not been swapped in; NULL when there is none.
+Value lock_unswapped(Connection& db, const QualifiedName& table) {
+  lock_workspace(db, table, Sharing::exclusive);
+  return db.value(
+      "SELECT workspace FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2 AND old_table IS NULL",
+      {table.schema, table.name});
+}
+
+/// Gives the copy's space back. It adds no row anywhere and needs no lock on the table, so it works on a full disk.
+bool drop_copy(Connection& db, const QualifiedName& table) {
+  Transaction transaction(db);
+  const Value workspace = lock_unswapped(db, table);
+  if (workspace.null()) return false;
+  db.run("DROP TABLE IF EXISTS " + db.quote(QualifiedName{workspace.text(), "ebbkeep_copy"}) + " CASCADE");
+  transaction.commit();
+  return true;
+}
+
+/// Takes the trigger off the table, under whatever name that now has, and drops the rest of the workspace.
+void drop_workspace(Session& session, const QualifiedName& table, int attempt) {
   Connection& db = session.db;
   Transaction transaction(db);
-  enter(db, table, true);
-  const Value workspace = db.value(
-      "UPDATE ebbkeep.conversions SET runner = '' WHERE schema_name = $1 AND table_name = $2 AND old_table IS NULL "
-      "RETURNING workspace",
-      {table.schema, table.name});
-  if (workspace.null()) return false;
-  const std::string function = db.quote(QualifiedName{workspace.text(), "capture"}) + "()";
-  run_generated(db,
-                "SELECT format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', tgrelid::regclass) "
-                "FROM pg_trigger WHERE tgfoid = to_regprocedure($1)",
-                {function});
-  limit_lock_waits(db, lock_budget(session, attempt));
-  db.run("DROP FUNCTION IF EXISTS " + function + " CASCADE");
-  transaction.commit();
-  return true;
-}
-
-void drop_workspace(Connection& db, const QualifiedName& table) {
-  Transaction transaction(db);
-  enter(db, table, true);
-  const Value workspace = db.value(
-      "DELETE FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2 AND runner = '' RETURNING workspace",
-      {table.schema, table.name});
+  const Value workspace = lock_unswapped(db, table);
   if (workspace.null()) return;
-  db.run(fmt::format("DROP TABLE IF EXISTS {0}.ebbkeep_copy CASCADE; DROP SCHEMA IF EXISTS {0} CASCADE",
-                     db.quote(workspace.text())));
+  db.run("DELETE FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2", {table.schema, table.name});
   set_converting(db, table, false);
+  const std::string schema = db.quote(workspace.text());
+  run_generated(db,
+                "SELECT format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', id::regclass) AS statement FROM ("
+                "SELECT tgrelid FROM pg_trigger WHERE tgfoid = to_regprocedure($1 || '.capture()') UNION ALL "
+                "SELECT oid FROM pg_class WHERE relnamespace = to_regnamespace($1) AND relkind = 'r') tables (id)",
+                {schema});
+  limit_lock_waits(db, lock_budget(session, attempt));
+  db.run(
+      fmt::format("DROP FUNCTION IF EXISTS {0}.capture() CASCADE; DROP TABLE IF EXISTS {0}.ebbkeep_copy CASCADE; "
+                  "DROP SCHEMA IF EXISTS {0} CASCADE",
+                  schema));
   transaction.commit();
 }
 
@@ -142,23 +172,31 @@ void set_converting(Connection& db, const QualifiedName& table, bool converting)
          {table.schema, table.name, converting});
 }
 
-void take_up(Session& session, const Table& table, TableCopy& job) {
-  job.report("waiting for a lock");
-  persist(session, [&](int attempt) {
-    if (resume(session, job)) return;
-    abandon(session, job.relation.name, std::numeric_limits<int>::max());
-    begin(session, table, job, attempt);
+void start_or_resume(Session& session, TableCopy& copy) {
+  {
+    const Transaction transaction(session.db);
+    const Row row = session.db.row(
+        "SELECT pg_catalog.gen_random_uuid() AS runner, pg_catalog.to_json(pg_catalog.current_schemas(false)) AS path");
+    std::vector<std::string> schemas = row["path"].list();
+    schemas.emplace_back("pg_temp");
+    copy.runner = row["runner"].text();
+    copy.search_path = quote_names(Dialect::postgres, schemas);
+  }
+  copy.report("waiting for a lock");
+  retry_until_locked(session, [&](int attempt) {
+    if (copy.hypertable && resume(session, copy)) return;
+    abandon(session, copy.relation.name, std::numeric_limits<int>::max());
+    start(session, copy, attempt);
   });
 }
 
 bool abandon(Session& session, const QualifiedName& table, int attempts) {
   bool found = false;
+  const auto give_space_back = [&] { found = drop_copy(session.db, table); };
+  with_retry(session, give_space_back, attempts);
   int attempt = 0;
-  with_retry(
-      session, [&] { found = stop_capture(session, table, attempt++); }, attempts);
-  if (found)
-    with_retry(
-        session, [&] { drop_workspace(session.db, table); }, attempts);
+  const auto remove_the_rest = [&] { drop_workspace(session, table, attempt++); };
+  if (found) with_retry(session, remove_the_rest, attempts);
   return found;
 }
 

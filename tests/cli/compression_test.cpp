@@ -4,6 +4,7 @@
 #include <csignal>
 #include <set>
 
+#include "drivers/compression/compression.h"
 #include "tests/support/layout_shapes.h"
 #include "tests/support/twin_writers.h"
 
@@ -245,4 +246,15 @@ TEST_CASE("recompress: a missing replica pauses it") {
   std::set<std::string> askings;
   REQUIRE(eventually([&] { return askings.insert(site.text(asked)).second && askings.size() > 4; }));
   CHECK(chunk_layouts(site) == "kind kind kind");
+}
+
+TEST_CASE("recompress: a TimescaleDB that cannot show chunks' layouts is refused with the remedy") {
+  Site site(Backend::postgres);
+  const auto db = site.connect();
+  const Config config;
+  Session session{*db, config, {}};
+  const Table table{.declared = {.name = "log", .layout = {.segmentby = std::vector<std::string>{}}},
+                    .relation = {.kind = RelationKind::hypertable}};
+  const Server server{.timescale = Timescale::full, .timescale_version = 21400};
+  CHECK_THROWS_WITH(plan_recompression(session, server, table), doctest::Contains("2.14.1"));
 }

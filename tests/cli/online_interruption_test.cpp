@@ -4,68 +4,10 @@
 
 #include <csignal>
 
-#include "tests/cli/online_site.h"
+#include "tests/cli/braked_site.h"
 
 using namespace ebbkeep;
 using namespace ebbkeep::test;
-
-namespace {
-
-// Each stage, by a statement that only it runs.
-const std::string capturing = "CREATE TRIGGER ebbkeep_capture";
-const std::string copying = "forgotten AS";
-const std::string indexing = "CREATE INDEX braked";
-const std::string replaying = "b.copies); TRUNCATE";
-const std::string verifying = "ANALYZE";
-const std::string swapping = "SET SCHEMA";
-const std::string validating = "VALIDATE CONSTRAINT";
-
-/// A site whose app.readings can hold any statement that checks, indexes or analyses rows 1 or 100, and any DDL.
-class BrakedSite : public Site {
- public:
-  explicit BrakedSite(const std::string& toml = "") : Site(Backend::timescale) {
-    create_readings(*this, 500);
-    sql(R"(
-      CREATE TABLE brake (statement text);
-      CREATE FUNCTION hold() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
-        WHILE EXISTS (SELECT FROM public.brake WHERE strpos(current_query(), statement) > 0) LOOP
-          PERFORM pg_sleep(0.02);
-        END LOOP;
-        RETURN true;
-      END $$;
-      CREATE FUNCTION passes(id bigint) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN id NOT IN (1, 100) OR public.hold(); END';
-      CREATE FUNCTION hold_ddl() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM public.hold(); END';
-      ALTER TABLE app.readings ADD CHECK (passes(id));
-      CREATE INDEX braked ON app.readings (device) WHERE passes(id))");
-    admin("CREATE EVENT TRIGGER hold ON ddl_command_end EXECUTE FUNCTION hold_ddl()");
-    configure(declared_readings + toml);
-  }
-
-  /// Starts the conversion, and returns once it is held at the stage.
-  [[nodiscard]] Process start_until(const std::string& stage) {
-    sql("INSERT INTO brake VALUES ($1)", {stage});
-    Process process = start(ensure_online);
-    REQUIRE(eventually([&] { return held() || !process.running(); }));
-    REQUIRE_MESSAGE(process.running(), process.output());
-    return process;
-  }
-
-  void kill_at(const std::string& stage) {
-    start_until(stage).end(SIGKILL);
-    admin(
-        "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity "
-        "WHERE datname = current_database() AND wait_event = 'PgSleep'");
-    release();
-  }
-
-  [[nodiscard]] bool held() {
-    return count("pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") > 0;
-  }
-  void release() { sql("DELETE FROM brake"); }
-  [[nodiscard]] std::string copy() { return text("SELECT oid::regclass FROM pg_class WHERE relname = 'ebbkeep_copy'"); }
-};
-
-}  // namespace
 
 TEST_CASE("online: killed at each stage in turn, it resumes and loses nothing") {
   if (!available(Backend::timescale)) return;

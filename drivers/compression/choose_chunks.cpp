@@ -11,14 +11,14 @@
 namespace ebbkeep::compression {
 namespace {
 
-constexpr double surveyed_bytes = 16e6;
+constexpr double sampled_bytes = 16e6;
 constexpr double profiled_rows = 30'000;
 constexpr double most_chunks = 3;
 
 std::vector<Chunk> hypertable_chunks(Connection& db, const Relation& relation) {
   std::vector<Chunk> chunks;
   for (const Row& row : db.rows(sql_file("compression/chunks.sql"), {relation.name.schema, relation.name.name})) {
-    chunks.push_back({.from_where = row[0].text() + " WHERE true", .bytes = row[2].real()});
+    chunks.push_back({.from_where = row["name"].text() + " WHERE true", .bytes = row["uncompressed_bytes"].real()});
   }
   return chunks;
 }
@@ -33,9 +33,10 @@ std::vector<Chunk> future_chunks(Session& session, const Relation& relation, con
   const double bytes = db.value(size_query(session, relation)).real();
   const double heap =
       relation.has_children ? bytes : db.value("SELECT pg_relation_size($1::oid)", {relation.oid}).real();
-  const double share = std::min(1.0, surveyed_bytes / std::max(heap, 1.0));
+  const double share = std::min(1.0, sampled_bytes / std::max(heap, 1.0));
   const std::vector<Row> rows =
-      db.rows(fmt::format("SELECT {}, count(*), sum(count(*)) OVER () FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0) "
+      db.rows(fmt::format("SELECT {} AS number, count(*) AS rows, sum(count(*)) OVER () AS total FROM {} TABLESAMPLE "
+                          "SYSTEM ({}) REPEATABLE (0) "
                           "WHERE {} GROUP BY 1 ORDER BY 1",
                           chunk_number_sql(kind, column, length), table, 100 * share,
                           ticks ? column + " IS NOT NULL" : "isfinite(" + column + ")"));
@@ -46,16 +47,16 @@ std::vector<Chunk> future_chunks(Session& session, const Relation& relation, con
   chunks.reserve(rows.size());
   for (const Row& row : rows) {
     chunks.push_back({.from_where = fmt::format("{0} WHERE {1} >= {2} AND {1} < {3}", table, column,
-                                                bound(row[0].real()), bound(row[0].real() + 1)),
-                      .rows = row[1].real() / share,
-                      .bytes = bytes * row[1].real() / row[2].real()});
+                                                bound(row["number"].real()), bound(row["number"].real() + 1)),
+                      .rows = row["rows"].real() / share,
+                      .bytes = bytes * row["rows"].real() / row["total"].real()});
   }
   return chunks;
 }
 
 }  // namespace
 
-void without_trace(Session& session, const std::function<void()>& work) {
+void in_discarded_transaction(Session& session, const std::function<void()>& work) {
   with_retry(session, [&] {
     const Transaction transaction(session.db);
     session.db.run(
@@ -65,9 +66,9 @@ void without_trace(Session& session, const std::function<void()>& work) {
   });
 }
 
-Source survey(Session& session, const Relation& relation, const std::string& time, double chunk_length) {
+Source choose_chunks(Session& session, const Relation& relation, const std::string& time, double chunk_length) {
   Source source;
-  without_trace(session, [&] {
+  in_discarded_transaction(session, [&] {
     std::vector<Chunk> chunks = relation.hypertable ? hypertable_chunks(session.db, relation)
                                                     : future_chunks(session, relation, time, chunk_length);
     source = {.relation = relation, .time = time, .chunk_count = chunks.size()};
@@ -103,18 +104,19 @@ std::vector<double> count_distinct(Session& session, const Chunk& chunk,
     for (const std::string& column : list) {
       if (std::ranges::count(columns, column) == 0) columns.push_back(column);
     }
-    counts.push_back(
-        fmt::format("SELECT {}, coalesce(sum(n), 0), count(*), count(*) FILTER (WHERE n = 1) "
-                    "FROM (SELECT count(*) FROM sample GROUP BY ({})) groups (n)",
-                    counts.size(), quote_names(Dialect::postgres, list)));
+    counts.push_back(fmt::format(
+        "SELECT {}, coalesce(sum(n), 0) AS rows, count(*) AS groups, count(*) FILTER (WHERE n = 1) AS singles "
+        "FROM (SELECT count(*) FROM sample GROUP BY ({})) groups (n)",
+        counts.size(), quote_names(Dialect::postgres, list)));
   }
   std::vector<double> distinct;
-  without_trace(session, [&] {
+  in_discarded_transaction(session, [&] {
     for (const Row& row : session.db.rows(fmt::format(
              "SELECT setseed(0); WITH sample AS MATERIALIZED (SELECT {} FROM {} AND random() < {}) {} ORDER BY 1",
              quote_names(Dialect::postgres, columns), chunk.from_where, profiled_rows / chunk.rows,
              join(counts, " UNION ALL ")))) {
-      distinct.push_back(estimate_distinct(chunk.rows, row[1].real(), row[2].real(), row[3].real()));
+      distinct.push_back(
+          estimate_distinct(chunk.rows, row["rows"].real(), row["groups"].real(), row["singles"].real()));
     }
   });
   return distinct;
