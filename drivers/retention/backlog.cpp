@@ -34,17 +34,23 @@ Duration duration(double micros) {
   return Duration{static_cast<std::int64_t>(std::clamp(micros, 0.0, 1e18))};
 }
 
+/// A row that is waiting for its partition to be dropped, or for its day or chunk to be exported, is not due yet.
+Duration grace(const Table& table) {
+  if (!is_file_archive(table.declared.expiry.archive_to.value_or(""))) return partition_grace(table);
+  const Duration chunk = table.relation.hypertable.value_or(Hypertable{}).chunk_length.value_or(Duration{});
+  return std::chrono::days{1} + std::max(chunk, partition_grace(table));
+}
+
 /// Measures one table. Its answers arrive while `questions` is being answered, so it must outlive that.
 class Gauge {
  public:
-  // A row that is waiting for its partition to be dropped is not due yet.
   Gauge(Session& session, const Server& server, const Table& table, Questions& questions, Backlog& backlog)
       : session_(session),
         server_(server),
         table_(table),
         questions_(questions),
         backlog_(backlog),
-        terms_(expiry_sql(session, table, table.declared.expiry, server.now - partition_grace(table))),
+        terms_(expiry_sql(session, table, table.declared.expiry, server.now - grace(table))),
         name_(session.db.quote(table.relation.name)),
         by_chunks_(mechanism(table, server) != Mechanism::engine) {}
 
@@ -116,7 +122,7 @@ class Gauge {
                                 clean_at_ ? std::max(server_.now - *clean_at_, Duration{}) : Duration::max());
     // A partition or chunk can be due for dropping though it has no row, and a clean pass has to be noted.
     const bool drops = !by_chunks_ && (has_chunks(table_) || table_.declared.drops_partitions());
-    backlog_.none = complete && sample.expired == 0 && !drops && !terms_.reach;
+    backlog_.none = complete && sample.expired == 0 && !drops && !terms_.reach && terms_.now == server_.now;
   }
 
   /// The planner's figure lags behind a purge, less so from the oldest row that is left.

@@ -111,7 +111,8 @@ struct SchemaChecks : Stateless {
   /// from it. It gives the predicate's character set, if any.
   [[nodiscard]] virtual std::string predicate_query(const Session& session, const Relation& table,
                                                     std::string_view predicate) const = 0;
-  /// Makes the transaction fail rather than judge by rows that are hidden from it, or says why it cannot.
+  /// Makes the transaction fail rather than judge by rows that are hidden from it. Where it cannot, it says whether
+  /// the transaction has read such a table so far.
   virtual std::optional<Problem> expose_hidden_rows(Session& /*session*/, const Table& /*table*/,
                                                     PredicateReach /*reach*/) const {
     return std::nullopt;

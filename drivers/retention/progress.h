@@ -29,7 +29,8 @@ struct PartScan {
   bool too_large = false;         ///< The last of them met the statement timeout.
   /// Windows to try once more, last first: their locks may be gone, or the rows that referred to theirs.
   std::vector<std::pair<Window, Skipped>> second_chances;
-  bool careful = false;  ///< The last window had rows that were locked or could not go.
+  bool careful = false;           ///< The last window had rows that were locked or could not go.
+  Clock::time_point last_locked;  ///< When a window last had locked rows.
   bool segments_tried = false;
   bool stopped = false;  ///< A look found expired rows that the run may not remove.
   std::int64_t deleted = 0;

@@ -45,9 +45,15 @@ void run_once(Session& session, const Catalog& catalog, const Table& table, Prog
   try {
     const std::vector<Problem> problems = defects(table, catalog.server);
     if (!problems.empty()) throw retention::Blocked(problems.front());
-    retention::PurgeRun run(session, catalog, table, progress, options, log, report);
-    report.more = !run.go();
-    if (!report.more) end_pass(table, progress, run.met_self_reference(), report);
+    if (options.export_expired && is_file_archive(table.declared.expiry.archive_to.value_or(""))) {
+      report.more = !options.export_expired(session, catalog, table, options, log, report);
+      progress.pass.skipped = report.skipped;
+      progress.pass.pins = report.pins;
+    } else {
+      retention::PurgeRun run(session, catalog, table, progress, options, log, report);
+      report.more = !run.go();
+      if (!report.more) end_pass(table, progress, run.met_self_reference(), report);
+    }
   } catch (const retention::Blocked& blocked) {
     report.blocked = blocked.problem();
   } catch (const retention::Held& held) {

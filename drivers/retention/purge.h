@@ -84,9 +84,12 @@ struct PurgeOptions {
   /// A run in the background shares its worker, so it is also bounded in time, and does not soon repeat a finished
   /// pass over a table without a time index.
   bool background = true;
-  bool whole_table = false;                      ///< Reads old rows again even if a recent pass found them kept.
-  ClockWatch* clock = nullptr;                   ///< The process's own, if it outlives a run.
-  std::optional<std::int64_t> max_batches;       ///< In place of the declared number.
+  bool whole_table = false;                 ///< Reads old rows again even if a recent pass found them kept.
+  ClockWatch* clock = nullptr;              ///< The process's own, if it outlives a run.
+  std::optional<std::int64_t> max_batches;  ///< In place of the declared number.
+  /// Makes the run for a table with a file archive, and returns whether nothing is left. It throws like PurgeRun::go.
+  std::function<bool(Session&, const Catalog&, const Table&, const PurgeOptions&, RunLog&, PurgeReport&)>
+      export_expired;
   std::function<void(std::int64_t)> on_deleted;  ///< Called with each batch's rows.
 };
 

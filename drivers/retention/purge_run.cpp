@@ -11,6 +11,7 @@ namespace {
 constexpr Duration background_slice = std::chrono::seconds{10};
 /// Each wait for a drop's lock makes others wait too, so a run soon stops asking.
 constexpr int most_lock_failures = 2;
+constexpr Duration longest_lock_rest = std::chrono::milliseconds{500};
 constexpr int most_failed_parts = 3;
 constexpr int most_part_changes = 5;
 constexpr std::size_t most_second_chances = 10'000;
@@ -252,6 +253,10 @@ void PurgeRun::delete_segments(PartScan& scan) {
 void PurgeRun::delete_behind_cursor(PartScan& scan, bool first_chance) {
   const Clock::time_point started = Clock::now();
   const Window window = first_chance ? scan.leftovers.back() : scan.second_chances.back().first;
+  // A lock that was refused at once gets the time to end that a wait would have given it.
+  if (!first_chance)
+    session_.sleep(std::min<Duration>(session_.config.limits.lock_timeout, longest_lock_rest) -
+                   since(scan.last_locked));
   RowwiseResult result;
   try {
     delete_rowwise(session_, remover_, scan.part, window, limit(scan), result);
@@ -273,6 +278,7 @@ void PurgeRun::delete_behind_cursor(PartScan& scan, bool first_chance) {
   pass_.skipped.locked += result.locked - counted.locked;
   if (result.pinned > 0) pass_.pins.merge(result.pins);
   if (!first_chance) return scan.second_chances.pop_back();
+  if (result.locked > 0) scan.last_locked = Clock::now();
   scan.leftovers.pop_back();
   if (scan.walk) scan.walk->learn(window, deleted);
   if ((result.locked > 0 || (result.pinned > 0 && met_self_reference())) &&

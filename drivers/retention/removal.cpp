@@ -92,7 +92,7 @@ void Remover::prepare(Session& session, Manner manner) {
 
 void Remover::prepare_once(Session& session, const ExpirySql& terms) {
   const Server& server = catalog_.server;
-  if (terms.expiry.archive_to && !terms.expiry.archives_to_table() && !options_.exports) {
+  if (terms.expiry.archive_to && !terms.expiry.archives_to_table() && !options_.exported) {
     throw Blocked({"its rows have not been exported to " + *terms.expiry.archive_to, "run: ebbkeep purge"});
   }
   // These come before the aggregates, whose buckets would become final.
@@ -118,7 +118,7 @@ std::vector<QualifiedName> Remover::tables_reached() const {
   return tables;
 }
 
-std::optional<RunChanges> Remover::remove(Session& session, const Part& part, Manner manner, const Work& work) {
+std::optional<RunChanges> Remover::remove(Session& session, const Part& part, Manner manner, const RemovalWork& work) {
   if (!prepared_ || !part.understood) throw std::logic_error("a removal was not prepared");
   const RetentionDialect dialect = dialect_of(session);
   Transaction transaction(session.db);
@@ -132,9 +132,12 @@ std::optional<RunChanges> Remover::remove(Session& session, const Part& part, Ma
       manner == Manner::rows && has_effects ? dialect.checks.begin_audit(scope) : nullptr;
 
   Removal removal(*this, scope, transaction);
-  std::optional<RunChanges> changes = work(removal);
+  std::optional<RunChanges> changes = options_.exported ? options_.exported(removal, work) : work(removal);
   if (!changes) return std::nullopt;
 
+  if (terms.reach == PredicateReach::anything && manner != Manner::table) {
+    if (const auto problem = dialect.checks.expose_hidden_rows(session, table_, *terms.reach)) throw Blocked(*problem);
+  }
   if (manner == Manner::rows) schema_guard_.confirm(session, has_effects);
   if (audit) audit->confirm(removal, *changes);
   if (changed_anything(*changes) && !removal.logged_) session.db.run(removal.take_history_sql(session, *changes));

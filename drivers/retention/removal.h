@@ -50,18 +50,20 @@ class Removal {
   bool logged_ = false;
 };
 
+/// Chooses rows and removes them. It returns nothing to roll back.
+using RemovalWork = std::function<std::optional<RunChanges>(Removal&)>;
+
 struct RemoverOptions {
   ClockWatch* clock = nullptr;  ///< The process's own, if it outlives a run.
   bool during_copy = false;     ///< As for Gate.
-  bool exports = false;         ///< The caller removes only rows that the declared file archive holds.
+  /// Set by a caller that has exported the rows to the declared file archive. It runs each work, and confirms that only
+  /// exported rows went.
+  std::function<std::optional<RunChanges>(Removal&, const RemovalWork&)> exported;
 };
 
 /// Removes from one table during one run. Its methods throw what refusal.h describes.
 class Remover {
  public:
-  /// Chooses rows and removes them. It returns nothing to roll back.
-  using Work = std::function<std::optional<RunChanges>(Removal&)>;
-
   Remover(const Catalog& catalog, const Table& table, RunLog& log, const RemoverOptions& options = {});
 
   /// What has expired, for finding rows. Call it outside a transaction.
@@ -77,7 +79,7 @@ class Remover {
   /// Runs `work` in a transaction, and commits it with its entry in the history. Before the work, it locks the pause,
   /// the policy in force and the part, which must still be the table's. After a DELETE, it confirms that the schema was
   /// as assumed and that nothing else was deleted that a declaration keeps. Threads may call it side by side.
-  std::optional<RunChanges> remove(Session& session, const Part& part, Manner manner, const Work& work);
+  std::optional<RunChanges> remove(Session& session, const Part& part, Manner manner, const RemovalWork& work);
 
  private:
   friend class Removal;

@@ -166,14 +166,15 @@ TEST_CASE("purge: zoneless times an hour each side of the cutoff, with the host 
         return site.mysql() ? time : time + " AT TIME ZONE 'UTC'";
       };
       site.sql(fmt::format("CREATE TABLE {0} (id int, at {1}); INSERT INTO {0} VALUES (1, {2}), (2, {3}), (3, {4})",
-                           table, site.mysql() ? "DATETIME" : "timestamp", wall(-7), wall(-1), wall(1.1)));
+                           table, site.mysql() ? "DATETIME" : "timestamp", wall(-12.1), wall(-1), wall(1.1)));
     }
     site.configure(keeps_30_days("kolkata", "time_zone = 'Asia/Kolkata'") + keeps_30_days("plain_utc") +
                    keeps_30_days("plain_york"));
     CHECK(run_program({{binary(), "-c", site.config_file(), "purge"}, "", {"TZ=Asia/Tokyo"}}).status == 0);
     CHECK(site.text("SELECT id FROM kolkata") == "3");
     CHECK(site.text("SELECT id FROM plain_utc ORDER BY id") == "2\n3");
-    CHECK(site.text("SELECT id FROM plain_york") == "3");
+    // Without a declared zone, a row goes once it has expired twelve hours behind UTC, whatever the server's zone.
+    CHECK(site.text("SELECT id FROM plain_york ORDER BY id") == "2\n3");
   }
 }
 

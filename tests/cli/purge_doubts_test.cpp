@@ -61,6 +61,10 @@ TEST_CASE("purge: rows that row-level security hides are neither taken for gone 
   site.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id > 3)");
   check_refused(site, "CREATE POLICY ebbkeep ON");
   site.sql("CREATE POLICY ebbkeep ON t TO CURRENT_USER USING (true)");
+  site.admin("ALTER TABLE holds ENABLE ROW LEVEL SECURITY");
+  CHECK(site.ebbkeep({"purge", "--all"}).says("reads holds, whose row-level security"));
+  CHECK(site.count("t") == 5);
+  site.admin("ALTER TABLE holds DISABLE ROW LEVEL SECURITY");
   site.must({"purge", "--all"});
   CHECK(site.text("SELECT id FROM t ORDER BY id") == "1\n5");
 }

@@ -123,12 +123,16 @@ TEST_CASE("purge: a child that is put on hold while its parent is being deleted 
     Transaction transaction(*lawyer);
     lawyer->run("UPDATE z SET hold = true WHERE id = 2");
     Process purge = site.start({"purge", "--table", "t"});
-    const std::string waiting =
-        site.mysql() ? "information_schema.processlist WHERE info LIKE '%FROM `z`%FOR UPDATE) s'"
-                     : "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    CHECK(eventually([&] { return site.count(waiting) > 0; }));
+    // On MySQL a purge never waits for a row.
+    if (site.mysql()) {
+      CHECK(purge.wait().says("1 row locked"));
+    } else {
+      CHECK(eventually([&] {
+        return site.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") > 0;
+      }));
+    }
     transaction.commit();
-    CHECK(purge.wait().says("1 row pinned"));
+    CHECK((site.mysql() ? site.must({"purge", "--table", "t"}) : purge.wait()).says("1 row pinned"));
     CHECK(ids(site, "z") == "2");
   });
 }

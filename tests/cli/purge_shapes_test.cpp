@@ -95,6 +95,7 @@ TEST_CASE("purge: a partition that holds a row with no time is purged by rows") 
       "DEFAULT;"
       "INSERT INTO t VALUES (0), (1000000000), (1100000000), (1200000000), (NULL)");
   site.configure(keeps_30_days("t", "drop_partitions = true\ntime_unit = 's'"));
+  site.must({"ensure", "--fix"});
   site.must({"purge"});
   CHECK(site.text("SELECT at FROM t ORDER BY at") == "0\nNULL");
   CHECK(partitions(site) == "p1,p3");
@@ -187,7 +188,7 @@ TEST_CASE("purge: on the Apache edition the daemon drops expired chunks, and onl
         "INSERT INTO t VALUES (0, now() - interval '30 days 1 second'); INSERT INTO e VALUES (1, 0), (2, 1e9), (3, "
         "1.2e9)");
     site.configure(keeps_30_days("t") + keeps_30_days("e", "time_unit = 's'"));
-    site.must({"ensure"});
+    site.must({"ensure", "--fix"});
     const Daemon daemon(site);
     CHECK(daemon.logs("deleted 9 rows, dropping 2 chunks"));
     CHECK(site.text("SELECT id FROM t") == "0");

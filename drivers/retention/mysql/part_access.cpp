@@ -18,7 +18,8 @@ std::optional<std::string> at_most(const Connection& db, const Partition& partit
                                    const TimeColumn& time, const std::string& bound) {
   const std::string key = lower_case(partition.key.value_or(""));
   const std::string column = lower_case(time.name);
-  const std::string value = end.find_first_not_of("-0123456789") == std::string::npos ? end : db.literal(end);
+  const std::string value =
+      end.find_first_not_of("0123456789", end.starts_with('-') ? 1 : 0) == std::string::npos ? end : db.literal(end);
   if (key == column)
     return fmt::format(fmt::runtime(is_temporal(time.kind) ? "{} <= CAST({} AS DATETIME(6))" : "{} <= {}"), value,
                        bound);

@@ -75,10 +75,12 @@ class PostgresChecks final : public SchemaChecks {
                                                 table.relation.oid, table.archive.value_or(table.relation).oid))
                               .empty();
     if (exposed || reach != PredicateReach::anything) return std::nullopt;
-    return Problem{
-        "its SQL calls a function that could miss rows hidden by row-level security, which ebbkeep cannot rule out "
-        "while the table or its archive is under it too",
-        "write the condition as a subquery, or give ebbkeep's role BYPASSRLS"};
+    // Then the table itself could not be read. The locks tell what the transaction has read besides.
+    const Value hiding = session.db.value(sql_file("retention/postgres/hiding_tables.sql"),
+                                          {table.relation.oid, table.archive.value_or(table.relation).oid});
+    if (hiding.null()) return std::nullopt;
+    return Problem{"its SQL reads " + hiding.text() + ", whose row-level security may hide rows from ebbkeep",
+                   "read them through a view of their owner's"};
   }
 
   // Pages from all over; where those are nearly empty, the first rows too.
