@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/model/quote.h"
 #include "core/plan/job_health.h"
 #include "core/plan/planner.h"
@@ -80,10 +82,17 @@ void examine_jobs(const Table& table, const Server& server, bool paused, Finding
 void examine_index(const Table& table, const Server& server, Findings& findings) {
   const auto& column = table.declared.expiry.time.column;
   if (mechanism(table, server) != Mechanism::engine || table.relation.index_on(column) != nullptr) return;
-  findings.push_back({Seriousness::warning,
+  const auto& indexes = table.relation.indexes;
+  const auto second = std::ranges::find_if(indexes, [&](const Index& index) {
+    return index.ordered && index.columns.size() > 1 && !index.columns[0].empty() && index.columns[1] == column;
+  });
+  const std::string cost = second == indexes.end()
+                               ? "reads the whole table"
+                               : fmt::format("looks at every value of {} in {}", second->columns[0], second->name);
+  findings.push_back({second == indexes.end() ? Seriousness::warning : Seriousness::notice,
                       "time_index",
                       table.declared.name,
-                      {fmt::format("no index starts with {}, so each purge reads the whole table", column),
+                      {fmt::format("no index starts with {}, so each purge {}", column, cost),
                        index_remedy(table.relation, column, server.dialect)}});
 }
 

@@ -25,6 +25,7 @@ Findings Examination::run() {
   attempt("missing_table", &Examination::missing_tables);
   attempt("undeclared_table", &Examination::undeclared);
   attempt("paused", &Examination::pauses);
+  attempt("clock", &Examination::clock);
   attempt("jobs", &Examination::jobs_and_indexes);
   attempt("retention_behind", &Examination::backlog);
   attempt("compression", &Examination::storage);

@@ -44,6 +44,8 @@ class Examination {
   [[nodiscard]] bool paused(const Table& table) const;
   void jobs_and_indexes();
   [[nodiscard]] std::string catch_up(const Table& table) const;
+  void pins(const Table& table);
+  void clock();
   void backlog();
   void storage();
   void queue(const QueueCounts& counts);

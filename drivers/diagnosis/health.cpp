@@ -8,6 +8,8 @@
 #include "drivers/catalog/storage.h"
 #include "drivers/diagnosis/examination.h"
 #include "drivers/diagnosis/pramnos.h"
+#include "drivers/retention/clock.h"
+#include "drivers/retention/preview.h"
 #include "drivers/retention/purge.h"
 #include "drivers/state/records.h"
 
@@ -48,6 +50,40 @@ std::string Examination::catch_up(const Table& table) const {
   return "check that the daemon runs, and see what holds them with: ebbkeep purge --dry-run --table " + name;
 }
 
+void Examination::pins(const Table& table) {
+  const auto failure = failure_of([&] {
+    for (const Pin& pin : sample_pins(session_, catalog_, table)) {
+      add(warning, "pinned_rows", table.declared.name,
+          {"expired rows stay, because they are pinned by " + to_string(pin), remedy_for(pin)});
+    }
+  });
+  if (failure) {
+    add(warning, "unchecked", table.declared.name,
+        {"the keys that refer to it could not be checked: " + failure->message, "run ebbkeep doctor again"});
+  }
+}
+
+void Examination::clock() {
+  const Server& server = catalog_.server;
+  ClockWatch watch;
+  if (const std::optional<Duration> ahead = judge_clock(session_, server, watch).ahead) {
+    add(serious, "clock", whole_database,
+        {fmt::format("its clock is {} ahead of this host's, so ebbkeep deletes nothing", format_duration(*ahead)),
+         "correct the wrong clock, or if the database's is right, run: ebbkeep ensure" + config_.options});
+  }
+  if (server.format == 0) return;
+  for (const Row& row : session_.db.rows(fmt::format(
+           "SELECT schema_name, table_name, {} AS micros FROM {} WHERE horizon > {}", session_.db.micros("horizon"),
+           session_.own("horizons"), session_.db.time_literal(server.now + clock_tolerance)))) {
+    const QualifiedName table{row["schema_name"].text(), row["table_name"].text()};
+    add(serious, "future_horizon", declarable_name(table, true, "", config_).value_or(to_string(table)),
+        {fmt::format(
+             "it was purged up to {}, which is in the future, so a clock was wrong and its aggregates have stopped",
+             format_instant(row["micros"].instant())),
+         "check the database's clock, then run: ebbkeep ensure" + config_.options});
+  }
+}
+
 void Examination::backlog() {
   const auto backlogs = measure_backlog(session_, catalog_);
   for (std::size_t i = 0; i < backlogs.size(); ++i) {
@@ -59,6 +95,7 @@ void Examination::backlog() {
           {"its oldest rows could not be read",
            "if it is locked, run ebbkeep doctor again later; else see why with: ebbkeep purge --dry-run"});
     }
+    if (overdue > Duration{}) pins(table);
     if (!overdue || *overdue <= retention_grace(table, catalog_.server, config_)) continue;
     add(serious, "retention_behind", table.declared.name,
         {fmt::format("it holds rows older than its retention of {}: {}the oldest expired {} ago",

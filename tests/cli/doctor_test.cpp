@@ -424,3 +424,34 @@ TEST_CASE("doctor advises cleanup for the old table of an online conversion") {
   CHECK(diagnosis.find("undeclared_table", "events_ebbkeep_old").empty());
   CHECK_FALSE(site.must({"import"}).says("events_ebbkeep_old"));
 }
+
+TEST_CASE("doctor names the key that pins expired rows, and the line that frees them") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    site.sql(R"(
+      CREATE TABLE events (id int PRIMARY KEY, at timestamp NULL);
+      CREATE TABLE notes (id int PRIMARY KEY, event int, CONSTRAINT about FOREIGN KEY (event) REFERENCES events (id));
+      INSERT INTO events VALUES (1, '2020-01-01'); INSERT INTO notes VALUES (1, 1))");
+    site.configure(events);
+    site.must({"purge"});
+    const auto remedy = with_file(site).reports("warning", "pinned_rows", "events", "notes (about)");
+    CHECK(remedy.c_str() == Contains("unlink = [\"notes.event\"]"));
+    REQUIRE(remedy.starts_with("delete_with = [\"notes\"]"));
+    site.configure(events + "delete_with = [\"notes\"]\n");
+    site.must({"ensure", "--fix"});
+    site.must({"purge"});
+    CHECK(with_file(site).find("pinned_rows", "events").empty());
+  }
+}
+
+TEST_CASE("doctor finds a horizon in the future, which ensure repairs") {
+  Site site{Backend::postgres};
+  create_events(site);
+  site.configure(events);
+  site.must({"ensure"});
+  site.sql("DELETE FROM ebbkeep.horizons; INSERT INTO ebbkeep.horizons VALUES ('public', 'events', now() + '1 year')");
+  with_file(site).reports("serious", "future_horizon", "events");
+  site.must({"ensure"});
+  CHECK(with_file(site).find("future_horizon", "events").empty());
+}

@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
+#include <ctime>
 #include <random>
 
 #include "config/load.h"
@@ -318,7 +319,9 @@ TEST_CASE("import offers large tables and Pramnos policies for review, and decla
     if (!site.mysql()) site.sql("CREATE SCHEMA pramnos");
     site.sql(
         "CREATE TABLE digits (d bigint); INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9);"
-        "CREATE TABLE clicks AS SELECT a.d AS last_time, 1700000000 + row_number() OVER () AS ts "
+        "CREATE TABLE clicks AS SELECT a.d AS last_time, " +
+        std::to_string(std::time(nullptr) - 300'000) +
+        " + row_number() OVER () AS ts "
         "FROM digits a, digits b, digits c, digits d, digits e, (SELECT 1 UNION SELECT 2) f;"
         "CREATE TABLE products AS SELECT 1700000000 + ts * 389 % 1009 AS release_time FROM clicks;"
         "CREATE TABLE small (created_at date)");
@@ -352,6 +355,20 @@ TEST_CASE("import offers large tables and Pramnos policies for review, and decla
     CHECK(reviewed.aggregate("app.sums")->start_offset == parse_interval("3 hours"));
     CHECK(reviewed.queue.table == "pramnos.deferredwrites");
   }
+}
+
+TEST_CASE("import prints no time_unit under which the newest rows are not recent") {
+  Site site{Backend::postgres};
+  site.sql(R"(
+    CREATE TABLE messages AS
+    SELECT ((extract(epoch FROM now() - timestamptz '2015-01-01') * 1000)::bigint - 100000 + n) << 22 AS created
+    FROM generate_series(1, 100000) n;
+    CREATE TABLE readings AS SELECT (extract(epoch FROM now()) * 1000)::bigint - 100000 + n AS created
+    FROM generate_series(1, 100000) n;
+    ANALYZE messages, readings)");
+  const auto imported = round_trip(site);
+  imported.has("# [tables.readings]\n# time_column = \"created\"\n# time_unit = \"ms\"");
+  CHECK(imported.text.find("\"ns\"") == std::string::npos);
 }
 
 TEST_CASE("import keeps the table prefix, and leaves the password out") {
