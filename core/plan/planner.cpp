@@ -36,7 +36,34 @@ class Planner {
     block(write_obstacles(table_, server_));
   }
 
-  void partitioning() {
+  void partitions() {
+    if (!facts_.partitions) return;
+    const PartitionFacts& facts = *facts_.partitions;
+    if (!facts.obstacles.empty()) return block(facts.obstacles);
+    if (table_.relation.kind == RelationKind::table) {
+      const std::string interval = to_string(declared_.partition_interval.value());
+      return add({.kind = StepKind::partition,
+                  .risk = Risk::attended,
+                  .summary = fmt::format("partition by {}, {} to a partition", facts.column,
+                                         facts.by_time ? interval : "about " + interval),
+                  .rows = facts_.rows.rows,
+                  .bytes = facts_.bytes,
+                  .estimated = facts_.rows.estimated,
+                  .payload = TableConversion{facts.copies_rows}});
+    }
+    std::vector<std::string> parts;
+    if (facts.missing > 0) parts.push_back("create " + counted(facts.missing, "partition"));
+    if (facts.empties_catch_all) parts.emplace_back("take rows out of the catch-all partition");
+    if (facts.unfinished) parts.emplace_back("finish an interrupted change of partitions");
+    if (parts.empty()) return;
+    add({.kind = StepKind::create_partitions,
+         .risk = facts.copies_rows ? Risk::attended : Risk::safe,
+         .summary = join(parts),
+         .bytes = facts.copies_rows ? facts_.bytes : std::nullopt,
+         .payload = TableConversion{facts.copies_rows}});
+  }
+
+  void chunks() {
     if (!declared_.wants_hypertable() || !server_.has_hypertables()) return;
     if (time_.kind == TimeKind::date && declared_.chunk_interval &&
         nominal(*declared_.chunk_interval) % std::chrono::days{1} != Duration{}) {
@@ -304,7 +331,8 @@ void plan_steps(const Table& table, const Server& server, const Facts& facts, co
   plan.mechanism = mechanism(table, server);
   Planner planner(table, server, facts, plan);
   planner.record(config);
-  planner.partitioning();
+  planner.partitions();
+  planner.chunks();
   planner.compression();
   planner.retention();
   if (facts.problems.empty()) return;

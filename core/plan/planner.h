@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/plan/mechanism.h"
+#include "core/plan/partition_facts.h"
 #include "core/plan/plan.h"
 
 namespace ebbkeep {
@@ -33,6 +34,7 @@ struct Facts {
   bool undated_rows = false;               ///< NULL or infinite times.
   std::optional<double> rows_per_segment;  ///< In one chunk, under the declared layout.
   JobEnvironment job;
+  std::optional<PartitionFacts> partitions;  ///< Without them no step concerns partitions.
   /// Declared materialized views that read the table and hold rows. Each refresh rebuilds them from the rows left.
   std::vector<std::string> materialized_views;
   std::vector<Consequence> consequences;  ///< Of the declared retention, besides its total.

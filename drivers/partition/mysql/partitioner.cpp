@@ -1,0 +1,185 @@
+// MySQL's last partition, up to MAXVALUE, is the catch-all. Its first takes NULL and all that is older.
+#include "drivers/partition/partitioner.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/partition/bounds.h"
+#include "core/text/ascii.h"
+#include "core/text/text.h"
+#include "drivers/catalog/partitions.h"
+#include "drivers/partition/mysql/expression.h"
+
+namespace ebbkeep::partition {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Splitting the catch-all copies its rows while writers wait. This many take a fraction of a second.
+constexpr std::int64_t few_rows = 25'000;
+constexpr std::size_t most_per_statement = 64;
+constexpr std::size_t most_partitions = 8192;
+
+class MysqlPartitioner final : public Partitioner {
+ public:
+  MysqlPartitioner(Session& session, const Server& server, const Table& table)
+      : session_(session), db_(session.db), server_(server), table_(table), name_(db_.quote(table.relation.name)) {}
+
+  std::optional<std::string> range_column() override {
+    partitions_ = list_partitions(session_, table_.relation);
+    if (partitions_.empty() || !partitions_.front().key) return std::nullopt;
+    expression_ = Expression::parse(*partitions_.front().key);
+    const Column* column = table_.relation.column(expression_.column, Dialect::mysql);
+    return column == nullptr ? std::nullopt : std::optional(column->name);
+  }
+
+  std::vector<Range> read_ranges(const Key& key) override {
+    if (plain()) expression_ = Expression::for_key(key);
+    if (!key_.column.empty()) partitions_ = list_partitions(session_, table_.relation);
+    key_ = key;
+    std::vector<Range> ranges;
+    for (const Partition& partition : partitions_) {
+      if (!partition.upper) break;
+      ranges.push_back({ranges.empty() ? lowest : ranges.back().upper, expression_.position(key, *partition.upper)});
+    }
+    return ranges;
+  }
+
+  // information_schema caches AUTO_INCREMENT for a day on Oracle's servers. The counter follows the highest id.
+  std::optional<Position> last_generated_id() override {
+    if (db_.rows("SELECT 1 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1 "
+                 "AND COLUMN_NAME = $2 AND EXTRA LIKE '%auto_increment%'",
+                 {table_.relation.name.name, key_.column})
+            .empty()) {
+      return std::nullopt;
+    }
+    const Value id = db_.value(fmt::format("SELECT MAX({}) FROM {}", db_.quote(key_.column), name_));
+    return id.null() ? std::nullopt : position_of({}, id.text());
+  }
+
+  std::vector<Problem> obstacles() override {
+    std::vector<Problem> problems;
+    if (!expression_.resolves(table_.declared.partition_interval.value())) {
+      problems.push_back({fmt::format("it is partitioned by {}, which cannot tell such short partitions apart",
+                                      partitions_.front().key.value()),
+                          "lengthen partition_interval"});
+    }
+    if (partitions_.size() >= most_partitions) {
+      problems.push_back({"it has all the 8,192 partitions that MySQL allows", "shorten its retention"});
+    }
+    if (!plain()) return problems;
+    const TimeKind stored = table_.relation.column(key_.column)->time_kind;
+    if (!is_temporal(stored) && stored != TimeKind::integer) {
+      problems.push_back({fmt::format("MySQL cannot partition by ranges of {}, which has type {}", key_.column, key_.type),
+                          "set partition_by to an increasing integer column, or remove partition_interval"});
+    }
+    for (const Row& row : db_.rows(sql_file("partition/mysql/obstacles.sql"), {table_.relation.name.name})) {
+      problems.push_back({row["fact"].text(), row["remedy"].text()});
+    }
+    return problems;
+  }
+
+  [[nodiscard]] bool conversion_copies_rows() const override { return true; }
+
+  Work plan(std::vector<Range> missing, const Range&) override {
+    missing.resize(std::min({missing.size(), most_per_statement, most_partitions - partitions_.size()}));
+    Work work{.change = {.created = std::move(missing)}, .adds_catch_all = !has_catch_all()};
+    if (has_catch_all() && !work.empty()) {
+      const std::int64_t rows = db_.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} PARTITION ({}) LIMIT {}) s",
+                                                      name_, db_.quote(partitions_.back().name.name), few_rows + 1))
+                                    .integer();
+      work.change.moves_rows = rows > 0;
+      work.copies_many_rows = rows > few_rows;
+    }
+    return work;
+  }
+
+  std::vector<std::string> statements(const Work& work) override {
+    std::vector<std::string> definitions;
+    for (const Range& range : work.change.created) {
+      definitions.push_back(fmt::format("PARTITION {} VALUES LESS THAN ({})", db_.quote(free_name(range_label(key_, range.lower))),
+                                        expression_.bound(session_, key_, range.upper)));
+    }
+    const std::string catch_all = db_.quote(has_catch_all() ? partitions_.back().name.name : free_name("catch_all"));
+    definitions.push_back(fmt::format("PARTITION {} VALUES LESS THAN (MAXVALUE)", catch_all));
+    const std::string action = plain()           ? "PARTITION BY " + expression_.clause(session_, key_)
+                               : has_catch_all() ? fmt::format("REORGANIZE PARTITION {} INTO", catch_all)
+                                                 : "ADD PARTITION";
+    return {fmt::format("ALTER TABLE {} {} (\n  {})", name_, action, join(definitions, ",\n  "))};
+  }
+
+  void apply(const Work& work, int) override {
+    const std::string statement = statements(work).front();
+    if (server_.mariadb) db_.run("SET SESSION old_alter_table = OFF");
+    lock_table();
+    const std::optional<Failure> failure = failure_of([&] {
+      const std::vector<Partition> now = list_partitions(session_, table_.relation);
+      if (!std::ranges::equal(now, partitions_, {}, &Partition::upper, &Partition::upper)) {
+        throw DatabaseError(Fault::conflict, "", "its partitions have just changed");
+      }
+      db_.run(statement);
+    });
+    db_.run("UNLOCK TABLES");
+    if (failure) throw DatabaseError(failure->fault, "", failure->message);
+  }
+
+ private:
+  [[nodiscard]] bool plain() const { return table_.relation.kind == RelationKind::table; }
+  [[nodiscard]] bool has_catch_all() const { return !partitions_.empty() && !partitions_.back().upper; }
+
+  [[nodiscard]] std::string free_name(std::string name) const {
+    const auto taken = [&](const Partition& partition) { return lower_case(partition.name.name) == name; };
+    while (std::ranges::any_of(partitions_, taken)) name += "_";
+    return name;
+  }
+
+  /// Waiting for this lock deadlocks with a transaction that has read the table and then writes it, and the server
+  /// makes that transaction the victim. So where it can, ebbkeep first looks for a moment when there is no need to wait.
+  void lock_table() {
+    constexpr int tries = 400;
+    const std::string lock = fmt::format("LOCK TABLES {} WRITE", name_);
+    for (int tried = 0; server_.mariadb && tried < tries; ++tried) {
+      try {
+        return void(db_.run(lock + " NOWAIT"));
+      } catch (const DatabaseError& error) {
+        if (error.fault() != Fault::lock_timeout) throw;
+      }
+      session_.sleep(3ms);
+    }
+    db_.run(lock);
+  }
+
+  Session& session_;
+  Connection& db_;
+  const Server& server_;
+  const Table& table_;
+  std::string name_;
+  Key key_;
+  Expression expression_;
+  std::vector<Partition> partitions_;
+};
+
+std::unique_ptr<Partitioner> make_partitioner(Session& session, const Server& server, const Table& table) {
+  return std::make_unique<MysqlPartitioner>(session, server, table);
+}
+
+std::vector<QualifiedName> range_partitioned_tables(Session& session) {
+  std::vector<QualifiedName> names;
+  for (const Row& row : session.db.rows("SELECT TABLE_NAME AS name FROM information_schema.TABLES "
+                                        "WHERE TABLE_SCHEMA = DATABASE() AND CREATE_OPTIONS LIKE '%partitioned%'")) {
+    names.push_back({"", row["name"].text()});
+  }
+  return names;
+}
+
+/// Each change is one statement.
+std::vector<Problem> leftovers(Session&, const Server&) {
+  return {};
+}
+
+}  // namespace
+
+const Backend mysql_backend{make_partitioner, range_partitioned_tables, leftovers};
+
+}  // namespace ebbkeep::partition

@@ -1,0 +1,8 @@
+-- Foreign keys onto a partitioned table that were added again as NOT VALID, and were valid before.
+CREATE TABLE ebbkeep.unvalidated_keys (
+  schema_name text NOT NULL,
+  table_name text NOT NULL,
+  referring_table text NOT NULL,
+  key_name text NOT NULL,
+  PRIMARY KEY (referring_table, key_name)
+);
