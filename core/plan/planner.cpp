@@ -336,6 +336,7 @@ void plan_steps(const Table& table, const Server& server, const Facts& facts, co
   planner.compression();
   planner.retention();
   if (facts.problems.empty()) return;
+  std::erase_if(plan.problems, [&](const Problem& problem) { return std::ranges::count(facts.problems, problem) > 0; });
   plan.problems.insert(plan.problems.begin(), facts.problems.begin(), facts.problems.end());
   // Taking a native job off a table that is in doubt is the one thing left that is safe.
   std::erase_if(plan.steps, [&](const Step& step) {

@@ -36,11 +36,11 @@ Totals add_up(const EnsureReport& report) {
       if (step.applied) continue;
       if (step.risk == Risk::destructive) ++totals.destructive;
       if (step.kind == StepKind::retention) totals.rows_to_expire += step.rows.value_or(0);
-      if (step.kind != StepKind::convert) continue;
+      if (step.phase() != Phase::conversion) continue;
       ++totals.conversions;
       totals.rows_to_convert += step.rows.value_or(0);
       totals.bytes_to_convert += step.bytes.value_or(0);
-      totals.large_conversion |= step.bytes > in_place_limit;
+      totals.large_conversion |= step.kind == StepKind::convert && step.bytes > in_place_limit;
     }
   }
   return totals;
@@ -57,8 +57,8 @@ Authority authority_of(const Arguments& arguments) {
 /// A large table is a question in a dry run, and something left undone in a real one.
 void flag_large_tables(EnsureReport& report, const Authority& authority, bool dry_run) {
   for (Plan& plan : report.plans) {
-    const Step* step = plan.step(StepKind::convert);
-    if (step == nullptr || step->applied || authority.allows(plan, *step)) continue;
+    const auto step = std::ranges::find_if(plan.steps, &Step::copies_rows);
+    if (step == plan.steps.end() || step->applied || authority.allows(plan, *step)) continue;
     dry_run ? plan.notes.push_back(to_string(too_large(plan, *step))) : plan.problems.push_back(too_large(plan, *step));
   }
 }
@@ -115,7 +115,11 @@ void print_plan(const Plan& plan, const Widths& widths, bool dry_run) {
     if (!problem.remedy.empty()) print_line("    " + problem.remedy);
   }
   if (plan.error) print_line("  x failed: " + *plan.error, Colour::red);
-  for (const std::string& note : plan.notes) print_line("  # " + note, Colour::dim);
+  for (const std::string& note : plan.notes) {
+    // A note of several lines is a script to paste.
+    note.find('\n') == std::string::npos || plan.form != "schema" ? print_line("  # " + note, Colour::dim)
+                                                                  : print_raw(note + "\n");
+  }
 }
 
 void print_text(const EnsureReport& report, const Config& config, const Arguments& arguments, const Totals& totals) {
@@ -209,6 +213,7 @@ EnsureReport make_report(Invocation& invocation, const Authority& authority) {
   const Catalog catalog = inspect(session);
   EnsureReport report = plan_database(session, catalog, Counting::exact, arguments.table);
   if (arguments.online) check_online(session, catalog, report);
+  if (arguments.sql || arguments.json) preview_partitions(session, catalog, report);
   if (arguments.sql) withhold_conversions(session, catalog, authority, report);
   return report;
 }

@@ -75,6 +75,11 @@ std::string describe_waiting(const Plan& plan, const Step& step) {
 Problem too_large(const Plan& plan, const Step& conversion) {
   if (!conversion.bytes) return {"a lock hides its size, so it was not converted", "try again when it is not locked"};
   const std::string table = shell_word(plan.name) + plan.options;
+  if (conversion.kind != StepKind::convert) {
+    return {fmt::format("it holds {}, and this server copies rows to partition them while writers wait",
+                        format_bytes(*conversion.bytes)),
+            "at a quiet time, run: ebbkeep ensure --in-place --table " + table};
+  }
   return {fmt::format("it holds {0}, too much to convert unasked, and needs {0} of free disk and as much again for WAL",
                       format_bytes(*conversion.bytes)),
           fmt::format(

@@ -9,6 +9,7 @@
 #include "drivers/ensure/step_sql.h"
 #include "drivers/history/run_log.h"
 #include "drivers/online/online.h"
+#include "drivers/partition/partition.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/native_job_pause.h"
 
@@ -30,6 +31,11 @@ bool adopts_job(const Table& table, const Step& step) {
          live->retention_job && !live->retention_job->paused;
 }
 
+/// These take several transactions, and locks of their own.
+bool concerns_partitions(const Step& step) {
+  return step.kind == StepKind::partition || step.kind == StepKind::create_partitions;
+}
+
 Plan plan_afresh(Session& session, const Server& server, const Table& table, bool may_convert) {
   Facts facts = gather_facts(session, server, {&table}, Counting::cheap).front();
   facts.may_convert = may_convert;
@@ -46,6 +52,7 @@ class EnsureRun {
   EnsureReport run() {
     replan(counting_);
     for (const Plan& plan : report_.plans) outcome(plan).foreseen = plan.steps;
+    if (!report_.plans.empty()) succeeds(report_.plans.front(), [&] { repair_grants(report_.plans.front()); });
     for_plans(false, [&](const Plan& plan) { finish_online(plan); });
     const bool aggregates_first = has_aggregate_steps(report_);
     for_plans(false, [&](const Plan& plan) { ensure_table(plan, !aggregates_first); });
@@ -55,8 +62,12 @@ class EnsureRun {
       if (stale_) replan(Counting::cheap);
       for_plans(false, [&](const Plan& plan) { ensure_table(plan, true); });
     }
+    for_plans(false, [&](const Plan& plan) { ensure_partitions(plan); });
     add_replacement_jobs();
     if (stale_ || planned_with_ != counting_) replan(counting_);
+    if (repaired_ && (report_.plans.empty() || report_.plans.front().form != repaired_->form)) {
+      report_.plans.insert(report_.plans.begin(), *repaired_);
+    }
     for (Plan& plan : report_.plans) {
       const Outcome& done = outcome(plan);
       plan.steps.insert(plan.steps.begin(), done.applied.begin(), done.applied.end());
@@ -88,7 +99,8 @@ class EnsureRun {
 
   void for_plans(bool aggregates, const std::function<void(const Plan&)>& work) {
     for (const Plan& plan : report_.plans) {
-      if (plan.aggregate == aggregates) succeeds(plan, [&] { work(plan); });
+      const bool declared_table = !plan.aggregate && catalog_.table(plan.name) != nullptr;
+      if (aggregates ? plan.aggregate : declared_table) succeeds(plan, [&] { work(plan); });
     }
   }
 
@@ -125,7 +137,8 @@ class EnsureRun {
 
   void ensure_table(const Plan& plan, bool with_retention) {
     const auto due = [&](const Step& step) {
-      return authority_.allows(plan, step) && (with_retention || step.phase() != Phase::retention);
+      return authority_.allows(plan, step) && !concerns_partitions(step) &&
+             (with_retention || step.phase() != Phase::retention);
     };
     if (std::none_of(plan.steps.begin(), plan.steps.end(), due)) return;
     const Step* conversion = plan.step(StepKind::convert);
@@ -151,6 +164,38 @@ class EnsureRun {
       return ready(step) && (step.phase() == Phase::record || step.phase() == Phase::retention);
     };
     if (!std::all_of(plan.steps.begin(), plan.steps.end(), vital)) apply(plan, false, vital);
+  }
+
+  void repair_grants(const Plan& plan) {
+    const Step* step = plan.step(StepKind::repair_grants);
+    if (step == nullptr || !authority_.allows(plan, *step)) return;
+    with_retry(session_, [&] {
+      Transaction transaction(session_.db);
+      transaction.lock("ensure grants");
+      for (const std::string& sql : step->sql) session_.db.run(sql);
+      log_action(session_, "ensure", plan.name, step->summary);
+      transaction.commit();
+    });
+    repaired_ = plan;
+    repaired_->steps.clear();
+    note_applied(plan, *step);
+  }
+
+  void ensure_partitions(const Plan& plan) {
+    const auto step = std::ranges::find_if(plan.steps, concerns_partitions);
+    if (step == plan.steps.end() || !authority_.allows(plan, *step)) return;
+    if (progress_) progress_(plan.name + ": " + step->summary, 0, 0);
+    stale_ = true;
+    const Catalog now = inspect(session_, plan.name);
+    const Table& table = now.tables.front();
+    if (table.relation.kind == RelationKind::table) {
+      partition::convert(session_, now.server, table);
+      log_action(session_, "ensure", plan.name, step->summary);
+    } else {
+      partition::maintain(session_, now.server, table,
+                          step->copies_rows() ? partition::Copying::any : partition::Copying::few_rows);
+    }
+    note_applied(plan, *step);
   }
 
   /// A job that counts from when chunks were created cannot be altered, so a safe one is planned once it has gone.
@@ -230,6 +275,8 @@ class EnsureRun {
   EnsureReport report_;
   Counting planned_with_ = Counting::cheap;
   bool stale_ = false;
+  std::optional<Plan>
+      repaired_;  ///< The plan for ebbkeep's own objects, which a report leaves out once they are right.
   std::map<std::pair<bool, std::string>, Outcome> outcomes_;
 };
 
@@ -238,7 +285,7 @@ class EnsureRun {
 bool Authority::allows(const Plan& plan, const Step& step) const {
   if (step.risk > risk || (plan.superseded && !overrules)) return false;
   if (!kinds.empty() && std::find(kinds.begin(), kinds.end(), step.kind) == kinds.end()) return false;
-  if (step.phase() != Phase::conversion || step.risk == Risk::safe) return true;
+  if (!std::holds_alternative<TableConversion>(step.payload) || step.risk == Risk::safe) return true;
   if (conversion == Conversion::never) return false;
   if (!step.copies_rows() || conversion == Conversion::in_place) return true;
   if (conversion == Conversion::online && step.kind == StepKind::convert) return true;
@@ -269,6 +316,16 @@ void withhold_conversions(Session& session, const Catalog& catalog, const Author
     write_sql(session, catalog, as_it_is);
     as_it_is[0].steps.push_back(*conversion);
     plan.steps = std::move(as_it_is[0].steps);
+  }
+}
+
+void preview_partitions(Session& session, const Catalog& catalog, EnsureReport& report) {
+  for (Plan& plan : report.plans) {
+    const auto step = std::ranges::find_if(plan.steps, concerns_partitions);
+    if (step == plan.steps.end()) continue;
+    const std::optional<Failure> failure =
+        failure_of([&] { step->sql = partition::preview(session, catalog.server, *catalog.table(plan.name)); });
+    if (failure) plan.notes.push_back("its statements cannot be shown: " + failure->message);
   }
 }
 

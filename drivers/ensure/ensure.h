@@ -27,7 +27,7 @@ struct Authority {
 
 struct EnsureReport {
   Server server;
-  std::vector<Plan> plans;         ///< Tables, then aggregates.
+  std::vector<Plan> plans;         ///< ebbkeep's own objects if they need attention, then tables, then aggregates.
   std::vector<std::string> notes;  ///< About the database as a whole.
 };
 
@@ -43,6 +43,9 @@ void check_online(Session& session, const Catalog& catalog, EnsureReport& report
 
 /// Where `authority` may not convert a table, replaces the later steps with those for the table as it is.
 void withhold_conversions(Session& session, const Catalog& catalog, const Authority& authority, EnsureReport& report);
+
+/// Gives the steps that concern partitions the statements that they would start with now. That reads the tables.
+void preview_partitions(Session& session, const Catalog& catalog, EnsureReport& report);
 
 /// Plans, then applies what `authority` allows, marking those steps `applied`. One table's failure is recorded in its
 /// plan and stops no other. Needs prepare_schema.

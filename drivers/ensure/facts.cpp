@@ -14,6 +14,7 @@
 #include "drivers/retention/declaration_check.h"
 #include "drivers/retention/expiry_sql.h"
 #include "drivers/retention/preview.h"
+#include "drivers/partition/partition.h"
 
 namespace ebbkeep {
 namespace {
@@ -189,6 +190,27 @@ std::vector<Facts> gather_facts(Session& session, const Server& server, const st
   for (int round = 0; round < 3; ++round) questions.answer(session);
   for (TableProbes& each : probes) each.finish(counting);
   return facts;
+}
+
+void add_partition_facts(Session& session, const Server& server, const Table& table, Facts& facts) {
+  if (!table.declared.partition_interval || !table.relation.exists() || !defects(table, server).empty()) return;
+  const std::optional<Failure> failure =
+      failure_of([&] { facts.partitions = partition::examine(session, server, table); });
+  if (failure) {
+    const bool busy = failure->fault == Fault::lock_timeout;
+    facts.partitions = {.obstacles = {{"its partitions cannot be planned: " + failure->message,
+                                       busy ? "try again when it is not locked" : ""}}};
+    return;
+  }
+  if (table.relation.kind != RelationKind::table && !facts.partitions->copies_rows) return;
+  const std::vector<Answer> answers = probe(
+      session,
+      {size_query(session, table.relation), fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s",
+                                                        session.db.quote(table.relation.name), most_counted_rows)});
+  facts.bytes = answers[0].value.maybe_integer();
+  facts.rows = {answers[1].value.maybe_integer()};
+  if (facts.rows.rows == most_counted_rows)
+    facts.rows = {std::max(most_counted_rows, table.relation.estimated_rows), true};
 }
 
 }  // namespace ebbkeep

@@ -16,4 +16,7 @@ enum class Counting {
 std::vector<Facts> gather_facts(Session& session, const Server& server, const std::vector<const Table*>& tables,
                                 Counting counting);
 
+/// Adds the facts about partitions, if the table declares `partition_interval`. Call it outside a transaction.
+void add_partition_facts(Session& session, const Server& server, const Table& table, Facts& facts);
+
 }  // namespace ebbkeep

@@ -65,10 +65,11 @@ EnsureReport plan_database(Session& session, const Catalog& catalog, Counting co
   for (const Table& table : catalog.tables) {
     if (with_aggregates || table.declared.name == *only) tables.push_back(&table);
   }
-  const std::vector<Facts> facts = gather_facts(session, server, tables, counting);
+  std::vector<Facts> facts = gather_facts(session, server, tables, counting);
 
   EnsureReport report{.server = server};
   for (std::size_t i = 0; i < tables.size(); ++i) {
+    add_partition_facts(session, server, *tables[i], facts[i]);
     Plan& plan = report.plans.emplace_back(plan_table(*tables[i], server, facts[i], config));
     if (server.format == 0 && !server.may_create_schema && !plan.absent) plan.problems.push_back(schema_denial(server));
   }
@@ -79,6 +80,9 @@ EnsureReport plan_database(Session& session, const Catalog& catalog, Counting co
   }
   std::erase_if(report.plans, [&](const Plan& plan) { return only && plan.name != *only; });
 
+  if (Plan own = only ? Plan{} : plan_own_objects(session, server); own.state() != State::ok) {
+    report.plans.insert(report.plans.begin(), std::move(own));
+  }
   if (const std::optional<std::string> note = timescale_note(server, tables)) report.notes.push_back(*note);
   if (server.format > 0 && !only) note_undeclared(session, catalog, report.notes);
   return report;

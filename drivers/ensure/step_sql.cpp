@@ -75,6 +75,7 @@ void write_table_sql(const Session& session, const Server& server, const Table& 
 
   for (Step& step : plan.steps) {
     Statements& sql = step.sql;
+    if (step.kind == StepKind::partition || step.kind == StepKind::create_partitions) continue;
     if (step.kind == StepKind::stop_job) {
       record.owns_retention_job = false;
       sql = stop_job_sql(session, server, table, step, record);

@@ -27,7 +27,10 @@ const Backend& backend(const Session& session) {
 class PartitionedTable {
  public:
   PartitionedTable(Session& session, const Server& server, const Table& table)
-      : session_(session), server_(server), table_(table), dialect_(backend(session).partitioner(session, server, table)) {
+      : session_(session),
+        server_(server),
+        table_(table),
+        dialect_(backend(session).partitioner(session, server, table)) {
     find_key();
     if (key_) reread();
   }
@@ -40,6 +43,10 @@ class PartitionedTable {
     if (const std::optional<Problem> problem = partman_problem(session_, table_.relation)) return {*problem};
     if (!key_) return key_problems_;
     const TableDeclaration& declared = table_.declared;
+    if (plain() && table_.record && table_.record->converting) {
+      return {
+          {"an online copy of it is unfinished", "finish that, or run: ebbkeep cleanup " + shell_word(declared.name)}};
+    }
     if (declared.partition_by.value_or(key_->column) != key_->column) {
       return {{fmt::format("it is partitioned by {}, not by {}", key_->column, *declared.partition_by),
                "remove partition_by"}};
@@ -82,7 +89,8 @@ class PartitionedTable {
     // Expired rows need no partition, unless they are purged by another column than the key.
     const Expiry& expiry = table_.declared.expiry;
     const bool expires_by_key = key_.value().column == expiry.time.column && expiry.retention;
-    const Position oldest = expires_by_key ? (Instant{Duration{now}} - *expiry.retention).time_since_epoch().count() : lowest;
+    const Position oldest =
+        expires_by_key ? (Instant{Duration{now}} - *expiry.retention).time_since_epoch().count() : lowest;
     return dialect_->plan(missing(now), {oldest, now});
   }
 
@@ -140,7 +148,8 @@ std::optional<Problem> shortage(const Key& key, Position present, const std::vec
   if (!key.time) {
     if (in_use.size() > 1) return std::nullopt;
     return Problem{fmt::format("it runs out of partitions at {} {}, after {} more", key.column, format_count(end),
-                               format_count(end - present)), remedy};
+                               format_count(end - present)),
+                   remedy};
   }
   const Duration left{end - present};
   if (left > std::chrono::days{in_use.size() == 1 ? 31 : 2}) return std::nullopt;
@@ -223,14 +232,16 @@ std::vector<std::pair<QualifiedName, Problem>> running_out(Session& session, con
   std::vector<std::pair<QualifiedName, Problem>> found;
   const Catalog catalog = inspect(session);
   for (Relation& relation : observe(session, server, backend(session).range_partitioned_tables(session))) {
-    const auto declared = std::ranges::find(catalog.tables, relation.name, [](const Table& each) { return each.relation.name; });
+    const auto declared =
+        std::ranges::find(catalog.tables, relation.name, [](const Table& each) { return each.relation.name; });
     const Table table = declared == catalog.tables.end() ? Table{.relation = std::move(relation)} : *declared;
     // A table that this role may not read, or that is locked, is passed over.
     failure_of([&] {
       PartitionedTable partitioned(session, server, table);
       const std::optional<Key>& key = partitioned.key();
       // An integer without a sequence may be a tenant's number, which does not grow.
-      if (!key || (!key->time && !table.declared.partition_interval && !partitioned.dialect().last_generated_id())) return;
+      if (!key || (!key->time && !table.declared.partition_interval && !partitioned.dialect().last_generated_id()))
+        return;
       const Position present = partitioned.present();
       std::optional<Problem> problem = shortage(*key, present, partitioned.ranges_in_use(present));
       if (problem && table.declared.partition_interval) problem->remedy = "run: ebbkeep ensure";

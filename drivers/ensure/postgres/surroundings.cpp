@@ -5,6 +5,8 @@
 #include <fmt/core.h>
 
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/catalog/postgres/partman.h"
+#include "drivers/db/owner_rights.h"
 #include "drivers/state/schema.h"
 #include "drivers/timescale/job_environment.h"
 
@@ -82,6 +84,18 @@ void read_materialized_views(Session& session, std::vector<Subject>& subjects) {
             });
 }
 
+void read_owners(Session& session, const Server& server, Subject& subject) {
+  const Table& table = *subject.table;
+  const auto add = [&](const std::optional<Problem>& problem) {
+    if (problem) subject.facts->problems.push_back(*problem);
+  };
+  if (table.declared.expiry.retention) add(partman_problem(session, table.relation));
+  if (table.declared.expiry.retention || table.declared.writes.deferred) {
+    add(owner_rights_problem(session.db, server, table.relation,
+                             table.declared.writes.deferred ? Access::write : Access::remove));
+  }
+}
+
 void read_members(Session& session, const Server& server, std::vector<Subject>& subjects) {
   const auto has_rows_to_count = [&](const Table& table) {
     return (table.relation.has_children || table.relation.kind == RelationKind::hypertable) &&
@@ -98,6 +112,7 @@ void read_surroundings(Session& session, const Server& server, std::vector<Subje
   read_publications(session, subjects);
   read_materialized_views(session, subjects);
   read_members(session, server, subjects);
+  for (Subject& subject : subjects) read_owners(session, server, subject);
 }
 
 }  // namespace ebbkeep::postgres

@@ -17,7 +17,7 @@ struct Subject {
   std::vector<std::string> members;
 };
 
-/// Fills in what the catalog says about the tables' jobs, publications, materialized views and members.
+/// Fills in what the catalog says about the tables' jobs, publications, materialized views, members and owners.
 void read_surroundings(Session& session, const Server& server, std::vector<Subject>& subjects);
 
 }  // namespace ebbkeep::postgres
