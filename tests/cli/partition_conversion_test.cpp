@@ -1,0 +1,258 @@
+// Making a plain table partitioned.
+#include <csignal>
+
+#include <doctest/doctest.h>
+
+#include "tests/cli/ensure_scene.h"
+#include "tests/support/partitions.h"
+
+namespace ebbkeep::test {
+namespace {
+
+/// All that a user has defined on `t`, and on what depends on it.
+std::string definition(Site& site) {
+  return site.text(R"(
+    SELECT concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid), obj_description(oid)) FROM pg_constraint
+      WHERE conrelid::regclass::text IN ('t', 'child') AND conparentid = 0
+    UNION ALL SELECT concat_ws(' ', replace(pg_get_indexdef(indexrelid), 'ONLY ', ''), indisvalid, indisreplident,
+      obj_description(indexrelid)) FROM pg_index WHERE indrelid = 't'::regclass
+    UNION ALL SELECT concat_ws(' ', pg_get_triggerdef(oid), tgenabled, obj_description(oid)) FROM pg_trigger
+      WHERE tgrelid = 't'::regclass AND NOT tgisinternal
+    UNION ALL SELECT concat_ws(' ', attname, format_type(atttypid, atttypmod), attnotnull, attidentity, attgenerated, attacl,
+      attstattarget, col_description(attrelid, attnum), pg_get_expr(adbin, adrelid), pg_get_serial_sequence('t', attname))
+      FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+      WHERE attrelid = 't'::regclass AND attnum > 0 AND NOT attisdropped
+    UNION ALL SELECT concat_ws(' ', relname, relowner::regrole, relacl, relrowsecurity, relforcerowsecurity, relreplident,
+      obj_description(oid)) FROM pg_class WHERE relname IN ('t', 'recent', 't_id_seq')
+    UNION ALL SELECT p::text FROM pg_policies p
+    UNION ALL SELECT pg_get_statisticsobjdef(oid) FROM pg_statistic_ext
+    UNION ALL SELECT concat_ws(' ', pg_get_viewdef(oid), reloptions) FROM pg_class WHERE relname = 'recent'
+    ORDER BY 1)");
+}
+
+bool proof_exists(Site& site) {
+  return site.count("pg_constraint WHERE conname = 'ebbkeep_attach'") > 0;
+}
+
+}  // namespace
+
+TEST_CASE("partitioning: the ordinary table is partitioned by id, and keeps its key and its upserts") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    create_log(site, 6000, 20);
+    declare_partitions(site);
+    CHECK(steps_of(dry_run(site)) == "record:safe partition:attended");
+    CHECK(site.must({"ensure", "--dry-run", "--sql"}).says("PARTITION BY RANGE"));
+    CHECK(partition_count(site) == 0);
+    CHECK(site.must({"ensure"}).says("partition by id"));
+    check_in_line(site);
+    CHECK(partition_count(site) == 6);
+    // 300 rows a day.
+    CHECK(site.count(site.mysql()
+                         ? "information_schema.PARTITIONS WHERE TABLE_SCHEMA = DATABASE() AND PARTITION_NAME = 'p6600'"
+                         : "pg_class WHERE relname = 't_p6600'") == 1);
+    site.sql("INSERT INTO t (id, note) VALUES (7, 'new')" +
+             std::string(site.mysql() ? " ON DUPLICATE KEY" : " ON CONFLICT (id) DO") +
+             (site.mysql() ? " UPDATE note = 'new'" : " UPDATE SET note = 'new'"));
+    site.sql("INSERT INTO t (note) VALUES ('new')");
+    CHECK(site.text("SELECT id FROM t WHERE note = 'new' ORDER BY 1") == "7\n6001");
+    site.sql("INSERT INTO t (id) VALUES (-5), (9000000000)");
+    CHECK(site.count("t") == 6003);
+  }
+}
+
+TEST_CASE("partitioning: each kind of time column") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    Site site{backend};
+    const std::string epoch = site.mysql() ? "unix_timestamp()" : "extract(epoch FROM now())";
+    const std::vector<std::array<std::string, 3>> kinds{
+        {"timestamp", "now()", "time_zone = 'Asia/Kolkata'"},
+        {"timestamp(3)", "now()", ""},
+        {"date", "now()", ""},
+        {"int", epoch, "time_unit = 's'"},
+        {"bigint", epoch + " * 1000", "time_unit = 'ms'"},
+        {"int", site.mysql() ? "date_format(now(), '%Y%m%d')" : "to_char(now(), 'YYYYMMDD')::int",
+         "time_format = 'yyyymmdd'"}};
+    std::string toml;
+    for (std::size_t i = 0; i < kinds.size(); ++i) {
+      site.sql(fmt::format("CREATE TABLE t{0} (at {1} NULL); INSERT INTO t{0} VALUES ({2}), (NULL)", i, kinds[i][0],
+                           kinds[i][1]));
+      toml += declare(fmt::format("t{}", i), "partition_interval = '1 week'\n" + kinds[i][2]);
+    }
+    site.configure(toml);
+    site.must({"ensure"});
+    check_in_line(site);
+    for (std::size_t i = 0; i < kinds.size(); ++i) {
+      CAPTURE(i);
+      CHECK(site.count(site.mysql() ? fmt::format("t{} PARTITION (initial)", i)
+                                    : fmt::format("(TABLE t{0}_initial UNION ALL TABLE t{0}_default) s", i)) == 2);
+    }
+  }
+}
+
+TEST_CASE("partitioning: everything defined on the table comes through, and nothing is copied or fired") {
+  Site site{Backend::postgres};
+  const std::string app = site.user() + "_app";
+  site.admin(fmt::format("CREATE ROLE {0} LOGIN; CREATE ROLE {0}_other", app));
+  site.sql(fmt::format(R"(
+    CREATE TABLE kinds (id int PRIMARY KEY); INSERT INTO kinds VALUES (1);
+    CREATE TABLE t (gone int, id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, at timestamptz NOT NULL DEFAULT now(),
+      kind int DEFAULT 1 REFERENCES kinds, turn serial, note text CHECK (note <> ''), size int GENERATED ALWAYS AS (length(note)) STORED,
+      CONSTRAINT once UNIQUE (id, at)) WITH (fillfactor = 80, toast.autovacuum_enabled = off);
+    ALTER TABLE t DROP gone, ADD CONSTRAINT young CHECK (size < 900) NOT VALID, ALTER note SET STATISTICS 7, REPLICA IDENTITY USING INDEX once;
+    CREATE INDEX by_note ON t (lower(note)) WHERE kind = 1;
+    CREATE STATISTICS together ON kind, note FROM t;
+    INSERT INTO t (note) SELECT repeat('x', 200) FROM generate_series(1, 20000);
+    INSERT INTO t (id, note) OVERRIDING SYSTEM VALUE VALUES (9000000000, 'stray');
+    CREATE TABLE child (t bigint REFERENCES t ON DELETE CASCADE); INSERT INTO child VALUES (1), (9000000000);
+    CREATE TABLE fired (op text);
+    CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS 'BEGIN INSERT INTO fired VALUES (TG_OP); RETURN NULL; END';
+    CREATE TRIGGER audit AFTER INSERT OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION fire();
+    CREATE TRIGGER idle AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION fire(); ALTER TABLE t DISABLE TRIGGER idle;
+    CREATE VIEW recent WITH (security_barrier) AS SELECT id, note FROM t GROUP BY id;
+    GRANT SELECT, INSERT, UPDATE (note) ON t TO {0}; GRANT USAGE ON t_id_seq, t_turn_seq TO {0};
+    ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY short ON t TO {0} USING (size < 10);
+    COMMENT ON TABLE t IS 'it''s'; COMMENT ON COLUMN t.note IS 'b'; COMMENT ON INDEX by_note IS 'c'; COMMENT ON TRIGGER audit ON t IS 'd';
+    COMMENT ON CONSTRAINT young ON t IS 'e'; COMMENT ON CONSTRAINT child_t_fkey ON child IS 'f';
+    ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {0}_other)",
+                       app));
+  const std::string before = definition(site);
+  const std::string files = site.text("SELECT pg_relation_filenode('t'), pg_relation_filenode('t_pkey')");
+  declare_partitions(site);
+  site.must({"ensure"});
+  check_in_line(site);
+  CHECK(definition(site) == before);
+  CHECK(site.text("SELECT pg_relation_filenode('t_initial'), pg_relation_filenode('t_initial_pkey')") == files);
+  CHECK(site.text("SELECT (SELECT count(*) FROM fired), (SELECT count(*) FROM child)") == "0|2");
+  CHECK(catch_all_rows(site) == 1);
+  CHECK(misplaced_rows(site) == 0);
+  CHECK_FALSE(proof_exists(site));
+  CHECK(site.count("pg_stats WHERE tablename = 't' AND inherited") > 0);
+  CHECK(
+      site.text("SELECT DISTINCT reloptions, relacl = (SELECT relacl FROM pg_class WHERE relname = 't'), relreplident, "
+                "(SELECT count(*) FROM pg_index WHERE indrelid = c.oid), "
+                "(SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND indisreplident) "
+                "FROM pg_class c JOIN pg_inherits ON inhrelid = oid WHERE inhparent = 't'::regclass") ==
+      "{fillfactor=80}|t|i|3|1");
+
+  const auto as_app = site.connect(app);
+  CHECK(as_app->value("INSERT INTO t (note) VALUES ('a') RETURNING id").integer() == 20001);
+  CHECK(as_app->value("SELECT count(*) FROM t").integer() == 2);
+  CHECK(as_app->value("SELECT count(*) FROM t_initial").integer() == 0);
+  CHECK(site.count("fired") == 1);
+  CHECK(site.count("recent") == 20002);
+  site.sql("DELETE FROM t WHERE id = 9000000000");
+  CHECK(site.count("child") == 1);
+  CHECK_THROWS(site.sql("INSERT INTO child VALUES (-1)"));
+}
+
+TEST_CASE("partitioning: a table that cannot be partitioned is blocked, unchanged, and still purged") {
+  struct Case {
+    Backend backend;
+    std::string change;
+    std::string says;
+  };
+  const std::string trigger =
+      "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id := 1; RETURN NEW; END';";
+  for (const Case& each : std::vector<Case>{
+           {Backend::postgres, "UPDATE t SET note = id; CREATE UNIQUE INDEX ON t (note)",
+            R"(ADD UNIQUE ("note", "at"))"},
+           {Backend::postgres, "CREATE MATERIALIZED VIEW m AS TABLE t", "materialized view public.m depends on it"},
+           {Backend::postgres, "CREATE FUNCTION f() RETURNS SETOF t LANGUAGE sql AS 'TABLE t'", "its row type"},
+           {Backend::postgres, "CREATE PUBLICATION p FOR TABLE t", "publish_via_partition_root"},
+           {Backend::postgres, trigger + "CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()",
+            "may set id"},
+           {Backend::postgres, "ALTER TABLE t ALTER id DROP DEFAULT; UPDATE t SET id = hashint8(id)",
+            "does not increase"},
+           {Backend::mysql, "CREATE TABLE c (t bigint, FOREIGN KEY (t) REFERENCES t (id))", "DROP FOREIGN KEY"},
+           {Backend::mysql, "CREATE FULLTEXT INDEX words ON t (note)", "FULLTEXT"}}) {
+    CAPTURE(each.change);
+    Site site{each.backend};
+    create_log(site, 400, 20);
+    site.sql(each.change);
+    declare_partitions(site, "retention = '10 days'");
+    const Outcome outcome = site.ebbkeep({"ensure"});
+    CHECK(outcome.status == 1);
+    CHECK_MESSAGE(outcome.says(each.says), outcome.out);
+    CHECK(partition_count(site) == 0);
+    site.must({"purge", "--all"});
+    CHECK(site.count("t") == 200);
+  }
+}
+
+TEST_CASE("partitioning: a kill leaves nothing that rejects a row, and the next run finishes") {
+  Site site{Backend::postgres};
+  create_log(site, 25000, 20, "UNIQUE (id, at)");
+  site.sql("DROP INDEX t_at; CREATE VIEW v AS SELECT 1 FROM t");
+  declare_partitions(site);
+  {
+    // The swap waits for this view, after the constraint and its index have been made.
+    const auto reader = site.connect();
+    const Transaction holding(*reader);
+    reader->run("COMMENT ON VIEW v IS NULL");
+    Process first = site.start({"ensure"});
+    REQUIRE_MESSAGE(eventually([&] { return site.count("pg_class WHERE relname LIKE 'ebbkeep_attach%'") == 1; }),
+                    first.output());
+    first.end(SIGKILL);
+  }
+  REQUIRE(proof_exists(site));
+  site.sql(
+      "INSERT INTO t (at) VALUES (NULL), ('9999-01-01'), ('infinity'), (now() + interval '2 days'), ('0001-01-01')");
+  site.must({"ensure"});
+  check_in_line(site);
+  CHECK_FALSE(proof_exists(site));
+  CHECK(site.count("pg_class WHERE relname LIKE 'ebbkeep_attach%'") == 0);
+  CHECK(site.count("v") == 25005);
+  CHECK(catch_all_rows(site) == 3);
+  CHECK(misplaced_rows(site) == 0);
+}
+
+TEST_CASE("partitioning: a large table is not read under the lock") {
+  Site site{Backend::postgres};
+  create_log(site, 25000, 20);
+  declare_partitions(site);
+  site.admin(fmt::format("ALTER DATABASE {} SET log_min_messages = debug1", site.database()));
+  const std::size_t start = DatabaseServer::shared(Backend::postgres).log().size();
+  site.must({"ensure"});
+  const std::string log = DatabaseServer::shared(Backend::postgres).log().substr(start);
+  CHECK(log.find(R"(partition constraint for table "t_initial" is implied)") != std::string::npos);
+  CHECK(log.find(R"(verifying table "t_initial")") == std::string::npos);
+}
+
+TEST_CASE("partitioning: a table with too many undated rows to move becomes the catch-all") {
+  Site site{Backend::postgres};
+  create_log(site, 25000, 20, "UNIQUE (id, at)");
+  site.sql("UPDATE t SET at = NULL WHERE id % 4 = 0");
+  declare_partitions(site);
+  site.must({"ensure"});
+  check_in_line(site);
+  site.sql("INSERT INTO t (at) VALUES (now() + interval '1 day')");
+  CHECK(catch_all_rows(site) == 25000);
+  CHECK(misplaced_rows(site) == 0);
+}
+
+TEST_CASE("partitioning: a subscriber goes on receiving rows") {
+  DatabaseServer server{Backend::postgres, {.settings = {"wal_level=logical", "max_wal_senders=4"}}};
+  Site site{server, Backend::postgres};
+  Site subscriber{server, Backend::postgres};
+  create_log(site, 300, 3);
+  subscriber.sql("CREATE TABLE t (id bigint PRIMARY KEY, at timestamptz, note varchar(200))");
+  site.sql("CREATE PUBLICATION p FOR TABLE t WITH (publish_via_partition_root)");
+  site.admin("SELECT pg_create_logical_replication_slot('s', 'pgoutput')");
+  server.connect(subscriber.database())
+      ->run(fmt::format("CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION p WITH (create_slot = false)",
+                        server.url(site.database())));
+  REQUIRE(eventually([&] { return subscriber.count("t") == 300; }));
+  declare_partitions(site);
+  site.must({"ensure"});
+  site.sql("INSERT INTO t (at) SELECT now() FROM generate_series(1, 1000); DELETE FROM t WHERE id = 1");
+  site.must({"ensure"});
+  CHECK(catch_all_rows(site) == 0);
+  site.sql("UPDATE t SET note = 'last' WHERE id = 1300");
+  CHECK(eventually([&] { return subscriber.count("t WHERE note = 'last'") == 1; }));
+  CHECK(subscriber.count("t") == 1299);
+  server.connect(subscriber.database())->run("DROP SUBSCRIPTION s");
+}
+
+}  // namespace ebbkeep::test
