@@ -302,7 +302,10 @@ void check_online(Session& session, const Catalog& catalog, EnsureReport& report
     const Step* step = plan.step(StepKind::convert);
     if (step == nullptr || !step->copies_rows()) continue;
     const std::vector<Problem> obstacles = online_obstacles(session, catalog.server, *catalog.table(plan.name));
-    if (obstacles.empty()) continue;
+    if (obstacles.empty()) {
+      plan.notes.push_back(online_space_note(session, *catalog.table(plan.name)));
+      continue;
+    }
     plan.problems.insert(plan.problems.end(), obstacles.begin(), obstacles.end());
     plan.steps.clear();
   }

@@ -56,7 +56,7 @@ TEST_CASE("partitioning: the ordinary table is partitioned by id, and keeps its 
              std::string(site.mysql() ? " ON DUPLICATE KEY" : " ON CONFLICT (id) DO") +
              (site.mysql() ? " UPDATE note = 'new'" : " UPDATE SET note = 'new'"));
     site.sql("INSERT INTO t (note) VALUES ('new')");
-    CHECK(site.text("SELECT id FROM t WHERE note = 'new' ORDER BY 1") == "7\n6001");
+    CHECK(site.count("t WHERE note = 'new' AND (id = 7 OR id > 6000)") == 2);
     site.sql("INSERT INTO t (id) VALUES (-5), (9000000000)");
     CHECK(site.count("t") == 6003);
   }

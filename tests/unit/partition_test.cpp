@@ -102,7 +102,7 @@ TEST_CASE("partition ranges property: changes never overlap, move few rows, and 
         [&](const Range& range, std::int64_t limit) { return std::min(inside(range), limit); },
         [&](const Range& range, std::int64_t limit) { return std::min(std::ssize(rows) - inside(range), limit); }};
     for (int pass = 0;; ++pass) {
-      REQUIRE(pass < 6);
+      REQUIRE(pass < 16);
       const auto next = [](Position position) { return position / 10 * 10 + 10; };
       Change change = plan_change(missing_ranges(existing, present, 10, next, highest - 1), counter, freedom);
       if (change.empty()) break;

@@ -71,8 +71,9 @@ class MysqlPartitioner final : public Partitioner {
     if (!plain()) return problems;
     const TimeKind stored = table_.relation.column(key_.column)->time_kind;
     if (!is_temporal(stored) && stored != TimeKind::integer) {
-      problems.push_back({fmt::format("MySQL cannot partition by ranges of {}, which has type {}", key_.column, key_.type),
-                          "set partition_by to an increasing integer column, or remove partition_interval"});
+      problems.push_back(
+          {fmt::format("MySQL cannot partition by ranges of {}, which has type {}", key_.column, key_.type),
+           "set partition_by to an increasing integer column, or remove partition_interval"});
     }
     for (const Row& row : db_.rows(sql_file("partition/mysql/obstacles.sql"), {table_.relation.name.name})) {
       problems.push_back({row["fact"].text(), row["remedy"].text()});
@@ -86,9 +87,10 @@ class MysqlPartitioner final : public Partitioner {
     missing.resize(std::min({missing.size(), most_per_statement, most_partitions - partitions_.size()}));
     Work work{.change = {.created = std::move(missing)}, .adds_catch_all = !has_catch_all()};
     if (has_catch_all() && !work.empty()) {
-      const std::int64_t rows = db_.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} PARTITION ({}) LIMIT {}) s",
-                                                      name_, db_.quote(partitions_.back().name.name), few_rows + 1))
-                                    .integer();
+      const std::int64_t rows =
+          db_.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} PARTITION ({}) LIMIT {}) s", name_,
+                                db_.quote(partitions_.back().name.name), few_rows + 1))
+              .integer();
       work.change.moves_rows = rows > 0;
       work.copies_many_rows = rows > few_rows;
     }
@@ -98,7 +100,8 @@ class MysqlPartitioner final : public Partitioner {
   std::vector<std::string> statements(const Work& work) override {
     std::vector<std::string> definitions;
     for (const Range& range : work.change.created) {
-      definitions.push_back(fmt::format("PARTITION {} VALUES LESS THAN ({})", db_.quote(free_name(range_label(key_, range.lower))),
+      definitions.push_back(fmt::format("PARTITION {} VALUES LESS THAN ({})",
+                                        db_.quote(free_name(range_label(key_, range.lower))),
                                         expression_.bound(session_, key_, range.upper)));
     }
     const std::string catch_all = db_.quote(has_catch_all() ? partitions_.back().name.name : free_name("catch_all"));
@@ -111,7 +114,6 @@ class MysqlPartitioner final : public Partitioner {
 
   void apply(const Work& work, int) override {
     const std::string statement = statements(work).front();
-    if (server_.mariadb) db_.run("SET SESSION old_alter_table = OFF");
     lock_table();
     const std::optional<Failure> failure = failure_of([&] {
       const std::vector<Partition> now = list_partitions(session_, table_.relation);
@@ -135,7 +137,8 @@ class MysqlPartitioner final : public Partitioner {
   }
 
   /// Waiting for this lock deadlocks with a transaction that has read the table and then writes it, and the server
-  /// makes that transaction the victim. So where it can, ebbkeep first looks for a moment when there is no need to wait.
+  /// makes that transaction the victim. So where it can, ebbkeep first looks for a moment when there is no need to
+  /// wait.
   void lock_table() {
     constexpr int tries = 400;
     const std::string lock = fmt::format("LOCK TABLES {} WRITE", name_);
