@@ -25,7 +25,9 @@ const Column* id_column(const Relation& relation) {
   const Column* found = nullptr;
   for (const Column& column : relation.columns) {
     if (column.time_kind != TimeKind::integer || column.generated || !in_every_key(relation, column.name)) continue;
-    const auto is_whole_key = [&](const Index& index) { return index.unique && index.columns == std::vector{column.name}; };
+    const auto is_whole_key = [&](const Index& index) {
+      return index.unique && index.columns == std::vector{column.name};
+    };
     if (std::ranges::any_of(relation.indexes, is_whole_key)) return &column;
     if (column.has_default) found = &column;
   }
@@ -41,18 +43,18 @@ std::vector<Problem> keys_without(const Relation& relation, const std::string& c
     const std::string_view kind = index.primary ? "PRIMARY KEY" : "UNIQUE";
     const std::string table = quote_name(dialect, relation.name);
     const std::string add = fmt::format("ADD {} ({})", kind, quote_names(dialect, columns));
-    const std::string drop = index.primary && dialect == Dialect::mysql
-                                 ? "PRIMARY KEY"
-                                 : "CONSTRAINT " + quote_name(dialect, index.name);
+    const std::string drop =
+        index.primary && dialect == Dialect::mysql ? "PRIMARY KEY" : "CONSTRAINT " + quote_name(dialect, index.name);
     const std::string sql =
-        index.constraint ? fmt::format("ALTER TABLE {} DROP {}, {}", table, drop, add)
-                         : fmt::format("DROP INDEX {}; ALTER TABLE {} {}",
-                                       quote_name(dialect, QualifiedName{relation.name.schema, index.name}), table, add);
-    problems.push_back(
-        {fmt::format("it cannot be partitioned by {0}: {1} {2} ({3}) lacks {0}", column,
-                     index.primary ? "primary key" : "unique key", index.name, join(index.columns)),
-         std::ranges::count(index.columns, "") > 0 ? fmt::format("create it again with {} among its columns", column)
-                                                   : "if that weaker key is enough: " + sql});
+        index.constraint
+            ? fmt::format("ALTER TABLE {} DROP {}, {}", table, drop, add)
+            : fmt::format("DROP INDEX {}; ALTER TABLE {} {}",
+                          quote_name(dialect, QualifiedName{relation.name.schema, index.name}), table, add);
+    problems.push_back({fmt::format("it cannot be partitioned by {0}: {1} {2} ({3}) lacks {0}", column,
+                                    index.primary ? "primary key" : "unique key", index.name, join(index.columns)),
+                        std::ranges::count(index.columns, "") > 0
+                            ? fmt::format("create it again with {} among its columns", column)
+                            : "if that weaker key is enough: " + sql});
   }
   return problems;
 }

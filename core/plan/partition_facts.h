@@ -13,10 +13,10 @@ struct PartitionFacts {
   std::vector<Problem> obstacles;  ///< Each stops partitioning, and none stops retention.
   std::string column;
   bool by_time = true;
-  std::int64_t missing = 0;       ///< Partitions that can be created now.
+  std::int64_t missing = 0;        ///< Partitions that can be created now.
   bool empties_catch_all = false;  ///< Doing so takes rows out of the catch-all partition.
-  bool copies_rows = false;       ///< The conversion or that creation copies many rows while writers wait.
-  bool unfinished = false;        ///< An interrupted run left something to tidy up.
+  bool copies_rows = false;        ///< The conversion or that creation copies many rows while writers wait.
+  bool unfinished = false;         ///< An interrupted run left something to tidy up.
 };
 
 }  // namespace ebbkeep

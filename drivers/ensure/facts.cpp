@@ -11,10 +11,10 @@
 #include "drivers/db/probe.h"
 #include "drivers/db/time_sql.h"
 #include "drivers/ensure/postgres/surroundings.h"
+#include "drivers/partition/partition.h"
 #include "drivers/retention/declaration_check.h"
 #include "drivers/retention/expiry_sql.h"
 #include "drivers/retention/preview.h"
-#include "drivers/partition/partition.h"
 
 namespace ebbkeep {
 namespace {

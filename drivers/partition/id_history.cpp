@@ -42,12 +42,13 @@ std::vector<IdHistory::DatedId> IdHistory::read(const std::string& where, std::s
   const ReadScope scope(session_.db);
   // JSON writes times in ISO 8601 whatever the session's style is.
   const std::string column = !time ? "NULL"
-                             : session_.postgres() ? fmt::format("to_json({}) #>> '{{}}'", session_.db.quote(time->name))
-                                                   : session_.db.quote(time->name);
+                             : session_.postgres()
+                                 ? fmt::format("to_json({}) #>> '{{}}'", session_.db.quote(time->name))
+                                 : session_.db.quote(time->name);
   std::vector<DatedId> rows;
   for (const Row& row : session_.db.rows(
-           fmt::format("SELECT {0} AS ebbkeep_id, {1} AS ebbkeep_time FROM {2} WHERE {3} ORDER BY {0} {4} LIMIT {5}", id_,
-                       column, name_, where, direction, limit))) {
+           fmt::format("SELECT {0} AS ebbkeep_id, {1} AS ebbkeep_time FROM {2} WHERE {3} ORDER BY {0} {4} LIMIT {5}",
+                       id_, column, name_, where, direction, limit))) {
     const Value& text = row["ebbkeep_time"];
     rows.push_back({position_of({}, row["ebbkeep_id"].text()).value(),
                     text.null() ? std::nullopt : position_of(time, text.text())});
@@ -86,10 +87,11 @@ std::int64_t IdHistory::width(Position present) {
   std::vector<IdSample> samples;
   bool whole_history = false;
   Position from = present;
-  for (std::int64_t newer = 0, skip = 0; newer <= deepest_sample; skip = std::max(newer, sample_rows + 1), newer += skip) {
+  for (std::int64_t newer = 0, skip = 0; newer <= deepest_sample;
+       skip = std::max(newer, sample_rows + 1), newer += skip) {
     const ReadScope scope(session_.db);
-    const Value start = session_.db.value(
-        fmt::format("SELECT {0} FROM {1} WHERE {2} ORDER BY {0} DESC LIMIT 1 OFFSET {3}", id_, name_, between(floor, from), skip));
+    const Value start = session_.db.value(fmt::format(
+        "SELECT {0} FROM {1} WHERE {2} ORDER BY {0} DESC LIMIT 1 OFFSET {3}", id_, name_, between(floor, from), skip));
     whole_history = start.null();
     if (whole_history) break;
     from = position_of({}, start.text()).value();

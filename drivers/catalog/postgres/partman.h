@@ -13,7 +13,7 @@ namespace ebbkeep {
 /// A table's row in pg_partman's `part_config`.
 struct PartmanTable {
   QualifiedName table;
-  std::string control;  ///< The partition column.
+  std::string control;           ///< The partition column.
   std::optional<TimeUnit> unit;  ///< Set when that is an epoch.
   std::string interval;          ///< As written there: an interval, or a number of ids, as is `retention`.
   std::int64_t premake = 0;

@@ -23,10 +23,10 @@ Expression Expression::parse(const std::string& text) {
     std::size_t depth;
     Function function;
   };
-  for (const Form& form : std::array{Form{"floor(unix_timestamp(", 2, Function::unix_timestamp},
-                                     Form{"unix_timestamp(", 1, Function::unix_timestamp},
-                                     Form{"to_days(", 1, Function::to_days}, Form{"to_seconds(", 1, Function::to_seconds},
-                                     Form{"year(", 1, Function::year}}) {
+  for (const Form& form :
+       std::array{Form{"floor(unix_timestamp(", 2, Function::unix_timestamp},
+                  Form{"unix_timestamp(", 1, Function::unix_timestamp}, Form{"to_days(", 1, Function::to_days},
+                  Form{"to_seconds(", 1, Function::to_seconds}, Form{"year(", 1, Function::year}}) {
     if (!lower_case(text).starts_with(form.opening)) continue;
     return {text.substr(form.opening.size(), text.size() - form.opening.size() - form.depth), form.function};
   }
@@ -48,7 +48,8 @@ std::string Expression::clause(const Session& session, const Key& key) const {
 Position Expression::position(const Key& key, const std::string& bound) const {
   if (function == Function::none) return position_of(key.time, bound).value_or(lowest);
   const std::int64_t number = std::stoll(bound);
-  if (function == Function::year) return Duration{sys_days{year{static_cast<int>(number)} / 1 / 1}.time_since_epoch()}.count();
+  if (function == Function::year)
+    return Duration{sys_days{year{static_cast<int>(number)} / 1 / 1}.time_since_epoch()}.count();
   if (function == Function::to_days) return Duration{days{number} - epoch_day}.count();
   return Duration{function == Function::to_seconds ? seconds{number} - epoch_day : seconds{number}}.count();
 }

@@ -16,16 +16,17 @@ QualifiedName index_name(const ProofTarget& target) {
 
 /// NULL when there is no such constraint.
 Value constraint_is_valid(Connection& db, const ProofTarget& target) {
-  return db.value("SELECT convalidated FROM pg_constraint WHERE conrelid = $1 AND conname = 'ebbkeep_attach'", {target.oid});
+  return db.value("SELECT convalidated FROM pg_constraint WHERE conrelid = $1 AND conname = 'ebbkeep_attach'",
+                  {target.oid});
 }
 
 /// The index's comment says which rows it was built for.
 bool index_is_ready(Connection& db, const ProofTarget& target) {
-  return !target.misplaced ||
-         db.value("SELECT indisvalid AND obj_description(indexrelid, 'pg_class') = $2 FROM pg_index "
-                  "WHERE indexrelid = to_regclass($1)",
-                  {db.quote(index_name(target)), *target.misplaced})
-             .flag();
+  return !target.misplaced || db.value(
+                                    "SELECT indisvalid AND obj_description(indexrelid, 'pg_class') = $2 FROM pg_index "
+                                    "WHERE indexrelid = to_regclass($1)",
+                                    {db.quote(index_name(target)), *target.misplaced})
+                                  .flag();
 }
 
 /// IS NULL implies the default partition's bound, and the other three every range's.
@@ -62,10 +63,11 @@ void prepare_proof(Session& session, const Key& key, const ProofTarget& target, 
     Transaction transaction(db);
     lock();
     if (constraint_is_valid(db, target).null()) {
-      lock_out_application(session,
-                           {fmt::format("ALTER TABLE {} ADD CONSTRAINT ebbkeep_attach CHECK (NOT ebbkeep.attaching() OR ({})) NOT VALID",
-                                        table, contradiction(session, key))},
-                           attempt);
+      lock_out_application(
+          session,
+          {fmt::format("ALTER TABLE {} ADD CONSTRAINT ebbkeep_attach CHECK (NOT ebbkeep.attaching() OR ({})) NOT VALID",
+                       table, contradiction(session, key))},
+          attempt);
     }
     transaction.commit();
   }

@@ -7,7 +7,8 @@
 
 namespace ebbkeep::partition {
 
-CatalogPath::CatalogPath(Connection& db) : scope_(db), db_(db), former_(db.value("SELECT current_setting('search_path')")) {
+CatalogPath::CatalogPath(Connection& db)
+    : scope_(db), db_(db), former_(db.value("SELECT current_setting('search_path')")) {
   db.run("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres");
 }
 
@@ -26,9 +27,9 @@ ForeignKeys read_foreign_keys(Session& session, const Relation& table) {
     keys.drop.push_back(fmt::format("ALTER TABLE {} DROP CONSTRAINT {}", referring, db.quote(name)));
     keys.add_again.push_back(row["add_again"].text());
     if (row["validated"].flag()) {
-      keys.add_again.push_back(fmt::format("INSERT INTO ebbkeep.unvalidated_keys VALUES ({}, {}, {}, {}) ON CONFLICT DO NOTHING",
-                                           db.literal(table.name.schema), db.literal(table.name.name),
-                                           db.literal(referring), db.literal(name)));
+      keys.add_again.push_back(fmt::format(
+          "INSERT INTO ebbkeep.unvalidated_keys VALUES ({}, {}, {}, {}) ON CONFLICT DO NOTHING",
+          db.literal(table.name.schema), db.literal(table.name.name), db.literal(referring), db.literal(name)));
     }
     const std::string key = fmt::format("foreign key {} of {}", name, referring);
     if (!row["missing_grant"].null()) {
@@ -41,7 +42,8 @@ ForeignKeys read_foreign_keys(Session& session, const Relation& table) {
   return keys;
 }
 
-std::vector<UnvalidatedKey> unvalidated_keys(Session& session, const Server& server, const std::optional<QualifiedName>& table) {
+std::vector<UnvalidatedKey> unvalidated_keys(Session& session, const Server& server,
+                                             const std::optional<QualifiedName>& table) {
   std::vector<UnvalidatedKey> keys;
   if (server.format != current_format) return keys;
   const QualifiedName name = table.value_or(QualifiedName{});

@@ -27,7 +27,8 @@ struct UnvalidatedKey {
 };
 
 /// The keys onto one table, or onto any, that wait to be validated.
-std::vector<UnvalidatedKey> unvalidated_keys(Session& session, const Server& server, const std::optional<QualifiedName>& table);
+std::vector<UnvalidatedKey> unvalidated_keys(Session& session, const Server& server,
+                                             const std::optional<QualifiedName>& table);
 void validate(Session& session, const UnvalidatedKey& key);
 
 /// Until the transaction ends, the server writes definitions with their schemas and resolves nothing but

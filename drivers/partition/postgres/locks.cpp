@@ -16,7 +16,8 @@ using namespace std::chrono_literals;
 constexpr std::string_view longest_statement = "5s";
 
 Duration deadlock_timeout(Connection& db) {
-  return Duration{db.value("SELECT (extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1e6)::bigint").integer()};
+  return Duration{
+      db.value("SELECT (extract(epoch FROM current_setting('deadlock_timeout')::interval) * 1e6)::bigint").integer()};
 }
 
 std::string lock_timeout_sql(Duration limit) {

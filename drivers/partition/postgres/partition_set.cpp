@@ -22,7 +22,8 @@ std::string PartitionSet::inside(Session& session, const Range& range) const {
 
 std::vector<std::string> PartitionSet::outside(Session& session, const Range& range) const {
   const std::string column = session.db.quote(key.column);
-  std::vector<std::string> conditions{column + " IS NULL", fmt::format("{} >= {}", column, literal(session, range.upper))};
+  std::vector<std::string> conditions{column + " IS NULL",
+                                      fmt::format("{} >= {}", column, literal(session, range.upper))};
   if (range.lower != lowest || bounds.contains(lowest)) {
     conditions.push_back(fmt::format("{} < {}", column, literal(session, range.lower)));
   }
@@ -37,7 +38,8 @@ PartitionSet read_partition_set(Session& session, const Relation& table, const K
   }
   set.partitions = list_partitions(session, table);
   std::erase_if(set.partitions, [&](const Partition& partition) { return partition.parent_oid != table.oid; });
-  if (const auto found = std::ranges::find(set.partitions, true, &Partition::is_default); found != set.partitions.end()) {
+  if (const auto found = std::ranges::find(set.partitions, true, &Partition::is_default);
+      found != set.partitions.end()) {
     set.catch_all = *found;
     set.model = found->oid;
   }

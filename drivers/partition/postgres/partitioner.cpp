@@ -36,9 +36,11 @@ class PostgresPartitioner final : public Partitioner {
       : session_(session), db_(session.db), server_(server), relation_(table.relation) {}
 
   std::optional<std::string> range_column() override {
-    return db_.value("SELECT attname FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND "
-                     "attnum = partattrs[0] WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1",
-                     {relation_.oid})
+    return db_
+        .value(
+            "SELECT attname FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid AND "
+            "attnum = partattrs[0] WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1",
+            {relation_.oid})
         .maybe_text();
   }
 
@@ -65,7 +67,8 @@ class PostgresPartitioner final : public Partitioner {
       problems.push_back({"it has both a default partition and one up to MAXVALUE, so no new one fits",
                           "detach the default partition, once it is empty"});
     }
-    if (set_.catch_all && !set_.catch_all->is_default) append(problems, read_foreign_keys(session_, relation_).obstacles);
+    if (set_.catch_all && !set_.catch_all->is_default)
+      append(problems, read_foreign_keys(session_, relation_).obstacles);
     return problems;
   }
 
@@ -80,7 +83,8 @@ class PostgresPartitioner final : public Partitioner {
     CatalogPath path(db_);
     if (const std::optional<Range> gap = occupied_gap(missing, past)) missing.insert(missing.begin(), *gap);
     if (missing.empty() && !adds_catch_all) return {};
-    const Row about = db_.row(sql_file("partition/postgres/catch_all.sql"), {relation_.oid, set_.catch_all->oid, set_.key.column});
+    const Row about =
+        db_.row(sql_file("partition/postgres/catch_all.sql"), {relation_.oid, set_.catch_all->oid, set_.key.column});
     large_ = about["bytes"].integer() > most_scanned_bytes;
     indexed_ = about["indexed"].flag();
     freedom_ = {.may_detach = read_foreign_keys(session_, relation_).obstacles.empty(),
@@ -135,7 +139,8 @@ class PostgresPartitioner final : public Partitioner {
   }
 
   bool unfinished() override {
-    return !leftover_proofs(session_, relation_.oid).empty() || !unvalidated_keys(session_, server_, relation_.name).empty();
+    return !leftover_proofs(session_, relation_.oid).empty() ||
+           !unvalidated_keys(session_, server_, relation_.name).empty();
   }
 
   void finish() override {
@@ -182,9 +187,10 @@ class PostgresPartitioner final : public Partitioner {
       selections.push_back(fmt::format("SELECT FROM {} WHERE {}", db_.quote(table), condition));
     }
     if (selections.empty()) return 0;
-    return db_.value(fmt::format("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; "
-                                 "SELECT count(*) FROM ({} LIMIT {}) s",
-                                 join(selections, " UNION ALL "), limit))
+    return db_
+        .value(fmt::format("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; "
+                           "SELECT count(*) FROM ({} LIMIT {}) s",
+                           join(selections, " UNION ALL "), limit))
         .integer();
   }
 
@@ -192,8 +198,9 @@ class PostgresPartitioner final : public Partitioner {
   std::optional<Range> occupied_gap(const std::vector<Range>& missing, Range past) {
     if (!missing.empty()) past.upper = std::min(past.upper, missing.front().lower);
     if (past.lower >= past.upper) return std::nullopt;
-    const Value newest = db_.value(fmt::format("SELECT {0}::text FROM {1} t WHERE {2} ORDER BY t.{0} DESC LIMIT 1", db_.quote(set_.key.column),
-                                               db_.quote(set_.catch_all.value().name), set_.inside(session_, past)));
+    const Value newest = db_.value(fmt::format("SELECT {0}::text FROM {1} t WHERE {2} ORDER BY t.{0} DESC LIMIT 1",
+                                               db_.quote(set_.key.column), db_.quote(set_.catch_all.value().name),
+                                               set_.inside(session_, past)));
     const std::optional<Position> position = newest.null() ? std::nullopt : position_of(set_.key.time, newest.text());
     const std::optional<Range> gap = position ? gap_at(set_.ranges, *position) : std::nullopt;
     return gap && gap->upper != highest ? gap : std::nullopt;
@@ -257,9 +264,10 @@ std::unique_ptr<Partitioner> make_partitioner(Session& session, const Server& se
 
 std::vector<QualifiedName> range_partitioned_tables(Session& session) {
   std::vector<QualifiedName> names;
-  for (const Row& row : session.db.rows(
-           "SELECT nspname, relname FROM pg_partitioned_table JOIN pg_class c ON c.oid = partrelid "
-           "JOIN pg_namespace n ON n.oid = relnamespace WHERE partstrat = 'r' AND NOT relispartition AND relpersistence <> 't'")) {
+  for (const Row& row :
+       session.db.rows("SELECT nspname, relname FROM pg_partitioned_table JOIN pg_class c ON c.oid = partrelid "
+                       "JOIN pg_namespace n ON n.oid = relnamespace WHERE partstrat = 'r' AND NOT relispartition AND "
+                       "relpersistence <> 't'")) {
     names.push_back({row["nspname"].text(), row["relname"].text()});
   }
   return names;

@@ -104,7 +104,8 @@ class ScriptWriter {
     if (!becomes_ || name.schema != table_.name.schema) return;
     script_.former_catch_all = names_.take(range_label(set_.key, becomes_->lower));
     names_.release(name);
-    script_.prepare.push_back(fmt::format("ALTER TABLE {} RENAME TO {}", db_.quote(name), db_.quote(script_.former_catch_all.name)));
+    script_.prepare.push_back(
+        fmt::format("ALTER TABLE {} RENAME TO {}", db_.quote(name), db_.quote(script_.former_catch_all.name)));
   }
 
   void add_partitions(bool detaching) {
@@ -134,9 +135,9 @@ class ScriptWriter {
     for (const Column& column : table_.columns) {
       if (!column.generated) columns.push_back(column.name);
     }
-    script_.moves.push_back(fmt::format("WITH moved AS (DELETE FROM {0} WHERE {1} RETURNING {2}) INSERT INTO {3} ({2}) TABLE moved",
-                                        db_.quote(script_.former_catch_all), condition,
-                                        quote_names(Dialect::postgres, columns), db_.quote(target)));
+    script_.moves.push_back(fmt::format(
+        "WITH moved AS (DELETE FROM {0} WHERE {1} RETURNING {2}) INSERT INTO {3} ({2}) TABLE moved",
+        db_.quote(script_.former_catch_all), condition, quote_names(Dialect::postgres, columns), db_.quote(target)));
   }
 
   void attach(const QualifiedName& name, const std::optional<Range>& range) {
