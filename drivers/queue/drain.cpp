@@ -8,21 +8,11 @@
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/queue/backend.h"
+#include "drivers/retention/expiry_sql.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
-
-/// As for a purge, a row is past retention only if the declaration and the policy in force both say so. Where a
-/// purge would judge or archive the row, it is written and the purge decides.
-std::optional<Instant> retention_cutoff(const Table& table, Instant now) {
-  const Expiry& declared = table.declared.expiry;
-  const Expiry& in_force = table.in_force ? *table.in_force : declared;
-  if (!declared.retention || !in_force.retention || declared.needs_engine() || in_force.needs_engine())
-    return std::nullopt;
-  if (declared.time != in_force.time) return std::nullopt;
-  return std::min(now - *declared.retention, now - *in_force.retention);
-}
 
 void drain_table(Session& session, const Catalog& catalog, const Table& table, const OnRows& on_done, RunLog& log,
                  DrainReport& report) {
@@ -38,7 +28,8 @@ void drain_table(Session& session, const Catalog& catalog, const Table& table, c
     return;
   }
   const QueuedTable queued{
-      table, catalog.server, table.time().value(), queue, retention_cutoff(table, catalog.server.now), on_done, &log};
+      table, catalog.server, table.time().value(), queue, certain_cutoff(session, table, catalog.server.now), on_done,
+      &log};
   if (waiting) reporting_errors(report, [&] { queue_backend(session).drain_round(session, queued, report); });
   queue_backend(session).compact(session, queued, report);
   for (std::string& note : refresh_late_buckets(session, catalog, table)) report.uncounted.insert(std::move(note));

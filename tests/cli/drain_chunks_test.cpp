@@ -156,6 +156,32 @@ TEST_CASE("drain: two drains work on two chunks each at once, and one is killed"
   CHECK(eventually([&] { return site.must({"drain"}).status == 0 && untidy_chunks(site) == 0; }));
 }
 
+TEST_CASE("drain: a small chunk's emptied indexes are rebuilt, so that a later vacuum does not grow them") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  fill_readings(site, 1, 10, 300);
+  enqueue(site, corrections(1, 0));
+  CHECK(eventually([&] { return site.must({"drain"}).status == 0 && site.count("ebbkeep.unsettled") == 0; }));
+  site.sql("SELECT pg_current_xact_id()");
+  site.sql("VACUUM readings");
+  CHECK(untidy_chunks(site) == 0);
+}
+
+TEST_CASE("drain: with no connection to spare, compaction still does not queue behind a reader") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site, "[limits]\nlock_timeout = \"100 ms\"");
+  fill_readings(site, 1, 4, 10);
+  site.sql("INSERT INTO ebbkeep.unsettled (name, first_tick, last_tick, rewritten) VALUES ('readings', 0, 2e15, 1)");
+  const auto reader = site.connect();
+  reader->run("BEGIN; SELECT count(*) FROM readings");
+  site.admin("ALTER ROLE " + site.user() + " CONNECTION LIMIT 3");
+  CHECK(site.must({"drain", "--json"}).number("/tables/0/untidy_chunks") == 1);
+  reader->run("COMMIT");
+  CHECK(eventually([&] { return site.ebbkeep({"drain"}).status == 0 && site.count("ebbkeep.unsettled") == 0; }));
+}
+
 TEST_CASE("drain: a failed row put back in mid-drain still lands before a newer write of its key") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);

@@ -30,7 +30,7 @@ class BatchWriter {
         db_(batch.session.db),
         queued_(batch.queued),
         target_(target_sql(db_, queued_)),
-        traits_(db_.row(fmt::format("SELECT feeds, ebbkeep.may_skip_rows(t) AS may_skip FROM {} t", target_))) {}
+        traits_(db_.row(sql_file("queue/postgres/write_traits.sql"), {queued_.name()})) {}
 
   DrainReport run(IdRange& left, std::size_t count, const std::function<void()>& lock_chunks) {
     while (count > 0 && !left.empty() && !report_.more) {
@@ -74,8 +74,9 @@ class BatchWriter {
                                    : rows_by_id_sql();
     std::string sql;
     const std::optional<DatabaseError> error = try_rows(batch_.session, [&] {
-      sql = db_.value(fmt::format("SELECT ebbkeep.upsert_sql({}, $1, $2, $3, $4)", target_),
-                      {columns, source, within_sql(db_, queued_, batch_.backlog), queued_.queue.of_application})
+      sql = db_.value(fmt::format("SELECT ebbkeep.upsert_sql({}, $1, $2, $3, $4, $5)", target_),
+                      {columns, source, within_sql(db_, queued_, batch_.backlog), queued_.queue.of_application,
+                       traits_["any_order"]})
                 .text();
       return true;
     });

@@ -1,27 +1,22 @@
 #include "drivers/queue/postgres/chunk_backlog.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
+
+#include "drivers/catalog/partitions.h"
 
 namespace ebbkeep::postgres {
 
 std::vector<Chunk> list_chunks(Session& session, const Table& table) {
   std::vector<Chunk> chunks;
   if (!table.relation.hypertable) return chunks;
-  const auto tick = [&](std::string_view edge, std::int64_t infinite) {
-    return fmt::format("coalesce({0}_integer, CASE WHEN isfinite({0}) THEN {1} END, {2})", edge,
-                       session.db.micros(edge), infinite);
-  };
-  for (const Row& row : session.db.rows(
-           fmt::format("SELECT chunk_schema, chunk_name, {} AS first_tick, {} AS end_tick, is_compressed FROM "
-                       "timescaledb_information.chunks "
-                       "WHERE hypertable_schema = $1 AND hypertable_name = $2 ORDER BY first_tick, chunk_name",
-                       tick("range_start", INT64_MIN + 1), tick("range_end", INT64_MAX)),
-           {table.relation.name.schema, table.relation.name.name})) {
-    chunks.push_back({{row["chunk_schema"].text(), row["chunk_name"].text()},
-                      row["first_tick"].integer(),
-                      row["end_tick"].integer(),
-                      row["is_compressed"].flag()});
+  for (const Partition& chunk : ebbkeep::list_partitions(session, table.relation)) {
+    if (chunk.storage == Partition::Storage::unknown) continue;
+    chunks.push_back({chunk.name, chunk.lower_ticks.value_or(INT64_MIN + 1), chunk.upper_ticks.value_or(INT64_MAX),
+                      chunk.storage == Partition::Storage::compressed});
   }
+  std::ranges::stable_sort(chunks, {}, &Chunk::start);
   return chunks;
 }
 

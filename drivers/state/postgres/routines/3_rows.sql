@@ -110,6 +110,17 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
   FROM jsonb_array_elements_text(target.conflict) WITH ORDINALITY k (key, place)
 $$;
 
+-- Whether a row's result can depend on rows with other keys: through a second unique key, a key to the table itself or
+-- a trigger. No row may then overtake another.
+CREATE OR REPLACE FUNCTION ebbkeep.rows_interact(target ebbkeep.targets) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN (SELECT count(*) FROM pg_index WHERE indrelid = target.relation AND (indisunique OR indisexclusion))
+           > least(jsonb_array_length(target.conflict), 1)
+      OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = target.relation AND confrelid = conrelid)
+      OR EXISTS (SELECT FROM ebbkeep.write_triggers(target));
+END $$;
+
 -- A query for the steps (columns, ids) that, taken in order, end as taking the rows one by one would. The rows of a
 -- step name the same columns and share no key. Rows that are not objects have NULL columns.
 CREATE OR REPLACE FUNCTION ebbkeep.steps_sql(target ebbkeep.targets, source text, careful boolean) RETURNS text
@@ -117,12 +128,6 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   keys text;
   key_values text;
-  -- A second unique key, a key to the table itself or a trigger can make a row's result depend on rows with other keys.
-  keeps_order boolean :=
-    (SELECT count(*) FROM pg_index WHERE indrelid = target.relation AND (indisunique OR indisexclusion))
-      > least(jsonb_array_length(target.conflict), 1)
-    OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = target.relation AND confrelid = conrelid)
-    OR EXISTS (SELECT FROM ebbkeep.write_triggers(target));
 BEGIN
   -- A default may equal another row's value, so a key column that some row leaves to it tells no rows apart.
   SELECT string_agg(', k' || place, ''),
@@ -148,7 +153,7 @@ BEGIN
     SELECT nullif(coalesce(shape, (TABLE first_shape)), '{NULL}') AS columns, array_agg(id ORDER BY id) AS ids
     FROM %4$s GROUP BY round_number, shape ORDER BY round_number, min(id)$sql$,
     source, key_values, coalesce('row_number() OVER (PARTITION BY ' || substr(keys, 3) || ' ORDER BY id)', '1'),
-    CASE WHEN NOT keeps_order THEN 'shaped' ELSE $sql$(
+    CASE WHEN NOT ebbkeep.rows_interact(target) THEN 'shaped' ELSE $sql$(
       SELECT id, shape, count(*) FILTER (WHERE breaks) OVER (ORDER BY id) AS round_number
       FROM (SELECT id, shape, round_number > 1 OR shape IS DISTINCT FROM lag(shape) OVER (ORDER BY id) AS breaks FROM shaped) s
     ) runs$sql$ END);
@@ -174,12 +179,14 @@ BEGIN
 END $$;
 
 -- The statement that writes a source's rows, which all have the `given` keys and share no key of the table. `within` is
--- a predicate that holds for their times, and keeps other chunks from being read.
+-- a predicate that holds for their times, and keeps other chunks from being read. `by_key` sorts the rows, so that
+-- they meet the index and the table's pages in order.
 --
 -- Rows that an application put in its own queue are written as Pramnos's drain writes them: a string for a JSON column
 -- is JSON text, and every column of conflict_update is set, even one that the row omits.
 CREATE OR REPLACE FUNCTION ebbkeep.upsert_sql(target ebbkeep.targets, given text[], source text,
-                                              within text DEFAULT 'true', application_queue boolean DEFAULT false)
+                                              within text DEFAULT 'true', application_queue boolean DEFAULT false,
+                                              by_key boolean DEFAULT false)
 RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   relation text := format('%I.%I', target.schema_name, target.table_name);
@@ -196,6 +203,7 @@ DECLARE
   definitions text[];
   keys text[];
   matches text[];
+  key_places integer[];
   assignments text[];
   borrowed text[];
 BEGIN
@@ -226,6 +234,9 @@ BEGIN
     selected := selected || value;
     IF target.conflict ? c.name THEN
       matches := matches || format('t.%I %s %s', c.name, ebbkeep.equals_sql(c.type_id), value);
+      IF by_key THEN
+        key_places[array_position(ARRAY(SELECT jsonb_array_elements_text(target.conflict)), c.name)] := cardinality(names);
+      END IF;
     ELSIF 'ebbkeep: default ' || c.name = ANY (given) THEN
       unknown := array_remove(unknown, 'ebbkeep: default ' || c.name);
       partial := true;
@@ -258,7 +269,8 @@ BEGIN
     CASE WHEN borrowed IS NOT NULL THEN format(
       ' LEFT JOIN LATERAL (SELECT true AS "ebbkeep found", %s FROM %s t WHERE %s AND %s LIMIT 1) stored ON true'
       ' ORDER BY q.id + 0',
-      array_to_string(borrowed, ', '), relation, array_to_string(matches, ' AND '), within) END,
+      array_to_string(borrowed, ', '), relation, array_to_string(matches, ' AND '), within)
+         WHEN by_key THEN ' ORDER BY ' || array_to_string(key_places, ', ') END,
     ' ON CONFLICT (' || array_to_string(keys, ', ') || ') DO '
       || coalesce('UPDATE SET ' || array_to_string(assignments, ', '), 'NOTHING'));
 END $$;
