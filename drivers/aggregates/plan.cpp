@@ -42,7 +42,8 @@ std::vector<std::string> policy_sql(Session& session, const PlanEntry& entry) {
   keep_horizon(session, entry, source, sql);
   if (entry.planned.removed_job) sql.push_back(fmt::format("SELECT delete_job({})", *entry.planned.removed_job));
   if (entry.planned.window) {
-    sql.push_back(job_sql(session, entry.aggregate, entry.planned, ColumnClock(session, source.time().value())));
+    sql.push_back(
+        job_sql(session, entry.server, entry.aggregate, entry.planned, ColumnClock(session, source.time().value())));
   }
   sql.push_back(record_sql(session, entry, false));
   return sql;

@@ -19,7 +19,7 @@ class EntryPlanner {
       : session_(session), server_(server), inventory_(inventory), tables_(tables) {
     entries_.reserve(inventory.aggregates.size());
     for (Aggregate& aggregate : inventory.aggregates) {
-      if (aggregate.is_declared) prepare(entries_.emplace_back(PlanEntry{aggregate}));
+      if (aggregate.is_declared) prepare(entries_.emplace_back(PlanEntry{aggregate, server}));
     }
     checks_definitions_ ? dialect_of(session_).answer_strictly(session_, questions_) : questions_.answer(session_);
     for (PlanEntry& entry : entries_) {

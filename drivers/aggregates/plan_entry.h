@@ -12,6 +12,7 @@ namespace ebbkeep {
 /// A declared aggregate, the facts gathered about it, and the plan that follows from them.
 struct PlanEntry {
   Aggregate& aggregate;
+  const Server& server;
   PlanEntry* below = nullptr;  ///< Its declared source, when that is an aggregate.
   bool builds = false;         ///< Its declared definition is to be created, as far as the catalog tells.
   std::string from;            ///< SQL for its declared source as it will be.

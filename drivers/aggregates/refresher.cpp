@@ -20,6 +20,9 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+/// Ends the search should a refresh leave an emptied bucket in place.
+constexpr int most_vacated_buckets = 100;
+
 TimeColumn usable_time(const Source& source) {
   if (!source.relation.rights.sees_every_row)
     throw std::runtime_error(to_string(hidden_rows(source.relation, "CURRENT_USER")));
@@ -183,6 +186,27 @@ void Refresher::compute(const Bounds& bounds, Span span, Recompute scope) {
   computed_ = span;
 }
 
+/// Recomputes the oldest bucket if its rows are gone and a write has invalidated it, which means that the write moved
+/// them to another time. Returns whether it did.
+bool Refresher::empty_vacated_bucket() {
+  if (!grid_.aligned || !aggregate_.record || !record().invalidated || aggregate_.source.record) return false;
+  const std::int64_t steps = report_.steps;
+  repeat([&](const Bounds& bounds) {
+    const Span open = bounds.clip(all_time);
+    const Value oldest = session_.db.value(clock_.seek(aggregate_.storage, aggregate_.bucket_column(), open));
+    if (oldest.null()) return false;
+    const Span bucket = grid_.around(oldest.instant());
+    const auto invalidated_alone = [&](Span span) {
+      const Duration slack = clock_.time().zone ? invalidation_slack : 0h;
+      const std::vector<Span> late = read_invalidations(state_session(), aggregate_.relation.name, span.from - slack);
+      return !late.empty() && late.front().from < span.to - slack && late.front().to <= span.to + slack;
+    };
+    if (!slicer().first_row(bucket) && invalidated_alone(bucket)) compute(bounds, bucket);
+    return false;
+  });
+  return report_.steps > steps && ++vacated_ < most_vacated_buckets;
+}
+
 void Refresher::detect_lost_rows() {
   if (std::exchange(looked_for_loss_, true)) return;
   // A row that was kept, or came late, hides any emptied buckets after it, so the search repeats from the new floor.
@@ -194,6 +218,7 @@ void Refresher::detect_lost_rows() {
     const std::optional<Instant> horizon =
         unknown_loss(session_.db.value(lost_rows_query(aggregate_, clock_, floor)), clock_, grid_);
     if (horizon <= reached) return;
+    if (empty_vacated_bucket()) continue;
     reached = horizon;
     session_.db.run(advance_horizon_sql(session_, aggregate_.source.relation.name, session_.db.time_literal(*horizon)));
   }

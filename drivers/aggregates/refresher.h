@@ -71,6 +71,7 @@ class Refresher {
   void repeat(const StepFunction& step);
   void count_step();
   bool may_have_lost_rows();
+  bool empty_vacated_bucket();
   Bounds bounds_at(Instant now);
   bool start(const Bounds& bounds);
   void mark_refreshed(const Bounds& bounds);
@@ -92,6 +93,7 @@ class Refresher {
   Grid grid_;
   std::optional<AggregateDefinition> definition_;  ///< As it was when this object was made.
   std::function<void()> pause_;
+  int vacated_ = 0;
   bool halted_ = false;
   bool inspected_ = false;
   bool looked_for_loss_ = false;

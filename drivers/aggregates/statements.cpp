@@ -66,8 +66,8 @@ std::string drop_sql(const Session& session, const Aggregate& aggregate) {
   return fmt::format("DROP {} IF EXISTS {}", kind, session.db.quote(aggregate.relation.name));
 }
 
-std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
-                    const ColumnClock& clock) {
+std::string job_sql(const Session& session, const Server& server, const Aggregate& aggregate,
+                    const AggregatePlan& planned, const ColumnClock& clock) {
   const Connection& db = session.db;
   const NativeWindow& window = planned.window.value();
   const auto offset = [&](const std::optional<Interval>& length) { return length ? clock.length(*length) : "NULL"; };
@@ -80,7 +80,7 @@ std::string job_sql(const Session& session, const Aggregate& aggregate, const Ag
         schedule);
   }
   return alter_job_sql(
-      window.job,
+      server, window.job,
       fmt::format(
           "schedule_interval => {}, config => config || jsonb_build_object('start_offset', {}, 'end_offset', {})",
           schedule, offset(window.start_offset), offset(window.end_offset)));

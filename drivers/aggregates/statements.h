@@ -28,7 +28,7 @@ std::vector<std::string> result_columns(const AggregateDefinition& definition);
 std::string drop_sql(const Session& session, const Aggregate& aggregate);
 
 /// The statement that adds or changes the native job as planned.
-std::string job_sql(const Session& session, const Aggregate& aggregate, const AggregatePlan& planned,
-                    const ColumnClock& clock);
+std::string job_sql(const Session& session, const Server& server, const Aggregate& aggregate,
+                    const AggregatePlan& planned, const ColumnClock& clock);
 
 }  // namespace ebbkeep

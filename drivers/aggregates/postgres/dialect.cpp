@@ -5,6 +5,7 @@
 #include "core/text/append.h"
 #include "core/text/text.h"
 #include "drivers/aggregates/statements.h"
+#include "drivers/state/publications.h"
 
 namespace ebbkeep::postgres {
 namespace {
@@ -90,6 +91,11 @@ class PostgresAggregates final : public AggregateDialect {
   }
 
   void ask_rights(Session& session, const Server& server, Questions& questions, PlanEntry& entry) const override {
+    const Relation& relation = entry.aggregate.relation;
+    if (relation.kind != RelationKind::table) {
+      if (const auto problem = publication_problem(session, relation.name.schema))
+        entry.facts.problems.push_back(*problem);
+    }
     ask_schema(session.db, server, questions, entry);
     ask_owner(session.db, server, questions, entry);
   }
@@ -109,7 +115,7 @@ class PostgresAggregates final : public AggregateDialect {
     if (entry.new_owner) sql.push_back("SET LOCAL ROLE " + db.quote(*entry.new_owner));
     append(sql, create_sql(session, entry, clock));
     append(sql, entry.grants);
-    if (entry.planned.window) sql.push_back(job_sql(session, entry.aggregate, entry.planned, clock));
+    if (entry.planned.window) sql.push_back(job_sql(session, entry.server, entry.aggregate, entry.planned, clock));
     if (entry.new_owner) sql.emplace_back("SET LOCAL role TO DEFAULT");
     sql.push_back(record);
     return sql;
