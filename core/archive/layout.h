@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// Where an archive's files lie. A key is a path below the table's folder.
+namespace ebbkeep::archive {
+
+/// A table's folder in an archive.
+struct Location {
+  std::optional<std::string> bucket;  ///< Empty for a folder on this host.
+  std::string folder;                 ///< Ends in a slash. Absolute on this host.
+
+  /// For messages, and as the location's stored form.
+  [[nodiscard]] std::string url(std::string_view key = "") const;
+};
+
+/// `archive_to` with the table's own folder added. Throws std::invalid_argument, naming the cause, for a bad URL.
+Location locate_archive(std::string_view archive_to, std::string_view table);
+
+/// Percent-encodes all but letters, digits, `-._~` and the characters in `kept`.
+std::string percent_encode(std::string_view text, std::string_view kept = "");
+
+using Day = std::chrono::sys_days;
+
+/// `2025-01-31`, and back.
+std::string format_day(Day day);
+std::optional<Day> parse_day(std::string_view text);
+
+/// One file of rows.
+struct FileName {
+  Day day;
+  std::string id;  ///< Letters, digits and dashes; never used twice.
+
+  /// `date=2025-01-31/<id>.csv.zst`
+  [[nodiscard]] std::string data_key() const;
+  /// Query engines skip the next two, as their folders start with an underscore and their names end differently.
+  [[nodiscard]] std::string manifest_key() const;
+  [[nodiscard]] std::string staged_key() const;
+
+  auto operator<=>(const FileName&) const = default;
+};
+
+inline constexpr std::string_view staging_folder = "_staging/";
+
+/// The file that a key of any of the three kinds belongs to.
+std::optional<FileName> file_of(std::string_view key);
+
+/// Whether a type's name from a manifest can stand in a column definition without adding anything else to it.
+bool is_plain_type(std::string_view type);
+
+}  // namespace ebbkeep::archive

@@ -1,0 +1,350 @@
+#include "drivers/archive/archive_run.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "drivers/archive/days.h"
+#include "drivers/archive/exported_removal.h"
+#include "drivers/archive/staging.h"
+#include "drivers/retention/pins.h"
+
+namespace ebbkeep::archive {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using retention::Blocked;
+using retention::Manner;
+using retention::Part;
+using retention::Scope;
+
+constexpr auto background_slice = 10s;
+/// Stopping inside a file splits its day in two, so a hold is waited out for this long.
+constexpr auto hold_patience = 20s;
+constexpr int most_passes = 3;
+
+/// A part, and how far its export has got.
+struct PartExport {
+  Part part;
+  std::optional<Day> next_day;
+  std::optional<Checksum> checksum;  ///< Set while it is to be dropped: of the rows exported so far.
+};
+
+class ArchiveRun {
+ public:
+  ArchiveRun(Session& session, const Catalog& catalog, const Table& table, const PurgeOptions& options, RunLog& log,
+             PurgeReport& report)
+      : session_(session),
+        server_(catalog.server),
+        table_(table),
+        options_(options),
+        report_(report),
+        removal_(catalog, table, log, options.clock),
+        terms_(removal_.remover().terms(session)),
+        days_(session, table, terms_),
+        throttle_(session) {
+    report.cutoff = terms_.cutoff;
+    report.archive = terms_.expiry.archive_to;
+  }
+
+  bool go() {
+    if (!is_file_archive(terms_.expiry.archive_to.value_or(""))) {
+      throw Blocked({"the policy in force does not archive to files yet", "run: ebbkeep ensure --fix"});
+    }
+    try {
+      // A later pass takes the rows that changed during the one before, and those of parts that could not be dropped.
+      for (int pass = 0; pass < most_passes && std::exchange(again_, false); ++pass) {
+        if (!archive_days()) return false;
+      }
+    } catch (const DatabaseError& error) {
+      if (!error.ends_session()) salvage();
+      throw;
+    } catch (const std::exception&) {
+      salvage();
+      throw;
+    }
+    drop_empty_parts();
+    if (unknown_) throw Blocked(*unknown_);
+    return true;
+  }
+
+ private:
+  bool archive_days() {
+    report_.skipped = {};
+    std::vector<PartExport> parts = plan_parts();
+    for (;;) {
+      std::optional<Day> day;
+      for (const PartExport& each : parts) {
+        if (each.next_day && (!day || each.next_day < day)) day = each.next_day;
+      }
+      if (!day) return true;
+      if (staged_.empty() && (out_of_budget() || (report_.hold = throttle_.hold()))) return false;
+      prepare();
+      export_day(*day, parts);
+      for (ExportedFile& file : staged_) delete_rows(file, parts);
+      for (std::size_t index = 0; index < parts.size(); ++index) {
+        if (parts[index].checksum && !parts[index].next_day) drop(index, parts[index]);
+      }
+      publish_finished();
+    }
+  }
+
+  [[nodiscard]] bool out_of_budget() const {
+    return report_.batches >= options_.max_batches.value_or(table_.declared.max_batches) ||
+           (options_.background && report_.batches > 0 && Clock::now() - started_ > background_slice);
+  }
+
+  /// A store that cannot be listed blocks the table before anything is read or made final.
+  void prepare() {
+    if (!store_) {
+      store_ = open_store(locate_archive(terms_.expiry.archive_to.value(), table_.declared.name), session_.config.s3,
+                          session_.stop);
+      store_->list(std::string(staging_folder));
+    }
+    removal_.remover().prepare(session_, Manner::rows);
+  }
+
+  std::vector<Part> list_parts() {
+    std::vector<Part> parts;
+    with_retry(session_, [&] {
+      const ReadScope reading(session_.db);
+      parts = retention::list_parts(session_, server_, table_, terms_);
+    });
+    return parts;
+  }
+
+  /// Runs `work` in a transaction that keeps the part as it was listed.
+  void read(const Part& part, const std::function<void(const Scope&)>& work) {
+    const Scope scope{session_, server_, table_, part, terms_};
+    const ReadScope reading(session_.db);
+    std::ignore = retention::dialect_of(session_).parts.lock(scope, Manner::rows);
+    work(scope);
+  }
+
+  std::vector<PartExport> plan_parts() {
+    const std::vector<Part> all = list_parts();
+    unknown_ = retention::unknown_storage(all);
+    std::set<QualifiedName> droppable;
+    const bool has_dependents =
+        !terms_.expiry.delete_with.empty() || !terms_.expiry.unlink.empty() || table_.relation.referenced;
+    const bool drops = archive_dialect(session_).drops_in_transaction() && !has_dependents;
+    for (const Part& part : retention::parts_to_drop(table_, all)) {
+      if (drops && !part.referenced && !undroppable_.contains(part.name)) droppable.insert(part.name);
+    }
+    std::vector<PartExport> planned;
+    for (const Part& part : retention::parts_to_delete_from(session_, server_, table_, terms_, all)) {
+      // The rows of a chunk wait until it can be dropped whole.
+      if (drops && retention::has_chunks(table_) && !terms_.reach && !part.wholly_expired &&
+          table_.relation.hypertable.value().time_column == terms_.time.name)
+        continue;
+      PartExport each{part};
+      with_retry(session_, [&] {
+        read(part, [&](const Scope& scope) { plan_part(scope, droppable.contains(part.name), each); });
+      });
+      if (!each.next_day) continue;
+      if (part.extra_columns) {
+        throw Blocked({"its child " + to_string(part.name) + " has columns of its own, which archiving would lose",
+                       "declare that table separately, with its own archive_to"});
+      }
+      planned.push_back(std::move(each));
+    }
+    return planned;
+  }
+
+  void plan_part(const Scope& scope, bool droppable, PartExport& each) const {
+    const auto any = [&](const std::string& condition) {
+      return !session_.db.rows("SELECT 1 FROM " + scope.rows(condition) + " LIMIT 1").empty();
+    };
+    each.next_day = days_.next(scope, std::nullopt);
+    if (!each.next_day || !droppable) return;
+    const bool keeps_rows =
+        terms_.reach ? any("(" + terms_.expired + ") IS NOT TRUE") : !terms_.undated.empty() && any(terms_.undated);
+    if (keeps_rows) return;
+    // A part that ends inside a day which has not wholly expired waits for that day.
+    if (any(terms_.reach ? "(" + days_.all() + ") IS NOT TRUE" : days_.too_young())) {
+      each.next_day.reset();
+    } else {
+      each.checksum.emplace();
+    }
+  }
+
+  /// The day's rows, less those that a foreign key keeps from going.
+  std::string free_rows(const Scope& scope, Day day) {
+    const retention::References& references = removal_.remover().references();
+    const std::string rows = days_.on(day);
+    if (!references.any(&retention::References::Link::pins)) return rows;
+    const auto expired_in = [&](const std::shared_ptr<const Table>& other) -> std::optional<std::string> {
+      const auto expected = expected_expiry_sql(session_, *other, terms_.now);
+      const auto* const terms = std::get_if<ExpirySql>(&expected);
+      return terms != nullptr && !terms->expiry.archive_to ? std::optional(terms->expired) : std::nullopt;
+    };
+    retention::Pinned pinned =
+        retention::find_pinned(scope, references, scope.rows(rows), expired_in, retention::Check::forecast);
+    if (pinned.sql.empty()) return rows;
+    report_.skipped.pinned +=
+        session_.db.value("SELECT count(*) FROM " + scope.rows(all_of({rows, "(" + pinned.sql + ")"}))).integer();
+    report_.pins.merge(pinned.causes);
+    return all_of({rows, "(" + pinned.sql + ") IS NOT TRUE"});
+  }
+
+  void export_day(Day day, std::vector<PartExport>& parts) {
+    const std::int64_t batch_rows = std::min({table_.declared.batch, retention::most_rowwise_rows,
+                                              session_.config.limits.max_rows_per_second.value_or(INT64_MAX)});
+    DayExport files(*store_, table_, session_.db.dialect(), day);
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+      PartExport& each = parts[index];
+      if (each.next_day != day) continue;
+      read(each.part, [&](const Scope& scope) {
+        archive_dialect(session_).use_archive_formats(session_.db);
+        each.checksum ? files.add_for_drop(scope, index, days_.on(day), *each.checksum)
+                      : files.add_batches(scope, index, free_rows(scope, day), batch_rows);
+        files.cover(days_.times(scope, day));
+        each.next_day = days_.next(scope, day);
+      });
+    }
+    for (ExportedFile& exported : files.finish()) {
+      ExportedFile& file = staged_.emplace_back(std::move(exported));
+      stage(session_, *store_, table_.relation.name, file.manifest, file.content.value());
+      file.content.reset();
+    }
+  }
+
+  void wait_out_holds() {
+    const Clock::time_point give_up = Clock::now() + hold_patience;
+    while (const std::optional<Hold> hold = throttle_.hold()) {
+      if (Clock::now() > give_up) throw retention::Held(*hold);
+      session_.sleep(200ms);
+    }
+  }
+
+  void delete_rows(ExportedFile& file, const std::vector<PartExport>& parts) {
+    if (!file.batches) return;
+    file.batches->rewind();
+    while (const std::optional<Batch> batch = read_batch(*file.batches)) {
+      wait_out_holds();
+      retention::RowwiseResult result;
+      try {
+        with_retry(session_, [&] {
+          removal_.remover().prepare(session_, Manner::rows);
+          removal_.delete_batch(session_, parts.at(batch->part).part, file.manifest.name, *batch, result);
+        });
+      } catch (const retention::PartChanged&) {
+        again_ = true;
+      } catch (...) {
+        count(result.changes);
+        throw;
+      }
+      count(result.changes);
+      report_.skipped.pinned += result.pinned;
+      report_.skipped.locked += result.locked;
+      report_.pins.merge(result.pins);
+      if (result.refused > 0 && !report_.error)
+        report_.error = "some expired rows could not be removed: " + result.refusal;
+      const std::int64_t deleted = result.changes.deleted_rows;
+      const bool changed = deleted + result.pinned + result.locked + result.refused < batch->rows;
+      again_ = again_ || changed || (deleted > 0 && result.pinned + result.locked > 0);
+      throttle_.pace(deleted);
+    }
+    file.batches.reset();
+  }
+
+  void drop(std::size_t index, PartExport& each) {
+    wait_out_holds();
+    std::optional<RunChanges> changes;
+    try {
+      with_retry(
+          session_, [&] { changes = removal_.drop(session_, each.part, index, each.checksum.value(), staged_); }, 2);
+    } catch (const retention::PartChanged& error) {
+      report_.undropped = error.what();
+    } catch (const DatabaseError& error) {
+      if (error.ends_session()) throw;
+      report_.undropped = to_string(each.part.name) + " could not be dropped: " + error.what();
+    }
+    if (changes) {
+      count(*changes);
+    } else {
+      undroppable_.insert(each.part.name);
+      again_ = true;
+    }
+    each.checksum.reset();
+    for (ExportedFile& file : staged_) file.dropped.erase(index);
+  }
+
+  /// Parts that were empty, or have been emptied by DELETE.
+  void drop_empty_parts() {
+    if (!retention::has_chunks(table_) && !table_.declared.drops_partitions()) return;
+    for (const Part& part : retention::parts_to_drop(table_, list_parts())) {
+      try {
+        removal_.remover().prepare(session_, Manner::drop);
+        count(removal_.drop_if_empty(session_, part).value_or(RunChanges{}));
+      } catch (const retention::PartChanged&) {
+        continue;  // The next run lists it anew.
+      } catch (const DatabaseError& error) {
+        if (error.ends_session()) throw;
+        report_.undropped = to_string(part.name) + " could not be dropped: " + error.what();
+        return;
+      }
+    }
+  }
+
+  void publish_finished() {
+    for (auto file = staged_.begin(); file != staged_.end();) {
+      const bool finished = file->dropped.empty();
+      if (finished) publish(session_, *store_, file->manifest.name);
+      file = finished ? staged_.erase(file) : std::next(file);
+    }
+  }
+
+  /// After a failure: publishes the rows that have left the table, or leaves that to the next run.
+  void salvage() {
+    bool store_works = true;
+    for (const ExportedFile& file : staged_) {
+      store_works = store_works && !failure_of([&] { publish(session_, *store_, file.manifest.name); });
+      if (!store_works) abandon(session_, file.manifest.name);
+    }
+  }
+
+  void count(const RunChanges& changes) {
+    if (changes.deleted_rows == 0 && changes.dropped.empty() && changes.other_tables.empty()) return;
+    ++report_.batches;
+    report_.deleted_rows += changes.deleted_rows;
+    report_.dropped += std::ssize(changes.dropped);
+    report_.add_other_tables(changes.other_tables);
+    if (options_.on_deleted) options_.on_deleted(changes.deleted_rows);
+  }
+
+  Session& session_;
+  const Server& server_;
+  const Table& table_;
+  const PurgeOptions& options_;
+  PurgeReport& report_;
+  ExportedRemover removal_;
+  ExpirySql terms_;
+  ExpiredDays days_;
+  Throttle throttle_;
+  std::unique_ptr<Store> store_;
+  std::list<ExportedFile> staged_;
+  std::set<QualifiedName> undroppable_;
+  std::optional<Problem> unknown_;
+  Clock::time_point started_ = Clock::now();
+  bool again_ = true;
+};
+
+}  // namespace
+
+bool archive_expired(Session& session, const Catalog& catalog, const Table& table, const PurgeOptions& options,
+                     RunLog& log, PurgeReport& report) {
+  try {
+    if (!publish_abandoned(session, table.relation.name)) {
+      throw retention::Held({"archiving", "another ebbkeep process is archiving this table"});
+    }
+    return ArchiveRun(session, catalog, table, options, log, report).go();
+  } catch (const StoreError& error) {
+    throw Blocked({error.what(), "check archive_to, its free space, and ebbkeep's access to it"});
+  }
+}
+
+}  // namespace ebbkeep::archive

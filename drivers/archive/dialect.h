@@ -1,0 +1,95 @@
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/archive/csv.h"
+#include "drivers/archive/manifest.h"
+#include "drivers/db/session.h"
+
+namespace ebbkeep::archive {
+
+/// Turns a file's rows into text for one table, and loads that text.
+class Loader {
+ public:
+  Loader() = default;
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  virtual ~Loader() = default;
+
+  virtual void append(std::string& text, Record row) const = 0;
+  /// Inside a transaction. Another thread may be calling `append`.
+  virtual void load(Session& session, const std::string& text) const = 0;
+};
+
+/// A file's column that is to be restored.
+struct LoadedColumn {
+  ArchivedColumn archived;
+  std::size_t position = 0;  ///< In the file.
+};
+
+/// What a set of rows adds up to. Any change to one of them changes it.
+struct Checksum {
+  std::int64_t rows = 0;
+  std::uint64_t sum = 0;
+
+  /// `version` is the text of ArchiveDialect::version.
+  void add(std::string_view version) {
+    std::int64_t number = 0;
+    std::from_chars(version.data(), version.data() + version.size(), number);
+    ++rows;
+    sum += static_cast<std::uint64_t>(number);
+  }
+  bool operator==(const Checksum&) const = default;
+};
+
+/// What PostgreSQL and MySQL do differently for archives.
+class ArchiveDialect {
+ public:
+  ArchiveDialect() = default;
+  ArchiveDialect(const ArchiveDialect&) = delete;
+  ArchiveDialect& operator=(const ArchiveDialect&) = delete;
+  virtual ~ArchiveDialect() = default;
+
+  /// Makes the transaction write and read values in the archive's formats, whatever the role's settings.
+  virtual void use_archive_formats(Connection& db) const = 0;
+  /// SQL for the text from which a column's value restores exactly.
+  [[nodiscard]] virtual std::string exported(const Column& column) const = 0;
+  /// SQL for a signed 64-bit number that changes when the row does. `heap` rows have physical addresses.
+  [[nodiscard]] virtual std::string version(const Relation& table, bool heap) const = 0;
+  /// Whether a drop commits together with the record of it. Otherwise parts are emptied by DELETE first.
+  [[nodiscard]] virtual bool drops_in_transaction() const = 0;
+  /// Reads the versions of a locked part's rows. Empty when it gave up because someone waits for the lock.
+  virtual std::optional<Checksum> checksum(Connection& /*db*/, const std::string& /*query*/) const {
+    return std::nullopt;
+  }
+
+  /// Makes the commit wait for the disk, and so for every earlier commit too.
+  virtual void commit_durably(Connection& db) const = 0;
+  /// SQL for this connection's id; and a query that has a row while another connection has the id `$1`.
+  [[nodiscard]] virtual std::string_view connection_id() const = 0;
+  [[nodiscard]] virtual std::string_view connection_query() const = 0;
+
+  /// The type to create an archived column with; `text` where the server lacks its own.
+  virtual std::string usable_type(Connection& db, const std::string& type) const = 0;
+  [[nodiscard]] virtual std::string_view table_options() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Loader> loader(const QualifiedName& table,
+                                                       std::vector<LoadedColumn> columns) const = 0;
+};
+
+namespace postgres {
+const ArchiveDialect& archive_dialect();
+}
+namespace mysql {
+const ArchiveDialect& archive_dialect();
+}
+
+inline const ArchiveDialect& archive_dialect(const Session& session) {
+  return session.postgres() ? postgres::archive_dialect() : mysql::archive_dialect();
+}
+
+}  // namespace ebbkeep::archive

@@ -1,0 +1,145 @@
+#include "drivers/archive/exported_removal.h"
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include "drivers/archive/staging.h"
+
+namespace ebbkeep::archive {
+namespace {
+
+using retention::Manner;
+using retention::Removal;
+using retention::Scope;
+
+/// The file lacks a column that was added after the export, whose default may differ by row.
+void confirm_columns(const Scope& scope) {
+  const Relation& table = scope.table.relation;
+  const std::vector<Row> columns = retention::dialect_of(scope.session).checks.columns(scope.session, table);
+  const auto same = [&](const Row& row) {
+    const Column* const exported = table.column(row.at(0).text());
+    return exported != nullptr && exported->type == row.at(1).text();
+  };
+  if (columns.size() != table.columns.size() || !std::ranges::all_of(columns, same)) {
+    throw std::runtime_error("its columns changed during the export; the next run starts again");
+  }
+}
+
+/// How often each of the batch's row versions is in the table.
+std::map<std::string, std::int64_t> present(const Scope& scope, const Batch& batch) {
+  std::map<std::string, std::int64_t> counts;
+  for (const Row& row : scope.session.db.rows(
+           fmt::format("SELECT {} FROM {}", identity_sql(scope), scope.rows(batch.where, batch.index)))) {
+    ++counts[row.front().text()];
+  }
+  return counts;
+}
+
+/// The file's rows that stand for the versions in `gone`.
+RowRanges rows_in_file(const Batch& batch, std::map<std::string, std::int64_t> gone, const RowRanges& removed_before) {
+  RowRanges rows;
+  std::istringstream identities(batch.identities);
+  std::int64_t row = batch.first_row;
+  for (std::string identity; identities >> identity; ++row) {
+    if (!removed_before.contains(row) && gone[identity]-- > 0) rows.add(row, row + 1);
+  }
+  return rows;
+}
+
+}  // namespace
+
+ExportedRemover::ExportedRemover(const Catalog& catalog, const Table& table, RunLog& log, ClockWatch* clock)
+    : remover_(catalog, table, log, {.clock = clock, .exported = [this](Removal& removal, const Work& work) {
+                                       return supervise_(removal, work);
+                                     }}) {}
+
+/// One DELETE, which is kept only if it takes every row of the batch.
+bool ExportedRemover::delete_whole(Session& session, const retention::Part& part, const FileName& file,
+                                   const Batch& batch, retention::RowwiseResult& result) {
+  supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
+    std::optional<RunChanges> changes = work(removal);
+    if (changes.value().deleted_rows != batch.rows) return std::nullopt;
+    confirm_columns(removal.scope());
+    RowRanges rows;
+    rows.add(batch.first_row, batch.first_row + batch.rows);
+    record_removal(session, file, rows);
+    return changes;
+  };
+  try {
+    const std::optional<RunChanges> changes = remover_.remove(session, part, Manner::rows, [&](Removal& removal) {
+      // Publishing waits for the disk.
+      retention::dialect_of(session).rows.commit_lazily(session);
+      return RunChanges{.deleted_rows = removal.delete_rows({.where = batch.where, .index = batch.index})};
+    });
+    if (changes) result.changes.add(*changes);
+    return changes.has_value();
+  } catch (const DatabaseError& error) {
+    if (remover_.stale() || (!retention::met_lock(error) && error.fault() != Fault::bad_row)) throw;
+    return false;
+  }
+}
+
+void ExportedRemover::delete_batch(Session& session, const retention::Part& part, const FileName& file,
+                                   const Batch& batch, retention::RowwiseResult& result) {
+  retention::Part guarded = part;
+  guarded.filter = all_of({part.filter, batch.unchanged});
+  const retention::References& references = remover_.references();
+  // Where rows are alike, a count does not tell which of them went.
+  const bool rows_are_distinct = part.heap || !batch.index.empty();
+  const bool plain = rows_are_distinct && references.links.empty() && !references.locks_all && !part.has_triggers;
+  if (plain && delete_whole(session, guarded, file, batch, result)) return;
+
+  supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
+    const Scope& scope = removal.scope();
+    std::map<std::string, std::int64_t> gone = present(scope, batch);
+    std::optional<RunChanges> changes = work(removal);
+    if (!changes) return std::nullopt;
+    for (const auto& [identity, count] : present(scope, batch)) gone[identity] -= count;
+    confirm_columns(scope);
+    const RowRanges rows = rows_in_file(batch, std::move(gone), removed_rows(session, file));
+    if (rows.size() != changes->deleted_rows)
+      throw DatabaseError(Fault::conflict, "", "rows changed while they were being archived");
+    record_removal(session, file, rows);
+    return changes;
+  };
+  do {
+    result.unfinished = false;
+    retention::delete_rowwise(session, remover_, guarded, {.where = batch.where, .index = batch.index}, batch.rows,
+                              result);
+  } while (result.unfinished);
+}
+
+std::optional<RunChanges> ExportedRemover::drop(Session& session, const retention::Part& part, std::size_t index,
+                                                const Checksum& checksum, const std::list<ExportedFile>& files) {
+  supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
+    const Scope& scope = removal.scope();
+    const ArchiveDialect& dialect = archive_dialect(session);
+    confirm_columns(scope);
+    const std::string rows = session.db.quote(part.name);
+    if (dialect.checksum(session.db, fmt::format("SELECT {} FROM {}", dialect.version(scope.table.relation, part.heap),
+                                                 rows)) != checksum)
+      return std::nullopt;
+    for (const ExportedFile& file : files) {
+      if (const auto held = file.dropped.find(index); held != file.dropped.end())
+        record_removal(session, file.manifest.name, held->second);
+    }
+    std::optional<RunChanges> changes = work(removal);
+    if (changes) {
+      changes->deleted_rows = checksum.rows;
+      changes->estimated = false;
+    }
+    return changes;
+  };
+  return remover_.remove(session, part, Manner::drop, &Removal::drop_part);
+}
+
+std::optional<RunChanges> ExportedRemover::drop_if_empty(Session& session, const retention::Part& part) {
+  supervise_ = [](Removal& removal, const Work& work) { return work(removal); };
+  return remover_.remove(session, part, Manner::drop,
+                         [&](Removal& removal) { return retention::dialect_of(session).parts.drop(removal, true); });
+}
+
+}  // namespace ebbkeep::archive

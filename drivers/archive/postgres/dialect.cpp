@@ -1,0 +1,122 @@
+#include "drivers/archive/dialect.h"
+
+#include <fmt/core.h>
+
+#include "drivers/db/postgres/copy.h"
+
+namespace ebbkeep::archive::postgres {
+namespace {
+
+bool is_special_in_copy(char c) {
+  return c == '\\' || c == '\t' || c == '\n' || c == '\r';
+}
+
+void append_escaped(std::string& text, std::string_view value) {
+  unsigned char special = 0;
+  for (const char c : value) special |= static_cast<unsigned char>(is_special_in_copy(c));
+  if (special == 0) {
+    text += value;
+    return;
+  }
+  for (const char c : value) {
+    if (is_special_in_copy(c)) text += '\\';
+    text += c == '\t' ? 't' : c == '\n' ? 'n' : c == '\r' ? 'r' : c;
+  }
+}
+
+class CopyLoader final : public Loader {
+ public:
+  CopyLoader(QualifiedName table, std::vector<LoadedColumn> columns)
+      : table_(std::move(table)), columns_(std::move(columns)) {}
+
+  void append(std::string& text, Record row) const override {
+    for (const LoadedColumn& column : columns_) {
+      const std::optional<std::string_view>& value = row[column.position];
+      value ? append_escaped(text, *value) : void(text += "\\N");
+      text += '\t';
+    }
+    text.back() = '\n';
+  }
+
+  void load(Session& session, const std::string& text) const override {
+    std::vector<std::string> names;
+    names.reserve(columns_.size());
+    for (const LoadedColumn& column : columns_) names.push_back(column.archived.name);
+    ebbkeep::postgres::copy_in(session.db, table_, names, text);
+  }
+
+ private:
+  QualifiedName table_;
+  std::vector<LoadedColumn> columns_;
+};
+
+class PostgresArchive final : public ArchiveDialect {
+ public:
+  void use_archive_formats(Connection& db) const override {
+    db.run(
+        "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex; "
+        "SET LOCAL array_nulls = on; SET LOCAL xmloption = content");
+  }
+
+  // The text of money depends on a locale.
+  [[nodiscard]] std::string exported(const Column& column) const override {
+    return quote_name(Dialect::postgres, column.name) + (column.type == "money" ? "::numeric" : "");
+  }
+
+  // A row's binary form does not depend on settings, as its text does.
+  [[nodiscard]] std::string version(const Relation& table, bool heap) const override {
+    if (heap) return "hashtidextended(ctid, xmin::text::bigint)";
+    std::vector<std::string> names;
+    names.reserve(table.columns.size());
+    for (const Column& column : table.columns) names.push_back(column.name);
+    return fmt::format("('x' || encode(sha256(record_send(ROW({}))), 'hex'))::bit(64)::bigint",
+                       quote_names(Dialect::postgres, names));
+  }
+
+  [[nodiscard]] bool drops_in_transaction() const override { return true; }
+
+  std::optional<Checksum> checksum(Connection& db, const std::string& query) const override {
+    db.run("DECLARE ebbkeep_versions NO SCROLL CURSOR FOR " + query);
+    Checksum total;
+    for (std::vector<Row> rows; !(rows = db.rows("FETCH 50000 FROM ebbkeep_versions")).empty();) {
+      for (const Row& row : rows) total.add(row.front().text());
+      if (db.value("SELECT EXISTS (SELECT FROM pg_locks WHERE CASE WHEN NOT granted THEN pg_backend_pid() = ANY "
+                   "(pg_blocking_pids(pid)) END)")
+              .flag()) {
+        return std::nullopt;
+      }
+    }
+    db.run("CLOSE ebbkeep_versions");
+    return total;
+  }
+
+  void commit_durably(Connection& db) const override {
+    db.run("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'");
+  }
+
+  [[nodiscard]] std::string_view connection_id() const override { return "pg_backend_pid()"; }
+  [[nodiscard]] std::string_view connection_query() const override {
+    return "SELECT 1 FROM pg_stat_activity WHERE pid = $1::bigint AND pid <> pg_backend_pid()";
+  }
+
+  std::string usable_type(Connection& db, const std::string& type) const override {
+    const ReadScope scope(db);
+    return db.value("SELECT to_regtype($1)", {type}).null() ? "text" : type;
+  }
+
+  [[nodiscard]] std::string_view table_options() const override { return ""; }
+
+  [[nodiscard]] std::unique_ptr<Loader> loader(const QualifiedName& table,
+                                               std::vector<LoadedColumn> columns) const override {
+    return std::make_unique<CopyLoader>(table, std::move(columns));
+  }
+};
+
+}  // namespace
+
+const ArchiveDialect& archive_dialect() {
+  static const PostgresArchive dialect;
+  return dialect;
+}
+
+}  // namespace ebbkeep::archive::postgres

@@ -1,0 +1,283 @@
+// Archives in files and in S3: what goes, where, and what stops it.
+#include <array>
+#include <fstream>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "core/text/text.h"
+#include "tests/support/aging.h"
+#include "tests/support/archives.h"
+
+namespace ebbkeep::test {
+namespace {
+
+std::string rows_of(Site& site, const std::string& from) {
+  return site.text("SELECT * FROM " + from + " ORDER BY 1");
+}
+
+void declare(Site& site, const std::string& toml) {
+  site.configure(toml);
+  site.must({"ensure", "--fix"});
+}
+
+TEST_CASE("archive: whole expired days become one file each, and a late row adds another") {
+  for (const Backend backend : engines()) {
+    INFO(to_string(backend));
+    Site site(backend);
+    create_aged(site, "t", 300, 10);
+    const std::string today = site.mysql() ? "UTC_DATE()" : "date_trunc('day', now(), 'UTC')";
+    site.sql(
+        fmt::format("INSERT INTO t VALUES (1000, {} - INTERVAL {})", today, site.mysql() ? "30 DAY" : "'30 days'"));
+    const std::string expired = rows_of(site, "t WHERE id <= 300");
+    const std::int64_t days = site.number(fmt::format("SELECT count(DISTINCT date({})) FROM t WHERE id <= 300",
+                                                      site.mysql() ? "at" : "at AT TIME ZONE 'UTC'"));
+    declare(site, keeps_30_days("t", to_folder(site) + "batch = 7"));
+    site.must({"purge", "--all"});
+    CHECK(site.count("t") == 11);
+    const auto files = archived_files(site);
+    REQUIRE(std::ssize(files) == days);
+    CHECK(restore_afresh(site).number("/rows") == 300);
+    CHECK(rows_of(site, "back") == expired);
+
+    const std::string first = read_file(files.front());
+    site.sql("INSERT INTO t SELECT 2000, min(at) FROM back");
+    site.must({"purge"});
+    CHECK(std::ssize(archived_files(site)) == days + 1);
+    CHECK(read_file(files.front()) == first);
+    const Outcome again = site.must({"restore", "t", "--into", "back", "--json"});
+    CHECK(again.number("/rows") == 1);
+    CHECK(again.number("/earlier_rows") == 300);
+  }
+}
+
+TEST_CASE("archive: kept, referenced and identical rows are each in the table or in the archive") {
+  for (const Backend backend : engines()) {
+    INFO(to_string(backend));
+    Site site(backend);
+    create_aged(site, "t", 40, 2);
+    site.sql("CREATE TABLE holds (id bigint, FOREIGN KEY (id) REFERENCES t (id)); INSERT INTO holds VALUES (5), (6)");
+    site.sql(fmt::format("CREATE TABLE alike (n int, at {} NULL); INSERT INTO alike SELECT n % 2, {} FROM {}",
+                         instant_type(site), days_ago(site, 40), series(site, 25)));
+    declare(site, keeps_30_days("t", to_folder(site) + "keep_where = \"id = 20\"\n") +
+                      keeps_30_days("alike", to_folder(site) + "batch = 4\n"));
+    CHECK(site.must({"purge", "--all"}).says("holds"));
+    CHECK(site.text("SELECT id FROM t WHERE id <= 40 ORDER BY 1") == "5\n6\n20");
+    CHECK(restore_afresh(site).number("/rows") == 37);
+    site.must({"restore", "alike", "--into", "alike_back"});
+    CHECK(site.count("alike") == 0);
+    CHECK(site.text("SELECT count(*), sum(n) FROM alike_back") == "25|13");
+  }
+}
+
+TEST_CASE("archive: chunks and partitions are exported and dropped, and no row of theirs is deleted") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    const bool chunks = backend == Backend::timescale;
+    site.sql(
+        fmt::format("CREATE TABLE t (id bigint, at timestamptz NOT NULL){}", chunks ? "" : " PARTITION BY RANGE (at)"));
+    if (chunks)
+      site.sql(
+          "SELECT create_hypertable('t', 'at', chunk_time_interval => interval '3 days'); ALTER TABLE t SET "
+          "(timescaledb.compress)");
+    for (int days = 54; !chunks && days > -3; days -= 3) {
+      site.sql(fmt::format(
+          "CREATE TABLE t{0} PARTITION OF t FOR VALUES FROM (current_date - {0}) TO (current_date - {0} + 3)", days));
+    }
+    fill_aged(site, "t", 200, 5);
+    if (chunks) site.sql("SELECT compress_chunk(c) FROM show_chunks('t', older_than => interval '44 days') c");
+    const std::string expired = rows_of(site, "t WHERE id <= 200");
+    declare(site, keeps_30_days("t", to_folder(site) + (chunks ? "" : "drop_partitions = true")));
+    // Any DELETE of a row would fail.
+    site.sql(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''deleted''; END'; "
+        "CREATE TRIGGER refuse BEFORE DELETE ON t FOR EACH ROW EXECUTE FUNCTION refuse()");
+    site.must({"purge", "--all"});
+    CHECK(site.count("t") == 5);
+    CHECK(archived_files(site).size() <= 11);
+    restore_afresh(site);
+    CHECK(rows_of(site, "back") == expired);
+  }
+}
+
+TEST_CASE("archive: a row's folder is its day in UTC, whatever the column holds") {
+  for (const Backend backend : engines()) {
+    Site site(backend);
+    const std::string local = site.mysql() ? "DATETIME" : "timestamp";
+    const std::vector<std::array<std::string, 3>> shapes{
+        {"bigint", "1577926800000", "time_unit = \"ms\""},
+        {"date", "'2020-01-02'", ""},
+        {local, "'2020-01-02 00:00:00'", ""},
+        {local, "'2020-01-01 20:00:00'", "time_zone = \"America/New_York\""},
+        {"varchar(40)", "'2020-01-01T22:00:00-05:00'", "time_format = \"iso8601\""}};
+    std::string toml;
+    for (std::size_t i = 0; i < shapes.size(); ++i) {
+      site.sql(fmt::format("CREATE TABLE t{0} (id int PRIMARY KEY, at {1}); INSERT INTO t{0} VALUES (1, {2})", i,
+                           shapes[i][0], shapes[i][1]));
+      toml += keeps_30_days(fmt::format("t{}", i), to_folder(site) + shapes[i][2] + "\n");
+    }
+    declare(site, toml);
+    site.must({"purge", "--all"});
+    CHECK(archived_files(site).size() == shapes.size());
+    for (const auto& file : archived_files(site))
+      CHECK_MESSAGE(file.parent_path().filename() == "date=2020-01-02", file.string());
+  }
+}
+
+TEST_CASE("archive: DuckDB reads the files in place with the manual's query") {
+  if (!needs_program("duckdb")) return;
+  Site site(Backend::postgres);
+  create_aged(site, "audit", 300, 0, ", note text");
+  site.sql("UPDATE audit SET note = (ARRAY['', NULL, E'a,\"b\"\\n'])[id % 3 + 1]");
+  const std::string expected = site.text(
+      "SELECT count(*), sum(id), count(note), sum(length(note)), count(DISTINCT (at AT TIME ZONE 'UTC')::date) FROM "
+      "audit");
+  declare(site, keeps_30_days("audit", to_folder(site)));
+  site.must({"purge", "--all"});
+  const std::string guide = read_file(source_folder() / "docs/guides/archives.md");
+  const std::size_t start = guide.find("read_csv(");
+  const std::string source = replace_all(guide.substr(start, guide.find(')', start) + 1 - start),
+                                         "/var/lib/ebbkeep/archive", archive_folder(site).string());
+  CHECK(must_run({{"duckdb", "-list", "-noheader", "-c",
+                   "SET autoinstall_known_extensions = false; SELECT count(*), sum(id), count(note), "
+                   "sum(length(note)), count(DISTINCT date) FROM " +
+                       source}})
+            .out == expected + "\n");
+}
+
+TEST_CASE("archive: a store that cannot be written blocks the table with the cause, and deletes nothing") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 20, 1);
+  const auto blocked = [&](const std::string& toml, const std::string& cause) {
+    declare(site, toml);
+    const Outcome outcome = site.ebbkeep({"purge"});
+    INFO(outcome.out, outcome.err);
+    CHECK(outcome.status == 1);
+    CHECK(outcome.says(cause));
+    CHECK_FALSE(outcome.says("wrong-secret"));
+    CHECK(site.count("t") == 21);
+  };
+  site.folder().write("archive", "a file in the folder's place");
+  blocked(keeps_30_days("t", to_folder(site)), "Not a directory");
+  const S3Server* const s3 = S3Server::shared();
+  if (s3 == nullptr) return;
+  blocked(s3->section() + keeps_30_days("t", "archive_to = \"s3://absent/x\""), "NoSuchBucket");
+  const std::string wrong = site.folder().write(
+      "keys", fmt::format("AWS_ACCESS_KEY_ID={}\nAWS_SECRET_ACCESS_KEY=wrong-secret\n", S3Server::key_id));
+  const std::string prefix = keeps_30_days("t", fmt::format("archive_to = \"s3://cold/{} a&b\"", site.database()));
+  blocked(
+      fmt::format("[s3]\nendpoint = \"http://127.0.0.1:{}\"\ncredentials_file = \"{}\"\n", s3->port(), wrong) + prefix,
+      "SignatureDoesNotMatch");
+
+  declare(site, s3->section() + prefix);
+  site.must({"purge"});
+  CHECK(restore_afresh(site).number("/rows") == 20);
+}
+
+TEST_CASE("archive: a table's name cannot lead outside the prefix") {
+  Site site(Backend::postgres);
+  site.sql("CREATE TABLE \"/x y\" AS SELECT timestamptz '2020-01-02Z' AS at");
+  declare(site, keeps_30_days("\"/x y\"", to_folder(site)));
+  site.must({"purge"});
+  REQUIRE(archived_files(site).size() == 1);
+  CHECK(archived_files(site).front().parent_path().parent_path() == archive_folder(site) / "%2Fx%20y");
+}
+
+TEST_CASE("archive: every common type restores exactly") {
+  for (const Backend backend : engines()) {
+    INFO(to_string(backend));
+    Site site(backend);
+    if (site.mysql()) {
+      site.sql(R"sql(SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO';
+CREATE TABLE t (id BIGINT UNSIGNED PRIMARY KEY, serial INT NOT NULL AUTO_INCREMENT UNIQUE, at DATETIME(6), words TEXT CHARSET utf8mb4, latin VARCHAR(9) CHARSET latin1, bytes BLOB,
+  exact DECIMAL(65, 30), single FLOAT, twice DOUBLE, bits BIT(64), doc JSON, zero DATETIME, stamp TIMESTAMP(3) NULL, span TIME, y YEAR,
+  choice ENUM('', 'a,b'), place POINT, twofold DECIMAL(65, 0) AS (id * 2.0) STORED))sql");
+    }
+    const std::string columns = site.mysql()
+                                    ? "id, serial, at, hex(words), hex(latin), hex(bytes), exact, single + 0e0, twice, "
+                                      "hex(bits), doc, zero, stamp, span, y, choice, hex(place), twofold"
+                                    : "*";
+    site.sql(site.mysql() ? R"sql(
+INSERT INTO t (id, at, words, latin, bytes, exact, single, twice, bits, doc, zero, stamp, span, y, choice, place) VALUES
+  (0, '2020-01-02', '', '', '', 0, 0, 0, 0, '{}', '0000-00-00', NULL, '-838:59:59', 0, '', POINT(1, 2)),
+  (18446744073709551615, '2020-01-02 00:00:00.000001', CONCAT('a,"b"''\\N', CHAR(10, 13, 0, 9 USING utf8mb4), '😀 '), 'é', X'00ff5c22',
+   12345678901234567890123456789012345.123456789012345678901234567891, 16777215.1, 1.7976931348623157e308, ~0, '{"a": "\\n"}', '2020-00-00',
+   '2021-01-01 00:00:00.123', '00:00:01', 2155, 'a,b', NULL);
+INSERT INTO t (id, serial, at, single) VALUES (2, 0, '2020-01-03', 1.2345678e-20))sql"
+                          : R"sql(
+CREATE TYPE mood AS ENUM ('', 'a,b');
+CREATE TABLE t (id bigint GENERATED ALWAYS AS IDENTITY, at timestamptz, words text, bytes bytea, exact numeric, single real, twice float8,
+  list text[], doc json, tree jsonb, d date, span interval, feeling mood, cash money, range tstzrange, flag boolean, twofold bigint GENERATED ALWAYS AS (id * 2) STORED);
+INSERT INTO t (at, words, bytes, exact, single, twice, list, doc, tree, d, span, feeling, cash, range, flag) VALUES
+  ('-infinity', '', '', 'NaN', '-0', 'Infinity', '{}', '""', 'null', 'infinity', '0', '', 0, 'empty', false),
+  ('2020-01-02 00:00:00.000001Z', E'a,"b"''\\N\n\r\t\\.\n😀 ', '\x00ff5c22', 1e80 + 1e-80, 1.2345678e-20, 0.1::float8 + 0.2::float8, ARRAY[NULL, 'NULL', '', '"'],
+   E'{"a" :\n 1.0}', '{"a": "\\n"}', '0044-03-04 BC', '-1 month +2 days -3 seconds', 'a,b', 1234.5, '[2020-03-04,)', true);
+INSERT INTO t (at) VALUES ('2020-01-03Z'))sql");
+    const std::string expected = site.text("SELECT " + columns + " FROM t ORDER BY 1");
+    if (!site.mysql()) {
+      site.admin(
+          replace_all("ALTER ROLE @ SET DateStyle = 'SQL, DMY'; ALTER ROLE @ SET IntervalStyle = sql_standard; ALTER "
+                      "ROLE @ SET extra_float_digits = -5; "
+                      "ALTER ROLE @ SET bytea_output = escape; ALTER ROLE @ SET TimeZone = 'Asia/Kolkata'",
+                      "@", site.user()));
+    }
+    declare(site, keeps_30_days("t", to_folder(site)));
+    site.must({"purge"});
+    REQUIRE(site.count("t") == 0);
+    if (!site.mysql()) site.admin("ALTER ROLE " + site.user() + " RESET ALL");
+    restore_afresh(site);
+    CHECK(site.text("SELECT " + columns + " FROM back ORDER BY 1") == expected);
+    site.sql(site.mysql() ? "CREATE TABLE twin LIKE t" : "CREATE TABLE twin (LIKE t INCLUDING ALL)");
+    site.must({"restore", "t", "--into", "twin"});
+    CHECK(site.text("SELECT " + columns + " FROM twin ORDER BY 1") == expected);
+  }
+}
+
+TEST_CASE("archive: restore needs no original, takes whole days, and copes with changed columns") {
+  for (const Backend backend : engines()) {
+    INFO(to_string(backend));
+    Site site(backend);
+    site.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, at date, old int); INSERT INTO t VALUES (1, '2020-01-01', 7), (2, "
+        "'2020-01-02', 8)");
+    declare(site, keeps_30_days("t", to_folder(site)));
+    site.must({"purge"});
+    site.sql("ALTER TABLE t DROP old, ADD fresh int; INSERT INTO t VALUES (3, '2020-01-03', 9)");
+    site.must({"purge"});
+    CHECK(site.ebbkeep({"restore", "t", "--into", "t"}).says("would expire again"));
+
+    Site other(backend);
+    other.configure(keeps_30_days("t", to_folder(site)));
+    other.must({"restore", "t", "--into", "back"});
+    CHECK(other.text("SELECT id, old, fresh FROM back ORDER BY 1") == "1|7|NULL\n2|8|NULL\n3|NULL|9");
+    other.sql("CREATE TABLE narrow (id int, extra int DEFAULT 5)");
+    CHECK(other.must({"restore", "t", "--from", "2020-01-02", "--to", "2020-01-03", "--into", "narrow"})
+              .says("no column old"));
+    CHECK(other.text("SELECT * FROM narrow") == "2|5");
+    CHECK(other.ebbkeep({"restore", "t", "--from", "2020-01-02 12:00", "--into", "narrow"}).status == 64);
+  }
+}
+
+TEST_CASE("archive: restore names a damaged or missing file, fails, and loads the others") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 50, 0);
+  declare(site, keeps_30_days("t", to_folder(site)));
+  site.must({"purge"});
+  CHECK(site.must({"restore", "t", "--verify"}).says("verified 50 rows"));
+  const auto files = archived_files(site);
+  std::string damaged = read_file(files.at(1));
+  damaged.at(20) ^= 1;
+  std::ofstream(files.at(1), std::ios::binary) << damaged;
+  std::filesystem::remove_all(files.at(2).parent_path());
+  for (const Outcome& outcome :
+       {site.ebbkeep({"restore", "t", "--verify"}), site.ebbkeep({"restore", "t", "--into", "back"})}) {
+    CHECK(outcome.status == 1);
+    CHECK(outcome.says(files.at(1).string() + ": its SHA-256"));
+    CHECK(outcome.says(files.at(2).string() + " is missing"));
+  }
+  CHECK(site.count("back") == 40);
+}
+
+}  // namespace
+}  // namespace ebbkeep::test
