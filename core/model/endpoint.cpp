@@ -1,9 +1,11 @@
 #include "core/model/endpoint.h"
 
 #include <fmt/format.h>
+#include <libpq-fe.h>
 
 #include <array>
 #include <charconv>
+#include <memory>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -16,13 +18,6 @@ namespace {
 
 constexpr auto npos = std::string_view::npos;
 
-constexpr std::string_view libpq_keys =
-    "application_name channel_binding client_encoding connect_timeout dbname fallback_application_name gssdelegation "
-    "gssencmode gsslib host hostaddr keepalives keepalives_count keepalives_idle keepalives_interval krbsrvname "
-    "load_balance_hosts max_protocol_version min_protocol_version oauth_client_id oauth_issuer oauth_scope options "
-    "passfile port require_auth requirepeer service ssl_max_protocol_version ssl_min_protocol_version sslcert "
-    "sslcertmode sslcompression sslcrl sslcrldir sslkey sslkeylogfile sslmode sslnegotiation sslrootcert sslsni "
-    "target_session_attrs tcp_user_timeout user";
 constexpr std::string_view libpq_secret_keys =
     "password sslpassword oauth_client_secret scram_client_key scram_server_key";
 
@@ -113,34 +108,34 @@ Pairs read_url(std::string_view text) {
   return pairs;
 }
 
-std::string consume_conninfo_value(std::string_view& text) {
-  const bool quoted = consume(text, "'");
-  std::string value;
-  for (; !text.empty() && (quoted ? text[0] != '\'' : blanks.find(text[0]) == npos); text.remove_prefix(1)) {
-    if (text.size() > 1) consume(text, "\\");
-    value += text[0];
-  }
-  if (quoted && !consume(text, "'")) refuse("a quoted value is not closed");
-  return value;
+using LibpqOptions = std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)>;
+
+bool libpq_knows(std::string_view key) {
+  const LibpqOptions options(PQconninfoParse("", nullptr), PQconninfoFree);
+  const PQconninfoOption* option = options.get();
+  while (option != nullptr && option->keyword != nullptr && option->keyword != key) ++option;
+  return option != nullptr && option->keyword != nullptr;
 }
 
+// libpq's own messages quote the text, so they are not asked for. Nor does it read URLs here: it would take the end of
+// a password with an @ in it for the host.
 Pairs read_conninfo(std::string_view text) {
+  const LibpqOptions options(PQconninfoParse(std::string(text).c_str(), nullptr), PQconninfoFree);
+  if (!options || text.empty()) {
+    refuse(
+        "expected postgresql://user@host/database, mysql://user@host/database, or libpq's key=value pairs, with keys "
+        "such as host, port, dbname, user or sslmode");
+  }
   Pairs pairs;
-  do {
-    const auto key = consume_while(text, [](char c) { return is_letter(c) || c == '_'; });
-    text = trimmed(text);
-    if (key.empty() || !consume(text, "=")) {
-      refuse("expected postgresql://user@host/database, mysql://user@host/database, or libpq's key=value pairs");
-    }
-    text = trimmed(text);
-    const bool quoted = text.starts_with('\'');
-    const auto& value = pairs.emplace_back(key, consume_conninfo_value(text)).second;
+  for (const PQconninfoOption* option = options.get(); option->keyword != nullptr; ++option) {
+    if (option->val == nullptr) continue;
+    const auto& [key, value] = pairs.emplace_back(option->keyword, option->val);
     // libpq reads `user= password=x` as a user named `password=x`, and would print that name.
-    if (!quoted && is_among(cut(value, '=').first, libpq_secret_keys) && value.find('=') != npos) {
+    if (!is_among(key, libpq_secret_keys) && is_among(cut(value, '=').first, libpq_secret_keys) &&
+        value.find('=') != npos) {
       refuse("a key has no value; write '' for an empty one");
     }
-    text = trimmed(text);
-  } while (!text.empty());
+  }
   return pairs;
 }
 
@@ -160,7 +155,7 @@ bool normalise(Dialect dialect, std::string& key, std::string& value) {
     key = "sslmode";
     value = "require";
   }
-  if (dialect == Dialect::postgres) return is_among(key, libpq_keys) || is_among(key, libpq_secret_keys);
+  if (dialect == Dialect::postgres) return key != "replication" && libpq_knows(key);
   const auto kept = kept_spelling(key, mysql_keys);
   if (kept.empty()) return false;
   key = kept;
