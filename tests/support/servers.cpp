@@ -253,9 +253,12 @@ DatabaseServer& DatabaseServer::shared(Backend backend) {
 }
 
 void DatabaseServer::start() {
+  // A server that connects to another looks for certificates in its home, and may not read ours.
+  Words environment{"HOME=" + folder().string()};
+  append(environment, state_->options.environment);
   Process& process = state_->process.emplace(
       Launch{.command = unprivileged(state_->mysql() ? state_->prepare_mysql() : state_->prepare_postgres()),
-             .environment = state_->options.environment});
+             .environment = environment});
   std::string refusal;
   const auto answers = [&] {
     if (!process.running()) throw std::runtime_error(to_string(backend()) + " did not start:\n" + log());

@@ -29,7 +29,7 @@ WITH RECURSIVE reached (id, cascaded) AS (
   -- Bit 8 of tgtype is DELETE. Languages 12 and 13 are `internal` and C, which only a superuser can write in.
   SELECT format('trigger %I', tgname) FROM reached JOIN pg_trigger ON tgrelid = id JOIN pg_proc p ON p.oid = tgfoid
   WHERE NOT tgisinternal AND tgenabled <> 'D' AND ($2::boolean OR cascaded OR tgtype::integer & 8 <> 0)
-    AND (tgqual IS NOT NULL OR NOT (prolang IN (12, 13) AND pronamespace::regnamespace::text ~ '^(pg_catalog|_timescaledb_)'
+    AND (tgqual IS NOT NULL OR NOT (prolang IN (12, 13) AND pronamespace::regnamespace::text ~ '^(pg_catalog|citus_internal|_timescaledb_)'
                                     OR prosecdef AND pg_has_role(proowner, session_user, 'MEMBER')))
   UNION ALL
   SELECT format('rule %I', rulename) FROM reached JOIN pg_rewrite ON ev_class = id

@@ -1,0 +1,88 @@
+// ebbkeep's own schema and locks on Citus and Galera.
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "drivers/catalog/inspect.h"
+#include "drivers/db/owner_rights.h"
+#include "drivers/state/schema.h"
+#include "tests/support/aging.h"
+#include "tests/support/clusters.h"
+
+namespace ebbkeep::test {
+
+TEST_CASE("cluster: ebbkeep's schema stays on a Citus coordinator, and the catalog knows what is distributed") {
+  if (!CitusCluster::available()) return;
+  CitusCluster cluster;
+  const auto site = cluster.site();
+  for (const char* table : {"t", "spread", "copied"}) create_aged(*site, table, 3, 1);
+  site->sql("SELECT create_distributed_table('spread', 'id')");
+  site->sql("SELECT create_reference_table('copied')");
+  site->configure(keeps_30_days("t"));
+  site->must({"ensure"});
+  site->must({"purge"});
+  CHECK(site->count("t") == 1);
+  CHECK(cluster.worker(0).connect(site->database())->value("SELECT to_regnamespace('ebbkeep')").null());
+
+  site->sql("SET citus.enable_ddl_propagation = off; REVOKE USAGE ON SCHEMA ebbkeep FROM PUBLIC; RESET ALL");
+  site->must({"ensure"});
+  CHECK(site->text("SELECT has_schema_privilege('public', 'ebbkeep', 'USAGE')") == "t");
+
+  const auto db = site->connect();
+  const Config config;
+  Session session{*db, config, {}};
+  const Server server = inspect_server(session);
+  CHECK(server.citus);
+  const std::vector<Relation> found = observe(session, server, {{"", "t"}, {"", "spread"}, {"", "copied"}});
+  CHECK((!found[0].distributed && found[1].distributed && found[2].distributed));
+
+  // Citus puts a trigger of its own on each table.
+  site->admin(fmt::format("CREATE ROLE {0}_member LOGIN IN ROLE {0}", site->user()));
+  const auto member = site->connect(site->user() + "_member");
+  Session other{*member, config, {}};
+  const Transaction transaction(*member);
+  CHECK_FALSE(OwnerRights(*member, inspect_server(other), found[1], Access::write).confined());
+}
+
+TEST_CASE(
+    "cluster: of transactions that take one lock on different Galera nodes, one commits and the other is retried") {
+  if (!GaleraCluster::available()) return;
+  GaleraCluster cluster;
+  Site site(cluster.node(0), Backend::mysql);
+  create_aged(site, "t", 3, 1);
+  site.sql("CREATE TABLE work (node int PRIMARY KEY)");
+  site.configure(keeps_30_days("t"));
+  std::vector<Process> installs;
+  for (std::size_t node = 0; node < 3; ++node) {
+    installs.push_back(site.start({"--url", site.url_at(cluster.node(node).port()), "ensure"}));
+  }
+  for (Process& install : installs) {
+    const Outcome outcome = install.wait();
+    INFO(outcome.out, outcome.err);
+    CHECK(outcome.status == 0);
+  }
+
+  const auto here = site.connect();
+  const auto there = cluster.node(1).connect(site.database(), site.user());
+  const Config config;
+  Session session{*there, config, {}};
+  CHECK(inspect_server(session).galera);
+  CHECK(stored_format(session) == current_format);
+
+  // Each does the work unless it is done.
+  std::optional<Transaction> first(*here);
+  first->lock("work");
+  here->run("INSERT INTO work VALUES (0)");
+  int attempts = 0;
+  with_retry(session, [&] {
+    ++attempts;
+    Transaction second(*there);
+    second.lock("work");
+    if (there->value("SELECT count(*) FROM work").integer() == 0) there->run("INSERT INTO work VALUES (1)");
+    if (attempts == 1) first->commit();
+    second.commit();
+  });
+  CHECK(attempts == 2);
+  CHECK(site.text("SELECT node FROM work") == "0");
+}
+
+}  // namespace ebbkeep::test
