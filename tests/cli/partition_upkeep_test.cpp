@@ -1,7 +1,9 @@
 // Keeping partitions ahead, emptying the catch-all, and adopting tables that others partitioned.
 #include <doctest/doctest.h>
 
+#include "core/text/text.h"
 #include "tests/cli/ensure_scene.h"
+#include "tests/support/bystanders.h"
 #include "tests/support/partitions.h"
 
 namespace ebbkeep::test {
@@ -226,6 +228,22 @@ TEST_CASE("partitioned tables: rollups, the queue, keep_where and archives go on
     CHECK(site.count("cold") == 199);
     CHECK(site.number(fmt::format("SELECT n FROM daily WHERE CAST(bucket AS date) = '{}'", day)) == 21);
     check_in_line(site);
+  }
+}
+
+TEST_CASE("partitioned tables: conversion, upkeep and expiry harm no bystander") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Bystanders bystanders(backend);
+    for (const int ahead : {2, 4}) {
+      bystanders.site().configure(
+          declare("events", fmt::format("time_zone = 'UTC'\nretention = '30 days'\npartition_interval = '1 day'\n"
+                                        "partitions_ahead = {}",
+                                        ahead)));
+      bystanders.run({"ensure"});
+    }
+    bystanders.run({"purge", "--all"});
+    CHECK(join(bystanders.finish().harm, "\n") == "");
   }
 }
 

@@ -28,4 +28,14 @@ SELECT now() - interval '180 days' * (1 - n / 300000.0), '/v1/devices/' || 1 + n
        CASE WHEN n % 97 = 0 THEN 503 ELSE 200 END, n % 10000 = 1
 FROM generate_series(1, 300000) AS n;
 
-ANALYZE iot.readings, api_requests;
+-- An ordinary table, keyed by its id, that the application is still writing to.
+CREATE TABLE page_views (
+  id bigserial PRIMARY KEY,
+  created_at timestamptz NOT NULL DEFAULT now(),
+  path text NOT NULL
+);
+CREATE INDEX ON page_views (created_at);
+INSERT INTO page_views (created_at, path)
+SELECT now() - interval '20 days' * (1 - n / 200000.0), '/articles/' || n % 500 FROM generate_series(1, 200000) AS n;
+
+ANALYZE iot.readings, api_requests, page_views;

@@ -1,11 +1,13 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <sstream>
 #include <thread>
 
 #include "core/text/text.h"
+#include "core/time/format.h"
 #include "tests/support/site.h"
 
 // `./dev demo`: the real binary, on a throwaway server.
@@ -21,14 +23,51 @@ void show(const Site& site, const std::vector<std::string>& arguments) {
   fmt::print("$ ebbkeep {}\n{}{}", join(arguments, " "), outcome.out, outcome.err);
 }
 
-void write_late_rows(Site& site) {
-  const Row result = site.sql(R"(
-      SELECT written, queued FROM ebbkeep.write_many('iot.readings', (
-        SELECT jsonb_agg(jsonb_build_object('device_id', 51, 'measured_at', at, 'celsius', 21.5))
-        FROM generate_series(now() - interval '20 days', now() - interval '15 days', '5 minutes') AS at)))")
+/// Without compressed chunks `ebbkeep.write_many()` has no reason to queue a row, so the rows are queued by hand.
+void write_late_rows(Site& site, bool timescale) {
+  const std::string rows =
+      "jsonb_build_object('device_id', 51, 'measured_at', at, 'celsius', 21.5) AS reading, at "
+      "FROM generate_series(now() - interval '20 days', now() - interval '15 days', '5 minutes') AS at";
+  if (!timescale) {
+    const Result queued = site.sql(
+        "INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data) "
+        "SELECT 'iot.readings', at, reading FROM (SELECT " +
+        rows + ") late");
+    return fmt::print("INSERT INTO ebbkeep.deferredwrites: {} queued\n", format_count(queued.affected));
+  }
+  const Row result = site.sql(
+                             "SELECT written, queued FROM ebbkeep.write_many('iot.readings', "
+                             "(SELECT jsonb_agg(reading) FROM (SELECT " +
+                             rows + ") late))")
                          .rows.at(0);
   fmt::print("ebbkeep.write_many(): {} written directly, {} queued for compressed chunks\n",
-             format_count(result.at(0).integer()), format_count(result.at(1).integer()));
+             format_count(result["written"].integer()), format_count(result["queued"].integer()));
+}
+
+/// Applies the plan while an application inserts into the table that is being partitioned.
+void ensure_under_writes(Site& site) {
+  const std::int64_t before = site.count("page_views");
+  std::int64_t written = 0;
+  Duration longest{};
+  std::optional<Failure> failure;
+  std::jthread application([&, db = site.connect()](const std::stop_token& stop) {
+    for (; !stop.stop_requested() && !failure; ++written) {
+      const auto start = std::chrono::steady_clock::now();
+      failure = failure_of([&] { db->run("INSERT INTO page_views (path) VALUES ('/')"); });
+      longest = std::max(longest, std::chrono::ceil<Duration>(std::chrono::steady_clock::now() - start));
+      std::this_thread::sleep_for(std::chrono::milliseconds{2});
+    }
+  });
+  show(site, {"ensure"});
+  application = {};
+  if (failure) throw std::runtime_error("an insert failed: " + failure->message);
+  if (site.count("page_views") != before + written) throw std::runtime_error("page_views has lost rows");
+
+  heading("page_views was partitioned while an application wrote to it");
+  fmt::print("{} succeeded; the slowest took {}\n", counted(written, "insert"), format_duration(longest));
+  fmt::print("{}\n",
+             site.text("SELECT format('%-20s %s', relname, pg_get_expr(relpartbound, oid)) FROM pg_class "
+                       "JOIN pg_inherits ON inhrelid = oid WHERE inhparent = 'page_views'::regclass ORDER BY oid"));
 }
 
 /// Prints a line of the backlog, and tells whether the daemon's work is done.
@@ -74,14 +113,14 @@ void demonstrate(bool keep) {
   heading("The plan");
   show(site, {"ensure", "--dry-run"});
   heading("Applying it");
-  show(site, {"ensure"});
+  ensure_under_writes(site);
 
   heading("A thermometer that was offline sends five days of old readings");
   if (timescale) {
     eventually([&] { return site.count("timescaledb_information.chunks WHERE is_compressed") >= 3; },
                std::chrono::seconds{15});
   }
-  write_late_rows(site);
+  write_late_rows(site, timescale);
 
   heading("The daemon works the backlog off");
   fmt::print("{:>16} {:>16} {:>16} {:>16}\n", "expired requests", "readings", "queued rows", "hourly buckets");
