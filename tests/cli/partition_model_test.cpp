@@ -131,7 +131,7 @@ class Application {
 };
 
 void run_model(Backend backend, bool by_id, unsigned seed) {
-  INFO(to_string(backend), by_id ? " by id" : " by time", ", seed ", seed);
+  INFO(to_string(backend), ", by id ", by_id, ", seed ", seed);
   Site site{backend};
   const std::string key = by_id ? "PRIMARY KEY (id)" : "UNIQUE (id, at)";
   // Large enough, on PostgreSQL, to be attached without being read under the lock.
@@ -159,8 +159,8 @@ void run_model(Backend backend, bool by_id, unsigned seed) {
 
   const std::string same = "t.id = twin.id AND " + site.connect()->sql().same("t.at", "twin.at") + " AND " +
                            site.connect()->sql().same("t.note", "twin.note");
-  CHECK(site.count(fmt::format("twin WHERE {} AND NOT EXISTS (SELECT 1 FROM t WHERE {})", fmt::format(kept, "now()"),
-                               same)) == 0);
+  CHECK(site.count(fmt::format("twin WHERE {} AND NOT EXISTS (SELECT 1 FROM t WHERE {})",
+                               fmt::format(kept, "CURRENT_TIMESTAMP(6)"), same)) == 0);
   CHECK(site.count(fmt::format("t WHERE NOT EXISTS (SELECT 1 FROM twin WHERE {})", same)) == 0);
   CHECK(site.count("t WHERE at < now() - INTERVAL '1' HOUR") == 0);
   CHECK(partition_count(site) >= 3);
