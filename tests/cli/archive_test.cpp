@@ -178,7 +178,7 @@ TEST_CASE("archive: a store that cannot be written blocks the table with the cau
 TEST_CASE("archive: a table's name cannot lead outside the prefix") {
   Site site(Backend::postgres);
   site.sql("CREATE TABLE \"/x y\" AS SELECT timestamptz '2020-01-02Z' AS at");
-  declare(site, keeps_30_days("\"/x y\"", to_folder(site)));
+  declare(site, keeps_30_days("/x y", to_folder(site)));
   site.must({"purge"});
   REQUIRE(archived_files(site).size() == 1);
   CHECK(archived_files(site).front().parent_path().parent_path() == archive_folder(site) / "%2Fx%20y");
@@ -195,7 +195,7 @@ CREATE TABLE t (id BIGINT UNSIGNED PRIMARY KEY, serial INT NOT NULL AUTO_INCREME
   choice ENUM('', 'a,b'), place POINT, twofold DECIMAL(65, 0) AS (id * 2.0) STORED))sql");
     }
     const std::string columns = site.mysql()
-                                    ? "id, serial, at, hex(words), hex(latin), hex(bytes), exact, single + 0e0, twice, "
+                                    ? "id, serial, at, hex(words), latin, hex(bytes), exact, single + 0e0, twice, "
                                       "hex(bits), doc, zero, stamp, span, y, choice, hex(place), twofold"
                                     : "*";
     site.sql(site.mysql() ? R"sql(
