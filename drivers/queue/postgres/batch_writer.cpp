@@ -18,6 +18,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto time_allowed = std::chrono::seconds{15};
 constexpr std::size_t most_held_failures = 500;
+constexpr std::size_t worth_sorting = 50;
 
 std::string array_text(Ids ids) {
   return fmt::format("{{{}}}", fmt::join(ids, ","));
@@ -30,7 +31,7 @@ class BatchWriter {
         db_(batch.session.db),
         queued_(batch.queued),
         target_(target_sql(db_, queued_)),
-        traits_(db_.row(sql_file("queue/postgres/write_traits.sql"), {queued_.name()})) {}
+        traits_(db_.row(fmt::format("SELECT feeds, ebbkeep.may_skip_rows(t) AS may_skip FROM {} t", target_))) {}
 
   DrainReport run(IdRange& left, std::size_t count, const std::function<void()>& lock_chunks) {
     while (count > 0 && !left.empty() && !report_.more) {
@@ -76,7 +77,7 @@ class BatchWriter {
     const std::optional<DatabaseError> error = try_rows(batch_.session, [&] {
       sql = db_.value(fmt::format("SELECT ebbkeep.upsert_sql({}, $1, $2, $3, $4, $5)", target_),
                       {columns, source, within_sql(db_, queued_, batch_.backlog), queued_.queue.of_application,
-                       traits_["any_order"]})
+                       batch_.backlog.ids.size() >= worth_sorting})
                 .text();
       return true;
     });

@@ -59,11 +59,7 @@ std::string target_sql(const Connection& db, const QueuedTable& queued) {
 std::vector<ColumnSql> columns_sql(Connection& db, const QueuedTable& queued, const std::vector<std::string>& columns,
                                    bool careful) {
   std::vector<ColumnSql> values;
-  for (const Row& row : db.rows(fmt::format("SELECT ebbkeep.key_sql(t, key, $2) AS value, (SELECT "
-                                            "ebbkeep.equals_sql(type_id) FROM ebbkeep.columns c "
-                                            "WHERE c.relation = t.relation AND c.name = key) AS equals FROM {} t, "
-                                            "jsonb_array_elements_text($1) WITH ORDINALITY k (key, n) ORDER BY n",
-                                            target_sql(db, queued)),
+  for (const Row& row : db.rows(fmt::format("SELECT * FROM ebbkeep.columns_sql({}, $1, $2)", target_sql(db, queued)),
                                 {json_list(columns), careful})) {
     values.push_back({row["value"].text(), row["equals"].text()});
   }

@@ -112,8 +112,11 @@ BEGIN
 END $$;
 
 -- Whether a write can succeed without storing its row.
-CREATE OR REPLACE FUNCTION ebbkeep.may_skip_rows(target ebbkeep.targets) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = (target).relation) OR EXISTS (SELECT FROM ebbkeep.write_triggers(target));
+CREATE OR REPLACE FUNCTION ebbkeep.may_skip_rows(target ebbkeep.targets) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = target.relation) OR EXISTS (SELECT FROM ebbkeep.write_triggers(target));
+END $$;
 
 -- Whether writing to the table runs code that may ask who the writer is, or read its settings or its clock. A drain
 -- cannot stand in for such a writer. Defaults do not count, because they are computed before a row is queued; except

@@ -103,6 +103,19 @@ BEGIN
   RETURN concat('(', value, ' COLLATE ' || c.loose_collation, ')');
 END $$;
 
+-- The same for each of a JSON array of columns, with its equality operator.
+CREATE OR REPLACE FUNCTION ebbkeep.columns_sql(target ebbkeep.targets, names jsonb, careful boolean)
+RETURNS TABLE (value text, equals text) LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  wanted text;
+BEGIN
+  FOR wanted IN SELECT jsonb_array_elements_text(names) LOOP
+    value := ebbkeep.key_sql(target, wanted, careful);
+    equals := ebbkeep.equals_sql((SELECT type_id FROM ebbkeep.columns WHERE relation = target.relation AND name = wanted));
+    RETURN NEXT;
+  END LOOP;
+END $$;
+
 -- SQL for the key of q.data: a select list that calls its columns k1, k2 and so on; and those names.
 CREATE OR REPLACE FUNCTION ebbkeep.keys_sql(target ebbkeep.targets, careful boolean, OUT list text, OUT names text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -119,6 +132,14 @@ BEGIN
            > least(jsonb_array_length(target.conflict), 1)
       OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = target.relation AND confrelid = conrelid)
       OR EXISTS (SELECT FROM ebbkeep.write_triggers(target));
+END $$;
+
+-- Whether rows with different keys end the same in any order. A sequence would give them other numbers.
+CREATE OR REPLACE FUNCTION ebbkeep.may_reorder_rows(target ebbkeep.targets) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN NOT ebbkeep.rows_interact(target) AND ebbkeep.session_defaults(target) = '{}'
+     AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = target.relation AND attidentity <> '');
 END $$;
 
 -- A query for the steps (columns, ids) that, taken in order, end as taking the rows one by one would. The rows of a
@@ -179,8 +200,8 @@ BEGIN
 END $$;
 
 -- The statement that writes a source's rows, which all have the `given` keys and share no key of the table. `within` is
--- a predicate that holds for their times, and keeps other chunks from being read. `by_key` sorts the rows, so that
--- they meet the index and the table's pages in order.
+-- a predicate that holds for their times, and keeps other chunks from being read. `by_key` sorts the rows, if that changes
+-- nothing else, so that they meet the index and the table's pages in order.
 --
 -- Rows that an application put in its own queue are written as Pramnos's drain writes them: a string for a JSON column
 -- is JSON text, and every column of conflict_update is set, even one that the row omits.
@@ -270,7 +291,7 @@ BEGIN
       ' LEFT JOIN LATERAL (SELECT true AS "ebbkeep found", %s FROM %s t WHERE %s AND %s LIMIT 1) stored ON true'
       ' ORDER BY q.id + 0',
       array_to_string(borrowed, ', '), relation, array_to_string(matches, ' AND '), within)
-         WHEN by_key THEN ' ORDER BY ' || array_to_string(key_places, ', ') END,
+         WHEN by_key AND ebbkeep.may_reorder_rows(target) THEN ' ORDER BY ' || array_to_string(key_places, ', ') END,
     ' ON CONFLICT (' || array_to_string(keys, ', ') || ') DO '
       || coalesce('UPDATE SET ' || array_to_string(assignments, ', '), 'NOTHING'));
 END $$;
