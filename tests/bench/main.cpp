@@ -38,14 +38,14 @@ int run_workloads(const std::vector<std::string>& prefixes) {
     if (!chosen(name, prefixes)) continue;
     ++ran;
     fmt::print("{}\n", name);
-    const int skips = test::skips();
+    const std::size_t skips = test::skips().size();
     try {
       run();
     } catch (const std::exception& error) {
       ++failed;
       fmt::print("  FAILED: {}\n", error.what());
     }
-    if (test::skips() > skips) fmt::print("  SKIPPED: TimescaleDB is not installed\n");
+    if (test::skips().size() > skips) fmt::print("  SKIPPED: {} is not installed\n", test::skips().back());
   }
   if (ran == 0) return usage();
   fmt::print("{} workloads at scale {}: {} failed, {} targets missed\n", ran, scale, failed, missed_targets);

@@ -4,33 +4,10 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "tests/support/aging.h"
+#include "tests/support/purging.h"
 
 using namespace ebbkeep;
 using namespace ebbkeep::test;
-
-namespace {
-
-void on_both_engines(const std::function<void(Site&)>& check) {
-  for (const Backend backend : engines()) {
-    INFO(to_string(backend));
-    Site site(backend);
-    check(site);
-  }
-}
-
-/// A column `up` with a foreign key.
-std::string up(const std::string& parent, const std::string& rule = "NO ACTION", const std::string& column = "up") {
-  return fmt::format(", {0} bigint, FOREIGN KEY ({0}) REFERENCES {1} (id) ON DELETE {2}", column, parent, rule);
-}
-
-std::string ids(Site& site, const std::string& from_where) {
-  std::string text = site.text("SELECT id FROM " + from_where + " ORDER BY id");
-  std::ranges::replace(text, '\n', ' ');
-  return text;
-}
-
-}  // namespace
 
 TEST_CASE("purge: the oldest of 10,000 expired rows is referenced") {
   on_both_engines([](Site& site) {

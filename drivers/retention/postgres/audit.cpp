@@ -85,8 +85,8 @@ class PostgresAudit final : public DeleteAudit {
         archive = archive || references.is_archive(name);
         if (!nearest && (declared || meant.contains(top))) nearest = top;
       }
-      // Compressed batches are deleted when their rows are decompressed.
-      if (top.starts_with("_timescaledb_")) continue;
+      // Compressed batches are deleted when their rows are decompressed, and an online copy follows its table.
+      if (top.starts_with("_timescaledb_") || top.starts_with("ebbkeep_online_")) continue;
       Loss& loss = losses[nearest.value_or(top)];
       const auto before = before_.find(row["oid"].integer());
       loss.rows += row["deleted"].integer() - (before == before_.end() ? 0 : before->second);

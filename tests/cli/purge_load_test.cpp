@@ -1,0 +1,144 @@
+// What one purging transaction may take, and what it must not do to the application.
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "tests/support/purging.h"
+
+namespace ebbkeep::test {
+
+TEST_CASE("purge: on MySQL an application that updates by a secondary index is never a deadlock's victim") {
+  Site site(Backend::mysql);
+  create_aged(site, "t", 30'000, 100, ", user_id int, kind int, n int DEFAULT 0");
+  site.sql("UPDATE t SET user_id = id % 300, kind = id % 7; ALTER TABLE t ADD KEY (at), ADD KEY (user_id, kind)");
+  site.configure(keeps_30_days("t", "batch = 1000"));
+  site.must({"ensure"});
+  Process purge = site.start({"purge", "--all"});
+  int updates = 0;
+  for (; purge.running(); ++updates)
+    REQUIRE_NOTHROW(site.sql(fmt::format("UPDATE t SET n = n + 1 WHERE user_id = {}", updates * 7 % 300)));
+  CHECK(purge.wait().status == 0);
+  CHECK(updates > 0);
+  site.must({"purge", "--all"});
+  CHECK(site.count("t") == 100);
+}
+
+TEST_CASE("purge: a row with very many children loses them in bounded transactions, and only if it goes") {
+  for (const std::string keys : {"CASCADE", "NO ACTION"}) {
+    on_both_engines([&](Site& site) {
+      INFO(keys, to_string(site.backend()));
+      create_aged(site, "t", 3, 1);
+      site.sql(
+          fmt::format("CREATE TABLE line (id bigint PRIMARY KEY{}); CREATE TABLE part (id bigint PRIMARY KEY{}); "
+                      "CREATE TABLE claim (id bigint{});"
+                      "CREATE INDEX line_up ON line (up); CREATE INDEX part_up ON part (up);"
+                      "INSERT INTO line SELECT n, 1 + n % 4 FROM {}; INSERT INTO part SELECT id, id FROM line; INSERT "
+                      "INTO claim VALUES (1, 2)",
+                      up("t", keys), up("line", keys), up("t"), series(site, 6000)));
+      site.configure(keeps_30_days(
+          "t", std::string("batch = 100\n") + (keys == "CASCADE" ? "" : "delete_with = ['line', 'part']")));
+      const Outcome purged = site.must({"purge", "--all", "--json"});
+      CHECK(ids(site, "t") == "2 4");
+      CHECK(site.text("SELECT (SELECT count(*) FROM line), (SELECT count(*) FROM part)") == "3000|3000");
+      CHECK(purged.number("/tables/0/batches") >= 6);  // 6,000 rows, at most 1,000 at a time.
+      CHECK(purged.number("/tables/0/other_tables/0/deleted_rows") +
+                purged.number("/tables/0/other_tables/1/deleted_rows") ==
+            6000);
+    });
+  }
+}
+
+TEST_CASE("purge: batches of very wide rows are bounded by their bytes") {
+  on_both_engines([](Site& site) {
+    create_aged(site, "t", 1100, 0, site.mysql() ? ", body longblob" : ", body text");
+    if (!site.mysql()) site.sql("ALTER TABLE t ALTER body SET STORAGE EXTERNAL");
+    site.sql(
+        "CREATE TABLE cold AS SELECT id, at, body FROM t WHERE false; UPDATE t SET body = repeat('x', 1 << 20) WHERE "
+        "id > 1030");
+    // The archive notes how much each transaction gave it.
+    site.sql(site.mysql() ? "ALTER TABLE cold ADD batch datetime(6) DEFAULT NOW(6)"
+                          : "ALTER TABLE cold ADD batch timestamptz DEFAULT now()");
+    site.configure(keeps_30_days("t", "archive_to = 'cold'"));
+    site.must({"purge", "--all"});
+    CHECK(site.count("cold") == 1100);
+    CHECK(site.number("SELECT max(n) FROM (SELECT count(body) AS n FROM cold GROUP BY batch) s") <= 32);
+  });
+}
+
+TEST_CASE("purge: keys with bytes that are no UTF-8 in a SQL_ASCII database") {
+  Site site(Backend::postgres);
+  const std::string name = site.database() + "_ascii";
+  site.admin(
+      fmt::format("CREATE DATABASE {} OWNER {} ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0", name, site.user()));
+  DatabaseServer& server = DatabaseServer::shared(Backend::postgres);
+  const auto db = server.connect(name, site.user());
+  db->run(
+      "CREATE TABLE t (k text PRIMARY KEY, at timestamptz); CREATE TABLE c (k text REFERENCES t);"
+      "INSERT INTO t SELECT convert_from(decode(h, 'hex'), 'SQL_ASCII'), '2001-01-01' FROM "
+      "unnest('{e9,e8,61}'::text[]) h;"
+      "INSERT INTO c SELECT max(k) FROM t");
+  site.configure(keeps_30_days("t"));
+  site.redirect(server.url(name, site.user()));
+  CHECK(site.must({"purge"}).says("deleted 2 rows"));
+  CHECK(db->value("SELECT string_agg(encode(convert_to(k, 'SQL_ASCII'), 'hex'), ',') FROM t").text() == "e9");
+}
+
+TEST_CASE("purge: a key that the server does not enforce pins nothing") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 2, 0);
+  const bool enforced = site.number("SELECT current_setting('server_version_num')") < 180000;
+  site.sql(fmt::format("CREATE TABLE c (id bigint REFERENCES t {}); INSERT INTO c VALUES (1)",
+                       enforced ? "" : "NOT ENFORCED"));
+  site.configure(keeps_30_days("t"));
+  site.must({"purge"});
+  CHECK(ids(site, "t") == (enforced ? "1" : ""));
+}
+
+TEST_CASE("purge: a delete trigger runs with its table's owner's rights, not ebbkeep's") {
+  Site site(Backend::postgres);
+  const std::string tenant = site.user() + "_tenant";
+  create_aged(site, "t", 2, 0);
+  site.sql("CREATE TABLE secret AS SELECT 1 AS id");
+  after_delete(site, "peek", "t", "PERFORM * FROM secret");
+  site.admin(
+      fmt::format("CREATE ROLE {0}; GRANT {0} TO {1}; ALTER TABLE t OWNER TO {0}; ALTER FUNCTION peek OWNER TO {0}",
+                  tenant, site.user()));
+  site.configure(keeps_30_days("t"));
+  CHECK(refusal(site).find("permission denied for table secret") != std::string::npos);
+  site.sql("GRANT SELECT ON secret TO " + tenant);
+  CHECK(site.must({"purge"}).says("deleted 2 rows"));
+}
+
+TEST_CASE("purge: a table with only a key on (item, time) is searched item by item") {
+  on_both_engines([](Site& site) {
+    site.sql(fmt::format(
+        "CREATE TABLE t (id bigint, item int, at {} NOT NULL, UNIQUE (item, at));"
+        "INSERT INTO t SELECT n, nullif(n % 300, 0), {} FROM {}; ANALYZE {}t",
+        instant_type(site), ago(site, "n * 87.0 + 30"), series(site, 30'000), site.mysql() ? "TABLE " : ""));
+    site.configure(keeps_30_days("t", "batch = 50"));
+    CHECK(site.must({"purge", "--all"}).says("deleted 208 rows"));
+    CHECK(site.text("SELECT count(*), max(id) FROM t") == "29792|29792");
+  });
+}
+
+TEST_CASE("purge: compressed segments that have expired whole go without being decompressed") {
+  for (const Backend backend : backends({Backend::timescale})) {
+    Site site(backend);
+    site.sql(
+        "CREATE TABLE t (id bigint, at timestamptz NOT NULL, frame text); SELECT create_hypertable('t', 'at', "
+        "chunk_time_interval => interval '1000 days');"
+        "INSERT INTO t SELECT n, timestamptz '2020-01-01' + n * interval '1 minute', (ARRAY['1m', '1h', '1d'])[1 + n % "
+        "3] FROM generate_series(1, 30000) n;"
+        "ALTER TABLE t SET (timescaledb.compress, timescaledb.compress_segmentby = 'frame'); SELECT compress_chunk(c) "
+        "FROM show_chunks('t') c");
+    site.configure(keeps_30_days("t", "keep_where = \"frame <> '1m'\""));
+    CHECK(site.must({"purge", "--all"}).says("deleted 10,000 rows"));
+    CHECK(site.text("SELECT count(*), count(DISTINCT frame) FROM t") == "20000|2");
+    // Earlier versions decompress whatever they delete.
+    if (site.number("SELECT (string_to_array(extversion, '.'))[2] FROM pg_extension WHERE extname = 'timescaledb'") >=
+        17) {
+      CHECK(site.number("SELECT sum(pg_relation_size(c)) FROM show_chunks('t') c") == 0);
+    }
+  }
+}
+
+}  // namespace ebbkeep::test
