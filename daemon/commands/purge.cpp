@@ -6,13 +6,16 @@
 
 #include <fmt/core.h>
 
+#include "core/model/pattern_matches.h"
 #include "core/plan/planner.h"
+#include "core/text/append.h"
 #include "core/text/text.h"
 #include "core/time/format.h"
 #include "daemon/commands/command.h"
 #include "daemon/output/json.h"
 #include "daemon/output/plan_text.h"
 #include "daemon/output/terminal.h"
+#include "drivers/archive/archive_run.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/ensure/ensure.h"
 #include "drivers/retention/preview.h"
@@ -103,7 +106,10 @@ class Purge {
   }
 
   void run(Session& session, Task& task) {
-    PurgeOptions options{.background = false, .whole_table = all_, .on_deleted = [&](std::int64_t rows) {
+    PurgeOptions options{.background = false,
+                         .whole_table = all_,
+                         .export_expired = archive::archive_expired,
+                         .on_deleted = [&](std::int64_t rows) {
                            const std::int64_t done = done_ += rows;
                            bar_.update("purging", done, std::max(done, total_));
                          }};
@@ -229,10 +235,38 @@ bool failed(const Task& task) {
   return task.report.blocked || task.report.error || task.report.hold || task.preview.blocked || task.preview.error;
 }
 
-void print_text(const std::vector<Task>& tasks, const Arguments& arguments) {
+/// The tables of a pattern share a line where nothing but their counts tells them apart.
+std::string peculiarities(const Task& task) {
+  const PurgeReport& report = task.report;
+  const PurgePreview& preview = task.preview;
+  const bool plain = !failed(task) && waiting_steps(task.plan).empty() && report.skipped == Skipped{} &&
+                     !report.undropped && !report.archive && report.other_tables.empty() && !preview.archive &&
+                     preview.cascades.empty() && preview.pinned_rows == 0;
+  const Instant cutoff = report.cutoff.value_or(preview.cutoff.value_or(Instant{}));
+  return plain ? fmt::format("{} {} {}", report.note.value_or(preview.note.value_or("")), report.more,
+                             format_instant(cutoff))
+               : task.plan.name;
+}
+
+Task sum_of(const std::vector<Task>& tasks, const std::vector<std::size_t>& members) {
+  Task sum = tasks[members.front()];
+  for (std::size_t i = 1; i < members.size(); ++i) {
+    const Task& task = tasks[members[i]];
+    sum.report.extend(task.report);
+    sum.preview.expired_rows += task.preview.expired_rows;
+    sum.preview.undated_rows += task.preview.undated_rows;
+    append(sum.preview.drops, task.preview.drops);
+  }
+  return sum;
+}
+
+void print_text(const std::vector<Task>& tasks, const Config& config, const Arguments& arguments) {
+  std::vector<TableOutput> outputs;
+  outputs.reserve(tasks.size());
+  for (const Task& task : tasks) outputs.push_back({task.plan.name, peculiarities(task)});
   std::vector<TableLine> lines;
-  for (const Task& task : tasks) {
-    std::string name = task.plan.name;
+  for (auto& [name, members] : group_by_pattern(config, outputs)) {
+    const Task task = sum_of(tasks, members);
     const Colour colour = failed(task)                            ? Colour::red
                           : task.report.note || task.preview.note ? Colour::dim
                                                                   : Colour::none;
@@ -284,7 +318,8 @@ Exit purge_command(Invocation& invocation) {
   } else {
     Purge(session, catalog, tasks, arguments.all).go();
   }
-  arguments.json ? print_document(tasks, catalog.server, arguments.dry_run) : print_text(tasks, arguments);
+  arguments.json ? print_document(tasks, catalog.server, arguments.dry_run)
+                 : print_text(tasks, session.config, arguments);
   return std::ranges::any_of(tasks, failed) ? Exit::failure : Exit::success;
 }
 

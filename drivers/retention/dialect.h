@@ -38,6 +38,10 @@ struct PartAccess : Stateless {
   /// The parts that can hold expired rows, parents first and then oldest first.
   virtual std::vector<Part> list(Session& session, const Server& server, const Table& table,
                                  const ExpirySql& terms) const = 0;
+  /// Why ebbkeep must leave the table to another tool that manages its partitions.
+  virtual std::optional<Problem> other_manager(Session& /*session*/, const Relation& /*table*/) const {
+    return std::nullopt;
+  }
   /// Keeps the part as it was listed until the transaction ends, or throws PartChanged. Returns whether a DELETE on it
   /// can do more than delete its rows.
   [[nodiscard]] virtual bool lock(const Scope& scope, Manner manner) const = 0;

@@ -37,7 +37,11 @@ class Removal {
   /// For work that commits on another connection: the history's statement, which the caller then has to run.
   std::string take_history_sql(const Session& session, RunChanges changes);
 
-  std::int64_t own_deletes = 0;  ///< Rows that its own statements deleted, where the audit needs the number.
+  /// What its own DELETEs came to, where the audit needs to know.
+  struct {
+    std::int64_t statements = 0;
+    std::int64_t rows = 0;
+  } own_deletes;
 
  private:
   friend class Remover;

@@ -255,7 +255,8 @@ TEST_CASE("time_format: each format expires by its time, and a value that does n
     for (int n = 0; const auto& [type, keys, expired, kept] : cases) {
       for (const bool indexed : {false, true}) {
         const std::string table = fmt::format("t{}", ++n);
-        INFO(to_string(site.backend()), " ", type, " ", keys);
+        const std::string about = fmt::format("{} {} {}", to_string(site.backend()), type, keys);
+        INFO(about);
         site.sql(fmt::format("CREATE TABLE {} (id int, at {})", table, type));
         if (indexed) site.sql(fmt::format("CREATE INDEX {0}_at ON {0} (at)", table));
         for (const std::string& value : expired) site.sql(fmt::format("INSERT INTO {} VALUES (0, {})", table, value));

@@ -1,15 +1,20 @@
 -- The chunks of a hypertable, or of the one behind a continuous aggregate, oldest first.
-WITH hypertable AS MATERIALIZED (
+-- The views are materialized apart, which makes this several times quicker to plan.
+WITH aggregates AS MATERIALIZED (
+  SELECT view_schema, view_name, materialization_hypertable_schema, materialization_hypertable_name
+  FROM timescaledb_information.continuous_aggregates
+), hypertable AS MATERIALIZED (
   SELECT p.oid, pn.nspname, p.relname
   FROM pg_class r
   JOIN pg_namespace rn ON rn.oid = r.relnamespace
-  LEFT JOIN timescaledb_information.continuous_aggregates a
-    ON r.relkind = 'v' AND a.view_schema = rn.nspname AND a.view_name = r.relname
+  LEFT JOIN aggregates a ON r.relkind = 'v' AND a.view_schema = rn.nspname AND a.view_name = r.relname
   JOIN pg_namespace pn ON pn.nspname = coalesce(a.materialization_hypertable_schema, rn.nspname)
   JOIN pg_class p ON p.relnamespace = pn.oid AND p.relname = coalesce(a.materialization_hypertable_name, r.relname)
   WHERE r.oid = $1::oid
 ), described AS MATERIALIZED (
-  SELECT v.* FROM timescaledb_information.chunks v
+  SELECT chunk_schema, chunk_name, is_compressed, primary_dimension,
+         range_start, range_end, range_start_integer, range_end_integer
+  FROM timescaledb_information.chunks v
   WHERE v.hypertable_schema = (SELECT nspname FROM hypertable) AND v.hypertable_name = (SELECT relname FROM hypertable)
 )
 SELECT c.oid, h.oid AS parent_oid, n.nspname AS schema, c.relname AS name,

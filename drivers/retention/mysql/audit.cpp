@@ -32,12 +32,16 @@ bool mentions(const std::string& text, const std::string& name) {
 
 class MysqlAudit final : public DeleteAudit {
  public:
-  explicit MysqlAudit(const Scope& scope) : db_(scope.session.db), before_(read_counters()) {}
+  explicit MysqlAudit(const Scope& scope) : db_(scope.session.db), before_(status("Handler_delete")) {
+    if (scope.table.relation.has_children || !scope.terms.expiry.delete_with.empty()) statements_before_ = statements();
+  }
 
   void confirm(Removal& removal, RunChanges& /*changes*/) override {
     const Scope& scope = removal.scope();
-    const std::int64_t extra = read_counters() - before_ - removal.own_deletes;
-    if (extra <= 0) return;
+    const std::int64_t extra = status("Handler_delete") - before_ - removal.own_deletes.rows;
+    // A partitioned table's rows can be counted twice, so there the number of statements has its say too.
+    if (extra <= 0 || (statements_before_ && statements() - *statements_before_ <= removal.own_deletes.statements))
+      return;
     const References& references = removal.references();
     std::set<QualifiedName> guarded = references.cascade_to_declared;
     guarded.erase(scope.table.relation.name);  // A trigger cannot change the table whose statement set it off.
@@ -61,9 +65,14 @@ class MysqlAudit final : public DeleteAudit {
   }
 
  private:
-  [[nodiscard]] std::int64_t read_counters() const {
-    return db_.row("SHOW SESSION STATUS LIKE 'Handler_delete'")["Value"].integer();
+  [[nodiscard]] std::int64_t status(std::string_view pattern) const {
+    std::int64_t sum = 0;
+    for (const Row& row : db_.rows(fmt::format("SHOW SESSION STATUS LIKE '{}'", pattern)))
+      sum += row["Value"].integer();
+    return sum;
   }
+
+  [[nodiscard]] std::int64_t statements() const { return status("Com_delete%") + status("Com_replace%"); }
 
   /// Why the triggers of these tables, or of those that they name in turn, might reach a guarded table.
   std::optional<std::string> follow_triggers(std::deque<std::string> tables, const std::set<QualifiedName>& guarded,
@@ -101,6 +110,7 @@ class MysqlAudit final : public DeleteAudit {
 
   Connection& db_;
   std::int64_t before_;
+  std::optional<std::int64_t> statements_before_;
   bool readable_ = false;
 };
 

@@ -84,7 +84,10 @@ std::optional<RunChanges> drop_partition(Removal& removal, bool only_if_empty) {
                : count["staying"].integer() > 0)
     return std::nullopt;
   if (terms.reach && schema_checks().predicate_warning(dropper)) return std::nullopt;
-  if (scope.server.mariadb) db->run("SET max_statement_time = 0");
+  // Under the server's setting for the old way of altering, a drop would copy the whole table.
+  db->run(!scope.server.mariadb           ? "SET old_alter_table = 0"
+          : scope.server.version < 110500 ? "SET max_statement_time = 0, alter_algorithm = 'DEFAULT'"
+                                          : "SET max_statement_time = 0");
 
   RunChanges changes{.deleted_rows = count["total"].integer(), .dropped = {to_string(scope.part.name)}};
   // One round trip, so that a kill cannot come between the drop and its entry in the history.

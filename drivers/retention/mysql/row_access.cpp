@@ -170,7 +170,8 @@ class MysqlRows final : public RowAccess {
     const std::int64_t rows = db.run(deletion).affected;
     if (const auto doubt = scope.terms.reach ? schema_checks().predicate_warning(scope.session) : std::nullopt)
       throw Blocked(*doubt);
-    removal.own_deletes += rows;
+    ++removal.own_deletes.statements;
+    removal.own_deletes.rows += rows;
     return change.archive == nullptr ? rows : require_archived(rows, copied, *change.archive);
   }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "drivers/catalog/postgres/partman.h"
 #include "drivers/retention/postgres/list_parts.h"
 #include "drivers/retention/removal.h"
 
@@ -101,6 +102,10 @@ class PostgresParts final : public PartAccess {
   std::vector<Part> list(Session& session, const Server& server, const Table& table,
                          const ExpirySql& terms) const override {
     return postgres::list_parts(session, server, table, terms);
+  }
+
+  std::optional<Problem> other_manager(Session& session, const Relation& table) const override {
+    return partman_problem(session, table);
   }
 
   [[nodiscard]] bool lock(const Scope& scope, Manner manner) const override {
