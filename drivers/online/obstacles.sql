@@ -35,7 +35,7 @@ SELECT format('%s depends on %s',
                         WHERE r.rule = d.objid AND r.rulename = '_RETURN'),
                        pg_describe_object(d.classid, d.objid, d.objsubid)),
               coalesce('its ' || d.part, 'it') || ' and would stay bound to the old table') AS fact,
-       'drop that first and create it again afterwards' AS remedy
+       'drop that first and create it again afterwards' || CASE WHEN $2::boolean THEN '' ELSE ', or use --in-place' END AS remedy
 FROM t, dependents d
 WHERE d.part IS NOT NULL OR NOT CASE d.classid
   WHEN 'pg_class'::regclass THEN (SELECT oid = t.oid OR relkind IN ('i', 'S', 't') OR oid IN (

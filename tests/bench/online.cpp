@@ -65,7 +65,7 @@ void under_writes(std::int64_t rows, const std::string& chunk_interval, bool kil
   require(writers.errors().empty(), "a write failed");
   require(checksum(site, "app.readings") == checksum(site, "twin"), "the rows differ from the twin's");
   note("ensure --online", fmt::format("{:.1f} s, beside {} transactions", seconds, writers.committed()));
-  compare("longest write", writers.longest_seconds(), "the limit", 1, 1);
+  compare("longest write", writers.longest_seconds(), "the limit", 0.5, 1);
 }
 
 const std::string no_foreign_key = "ALTER TABLE app.readings DROP CONSTRAINT readings_device_fkey";
