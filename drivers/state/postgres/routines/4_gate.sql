@@ -130,9 +130,15 @@ CREATE OR REPLACE FUNCTION ebbkeep.look_up_keys() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET TimeZone = 'UTC' AS $$
 DECLARE
-  target ebbkeep.targets := ebbkeep.target(NEW.name);
+  target ebbkeep.targets;
   bound ebbkeep.bound_queue := (SELECT b FROM ebbkeep.bound_queue b);
 BEGIN
+  -- Most writes end here, without planning a query.
+  IF bound.queue = 'ebbkeep.deferredwrites'::regclass
+     AND NOT EXISTS (SELECT FROM ebbkeep.deferredwrites WHERE status IN (0, 2) AND tablename = NEW.name) THEN
+    RETURN NEW;
+  END IF;
+  target := ebbkeep.target(NEW.name);
   PERFORM ebbkeep.require_writer(NEW.caller, target, '{}'), set_config('TimeZone', bound.time_zone, true);
   EXECUTE format($sql$
     SELECT jsonb_agg(jsonb_build_object('id', id, 'status', wanted, 'data', (

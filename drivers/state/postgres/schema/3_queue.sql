@@ -19,6 +19,21 @@ SELECT (SELECT pg_catalog.format('%I.%I', n.nspname, c.relname)
                 pg_catalog.current_setting('TimeZone'))
 FROM (SELECT pg_catalog.to_regclass('ebbkeep.queue')::oid) old (view);
 
+-- Rows that ebbkeep put in an application's queue must keep their meaning. They passed through jsonb, which spaces and
+-- orders its text in a way that PHP never does.
+DO $$
+DECLARE
+  queue constant text := (SELECT b.queue FROM ebbkeep.queue_binding b WHERE NOT starts_with(b.queue, 'ebbkeep.'));
+BEGIN
+  IF queue IS NOT NULL THEN
+    EXECUTE format($sql$
+      UPDATE %s SET data = data::jsonb || '{"ebbkeep: typed": true}'
+      WHERE starts_with(data::text, '{"') AND data::text = ebbkeep.try_cast(data::text, NULL::jsonb)::text$sql$, queue);
+  END IF;
+EXCEPTION WHEN insufficient_privilege THEN
+  -- No drain can use such a queue either, and each reports the missing grant.
+END $$;
+
 DROP VIEW IF EXISTS ebbkeep.queued, ebbkeep.queue_counts, ebbkeep.queue;
 DROP FUNCTION IF EXISTS ebbkeep.queue_marks, ebbkeep.may_see, ebbkeep.is_behind, ebbkeep.upsert_sql, ebbkeep.enqueue,
   ebbkeep.count_rows, ebbkeep.locate, ebbkeep.timescale_lists, ebbkeep.needed_columns;
