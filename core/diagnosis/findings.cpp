@@ -82,6 +82,11 @@ void examine_jobs(const Table& table, const Server& server, bool paused, Finding
 void examine_index(const Table& table, const Server& server, Findings& findings) {
   const auto& column = table.declared.expiry.time.column;
   if (mechanism(table, server) != Mechanism::engine || table.relation.index_on(column) != nullptr) return;
+  // Whole partitions are dropped without a search, unless their rows have to be archived day by day.
+  if (table.declared.drops_partitions() && table.relation.kind == RelationKind::partitioned &&
+      !table.declared.expiry.needs_engine()) {
+    return;
+  }
   const auto& indexes = table.relation.indexes;
   const auto second = std::ranges::find_if(indexes, [&](const Index& index) {
     return index.ordered && index.columns.size() > 1 && !index.columns[0].empty() && index.columns[1] == column;

@@ -57,6 +57,26 @@ void note_job(const std::optional<NativeJob>& job, std::string_view policy, bool
   }
 }
 
+/// Adds pg_partman's settings. The plan then blocks the table, with the statement that hands it over.
+void propose_partman(const PartmanTable& partman, const Table& table, Proposed& proposed) {
+  conf::Section& section = proposed.section;
+  if (partman.control != table.declared.expiry.time.column) {
+    proposed.commented = true;
+    proposed.notes.push_back(
+        fmt::format("pg_partman gives each partition {} values of {}{}. Check time_column, and choose a "
+                    "partition_interval and a retention in time.",
+                    partman.interval, partman.control, partman.retention ? ", and keeps " + *partman.retention : ""));
+    section.set({"partition_by", partman.control});
+    return;
+  }
+  section.set({"partition_interval", partman.interval});
+  section.set({"partitions_ahead", partman.premake});
+  if (!partman.retention || table.in_force) return;
+  section.set({"retention", *partman.retention});
+  if (partman.only_detaches)
+    proposed.withdraw("retention", "pg_partman only detaches expired partitions, and ebbkeep would drop them");
+}
+
 Proposed propose(const DiscoveredTable& discovered) {
   const auto& [declared, relation] = std::tie(discovered.table.declared, discovered.table.relation);
   Proposed proposed{discovered.aggregate ? conf::describe(*discovered.aggregate) : conf::describe(declared)};
@@ -72,6 +92,8 @@ Proposed propose(const DiscoveredTable& discovered) {
   }
   if (!discovered.nameable) {
     proposed.withdraw("", "no name can declare it, because of a dot in its name or the table_prefix");
+  } else if (discovered.partman) {
+    propose_partman(*discovered.partman, discovered.table, proposed);
   } else if (!discovered.managed) {
     proposed.commented = true;
     proposed.notes.push_back(
@@ -122,11 +144,12 @@ void propose_policies(Session& session, const Server& server, Proposal& proposal
 }
 
 /// The key that asks for a step on a table or a native job; empty when no single key does. Nothing for a step that
-/// touches only ebbkeep's own tables.
+/// touches only ebbkeep's own tables, or creates partitions that are due.
 std::optional<std::string> key_behind(const Step& step) {
   switch (step.kind) {
     case StepKind::record:
     case StepKind::repair_grants:
+    case StepKind::create_partitions:
       return std::nullopt;
     case StepKind::stop_job:
     case StepKind::retention:

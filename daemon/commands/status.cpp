@@ -36,6 +36,7 @@ void add_table_json(const TableStatus& status, const Table& table, Json& json) {
   json["pattern"] = table.declared.pattern.empty() ? Json() : Json(table.declared.pattern);
   json["size_bytes"] = or_null(status.storage.bytes);
   json["primary_key"] = status.key();
+  json["partitions_ahead"] = or_null(status.partitions_ahead);
   json["chunks"] = or_null(status.storage.chunks);
   json["chunk_interval_seconds"] = or_null(live.chunk_length);
   json["compression"] = {{"enabled", live.layout.has_value()},
@@ -83,11 +84,8 @@ Json status_json(const TableStatus& status, const Server& server) {
 }
 
 Json database_json(const DatabaseStatus& database) {
-  Json json{{"ok", !database.blocked()},
-            {"standby", database.server.read_only},
-            {"tables", Json::array()},
-            {"aggregates", Json::array()},
-            {"notes", database.notes}};
+  Json json{{"ok", !database.blocked()},   {"standby", database.server.read_only},    {"tables", Json::array()},
+            {"aggregates", Json::array()}, {"schema", or_null(database.own_objects)}, {"notes", database.notes}};
   for (const TableStatus& status : database.tables)
     json[status.plan.aggregate ? "aggregates" : "tables"].push_back(status_json(status, database.server));
   return json;
@@ -97,6 +95,7 @@ void print_status(const DatabaseStatus& database, const Config& config, const Ar
   constexpr std::size_t most_in_full = 10;
   const auto matched = std::ranges::count_if(config.tables, [](const auto& table) { return !table.pattern.empty(); });
   const bool full = arguments.all || arguments.table || (database.tables.size() <= most_in_full && matched < 2);
+  if (database.own_objects) print_plan_status(*database.own_objects);
   (full ? print_in_full : print_in_brief)(database, config);
   for (const std::string& note : database.notes) print_line("Note: " + note + ".", Colour::dim);
   if (database.tables.empty()) {

@@ -11,7 +11,6 @@
 #include "core/text/text.h"
 #include "core/time/format.h"
 #include "daemon/output/plan_text.h"
-#include "daemon/output/terminal.h"
 
 namespace ebbkeep {
 namespace {
@@ -54,6 +53,11 @@ void add_storage_lines(const TableStatus& status, const Table& table, Lines& lin
   if (storage.chunks && live.chunk_length) size += " of " + to_string(from_duration(*live.chunk_length));
   lines.push_back({{"  size", size}});
   lines.push_back({{"  key", status.key().empty() ? "none" : "(" + join(status.key()) + ")"}});
+  if (status.partitions_ahead) {
+    const auto& interval = table.declared.partition_interval;
+    lines.push_back({{"  partitions", fmt::format("{} ahead{}", *status.partitions_ahead,
+                                                  interval ? ", of " + to_string(*interval) + " each" : "")}});
+  }
   if (!live.layout) return;
   std::vector<std::string> parts{storage.compression_ratio ? fmt::format("ratio {:.1f}", *storage.compression_ratio)
                                                            : "nothing compressed yet"};
@@ -136,12 +140,18 @@ void add_to(std::optional<std::int64_t>& total, const std::optional<std::int64_t
 
 }  // namespace
 
+void print_plan_status(const Plan& plan, Lines lines) {
+  print_line(fmt::format("{}  {}{}", plan.name, to_string(plan.state()), plan.form == "absent" ? "" : "  " + plan.form),
+             plan.state() == State::blocked ? Colour::red : Colour::bold);
+  for (const Step& step : plan.steps) lines.push_back({{"  drift", describe_waiting(plan, step)}, Colour::yellow});
+  for (const Problem& problem : plan.problems) lines.push_back({{"  blocked", to_string(problem)}, Colour::red});
+  for (const std::string& note : plan.notes) lines.push_back({{"  note", note}, Colour::dim});
+  print_table(lines, "ll");
+  print_line();
+}
+
 void print_in_full(const DatabaseStatus& database, const Config& config) {
   for (const TableStatus& status : database.tables) {
-    const Plan& plan = status.plan;
-    print_line(
-        fmt::format("{}  {}{}", plan.name, to_string(plan.state()), plan.form == "absent" ? "" : "  " + plan.form),
-        plan.state() == State::blocked ? Colour::red : Colour::bold);
     Lines lines;
     if (const auto& table = status.table; table && table->relation.exists()) {
       if (!table->declared.pattern.empty()) lines.push_back({{"  pattern", table->declared.pattern}});
@@ -153,11 +163,7 @@ void print_in_full(const DatabaseStatus& database, const Config& config) {
                        Colour::yellow});
     }
     add_work_lines(status, database.server, lines);
-    for (const Step& step : plan.steps) lines.push_back({{"  drift", describe_waiting(plan, step)}, Colour::yellow});
-    for (const Problem& problem : plan.problems) lines.push_back({{"  blocked", to_string(problem)}, Colour::red});
-    for (const std::string& note : plan.notes) lines.push_back({{"  note", note}, Colour::dim});
-    print_table(lines, "ll");
-    print_line();
+    print_plan_status(status.plan, std::move(lines));
   }
 }
 

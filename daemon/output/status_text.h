@@ -1,9 +1,15 @@
 #pragma once
 
+#include <vector>
+
+#include "daemon/output/terminal.h"
 #include "drivers/diagnosis/status.h"
 
 // What `status` prints for people.
 namespace ebbkeep {
+
+/// The plan's state as a heading, then `lines`, then its waiting steps, problems and notes.
+void print_plan_status(const Plan& plan, std::vector<TableLine> lines = {});
 
 /// Several lines for each table and aggregate.
 void print_in_full(const DatabaseStatus& database, const Config& config);

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "core/diagnosis/adoption.h"
-#include "core/model/pattern.h"
 #include "core/plan/planner.h"
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
@@ -109,7 +108,8 @@ void Examination::report_undeclared(const DiscoveredTable& discovered) {
         {"it has never been populated, so reading it fails", "declare it under [aggregates] to have it refreshed"});
   } else if (discovered.aggregate && live && !live->refresh_job) {
     add(notice, "stale_view", name, {"it has no refresh policy", "declare it under [aggregates] to give it one"});
-  } else if (discovered.grows_large() && !discovered.aggregate && !table.record && !(live && live->retention_job)) {
+  } else if (discovered.grows_large() && !discovered.aggregate && !table.record && !(live && live->retention_job) &&
+             !(discovered.partman && discovered.partman->retention)) {
     add(notice, "undeclared_table", name,
         {fmt::format("it grows by {} ({}), and has no retention", table.declared.expiry.time.column,
                      describe_size(discovered)),
@@ -126,17 +126,12 @@ void Examination::undeclared() {
     declared.insert(table.relation.name);
     if (table.archive) declared.insert(table.archive->name);
   }
-  std::set<QualifiedName> left_alone;
-  for (const auto& name : config_.disabled_tables) left_alone.insert(usual_place(name, config_));
   std::set<QualifiedName> aggregates;
   for (const auto& aggregate : config_.aggregates) aggregates.insert(usual_place(aggregate.name, config_));
 
   for (DiscoveredTable& discovered : discover_tables(given_, catalog_.server)) {
     const auto place = usual_place(discovered.table.declared.name, config_);
-    const auto disables = [&](const QualifiedName& disabled) {
-      return matches_pattern(to_string(disabled), to_string(place));
-    };
-    if (declared.contains(discovered.table.relation.name) || std::ranges::any_of(left_alone, disables)) continue;
+    if (declared.contains(discovered.table.relation.name) || disabled(discovered.table.declared.name)) continue;
     if (!aggregates.contains(place)) {
       report_undeclared(discovered);
       if (discovered.managed && discovered.aggregate && discovered.nameable)

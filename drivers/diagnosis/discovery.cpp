@@ -107,7 +107,7 @@ std::vector<Aggregate> all_aggregates(Session& session, const Server& server) {
   return inventory(wider, server).aggregates;
 }
 
-/// Marks what TimescaleDB or ebbkeep knows of.
+/// Marks what TimescaleDB, pg_partman or ebbkeep knows of.
 void want_recorded(Session& session, const Server& server, Listing& listing) {
   Listed gone;
   const auto want = [&](const QualifiedName& name) -> DiscoveredTable& {
@@ -128,12 +128,19 @@ void want_recorded(Session& session, const Server& server, Listing& listing) {
     discovered.aggregate = adopt(aggregate);
     discovered.managed = aggregate.record.has_value();
   }
+  for (const PartmanTable& table : read_partman(session)) want(table.table).partman = table;
   if (server.format == 0) return;
   for (auto& [name, entry] : read_records(session)) {
     Table& table = want(name).table;
     table.record = std::move(entry.record);
     table.in_force = std::move(entry.in_force);
   }
+}
+
+bool partman_by_time(const DiscoveredTable& discovered) {
+  if (!discovered.partman) return false;
+  const Column* const control = discovered.table.relation.column(discovered.partman->control);
+  return control != nullptr && (is_temporal(control->time_kind) || discovered.partman->unit);
 }
 
 void identify(DiscoveredTable& discovered, bool visible, const Config& config) {
@@ -157,6 +164,8 @@ void identify(DiscoveredTable& discovered, bool visible, const Config& config) {
     time = table.record->time;
   } else if (live) {
     time.column = live->time_column;
+  } else if (partman_by_time(discovered)) {
+    time = {discovered.partman->control, discovered.partman->unit};
   } else if (const Column* const likely = likely_time_column(relation)) {
     time.column = likely->name;
   }
@@ -192,7 +201,7 @@ void sample(Session& session, const Server& server, std::vector<DiscoveredTable>
       questions.ask(size_query(session, table.relation),
                     [&](const Answer& size) { discovered.bytes = size.value.maybe_integer(); });
     }
-    if (column == nullptr) continue;
+    if (column == nullptr || partman_by_time(discovered)) continue;
     if (!table.record && is_numeric(column->time_kind)) ask_unit(session, server, table, *column, questions);
     if (!discovered.managed && table.relation.index_on(column->name) == nullptr)
       ask_order(session, table, *column, questions);
@@ -239,8 +248,9 @@ std::vector<DiscoveredTable> discover_tables(Session& session, const Server& ser
   }
   sample(session, server, discoveries);
   credit_timeless_children(parents, discoveries);
-  std::erase_if(discoveries,
-                [](const DiscoveredTable& each) { return !each.managed && !each.aggregate && !each.grows_large(); });
+  std::erase_if(discoveries, [](const DiscoveredTable& each) {
+    return !each.managed && !each.aggregate && !each.partman && !each.grows_large();
+  });
   for (DiscoveredTable& discovered : discoveries) {
     adopt(discovered.table);
     if (discovered.aggregate) discovered.aggregate->retention = discovered.table.declared.expiry.retention;

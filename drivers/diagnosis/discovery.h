@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/model/catalog.h"
+#include "drivers/catalog/postgres/partman.h"
 #include "drivers/db/session.h"
 
 namespace ebbkeep {
@@ -14,7 +15,8 @@ namespace ebbkeep {
 struct DiscoveredTable {
   Table table;  ///< `declared` describes it as it is, and is `of_aggregate` for an aggregate.
   std::optional<AggregateDeclaration> aggregate;
-  bool nameable = true;  ///< False when no declared name would lead to it.
+  std::optional<PartmanTable> partman;  ///< Its settings there are not part of `table.declared`.
+  bool nameable = true;                 ///< False when no declared name would lead to it.
   /// A hypertable, an aggregate that something refreshes, or in ebbkeep's record. The others are only candidates.
   bool managed = false;
   bool populated = true;
@@ -27,8 +29,8 @@ struct DiscoveredTable {
   [[nodiscard]] bool grows_large() const { return table.time() && (rows || !large_children.empty()); }
 };
 
-/// Hypertables, continuous aggregates, materialized views, what ebbkeep has recorded, and large tables that grow by
-/// time; in order of name. Changes nothing, and reads no more than a sample of any table.
+/// Hypertables, continuous aggregates, materialized views, pg_partman's tables, what ebbkeep has recorded, and large
+/// tables that grow by time; in order of name. Changes nothing, and reads no more than a sample of any table.
 std::vector<DiscoveredTable> discover_tables(Session& session, const Server& server);
 
 /// The queue that the SQL functions write to, unless that is the default or there are none.

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/diagnosis/adoption.h"
+#include "core/model/pattern.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/diagnosis/examination.h"
 #include "drivers/state/schema.h"
@@ -28,6 +30,7 @@ Findings Examination::run() {
   attempt("clock", &Examination::clock);
   attempt("jobs", &Examination::jobs_and_indexes);
   attempt("retention_behind", &Examination::backlog);
+  attempt("partitions", &Examination::partitions);
   attempt("compression", &Examination::storage);
   attempt("old_table", &Examination::old_tables);
   attempt("large_objects", &Examination::large_objects);
@@ -63,6 +66,19 @@ void Examination::add_blocker(Seriousness severity, const std::string& object, c
 
 bool Examination::configured() const {
   return !given_.config.tables.empty() || !given_.config.patterns.empty() || !given_.config.aggregates.empty();
+}
+
+std::string Examination::name_of(const QualifiedName& table) const {
+  const auto declared = std::ranges::find(catalog_.tables, table, [](const Table& each) { return each.relation.name; });
+  return declared != catalog_.tables.end() ? declared->declared.name
+                                           : declarable_name(table, true, "", config_).value_or(to_string(table));
+}
+
+bool Examination::disabled(const std::string& name) const {
+  const std::string place = to_string(usual_place(name, config_));
+  return config_.table(name) == nullptr && std::ranges::any_of(config_.disabled_tables, [&](const std::string& each) {
+           return matches_pattern(to_string(usual_place(each, config_)), place);
+         });
 }
 
 }  // namespace ebbkeep::diagnosis

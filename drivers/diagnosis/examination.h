@@ -27,6 +27,9 @@ class Examination {
   void attempt(std::string_view topic, void (Examination::*check)());
   void add_blocker(Seriousness severity, const std::string& object, const Problem& problem);
   [[nodiscard]] bool configured() const;
+  /// The declared name of a table, or the one that would declare it.
+  [[nodiscard]] std::string name_of(const QualifiedName& table) const;
+  [[nodiscard]] bool disabled(const std::string& name) const;
 
   // Whether the declarations fit the database: coverage.cpp.
   void patterns();
@@ -47,6 +50,7 @@ class Examination {
   void pins(const Table& table);
   void clock();
   void backlog();
+  void partitions();
   void storage();
   void queue(const QueueCounts& counts);
   void queues();

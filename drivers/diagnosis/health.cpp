@@ -8,6 +8,7 @@
 #include "drivers/catalog/storage.h"
 #include "drivers/diagnosis/examination.h"
 #include "drivers/diagnosis/pramnos.h"
+#include "drivers/partition/partition.h"
 #include "drivers/retention/clock.h"
 #include "drivers/retention/preview.h"
 #include "drivers/retention/purge.h"
@@ -76,7 +77,7 @@ void Examination::clock() {
            "SELECT schema_name, table_name, {} AS micros FROM {} WHERE horizon > {}", session_.db.micros("horizon"),
            session_.own("horizons"), session_.db.time_literal(server.now + clock_tolerance)))) {
     const QualifiedName table{row["schema_name"].text(), row["table_name"].text()};
-    add(serious, "future_horizon", declarable_name(table, true, "", config_).value_or(to_string(table)),
+    add(serious, "future_horizon", name_of(table),
         {fmt::format(
              "it was purged up to {}, which is in the future, so a clock was wrong and its aggregates have stopped",
              format_instant(row["micros"].instant())),
@@ -103,6 +104,13 @@ void Examination::backlog() {
                      rows > 0 ? fmt::format("about {}, and ", format_count(rows.value_or(0))) : "",
                      format_duration(*overdue)),
          catch_up(table)});
+  }
+}
+
+void Examination::partitions() {
+  for (const auto& [table, problem] : partition::running_out(session_, catalog_.server)) {
+    const std::string name = name_of(table);
+    if (!disabled(name)) add(warning, "partitions_running_out", name, problem);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "core/plan/job_health.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/ensure/ensure.h"
+#include "drivers/partition/partition.h"
 
 namespace ebbkeep {
 
@@ -31,7 +32,8 @@ std::vector<std::string> TableStatus::key() const {
 }
 
 bool DatabaseStatus::blocked() const {
-  return std::ranges::any_of(tables, [](const TableStatus& each) { return each.plan.state() == State::blocked; });
+  return (own_objects && own_objects->state() == State::blocked) ||
+         std::ranges::any_of(tables, [](const TableStatus& each) { return each.plan.state() == State::blocked; });
 }
 
 DatabaseStatus read_status(Session& session, const std::optional<std::string>& only) {
@@ -48,6 +50,10 @@ DatabaseStatus read_status(Session& session, const std::optional<std::string>& o
 
   DatabaseStatus database{.server = catalog.server, .notes = std::move(report.notes)};
   for (Plan& plan : one_per_name(std::move(report.plans))) {
+    if (!plan.aggregate && catalog.table(plan.name) == nullptr) {
+      database.own_objects = std::move(plan);
+      continue;
+    }
     TableStatus& status = database.tables.emplace_back(TableStatus{std::move(plan)});
     const std::string& name = status.plan.name;
     if (const auto refresh = refreshes.find(name); refresh != refreshes.end()) status.refresh = refresh->second;
@@ -57,6 +63,7 @@ DatabaseStatus read_status(Session& session, const std::optional<std::string>& o
     const auto position = static_cast<std::size_t>(table - catalog.tables.data());
     status.table = *table;
     status.storage = overview.storage.at(position);
+    failure_of([&] { status.partitions_ahead = partition::count_ahead(session, catalog.server, *table); });
     status.backlog = overview.backlog.at(position);
     status.behind = status.backlog.overdue > retention_grace(*table, catalog.server, session.config);
     status.queue = overview.queued(name);

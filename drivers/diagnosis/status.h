@@ -19,6 +19,7 @@ struct TableStatus {
   std::optional<Table> table;              ///< An aggregate has one only if it has a retention of its own.
   std::optional<AggregateStatus> refresh;  ///< For an aggregate.
   Storage storage;
+  std::optional<std::int64_t> partitions_ahead;
   Backlog backlog;
   bool behind = false;  ///< Expired rows have stayed for longer than retention_grace().
   QueueCounts queue;
@@ -37,6 +38,7 @@ struct TableStatus {
 struct DatabaseStatus {
   Server server;
   std::vector<TableStatus> tables;  ///< Then the aggregates.
+  std::optional<Plan> own_objects;  ///< Set when ebbkeep's own schema has a step waiting, or is blocked.
   std::vector<std::string> notes;
 
   [[nodiscard]] bool blocked() const;

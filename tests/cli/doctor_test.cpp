@@ -330,7 +330,7 @@ TEST_CASE("doctor finds large undeclared tables that grow by time") {
   Site site{Backend::postgres};
   site.sql(R"(
     CREATE TABLE clicks (updated_at timestamptz, created_at timestamptz) PARTITION BY RANGE (created_at);
-    CREATE TABLE old_clicks PARTITION OF clicks DEFAULT;
+    CREATE TABLE old_clicks PARTITION OF clicks FOR VALUES FROM (MINVALUE) TO (MAXVALUE);
     INSERT INTO clicks SELECT now(), now() + n * interval '1 ms' FROM generate_series(1, 150000) n;
     CREATE TABLE people AS SELECT created_at AS birth_date FROM clicks;
     ANALYZE clicks, people)");
@@ -454,4 +454,14 @@ TEST_CASE("doctor finds a horizon in the future, which ensure repairs") {
   with_file(site).reports("serious", "future_horizon", "events");
   site.must({"ensure"});
   CHECK(with_file(site).find("future_horizon", "events").empty());
+}
+
+TEST_CASE("doctor warns of an undeclared table that is running out of partitions") {
+  Site site{Backend::postgres};
+  site.sql(
+      "CREATE TABLE events (at timestamptz) PARTITION BY RANGE (at);"
+      "CREATE TABLE last PARTITION OF events FOR VALUES FROM ('2020-01-01') TO (now() + interval '30 hours')");
+  with_url(site.url()).reports("warning", "partitions_running_out", "events", "runs out of partitions");
+  site.configure("[tables.events]\nenabled = false\n");
+  with_file(site).is_clean();
 }

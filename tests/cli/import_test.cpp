@@ -3,6 +3,7 @@
 
 #include <ctime>
 #include <random>
+#include <tuple>
 
 #include "config/load.h"
 #include "core/model/layout.h"
@@ -369,6 +370,41 @@ TEST_CASE("import prints no time_unit under which the newest rows are not recent
   const auto imported = round_trip(site);
   imported.has("# [tables.readings]\n# time_column = \"created\"\n# time_unit = \"ms\"");
   CHECK(imported.text.find("\"ns\"") == std::string::npos);
+}
+
+TEST_CASE("import reads pg_partman's configuration") {
+  if (!needs_extension("pg_partman")) return;
+  Site site{Backend::postgres};
+  site.admin(fmt::format(
+      "CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman; GRANT ALL ON SCHEMA partman TO {0}; "
+      "GRANT ALL ON ALL TABLES IN SCHEMA partman TO {0}",
+      site.user()));
+  const bool old = site.text("SELECT extversion < '5' FROM pg_extension WHERE extname = 'pg_partman'") == "t";
+  for (const auto& [name, key, interval] :
+       {std::tuple{"dropped", "at", "1 day"}, std::tuple{"detached", "at", "1 month"},
+        std::tuple{"numbered", "id", "1000"}}) {
+    site.sql(
+        fmt::format("CREATE TABLE {0} (id bigint NOT NULL, at timestamptz NOT NULL) PARTITION BY RANGE ({1});"
+                    "SELECT partman.create_parent('public.{0}', '{1}', {2}'{3}', p_premake => 2)",
+                    name, key, old ? "'native', " : "", interval));
+  }
+  site.sql(
+      "UPDATE partman.part_config SET retention = '90 days', retention_keep_table = parent_table = 'public.detached' "
+      "WHERE control = 'at'");
+  site.configure("");
+  const std::string text = site.must({"import"}).out;
+  const Imported imported{text, load_config({site.folder().write("ebbkeep.toml", text)}).config};
+  CHECK(imported.table("dropped").expiry.retention == Interval{.days = 90});
+  CHECK(imported.table("dropped").partition_interval == Interval{.days = 1});
+  CHECK(imported.table("dropped").partitions_ahead == 2);
+  CHECK(imported.table("detached").partition_interval == Interval{1});
+  CHECK_FALSE(imported.table("detached").expiry.retention);
+  imported.has("# retention = \"90 days\"");
+  imported.has("# [tables.numbered]");
+  imported.has("hand it over with: DELETE FROM partman.part_config");
+  site.sql("DELETE FROM partman.part_config");
+  site.must({"ensure"});
+  CHECK(site.must({"status", "--table", "dropped"}).says("2 ahead, of 1 day each"));
 }
 
 TEST_CASE("import keeps the table prefix, and leaves the password out") {
