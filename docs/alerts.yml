@@ -136,3 +136,23 @@ groups:
         annotations:
           summary: "Late writes are missing from {{ $labels.view }}"
           description: "Retention had already removed part of their bucket. Keep the source longer, or send rows sooner."
+
+      - alert: EbbkeepClockJumped
+        expr: >-
+          ebbkeep_throttled{reason="clock"} == 1
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "ebbkeep does not believe the database's clock, and is not deleting"
+          description: "Correct the clock. If it is right, accept it with `ebbkeep ensure`."
+
+      - alert: EbbkeepPartitionsRunningOut
+        expr: >-
+          ebbkeep_partitions_ahead < 1
+          unless on (job, instance) ebbkeep_database_standby == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} has no partition ready after the current one"
+          description: "Run `ebbkeep ensure` to see what stops them being created."

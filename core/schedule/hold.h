@@ -5,7 +5,7 @@
 
 namespace ebbkeep {
 
-inline constexpr std::array hold_reasons{"replica_lag", "replica_missing", "window", "paused", "clock"};
+inline constexpr std::array hold_reasons{"replica_lag", "replica_missing", "window", "paused", "clock", "archiving"};
 
 /// Why bulk work waits.
 struct Hold {

@@ -101,12 +101,13 @@ Duration refresh_period(const Config& config) {
 }  // namespace
 
 std::string_view to_string(Task task) {
-  constexpr std::array names{"sample", "survey",  "drift",           "watch",      "retention",
-                             "drain",  "refresh", "compression job", "refresh job"};
+  constexpr std::array names{"sample",    "survey", "drift",   "watch",           "estimate",
+                             "retention", "drain",  "refresh", "compression job", "refresh job"};
   return names.at(static_cast<std::size_t>(task));
 }
 
 std::vector<Decision> decide(const std::set<Unit>& wanted, const Survey& survey, const Agenda& agenda) {
+  if (survey.clock_hold) return {};
   return Decider(wanted, survey, agenda).decide();
 }
 
@@ -122,6 +123,8 @@ Duration period_of(Task task, const Config& config) {
     case Task::refresh:
     case Task::refresh_job:
       return refresh_period(config);
+    case Task::estimate:
+      return 6 * config.daemon.drift_every;
     case Task::sample:
     case Task::survey:
     case Task::watch:

@@ -22,6 +22,7 @@ struct AggregateWork {
 /// What the daemon has just read from the database.
 struct Survey {
   Catalog catalog;
+  std::optional<Hold> clock_hold;               ///< The database's clock is ahead, so nothing may start.
   std::map<std::string, Hold> retention_holds;  ///< By table; under an empty name, of every table.
   std::set<Unit> without_work;
   std::vector<AggregateWork> aggregates;  ///< Lower levels first.

@@ -15,7 +15,8 @@ enum class Task {
   sample,  ///< Reads the figures behind the gauges.
   survey,  ///< Reads what decides which of the per-table tasks start.
   drift,
-  watch,  ///< Looks for native jobs that keep others waiting.
+  watch,     ///< Looks for native jobs that keep others waiting.
+  estimate,  ///< Estimates the disk space that `reclaim` would give back.
   retention,
   drain,
   refresh,

@@ -59,8 +59,6 @@ std::string annotated_toml(const std::vector<conf::Section>& sections) {
   return text;
 }
 
-}  // namespace
-
 Exit check_command(Invocation& invocation) {
   const auto& [config, warnings, sections] = invocation.loaded;
   const auto tables = std::ranges::count(config.tables, false, &TableDeclaration::of_aggregate);
@@ -83,6 +81,8 @@ Exit check_command(Invocation& invocation) {
   }
   return Exit::success;
 }
+
+}  // namespace
 
 Command describe_check() {
   return {.name = "check",

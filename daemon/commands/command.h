@@ -28,6 +28,8 @@ class Invocation {
   const Arguments arguments;
   LoadedConfig loaded;  ///< With the tables that its patterns match, for a command that connects.
 
+  /// SIGINT and SIGTERM request it.
+  [[nodiscard]] const std::stop_token& stop() const { return stop_; }
   /// A session for a command that changes nothing. SIGINT and SIGTERM stop it.
   Session& read();
   /// A session with ebbkeep's own tables in place.
@@ -87,18 +89,5 @@ struct Command {
 const std::vector<Command>& commands();
 /// Null when there is no such command.
 const Command* find_command(std::string_view name);
-
-Exit check_command(Invocation& invocation);
-Exit ensure_command(Invocation& invocation);
-Exit purge_command(Invocation& invocation);
-Exit write_command(Invocation& invocation);
-Exit drain_command(Invocation& invocation);
-Exit refresh_command(Invocation& invocation);
-Exit status_command(Invocation& invocation);
-Exit doctor_command(Invocation& invocation);
-Exit import_command(Invocation& invocation);
-Exit advise_command(Invocation& invocation);
-Exit recompress_command(Invocation& invocation);
-Exit cleanup_command(Invocation& invocation);
 
 }  // namespace ebbkeep

@@ -9,6 +9,7 @@
 #include "daemon/output/terminal.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/history/run_log.h"
+#include "drivers/retention/clock.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/native_job_pause.h"
 
@@ -126,7 +127,9 @@ Exit resume_command(Invocation& invocation) {
   const std::vector<Pause> ended = end_pauses(session, server, arguments.table);
   // Only a name that is neither paused nor known is a mistake.
   if (arguments.table && ended.empty()) relation_of(invocation, session, *arguments.table);
-  const std::vector<JobUnderPause> jobs = align_jobs_with_pauses(session, server);
+  ClockWatch clock;
+  const std::vector<JobUnderPause> jobs =
+      align_jobs_with_pauses(session, server, judge_clock(session, server, clock).ahead.has_value());
   const std::vector<Pause> left = read_pauses(session, server);
   const bool still_paused = !left.empty() && !left.front().name;
 

@@ -57,7 +57,7 @@ void print_plan(const UninstallPlan& plan, bool dry_run, const Server& server) {
     for (const std::string& object : plan.objects) print_line("  " + object, Colour::dim);
   }
   for (const std::string& note : plan.notes) print_line("Note: " + note);
-  print_line("Your tables, aggregates and native jobs stay. What ebbkeep itself purged or refreshed no longer is.");
+  print_line("Your tables, aggregates and native jobs stay. Only native jobs will purge and refresh them.");
   print_line("A daemon that is still running would install ebbkeep again: systemctl disable --now ebbkeep");
 }
 

@@ -13,7 +13,7 @@ void Dispatcher::configure(std::shared_ptr<const Config> config) {
 
 WorkerPool& Dispatcher::pool_for(Task task) {
   if (task == Task::sample || task == Task::survey) return reading_;
-  return task == Task::drift ? drift_ : task == Task::watch ? watch_ : bulk_.back();
+  return task == Task::drift || task == Task::estimate ? drift_ : task == Task::watch ? watch_ : bulk_.back();
 }
 
 void Dispatcher::start(const Unit& unit, std::function<TaskOutcome(Session&)> work,

@@ -43,6 +43,8 @@ constexpr auto descriptions = std::to_array<Description>({
     {Metric::table_state, "table_state", "1 for the state that the table is in."},
     {Metric::table_missing, "table_missing", "Whether a table that ebbkeep has managed was renamed or dropped."},
     {Metric::table_size_bytes, "table_size_bytes", "Size with indexes, partitions and chunks."},
+    {Metric::reclaimable_bytes, "reclaimable_bytes", "An estimate of the disk space that reclaim would give back."},
+    {Metric::partitions_ahead, "partitions_ahead", "Partitions that are ready beyond the one being written to."},
     {Metric::compression_ratio, "compression_ratio",
      "Size of the compressed chunks before compression over their size now; 0 for none."},
     {Metric::chunks_awaiting_compression, "chunks_awaiting_compression",
@@ -140,11 +142,11 @@ void Metrics::declare(const Config& config) {
     state.start_planned(table.name);
     state.start_task(table.name, "retention");
     if (table.writes.deferred) state.start_task(table.name, "drain");
-    state.start(
-        {Metric::retention_deleted_rows_total, Metric::retention_backlog_rows, Metric::retention_overdue_seconds,
-         Metric::deferred_written_rows_total, Metric::deferred_oldest_timestamp_seconds, Metric::table_size_bytes,
-         Metric::table_missing, Metric::compression_ratio, Metric::chunks_awaiting_compression},
-        {{"table", table.name}});
+    state.start({Metric::retention_deleted_rows_total, Metric::retention_backlog_rows,
+                 Metric::retention_overdue_seconds, Metric::deferred_written_rows_total,
+                 Metric::deferred_oldest_timestamp_seconds, Metric::table_size_bytes, Metric::table_missing,
+                 Metric::reclaimable_bytes, Metric::compression_ratio, Metric::chunks_awaiting_compression},
+                {{"table", table.name}});
     for (const char* row_state : {"pending", "failed"})
       state.start({Metric::deferred_rows}, {{"table", table.name}, {"state", row_state}});
   }

@@ -28,6 +28,8 @@ enum class Metric {
   table_state,
   table_missing,
   table_size_bytes,
+  reclaimable_bytes,
+  partitions_ahead,
   compression_ratio,
   chunks_awaiting_compression,
   native_job_healthy,

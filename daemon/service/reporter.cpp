@@ -162,6 +162,10 @@ void Reporter::checked(const DriftCheck& check) {
     planned_[name] = plan.state();
     publish_state(name);
     if (!plan.aggregate) metrics_.set(Metric::table_missing, {{"table", name}}, check.missing.contains(name) ? 1 : 0);
+    const auto ahead = check.partitions_ahead.find(name);
+    ahead == check.partitions_ahead.end()
+        ? metrics_.remove(Metric::partitions_ahead, {{"table", name}})
+        : metrics_.set(Metric::partitions_ahead, {{"table", name}}, static_cast<double>(ahead->second));
     note_result({Task::drift, name}, plan.error);
   }
 }
@@ -215,6 +219,17 @@ void Reporter::note_result(const Unit& unit, const std::optional<std::string>& e
   metrics_.set(Metric::task_last_success_timestamp_seconds, {{"table", unit.name}, {"task", task}},
                unix_seconds(std::optional(std::chrono::system_clock::now())));
   if (notices_.update(topic, {})) log(Severity::info, fmt::format("{}: {} works again", unit.name, task));
+}
+
+void Reporter::clock_judged(const std::optional<Hold>& hold) {
+  const Unit everything{Task::sample};
+  if (hold) {
+    holds_[everything] = hold->reason;
+    notices_.update("clock", {{Severity::error, "all work is held: " + hold->detail, hold->reason}});
+  } else if (notices_.update("clock", {})) {
+    holds_.erase(everything);
+  }
+  publish_holds();
 }
 
 void Reporter::held(const Unit& unit, const std::optional<Hold>& hold) {

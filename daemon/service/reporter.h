@@ -33,6 +33,7 @@ class Reporter {
   void left(const Unit& unit);
   /// The database answers, but ebbkeep cannot read its catalog: no table is being looked after.
   void locked_out(const Config& config);
+  void clock_judged(const std::optional<Hold>& hold);
   /// Sets or clears what holds one piece of bulk work back.
   void held(const Unit& unit, const std::optional<Hold>& hold);
 

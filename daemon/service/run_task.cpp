@@ -5,13 +5,18 @@
 #include <fmt/core.h>
 
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/archive/archive_run.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/catalog/patterns.h"
 #include "drivers/ensure/install.h"
 #include "drivers/history/history.h"
+#include "drivers/online/reclaimable.h"
+#include "drivers/partition/partition.h"
 #include "drivers/pause/pause.h"
 #include "drivers/queue/drain.h"
+#include "drivers/retention/clock.h"
 #include "drivers/state/records.h"
+#include "drivers/state/schema.h"
 #include "drivers/timescale/native_job.h"
 #include "drivers/timescale/native_job_pause.h"
 
@@ -34,12 +39,12 @@ TaskOutcome outcome_of(const PurgeReport& report) {
 }
 
 TaskOutcome outcome_of(const DrainReport& report) {
-  const bool progressed = report.written_rows + report.failed_rows > 0;
+  const bool progressed = report.finished_rows() > 0;
   return {.news = line_if(progressed || (!report.idle && !report.error && !report.hold), report),
           .worrying = report.failed_rows > 0,
           .rows = report.written_rows,
           .more = report.more,
-          .gave_way = report.untidy_chunks > 0,
+          .gave_way = report.needs_compaction(),
           .hold = report.hold,
           .error = report.error};
 }
@@ -54,12 +59,29 @@ TaskOutcome run_job(Session& session, const Unit& unit, const NativeJob& job, bo
                               taken_over ? "it was cancelled" : "TimescaleDB's scheduler is not running")};
 }
 
-void survey_retention(Session& session, Survey& survey) {
-  const Catalog& catalog = survey.catalog;
+void survey_holds(Session& session, Survey& survey) {
   if (const std::optional<Hold> closed = outside_window(session.config.limits)) survey.retention_holds[""] = *closed;
-  const std::vector<Pause> pauses = read_pauses(session, catalog.server);
-  for (const Table& table : catalog.tables) {
+  const std::vector<Pause> pauses = read_pauses(session, survey.catalog.server);
+  for (const Table& table : survey.catalog.tables) {
     if (const auto hold = hold_of(pauses, {table.relation.name})) survey.retention_holds[table.declared.name] = *hold;
+  }
+}
+
+void survey_purges(Session& session, Survey& survey) {
+  std::vector<Backlog> backlogs;
+  // Without the answer every table simply gets its purge.
+  failure_of([&] { backlogs = measure_backlog(session, survey.catalog); });
+  for (std::size_t i = 0; i < backlogs.size(); ++i) {
+    if (backlogs[i].none) survey.without_work.insert({Task::retention, survey.catalog.tables[i].declared.name});
+  }
+}
+
+void survey_drains(Session& session, Survey& survey) {
+  std::set<std::string> waiting;
+  if (failure_of([&] { waiting = tables_to_drain(session, survey.catalog); })) return;
+  for (const Table& table : survey.catalog.tables) {
+    const std::string& name = table.declared.name;
+    if (table.declared.writes.deferred && !waiting.contains(name)) survey.without_work.insert({Task::drain, name});
   }
 }
 
@@ -85,13 +107,33 @@ std::set<std::string> missing_tables(Session& session, const std::vector<Plan>& 
 }
 
 void align_jobs(Session& session, const Server& server, DriftCheck& check) {
-  for (const JobUnderPause& job : align_jobs_with_pauses(session, server)) {
+  for (const JobUnderPause& job : align_jobs_with_pauses(session, server, false)) {
     const std::string name = fmt::format("{}: retention job {}", to_string(job.table), job.id);
     if (job.error) {
       check.troubles.push_back(name + " could not follow the pause: " + *job.error);
     } else if (job.state == JobUnderPause::State::restarted) {
-      check.news.push_back(name + " is restarted, since the pause is over");
+      check.news.push_back(name + " is restarted, since deleting may go on");
     }
+  }
+}
+
+/// Inserts depend on it, so it is done whatever `daemon.repair` says.
+void maintain_partitions(Session& session, DriftCheck& check) {
+  const auto partitioned = [](const TableDeclaration& table) { return table.partition_interval.has_value(); };
+  if (std::ranges::none_of(session.config.tables, partitioned)) return;
+  const Catalog catalog = inspect(session);
+  for (const Table& table : catalog.tables) {
+    if (!partitioned(table.declared) || !table.relation.exists()) continue;
+    const std::string& name = table.declared.name;
+    const auto failure = failure_of([&] {
+      for (const std::string& line : partition::maintain(session, catalog.server, table))
+        check.news.push_back(fmt::format("{}: {}", name, line));
+    });
+    if (failure) check.troubles.push_back(name + ": its partitions could not be kept up: " + failure->message);
+    failure_of([&] {
+      if (const auto ahead = partition::count_ahead(session, catalog.server, table))
+        check.partitions_ahead[name] = *ahead;
+    });
   }
 }
 
@@ -105,24 +147,66 @@ void keep_history(Session& session, const Server& server) {
 
 }  // namespace
 
-Survey take_survey(Session& session, const std::set<Unit>& wanted) {
+std::optional<Hold> check_clock(Session& session, const Server& server, ClockWatch& clock) {
+  std::optional<Hold> hold = watch_clock(session, server, clock);
+  if (hold && server.format == current_format && !server.read_only) {
+    await_stopped_jobs(session, align_jobs_with_pauses(session, server, true), {});
+  }
+  return hold;
+}
+
+Overview sample_figures(Session& session, const Catalog& catalog, const std::set<std::string>& caught_up) {
+  const auto behind = [&](const Table& table) { return !caught_up.contains(table.declared.name); };
+  Catalog measured{catalog.server};
+  std::ranges::copy_if(catalog.tables, std::back_inserter(measured.tables), behind);
+  const std::vector<Backlog> backlogs = measure_backlog(session, measured);
+
+  Overview overview{.storage = measure_storage(session, catalog), .aggregates = aggregate_status(session, catalog)};
+  auto next = backlogs.begin();
+  for (const Table& table : catalog.tables)
+    overview.backlog.push_back(behind(table) ? *next++ : Backlog{0, Duration{}});
+  for (const QueueCounts& counts : count_queue(session)) overview.queue.emplace(counts.table, counts);
+  return overview;
+}
+
+std::map<std::string, std::int64_t> reclaimable_bytes(Session& session) {
+  const Catalog catalog = inspect(session);
+  const std::vector<Reclaimable> estimates = estimate_reclaimable(session, catalog);
+  std::map<std::string, std::int64_t> bytes;
+  for (std::size_t i = 0; i < estimates.size(); ++i) {
+    if (const auto gain = estimates[i].reclaimable_bytes) bytes[catalog.tables[i].declared.name] = *gain;
+  }
+  return bytes;
+}
+
+Survey take_survey(Session& session, const std::set<Unit>& wanted, ClockWatch& clock) {
   const auto wants = [&](Task task) { return std::ranges::count(wanted, task, &Unit::task) > 0; };
   Survey survey{.catalog = inspect(session)};
-  if (wants(Task::retention) || wants(Task::compression_job)) survey_retention(session, survey);
+  survey.clock_hold = clock_hold(judge_clock(session, survey.catalog.server, clock));
+  if (survey.clock_hold || survey.catalog.server.format != current_format) return survey;
+  if (wants(Task::retention) || wants(Task::compression_job)) survey_holds(session, survey);
+  // A unit that is wanted by name has work left, so only a timer's round looks for tables without any.
+  if (wanted.contains({Task::retention})) survey_purges(session, survey);
+  if (wanted.contains({Task::drain})) survey_drains(session, survey);
   if (wants(Task::refresh) || wants(Task::refresh_job)) survey_aggregates(session, survey);
   return survey;
 }
 
-DriftCheck check_drift(Session& session, const Config& loaded) {
+DriftCheck check_drift(Session& session, const Config& loaded, ClockWatch& clock) {
   Session unmatched{session.db, loaded, session.stop};
   MatchedConfig matched = match_patterns(unmatched);
   if (!std::ranges::equal(matched.config.tables, session.config.tables, {}, &TableDeclaration::name,
                           &TableDeclaration::name)) {
     return {.rematched = std::move(matched.config)};
   }
-  prepare_schema(session);
-  DriftCheck check;
+  if (const std::optional<Failure> failure = failure_of([&] { prepare_schema(session); })) {
+    if (failure->fault == Fault::lock_timeout || failure->fault == Fault::conflict)
+      throw std::runtime_error(failure->message);
+    return {.refusal = failure->message};
+  }
   const Server server = inspect_server(session);
+  DriftCheck check{.clock_hold = clock_hold(judge_clock(session, server, clock))};
+  if (check.clock_hold) return check;
   align_jobs(session, server, check);
   if (const auto failure = failure_of([&] { keep_history(session, server); })) {
     check.troubles.push_back("the history could not be kept up to date: " + failure->message);
@@ -131,19 +215,22 @@ DriftCheck check_drift(Session& session, const Config& loaded) {
   const Authority authority{.risk = repair == Repair::all ? Risk::destructive : Risk::safe};
   check.ensured = repair == Repair::off ? plan_database(session, inspect(session), Counting::cheap)
                                         : ensure(session, authority, Counting::cheap);
+  maintain_partitions(session, check);
   check.missing = missing_tables(session, check.ensured.plans);
   for (const auto& [name, problem] : matched.ambiguous)
     check.ensured.plans.push_back({.name = name, .problems = {problem}});
   return check;
 }
 
-TaskOutcome run_task(Session& session, const Unit& unit, const Survey& survey, PurgeCursor& cursor, bool taken_over) {
+TaskOutcome run_task(Session& session, const Unit& unit, const Survey& survey, PurgeCursor& cursor, ClockWatch& clock,
+                     bool taken_over) {
   if (const std::optional<Hold> hold = Throttle(session).hold()) return {.hold = hold};
   const Catalog& catalog = survey.catalog;
   const Table* table = catalog.table(unit.name);
   switch (unit.task) {
     case Task::retention:
-      return outcome_of(purge(session, catalog, *table, cursor));
+      return outcome_of(
+          purge(session, catalog, *table, cursor, {.clock = &clock, .export_expired = archive::archive_expired}));
     case Task::drain:
       return outcome_of(drain(session, catalog, *table));
     case Task::refresh:

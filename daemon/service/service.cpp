@@ -83,7 +83,7 @@ class Service {
     for (const std::string& warning : loaded.warnings) log(Severity::warning, warning);
     tasks_->configure(config);
     metrics_.set(Metric::config_last_reload_successful, {}, 1);
-    for (const Task task : {Task::sample, Task::drift, Task::retention, Task::drain, Task::refresh}) {
+    for (const Task task : {Task::sample, Task::drift, Task::estimate, Task::retention, Task::drain, Task::refresh}) {
       every(timers_.try_emplace(task, loop_).first->second, period_of(task, config),
             [this, task] { tasks_->run(task); });
     }

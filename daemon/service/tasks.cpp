@@ -8,6 +8,7 @@
 #include "core/plan/authorship.h"
 #include "daemon/service/run_task.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep {
 namespace {
@@ -15,9 +16,13 @@ namespace {
 using namespace std::chrono_literals;
 using Interruption = TaskOutcome::Interruption;
 
+/// A table without a backlog is looked at only in one sample of this many, since that costs a query for each table.
+constexpr int samples_per_full_sample = 20;
+
 struct Sample {
   std::optional<std::string> lockout;  ///< Why the catalog cannot be read, when that will not pass by itself.
   Catalog catalog;
+  std::optional<Hold> clock_hold;
   std::vector<Pause> pauses;
   Overview overview;
 };
@@ -52,22 +57,25 @@ void Tasks::adopt(const Config& config) {
   std::erase_if(cursors_, [&](const auto& entry) { return outdated(entry.first); });
   std::erase_if(agenda_.taken_over, [&](const auto& entry) { return outdated(entry.first.name); });
   agenda_.idle.clear();
+  caught_up_.clear();
   dispatcher_.configure(config_);
   reporter_.declare(config);
   if (!same_database) health_ = Health::unknown;
+  if (!same_database) clock_ = std::make_shared<ClockWatch>(true);
   ensured_ = false;
   run(Task::sample);
   run_all();
 }
 
 void Tasks::run_all() {
-  for (const Task task : {Task::drift, Task::retention, Task::drain, Task::refresh}) run(task);
+  for (const Task task : {Task::drift, Task::estimate, Task::retention, Task::drain, Task::refresh}) run(task);
 }
 
 void Tasks::run(Task task) {
   if (task == Task::sample) return sample();
   if (health_ != Health::working) return;
   if (task == Task::drift) return start_drift_check();
+  if (task == Task::estimate) return estimate();
   if (task == Task::refresh && config_->aggregates.empty()) return;
   wanted_.insert({task, ""});
   // Timers with the same period fire together, and then share one survey.
@@ -75,10 +83,16 @@ void Tasks::run(Task task) {
 }
 
 void Tasks::sample() {
-  if (reconnecting_) return;
+  if (reconnecting_ || dispatcher_.busy({Task::sample})) return;
+  if (++samples_ % samples_per_full_sample == 0) caught_up_.clear();
   const auto result = std::make_shared<Sample>();
-  const auto work = [this, config = config_, result](Session& session) -> TaskOutcome {
-    if (const auto failure = failure_of([&] { result->catalog = inspect(session); })) {
+  const auto work = [this, config = config_, clock = clock_, caught_up = caught_up_,
+                     result](Session& session) -> TaskOutcome {
+    const auto read = [&] {
+      result->catalog = inspect(session);
+      result->clock_hold = check_clock(session, result->catalog.server, *clock);
+    };
+    if (const auto failure = failure_of(read)) {
       // A lock or a timeout passes.
       if (failure->fault != Fault::privilege && failure->fault != Fault::other) return {.error = failure->message};
       result->lockout = failure->message;
@@ -86,11 +100,11 @@ void Tasks::sample() {
     }
     // The tasks need not wait for the figures.
     loop_.post([this, config, result] {
-      if (config->database == config_->database) note_server(result->catalog.server);
+      if (config->database == config_->database) note_server(result->catalog.server, result->clock_hold);
       if (config == config_) watch(result->catalog);
     });
     result->pauses = read_pauses(session, result->catalog.server);
-    result->overview = take_overview(session, result->catalog);
+    result->overview = sample_figures(session, result->catalog, caught_up);
     return {};
   };
   dispatcher_.start({Task::sample}, work, [this, config = config_, result](const TaskOutcome& outcome) {
@@ -100,6 +114,10 @@ void Tasks::sample() {
       reporter_.sampled(*config, result->catalog, result->overview, result->pauses);
       metrics_.observe_duration(Task::sample, outcome.took);
       note_pauses(result->pauses);
+      for (std::size_t i = 0; config == config_ && i < result->catalog.tables.size(); ++i) {
+        const Table& table = result->catalog.tables[i];
+        if (table.relation.exists() && result->overview.backlog[i].rows == 0) caught_up_.insert(table.declared.name);
+      }
     }
     note_reading("sampling", outcome);
   });
@@ -120,11 +138,13 @@ void Tasks::start_drift_check() {
   if (dispatcher_.busy(unit)) return;
   drift_wanted_ = false;
   const auto check = std::make_shared<DriftCheck>();
-  const auto work = [check, loaded = loaded_](Session& session) -> TaskOutcome {
-    *check = check_drift(session, *loaded);
-    return {};
+  const auto work = [check, loaded = loaded_, clock = clock_](Session& session) -> TaskOutcome {
+    *check = check_drift(session, *loaded, *clock);
+    return {.error = check->refusal};
   };
   dispatcher_.start(unit, work, [this, unit, config = config_, check](const TaskOutcome& outcome) {
+    if (check->clock_hold) return sample();
+    if (check->refusal) reporter_.locked_out(*config);
     if (check->rematched) {
       check->rematched->loaded_at = config_->loaded_at;
       return config == config_ ? adopt(*check->rematched) : run(Task::drift);
@@ -154,20 +174,34 @@ void Tasks::start_drift_check() {
   });
 }
 
+void Tasks::estimate() {
+  const auto bytes = std::make_shared<std::map<std::string, std::int64_t>>();
+  const auto work = [bytes](Session& session) -> TaskOutcome {
+    *bytes = reclaimable_bytes(session);
+    return {};
+  };
+  dispatcher_.start({Task::estimate}, work, [this, bytes](const TaskOutcome& outcome) {
+    for (const auto& [name, gain] : *bytes)
+      metrics_.set(Metric::reclaimable_bytes, {{"table", name}}, static_cast<double>(gain));
+    note_reading("estimating reclaimable space", outcome);
+  });
+}
+
 void Tasks::survey() {
   if (wanted_.empty() || health_ != Health::working || dispatcher_.busy({Task::survey})) return;
   const std::set<Unit> wanted = std::exchange(wanted_, {});
   const auto result = std::make_shared<Survey>();
-  const auto work = [wanted, result](Session& session) -> TaskOutcome {
-    *result = take_survey(session, wanted);
+  const auto work = [wanted, result, clock = clock_](Session& session) -> TaskOutcome {
+    *result = take_survey(session, wanted, *clock);
     return {};
   };
   dispatcher_.start({Task::survey}, work, [this, config = config_, wanted, result](const TaskOutcome& outcome) {
     if (config != config_) {
       wanted_.insert(wanted.begin(), wanted.end());
     } else if (!outcome.error) {
-      note_server(result->catalog.server);
-      if (health_ == Health::working && result->catalog.server.format > 0) carry_out(wanted, result);
+      note_server(result->catalog.server, result->clock_hold);
+      if (result->clock_hold) sample();
+      if (health_ == Health::working && result->catalog.server.format == current_format) carry_out(wanted, result);
     }
     note_reading("reading the catalog", outcome);
     survey();
@@ -191,9 +225,8 @@ void Tasks::carry_out(const std::set<Unit>& wanted, const SurveyPtr& survey) {
 void Tasks::start(const Unit& unit, const SurveyPtr& survey) {
   std::shared_ptr<PurgeCursor>& cursor = cursors_[unit.name];
   if (!cursor) cursor = std::make_shared<PurgeCursor>();
-  const auto work = [unit, survey, cursor, taken_over = agenda_.taken_over.contains(unit)](Session& session) {
-    return run_task(session, unit, *survey, *cursor, taken_over);
-  };
+  const auto work = [unit, survey, cursor, clock = clock_, taken_over = agenda_.taken_over.contains(unit)](
+                        Session& session) { return run_task(session, unit, *survey, *cursor, *clock, taken_over); };
   dispatcher_.start(unit, work, [this, unit](const TaskOutcome& outcome) { finish(unit, outcome); });
 }
 
@@ -201,6 +234,7 @@ void Tasks::finish(const Unit& unit, const TaskOutcome& outcome) {
   if (outcome.interruption != Interruption::stopped) reporter_.finished(unit, outcome);
   if (!outcome.error) metrics_.observe_duration(unit.task, outcome.took);
   outcome.idle() ? void(agenda_.idle.insert(unit)) : void(agenda_.idle.erase(unit));
+  if (unit.task == Task::retention && !outcome.idle()) caught_up_.erase(unit.name);
   if (outcome.interruption == Interruption::disconnected) sample();
   if (unit.task == Task::refresh && !outcome.error && (outcome.more || outcome.news)) run(Task::refresh);
 
@@ -286,11 +320,13 @@ void Tasks::lock_out(const std::string& reason) {
   set_health(Health::locked_out, "cannot work: " + reason);
 }
 
-void Tasks::note_server(const Server& server) {
+void Tasks::note_server(const Server& server, const std::optional<Hold>& clock_hold) {
   reconnect_pause_ = {};
   notices_.update("connection", {});
+  reporter_.clock_judged(clock_hold);
   if (server.read_only) return set_health(Health::standby, "idle: the database is a standby or read-only");
   if (server.restoring) return set_health(Health::restoring, "idle: timescaledb.restoring is on");
+  if (clock_hold) return set_health(Health::clock_ahead, "idle: the database's clock has jumped ahead");
   set_health(Health::working, "working on the database " + server.database);
 }
 

@@ -24,7 +24,7 @@ class Tasks {
   void run(Task task);
 
  private:
-  enum class Health { unknown, down, locked_out, standby, restoring, working };
+  enum class Health { unknown, down, locked_out, standby, restoring, clock_ahead, working };
   using SurveyPtr = std::shared_ptr<const Survey>;
 
   void adopt(const Config& config);
@@ -32,6 +32,7 @@ class Tasks {
   void sample();
   void note_pauses(const std::vector<Pause>& pauses);
   void start_drift_check();
+  void estimate();
   /// Reads the database, then starts the units that are wanted.
   void survey();
   void carry_out(const std::set<Unit>& wanted, const SurveyPtr& survey);
@@ -42,10 +43,10 @@ class Tasks {
   void start_watch();
   void again(const Unit& unit, Duration rest);
 
-  /// Takes in how a sample or a survey ended, which is what tells whether the database is there.
+  /// Takes in how a task that only reads ended, which is what tells whether the database is there.
   void note_reading(const std::string& topic, const TaskOutcome& outcome);
   void lock_out(const std::string& reason);
-  void note_server(const Server& server);
+  void note_server(const Server& server, const std::optional<Hold>& clock_hold);
   void set_health(Health health, const std::string& status);
 
   Loop loop_;
@@ -55,12 +56,15 @@ class Tasks {
   std::function<void(const std::string&)> on_status_;
   std::shared_ptr<const Config> loaded_;
   std::shared_ptr<const Config> config_;  ///< The same, with the tables that its patterns match.
+  std::shared_ptr<ClockWatch> clock_;
   Health health_ = Health::unknown;
   Duration reconnect_pause_{};
   bool reconnecting_ = false;
   bool ensured_ = false;  ///< A drift check has finished since the configuration, the database or a pause changed.
   bool drift_wanted_ = false;
   std::vector<QualifiedName> paused_;
+  std::int64_t samples_ = 0;
+  std::set<std::string> caught_up_;  ///< Tables that had no backlog when last measured.
   WatchedTables watched_;
   std::set<Unit> wanted_;
   Agenda agenda_;

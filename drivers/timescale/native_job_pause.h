@@ -26,7 +26,10 @@ struct JobUnderPause {
 
 /// Stops the retention jobs of paused tables, and restarts those that a pause stopped once none covers them. A job
 /// that someone else paused is left alone. Writes nothing when all is as it should be.
-std::vector<JobUnderPause> align_jobs_with_pauses(Session& session, const Server& server);
+/// A job believes any clock, so `clock_ahead` stops them all. A caller that has not judged the clock leaves it out,
+/// and jobs that were stopped for the clock then stay so.
+std::vector<JobUnderPause> align_jobs_with_pauses(Session& session, const Server& server,
+                                                  std::optional<bool> clock_ahead = std::nullopt);
 
 /// Cancels the runs of the stopped jobs, and returns once none is under way.
 void await_stopped_jobs(Session& session, const std::vector<JobUnderPause>& jobs, const OnProgress& progress);

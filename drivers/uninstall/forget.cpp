@@ -40,6 +40,12 @@ std::optional<Problem> obstacle_to(Session& session, const Catalog& catalog, con
   if (entry && entry->record.converting) {
     return Problem{"a conversion is under way", "abandon it with ebbkeep cleanup " + shell_word(record.name)};
   }
+  if (!session.db
+           .rows(
+               fmt::format("SELECT 1 FROM {} WHERE {}", session.own("staged_files"), key_sql(session, record.relation)))
+           .empty()) {
+    return Problem{"one of its archive files is not published yet", "declare it again and run ebbkeep purge"};
+  }
   for (const QueueCounts& queued : count_queue(session)) {
     if (queued.table != record.name) continue;
     return Problem{"it has " + counted(queued.pending + queued.failed, "row") + " queued",
@@ -53,7 +59,10 @@ void remove_record(Session& session, const Server& server, const Recorded& recor
     session.db.run(fmt::format("DELETE FROM {} WHERE {}", session.own(table), condition));
   };
   const std::string key = key_sql(session, record.relation);
-  for (const char* table : {"tables", "retention", "aggregates", "late_buckets"}) remove(table, key);
+  for (const char* table :
+       {"tables", "retention", "confirmed_units", "passes", "aggregates", "aggregate_details", "late_buckets"}) {
+    remove(table, key);
+  }
   const std::set<std::string> own = own_names(session, fmt::format("state/{}/", session.sql().folder()));
   for (const char* table : {"runs", "seen_chunks", "retry_counts", "unsettled"}) {
     if (own.contains(table)) remove(table, "name = " + session.db.literal(record.name));

@@ -56,6 +56,12 @@ UninstallPlan make_plan(Session& session, const Server& server, const std::set<s
                                 "finish it, or abandon it with ebbkeep cleanup " + shell_word(name)});
     }
   }
+  if (tables.contains("staged_files")) {
+    for (const Row& row : db.rows("SELECT DISTINCT table_name FROM " + session.own("staged_files"))) {
+      plan.obstacles.push_back(
+          {"an archive file of " + row["table_name"].text() + " is not published yet", "run ebbkeep purge"});
+    }
+  }
   dialect_of(session).plan(session, server, tables, plan);
   return plan;
 }

@@ -18,6 +18,11 @@ bool runs_again(const Daemon& daemon, const std::string& task, const std::string
   return eventually([&] { return daemon.metric(series) >= so_far + 3; });
 }
 
+/// The server reads the file at each look at its clock, so the file is replaced whole.
+void set_clock(const Folder& folder, const std::string& offset) {
+  std::filesystem::rename(folder.write("next", offset), folder.path() / "clock");
+}
+
 void queue_late_rows(Site& site) {
   const std::string queue = queue_table(site.connect()->dialect());
   for (int id = 1; id <= 3; ++id) {
@@ -189,6 +194,91 @@ TEST_CASE("daemon: a native job that keeps others waiting is cancelled, and its 
     }));
     CHECK(site.count("t") == (policy == "retention" ? 1 : 2));
   }
+}
+
+TEST_CASE("daemon: it holds all deleting while the database's clock is ahead, until that ends or is accepted") {
+  const Folder folder;
+  hand_over(folder.path());
+  const std::vector<std::string> environment = fake_clock(folder.write("clock", "+0"));
+  if (environment.empty() || !available(Backend::timescale)) return;
+  DatabaseServer server{Backend::timescale,
+                        {.settings = {"timescaledb.max_background_workers=0"}, .environment = environment}};
+  Site site{server, Backend::timescale};
+  for (const char* table : {"t", "chunked"}) create_days(site, table, 3);
+  site.configure(declare("t", "retention = \"30 days\"") +
+                 declare("chunked", "chunk_interval = \"1 day\"\nretention = \"30 days\""));
+  site.must({"ensure"});
+  Daemon daemon(site);
+  INFO(daemon.process().output());
+  const auto held = [&](bool expected) {
+    return daemon.reaches(R"(throttled{reason="clock"})", expected ? 1 : 0) &&
+           eventually([&] { return job_field(site, "chunked", "retention", "scheduled") == (expected ? "f" : "t"); });
+  };
+  REQUIRE(runs_again(daemon, "retention", "t"));
+
+  set_clock(folder, "+365d");
+  CHECK(held(true));
+  CHECK(daemon.logs("ahead of what ebbkeep expects"));
+  set_clock(folder, "+0");
+  CHECK(held(false));
+  CHECK(runs_again(daemon, "retention", "t"));
+  CHECK(site.count("t") + site.count("chunked") == 6);
+
+  set_clock(folder, "+365d");
+  CHECK(held(true));
+  CHECK(site.count("t") + site.count("chunked") == 6);
+  site.must({"ensure"});
+  CHECK(held(false));
+  CHECK(eventually([&] { return site.count("t") == 0; }));
+}
+
+TEST_CASE("daemon: after a gap of over a week it holds back a purge that would empty a table") {
+  for (const Backend backend : {Backend::postgres, Backend::mysql}) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    create_days(site, "t", 0);
+    create_days(site, "busy", 3);
+    site.configure(declare("t", "retention = \"30 days\"") + declare("busy", "retention = \"30 days\""));
+    site.must({"ensure"});
+    for (const std::string table : {"t", "busy"})
+      site.sql("INSERT INTO " + table + " VALUES (50, now() - INTERVAL '50' DAY, 1)");
+    site.sql(
+        fmt::format("UPDATE ebbkeep{}clock SET believed_at = now() - INTERVAL '60' DAY", site.mysql() ? "_" : "."));
+    const Daemon daemon(site);
+    CHECK(daemon.reaches(R"(throttled{reason="clock"})", 1));
+    CHECK(daemon.reaches(R"(retention_deleted_rows_total{table="busy"})", 1));
+    CHECK(site.count("t") == 1);
+    site.must({"ensure"});
+    CHECK(daemon.reaches(R"(retention_deleted_rows_total{table="t"})", 1));
+    CHECK(daemon.reaches(R"(throttled{reason="clock"})", 0));
+  }
+}
+
+TEST_CASE("daemon: it keeps partitions ahead, even with repair off") {
+  for (const Backend backend : {Backend::postgres, Backend::mysql}) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    create_days(site, "t", 3);
+    const auto ahead = [](int count) {
+      return declare("t", fmt::format("partition_interval = \"1 day\"\npartitions_ahead = {}", count));
+    };
+    site.configure(ahead(2));
+    site.must({"ensure"});
+    site.configure(ahead(6));
+    const Daemon daemon(site, "repair = \"off\"");
+    CHECK(eventually([&] { return daemon.metric(R"(partitions_ahead{table="t"})") >= 6; }));
+  }
+}
+
+TEST_CASE("daemon: it estimates the disk space that reclaim would give back") {
+  Site site{Backend::postgres};
+  site.sql(R"(CREATE TABLE t AS SELECT n AS id, now() AS at, repeat('x', 200) AS body FROM generate_series(1, 20000) n;
+              DELETE FROM t WHERE id % 10 > 0; ANALYZE t)");
+  site.configure(declare("t", "retention = \"30 days\""));
+  const Daemon daemon(site);
+  const auto size = static_cast<double>(site.number("SELECT pg_total_relation_size('t')"));
+  CHECK(eventually([&] { return daemon.metric(R"(reclaimable_bytes{table="t"})") > size / 2; }));
+  CHECK(daemon.metric(R"(reclaimable_bytes{table="t"})") < size);
 }
 
 TEST_CASE("daemon: a password given on the command line leaves the process list") {

@@ -217,3 +217,31 @@ tests:
             exp_annotations:
               summary: "Late writes are missing from v"
               description: "Retention had already removed part of their bucket. Keep the source longer, or send rows sooner."
+
+  - interval: 1m
+    input_series:
+      - {series: 'ebbkeep_throttled{instance="bad",reason="clock"}', values: '1x200'}
+      - {series: 'ebbkeep_throttled{instance="good",reason="clock"}', values: '1 0x200'}
+    alert_rule_test:
+      - {alertname: EbbkeepClockJumped, eval_time: 4m}
+      - alertname: EbbkeepClockJumped
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, reason: clock}
+            exp_annotations:
+              summary: "ebbkeep does not believe the database's clock, and is not deleting"
+              description: "Correct the clock. If it is right, accept it with `ebbkeep ensure`."
+
+  - interval: 1m
+    input_series:
+      - {series: 'ebbkeep_partitions_ahead{instance="bad",table="t"}', values: '0x200'}
+      - {series: 'ebbkeep_partitions_ahead{instance="good",table="t"}', values: '1x200'}
+    alert_rule_test:
+      - {alertname: EbbkeepPartitionsRunningOut, eval_time: 4m}
+      - alertname: EbbkeepPartitionsRunningOut
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, table: t}
+            exp_annotations:
+              summary: "t has no partition ready after the current one"
+              description: "Run `ebbkeep ensure` to see what stops them being created."

@@ -17,13 +17,21 @@ std::set<std::string> own_tables(Session& session) {
   return tables;
 }
 
-void plan_drop(Session& session, const Server& /*server*/, const std::set<std::string>& tables, UninstallPlan& plan) {
+void plan_drop(Session& session, const Server& server, const std::set<std::string>& tables, UninstallPlan& plan) {
   std::vector<std::string> quoted;
   for (const std::string& table : tables) {
     plan.objects.push_back("table " + session.locate("ebbkeep." + table).name);
     quoted.push_back(session.own(table));
   }
   plan.sql.push_back("DROP TABLE " + join(quoted));
+  // Installations with other table prefixes share the table of locks, so the last one to go takes it along.
+  const std::string others =
+      "SELECT 1 FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() "
+      "AND TABLE_NAME LIKE '%ebbkeep_format' AND TABLE_NAME <> $1";
+  if (server.galera && session.db.rows(others, {session.locate("ebbkeep.format").name}).empty()) {
+    plan.objects.emplace_back("table ebbkeep_locks");
+    plan.sql.emplace_back("UNLOCK TABLES; DROP TABLE IF EXISTS ebbkeep_locks");
+  }
 }
 
 void lock(Session& session, const std::vector<std::string>& tables) {

@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
+#include "core/text/append.h"
 #include "core/text/text.h"
+#include "drivers/partition/partition.h"
 #include "drivers/uninstall/dialects.h"
 
 namespace ebbkeep::postgres {
@@ -84,6 +86,7 @@ void drop_objects(Session& session, UninstallPlan& plan) {
 
 void plan_drop(Session& session, const Server& server, const std::set<std::string>& tables, UninstallPlan& plan) {
   check_unfinished_work(session.db, tables, plan);
+  append(plan.obstacles, partition::unfinished(session, server));
   if (server.has_hypertables()) move_clocks(session, plan);
   drop_objects(session, plan);
 }

@@ -10,5 +10,5 @@ CREATE TABLE ebbkeep.pauses (
   PRIMARY KEY (schema_name, table_name)
 );
 
--- The retention jobs that a pause stopped, and that its end therefore restarts.
-CREATE TABLE ebbkeep.paused_jobs (job_id integer PRIMARY KEY);
+-- The retention jobs that ebbkeep stopped, and will therefore restart: for a pause, or while the clock is ahead.
+CREATE TABLE ebbkeep.paused_jobs (job_id integer PRIMARY KEY, for_clock boolean NOT NULL);
