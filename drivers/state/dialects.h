@@ -13,6 +13,7 @@ namespace ebbkeep {
 
 struct SchemaAccess {
   bool installed = false;
+  bool lacks_routines = false;     ///< As on a logical subscriber that has taken over.
   std::optional<Problem> problem;  ///< Keeps this role from reading.
   std::optional<Problem> write_problem;
 };

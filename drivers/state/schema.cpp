@@ -15,11 +15,15 @@ const SchemaDialect& schema_dialect(Dialect dialect) {
   return dialect == Dialect::postgres ? postgres::schema_dialect : mysql::schema_dialect;
 }
 
-int read_format(Session& session, bool to_write) {
-  const SchemaAccess access = schema_dialect(session.db.dialect()).access(session);
+SchemaAccess require_access(Session& session, bool to_write) {
+  SchemaAccess access = schema_dialect(session.db.dialect()).access(session);
   if (const std::optional<Problem>& problem = to_write && !access.problem ? access.write_problem : access.problem) {
     throw DatabaseError(Fault::privilege, "42501", "schema ebbkeep: " + to_string(*problem));
   }
+  return access;
+}
+
+int read_format(Session& session, const SchemaAccess& access) {
   if (!access.installed) return 0;
   const std::int64_t format =
       session.db.value("SELECT coalesce(max(version), 0) FROM " + session.own("format")).integer();
@@ -34,8 +38,9 @@ int read_format(Session& session, bool to_write) {
 void migrate(Session& session) {
   Transaction transaction(session.db);
   transaction.lock("schema");
-  const int stored = stored_format(session);
-  if (stored == current_format) return;
+  const SchemaAccess access = require_access(session, true);
+  const int stored = read_format(session, access);
+  if (stored == current_format && !access.lacks_routines) return;
   schema_dialect(session.db.dialect()).migrate(session, stored);
   session.db.run(fmt::format("INSERT INTO {} VALUES ({}){}", session.own("format"), current_format,
                              session.sql().upsert({"version"}, {})));
@@ -67,7 +72,7 @@ std::optional<Problem> schema_unreadable(Session& session) {
 }
 
 int stored_format(Session& session) {
-  return read_format(session, false);
+  return read_format(session, require_access(session, false));
 }
 
 Problem schema_denial(const Server& server) {
@@ -76,7 +81,8 @@ Problem schema_denial(const Server& server) {
 }
 
 void migrate_schema(Session& session, const std::function<Server()>& inspect) {
-  const bool current = read_format(session, true) == current_format;
+  const SchemaAccess access = require_access(session, true);
+  const bool current = read_format(session, access) == current_format && !access.lacks_routines;
   try {
     schema_dialect(session.db.dialect()).prepare_locks(session);
     if (!current)

@@ -101,7 +101,9 @@ TEST_CASE("backup: in a schema that an administrator made and kept, the plan giv
 TEST_CASE("replication: no table is created under a publication of all tables until its subscribers have it") {
   DatabaseServer server(Backend::postgres, {.settings = {"wal_level=logical"}});
   Site site(server, Backend::postgres);
-  Site subscriber(Backend::postgres);
+  DatabaseServer second(Backend::postgres,
+                        {.settings = {"wal_retrieve_retry_interval=50ms", "max_sync_workers_per_subscription=3"}});
+  Site subscriber(second, Backend::postgres);
   create_aged(site, "t", 3, 1);
   create_aged(subscriber, "t", 0, 0);
   site.admin("CREATE PUBLICATION everything FOR ALL TABLES");
@@ -122,7 +124,16 @@ TEST_CASE("replication: no table is created under a publication of all tables un
   site.must({"purge"});
   site.sql("INSERT INTO t VALUES (99, now())");
   CHECK(eventually([&] { return subscriber.text("SELECT id FROM t ORDER BY id") == "4\n99"; }));
+
+  // The subscriber takes over, with ebbkeep's records.
+  subscriber.admin("ALTER SUBSCRIPTION copy REFRESH PUBLICATION");
+  CHECK(eventually([&] { return subscriber.count("pg_subscription_rel WHERE srsubstate NOT IN ('r', 's')") == 0; }));
   subscriber.admin("DROP SUBSCRIPTION copy");
+  subscriber.configure(keeps_30_days("t"));
+  CHECK(subscriber.must({"ensure"}).says("No changes"));
+  subscriber.sql("DELETE FROM t");
+  CHECK(application_writes(subscriber, subscriber.user()));
+  CHECK(subscriber.number("SELECT ebbkeep.pending()") == 0);
 }
 
 }  // namespace ebbkeep::test

@@ -36,8 +36,13 @@ void install_purge_drain_and_refresh(Backend backend) {
   // With keep_where, ebbkeep deletes the rows itself on every backend.
   site.configure(table + chunks + "retention = '30 days'\nkeep_where = 'kind = 6'\n" + daily);
   bystanders.run({"ensure", "--fix"});
-  bystanders.run({"purge", "--all"});
-  CHECK(site.count("events WHERE kind <> 6 AND at < " + days_ago(site, 31)) == 0);
+  // A run gives way to the application, and leaves the rows that it holds for the next.
+  CHECK(eventually([&] {
+    const Outcome purge = bystanders.run({"purge", "--all"});
+    const std::int64_t left = site.count("events WHERE kind <> 6 AND at < " + days_ago(site, 31));
+    if (left > 0) MESSAGE(left, " left: ", purge.out, purge.err);
+    return left == 0;
+  }));
 
   const std::string at = site.text("SELECT " + days_ago(site, 15));
   std::vector<std::string> late;

@@ -57,8 +57,8 @@ void check_daemon_is_discreet(Daemon& daemon) {
 TEST_CASE("a MySQL server without TLS is sent nothing when TLS is required") {
   const Folder keys;
   make_certificate(keys, "server");
-  // Some servers make a certificate for themselves.
-  DatabaseServer server{Backend::mysql, {.settings = {"loose-skip-ssl", "loose-auto-generate-certs=OFF"}}};
+  // Each kind of server needs one of these not to make a certificate for itself.
+  DatabaseServer server{Backend::mysql, {.settings = {"loose-skip-ssl", "tls-version="}}};
   const Site site{server, Backend::mysql};
   const Relay relay{server.port()};
   for (const std::string mode : {"require", "verify-ca", "verify-full"}) {

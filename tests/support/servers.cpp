@@ -149,6 +149,8 @@ Words fake_clock(const fs::path& file) {
     const fs::path library = folder / "faketime/libfaketimeMT.so.1";
     std::error_code unreadable;
     if (!fs::exists(library, unreadable)) continue;
+    hand_over(file.parent_path());
+    if (fs::exists(file)) hand_over(file);
     return {"LD_PRELOAD=" + library.string(), "FAKETIME_TIMESTAMP_FILE=" + file.string(), "FAKETIME_NO_CACHE=1",
             "FAKETIME_DONT_FAKE_MONOTONIC=1"};
   }
@@ -253,12 +255,12 @@ DatabaseServer& DatabaseServer::shared(Backend backend) {
 }
 
 void DatabaseServer::start() {
-  // A server that connects to another looks for certificates in its home, and may not read ours.
-  Words environment{"HOME=" + folder().string()};
-  append(environment, state_->options.environment);
-  Process& process = state_->process.emplace(
-      Launch{.command = unprivileged(state_->mysql() ? state_->prepare_mysql() : state_->prepare_postgres()),
-             .environment = environment});
+  // A server that connects to another looks for certificates in its home, and may not read ours. The variables are
+  // set after the change of user, or libfaketime would make its semaphore as root.
+  Words command{"env", "HOME=" + folder().string()};
+  append(command, state_->options.environment);
+  append(command, state_->mysql() ? state_->prepare_mysql() : state_->prepare_postgres());
+  Process& process = state_->process.emplace(Launch{.command = unprivileged(command)});
   std::string refusal;
   const auto answers = [&] {
     if (!process.running()) throw std::runtime_error(to_string(backend()) + " did not start:\n" + log());

@@ -4,7 +4,7 @@ SELECT j.hypertable_schema AS schema_name, j.hypertable_name AS table_name, j.pr
        extract(day FROM a.after)::int AS after_days,
        (extract(epoch FROM a.after - date_trunc('day', a.after)) * 1000000)::bigint AS after_micros,
        CASE WHEN jsonb_typeof(s.setting) = 'number' THEN s.setting #>> '{}' END AS ticks,
-       coalesce(j.config ->> 'drop_created_before', j.config ->> 'compress_created_before') IS NOT NULL AS by_creation,
+       coalesce(j.config ->> 'drop_created_before'::text, j.config ->> 'compress_created_before'::text) IS NOT NULL AS by_creation,
        NOT j.scheduled AS paused,
        t.job_status = 'Running' AS running,
        t.last_run_status = 'Failed' AS failed,
@@ -18,7 +18,7 @@ SELECT j.hypertable_schema AS schema_name, j.hypertable_name AS table_name, j.pr
          AS last_start
 FROM timescaledb_information.jobs j
 LEFT JOIN timescaledb_information.job_stats t ON t.job_id = j.job_id
-CROSS JOIN LATERAL (SELECT coalesce(j.config -> 'drop_after', j.config -> 'compress_after') AS setting) s
+CROSS JOIN LATERAL (SELECT coalesce(j.config -> 'drop_after'::text, j.config -> 'compress_after'::text) AS setting) s
 CROSS JOIN LATERAL (SELECT CASE WHEN jsonb_typeof(s.setting) = 'string' THEN (s.setting #>> '{}')::interval END AS after) a
 WHERE j.hypertable_name = ANY ($1::name[])
   AND j.proc_name IN ('policy_retention', 'policy_compression', 'policy_refresh_continuous_aggregate')

@@ -1,7 +1,7 @@
 -- The GRANTs and REVOKEs that ebbkeep's schema needs, in order, each with the role that owns its object.
 -- $1: the lines of routines/ that grant a right to PUBLIC. Those are all that PUBLIC may change.
 WITH own AS (
-  SELECT c.oid, c.oid::regclass::text AS name, relname, relkind, relowner, relacl,
+  SELECT c.oid, format('ebbkeep.%I', relname) AS name, relname, relkind, relowner, relacl,
          -- Only a queue holds the application's rows.
          EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'data') AS is_queue
   FROM pg_class c
@@ -43,7 +43,8 @@ WITH own AS (
       WHERE defaclrole = relowner AND (d.grantee, d.privilege_type) = (g.grantee, g.privilege_type)) END
 ), routines AS (
   -- With EXECUTE on a function that has ebbkeep's rights, a role could attach it to a view of its own as a trigger.
-  SELECT oid::regprocedure::text AS name, proowner, coalesce(proacl, acldefault('f', proowner)) AS acl,
+  SELECT format('ebbkeep.%I(%s)', proname, oidvectortypes(proargtypes)) AS name, proowner,
+         coalesce(proacl, acldefault('f', proowner)) AS acl,
          NOT prosecdef OR proname::text IN (SELECT object FROM declared WHERE action = 'EXECUTE') AS open
   FROM pg_proc WHERE oid >= 16384 AND pronamespace = 'ebbkeep'::regnamespace
 ), changes (turn, template, action, object, grantee, owner) AS (

@@ -20,7 +20,7 @@ SchemaAccess schema_access(Session& session) {
   const std::vector<Row> found = db.rows(sql_file("state/postgres/schema_access.sql"));
   if (found.empty()) return {};
   const Row& row = found[0];
-  SchemaAccess access{.installed = row["installed"].flag()};
+  SchemaAccess access{.installed = row["installed"].flag(), .lacks_routines = !row["has_routines"].flag()};
   const std::string& me = row["me"].text();
   if (access.installed && !(row["readable"].flag() && row["writable"].flag())) {
     const std::string keeper = db.quote(row["keeper"].text());
@@ -53,7 +53,8 @@ std::vector<Row> grant_changes(Session& session) {
 
 void migrate(Session& session, int stored) {
   Connection& db = session.db;
-  if (const std::optional<Problem> problem = publication_problem(session, "ebbkeep")) {
+  if (const std::optional<Problem> problem = publication_problem(session, "ebbkeep");
+      problem && stored < current_format) {
     throw std::runtime_error(
         fmt::format("schema ebbkeep: {} (ebbkeep ensure --dry-run prints the SQL)", to_string(*problem)));
   }
@@ -69,12 +70,16 @@ void migrate(Session& session, int stored) {
   }
 }
 
-/// One script that gives a subscriber the tables that a migration would give the publisher.
+/// One script that gives a subscriber the tables that a migration would give the publisher. Their rows come through
+/// the subscription.
 std::string subscriber_sql(const Session& session, int stored) {
   std::vector<std::string> lines{"BEGIN;", "CREATE SCHEMA IF NOT EXISTS ebbkeep;"};
   for (const std::string_view script : schema_scripts(session, stored)) {
+    bool writes_rows = false;
     for (const std::string_view line : split_at(script, '\n')) {
-      if (!line.empty() && !trimmed(line).starts_with("--")) lines.emplace_back(line);
+      writes_rows |= line.starts_with("INSERT ") || line.starts_with("UPDATE ");
+      if (!writes_rows && !line.empty() && !trimmed(line).starts_with("--")) lines.emplace_back(line);
+      writes_rows &= !line.ends_with(';');
     }
   }
   lines.emplace_back("COMMIT;");
@@ -82,16 +87,17 @@ std::string subscriber_sql(const Session& session, int stored) {
 }
 
 void plan_schema(Session& session, const Server& server, Plan& plan) {
-  if (const std::optional<Problem> problem = schema_access(session).write_problem)
-    return plan.problems.push_back(*problem);
+  const SchemaAccess access = schema_access(session);
+  if (access.write_problem) return plan.problems.push_back(*access.write_problem);
   if (server.format < current_format) {
     if (const std::optional<Problem> problem = publication_problem(session, "ebbkeep")) {
       plan.problems.push_back(*problem);
-      plan.notes.push_back("-- Run this on each subscriber, as the subscription's owner.\n" +
+      plan.notes.push_back("-- Run this on each subscriber, as the subscription's owner or as ebbkeep's role.\n" +
                            subscriber_sql(session, server.format));
     }
     return;
   }
+  if (access.lacks_routines) return;
   Step repair{.kind = StepKind::repair_grants, .summary = "repair the grants on ebbkeep's own objects"};
   for (const Row& change : grant_changes(session)) {
     if (change["possible"].flag()) {

@@ -6,6 +6,7 @@ WITH RECURSIVE joined (id) AS (
   UNION
   SELECT roleid FROM pg_auth_members JOIN joined ON member = id)
 SELECT f.oid IS NOT NULL AS installed,
+       EXISTS (SELECT FROM pg_proc WHERE proname = 'hand_over' AND pronamespace = n.oid) AS has_routines,
        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(f.oid, 'SELECT') AS readable,
        has_table_privilege(f.oid, 'INSERT') AS writable,
        keeper.rolname AS keeper, keeper.rolsuper AS keeper_is_superuser, current_user AS me,
