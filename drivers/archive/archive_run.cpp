@@ -33,6 +33,22 @@ struct PartExport {
   std::optional<Checksum> checksum;  ///< Set while it is to be dropped: of the rows exported so far.
 };
 
+std::optional<Day> earliest_day(const std::vector<PartExport>& parts) {
+  std::optional<Day> day;
+  for (const PartExport& each : parts) {
+    if (each.next_day && (!day || each.next_day < day)) day = each.next_day;
+  }
+  return day;
+}
+
+void wait_out_holds(const Session& session, Throttle& throttle) {
+  const Clock::time_point give_up = Clock::now() + hold_patience;
+  while (const std::optional<Hold> hold = throttle.hold()) {
+    if (Clock::now() > give_up) throw retention::Held(*hold);
+    session.sleep(200ms);
+  }
+}
+
 class ArchiveRun {
  public:
   ArchiveRun(Session& session, const Catalog& catalog, const Table& table, const PurgeOptions& options, RunLog& log,
@@ -72,29 +88,61 @@ class ArchiveRun {
   }
 
  private:
+  /// Each day is exported while the rows of the day before are deleted. Uploads overlap with neither.
   bool archive_days() {
     report_.skipped = {};
     std::vector<PartExport> parts = plan_parts();
     for (;;) {
-      std::optional<Day> day;
-      for (const PartExport& each : parts) {
-        if (each.next_day && (!day || each.next_day < day)) day = each.next_day;
+      const std::optional<Day> earliest = earliest_day(parts);
+      const bool awaits_drop =
+          std::ranges::any_of(staged_, [](const ExportedFile& file) { return !file.dropped.empty(); });
+      const bool stops = earliest && !awaits_drop && (out_of_budget() || (report_.hold = throttle_.hold()));
+      const std::optional<Day> day = stops ? std::nullopt : earliest;
+      if (day) prepare();
+      std::list<ExportedFile> exported;
+      const auto work = [&](Session& session, std::size_t task) {
+        if (task == 0) {
+          for (ExportedFile& file : staged_) delete_rows(session, file, parts);
+        } else if (day) {
+          exported = export_day(session, *day, parts);
+        }
+      };
+      has_links_ = !removal_.remover().references().links.empty();
+      if (day && may_overlap(parts)) {
+        in_parallel(session_, 2, work);
+      } else {
+        work(session_, 0);
+        work(session_, 1);
       }
-      if (!day) return true;
-      if (staged_.empty() && (out_of_budget() || (report_.hold = throttle_.hold()))) return false;
-      prepare();
-      export_day(*day, parts);
-      for (ExportedFile& file : staged_) delete_rows(file, parts);
+      publish_finished();
+      if (!day) return !stops;
+      stage_files(std::move(exported));
       for (std::size_t index = 0; index < parts.size(); ++index) {
         if (parts[index].checksum && !parts[index].next_day) drop(index, parts[index]);
       }
-      publish_finished();
     }
   }
 
+  /// Foreign keys make an export depend on the deletes before it, and deleting compressed rows locks their chunk.
+  [[nodiscard]] bool may_overlap(const std::vector<PartExport>& parts) const {
+    return !has_links_ &&
+           std::ranges::any_of(staged_, [](const ExportedFile& file) { return file.batches.has_value(); }) &&
+           std::ranges::none_of(parts, [](const PartExport& each) { return each.part.compressed && !each.checksum; });
+  }
+
+  /// Counts the batches that are staged as taken.
   [[nodiscard]] bool out_of_budget() const {
-    return report_.batches >= options_.max_batches.value_or(table_.declared.max_batches) ||
+    std::int64_t batches = report_.batches;
+    for (const ExportedFile& file : staged_) {
+      if (file.batches) batches += (file.manifest.rows + batch_rows() - 1) / batch_rows();
+    }
+    return batches >= options_.max_batches.value_or(table_.declared.max_batches) ||
            (options_.background && report_.batches > 0 && Clock::now() - started_ > background_slice);
+  }
+
+  [[nodiscard]] std::int64_t batch_rows() const {
+    return std::min({table_.declared.batch, retention::most_rowwise_rows,
+                     session_.config.limits.max_rows_per_second.value_or(INT64_MAX)});
   }
 
   /// A store that cannot be listed blocks the table before anything is read or made final.
@@ -117,10 +165,10 @@ class ArchiveRun {
   }
 
   /// Runs `work` in a transaction that keeps the part as it was listed.
-  void read(const Part& part, const std::function<void(const Scope&)>& work) {
-    const Scope scope{session_, server_, table_, part, terms_};
-    const ReadScope reading(session_.db);
-    std::ignore = retention::dialect_of(session_).parts.lock(scope, Manner::rows);
+  void read(Session& session, const Part& part, const std::function<void(const Scope&)>& work) {
+    const Scope scope{session, server_, table_, part, terms_};
+    const ReadScope reading(session.db);
+    std::ignore = retention::dialect_of(session).parts.lock(scope, Manner::rows);
     work(scope);
   }
 
@@ -142,7 +190,7 @@ class ArchiveRun {
         continue;
       PartExport each{part};
       with_retry(session_, [&] {
-        read(part, [&](const Scope& scope) { plan_part(scope, droppable.contains(part.name), each); });
+        read(session_, part, [&](const Scope& scope) { plan_part(scope, droppable.contains(part.name), each); });
       });
       if (!each.next_day) continue;
       if (part.extra_columns) {
@@ -173,11 +221,12 @@ class ArchiveRun {
 
   /// The day's rows, less those that a foreign key keeps from going.
   std::string free_rows(const Scope& scope, Day day) {
+    std::string rows = days_.on(day);
+    if (!has_links_) return rows;
     const retention::References& references = removal_.remover().references();
-    const std::string rows = days_.on(day);
     if (!references.any(&retention::References::Link::pins)) return rows;
     const auto expired_in = [&](const std::shared_ptr<const Table>& other) -> std::optional<std::string> {
-      const auto expected = expected_expiry_sql(session_, *other, terms_.now);
+      const auto expected = expected_expiry_sql(scope.session, *other, terms_.now);
       const auto* const terms = std::get_if<ExpirySql>(&expected);
       return terms != nullptr && !terms->expiry.archive_to ? std::optional(terms->expired) : std::nullopt;
     };
@@ -185,51 +234,47 @@ class ArchiveRun {
         retention::find_pinned(scope, references, scope.rows(rows), expired_in, retention::Check::forecast);
     if (pinned.sql.empty()) return rows;
     report_.skipped.pinned +=
-        session_.db.value("SELECT count(*) FROM " + scope.rows(all_of({rows, "(" + pinned.sql + ")"}))).integer();
+        scope.session.db.value("SELECT count(*) FROM " + scope.rows(all_of({rows, "(" + pinned.sql + ")"}))).integer();
     report_.pins.merge(pinned.causes);
     return all_of({rows, "(" + pinned.sql + ") IS NOT TRUE"});
   }
 
-  void export_day(Day day, std::vector<PartExport>& parts) {
-    const std::int64_t batch_rows = std::min({table_.declared.batch, retention::most_rowwise_rows,
-                                              session_.config.limits.max_rows_per_second.value_or(INT64_MAX)});
-    DayExport files(*store_, table_, session_.db.dialect(), day);
+  std::list<ExportedFile> export_day(Session& session, Day day, std::vector<PartExport>& parts) {
+    DayExport files(*store_, table_, session.db.dialect(), day);
     for (std::size_t index = 0; index < parts.size(); ++index) {
       PartExport& each = parts[index];
       if (each.next_day != day) continue;
-      read(each.part, [&](const Scope& scope) {
-        archive_dialect(session_).use_archive_formats(session_.db);
+      read(session, each.part, [&](const Scope& scope) {
+        archive_dialect(session).use_archive_formats(session.db);
         each.checksum ? files.add_for_drop(scope, index, days_.on(day), *each.checksum)
-                      : files.add_batches(scope, index, free_rows(scope, day), batch_rows);
+                      : files.add_batches(scope, index, free_rows(scope, day), batch_rows());
         files.cover(days_.times(scope, day));
         each.next_day = days_.next(scope, day);
       });
     }
-    for (ExportedFile& exported : files.finish()) {
+    return files.finish();
+  }
+
+  void stage_files(std::list<ExportedFile> files) {
+    for (ExportedFile& exported : files) {
       ExportedFile& file = staged_.emplace_back(std::move(exported));
       stage(session_, *store_, table_.relation.name, file.manifest, file.content.value());
       file.content.reset();
     }
   }
 
-  void wait_out_holds() {
-    const Clock::time_point give_up = Clock::now() + hold_patience;
-    while (const std::optional<Hold> hold = throttle_.hold()) {
-      if (Clock::now() > give_up) throw retention::Held(*hold);
-      session_.sleep(200ms);
-    }
-  }
-
-  void delete_rows(ExportedFile& file, const std::vector<PartExport>& parts) {
+  void delete_rows(Session& session, ExportedFile& file, const std::vector<PartExport>& parts) {
     if (!file.batches) return;
+    Throttle throttle(session);
     file.batches->rewind();
-    while (const std::optional<Batch> batch = read_batch(*file.batches)) {
-      wait_out_holds();
+    while (std::optional<Batch> batch = read_batch(*file.batches)) {
+      if (!batch->range.empty() && !file.unordered.contains(batch->part)) batch->where = batch->range;
+      wait_out_holds(session, throttle);
       retention::RowwiseResult result;
       try {
-        with_retry(session_, [&] {
-          removal_.remover().prepare(session_, Manner::rows);
-          removal_.delete_batch(session_, parts.at(batch->part).part, file.manifest.name, *batch, result);
+        with_retry(session, [&] {
+          removal_.remover().prepare(session, Manner::rows);
+          removal_.delete_batch(session, parts.at(batch->part).part, file.manifest.name, *batch, result);
         });
       } catch (const retention::PartChanged&) {
         again_ = true;
@@ -246,13 +291,13 @@ class ArchiveRun {
       const std::int64_t deleted = result.changes.deleted_rows;
       const bool changed = deleted + result.pinned + result.locked + result.refused < batch->rows;
       again_ = again_ || changed || (deleted > 0 && result.pinned + result.locked > 0);
-      throttle_.pace(deleted);
+      throttle.pace(deleted);
     }
     file.batches.reset();
   }
 
   void drop(std::size_t index, PartExport& each) {
-    wait_out_holds();
+    wait_out_holds(session_, throttle_);
     std::optional<RunChanges> changes;
     try {
       with_retry(
@@ -292,7 +337,7 @@ class ArchiveRun {
 
   void publish_finished() {
     for (auto file = staged_.begin(); file != staged_.end();) {
-      const bool finished = file->dropped.empty();
+      const bool finished = file->dropped.empty() && !file->batches;
       if (finished) publish(session_, *store_, file->manifest.name);
       file = finished ? staged_.erase(file) : std::next(file);
     }
@@ -331,6 +376,7 @@ class ArchiveRun {
   std::optional<Problem> unknown_;
   Clock::time_point started_ = Clock::now();
   bool again_ = true;
+  bool has_links_ = false;  ///< Foreign keys or dependents refer to the table.
 };
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include "drivers/archive/batch.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <set>
 #include <utility>
 
@@ -13,19 +15,45 @@
 namespace ebbkeep::archive {
 namespace {
 
+/// A page, and a place in it.
+using Address = std::pair<std::uint32_t, std::uint32_t>;
+
+/// From `(12,3)`.
+Address parse_address(std::string_view text) {
+  Address address;
+  const char* const end = text.data() + text.size();
+  std::from_chars(std::from_chars(text.data() + 1, end, address.first).ptr + 1, end, address.second);
+  return address;
+}
+
+/// The key's first column, if it numbers the table's rows.
+const Column* serial_column(const Relation& table, const Index* key) {
+  const Column* const first = key != nullptr ? table.column(key->columns.front()) : nullptr;
+  const bool numbers = first != nullptr && first->time_kind == TimeKind::integer;
+  return numbers && (key->columns.size() == 1 || first->has_default) ? first : nullptr;
+}
+
 /// Finds rows of a PostgreSQL heap by address. A row that takes an exported row's address later was written by a
 /// transaction that the export could not see, and a rewrite of the table gives it a new file.
 class AddressBatches final : public BatchBuilder {
  public:
-  explicit AddressBatches(const retention::Scope& scope) {
+  AddressBatches(const retention::Scope& scope, const std::string& condition) {
+    // Users' SQL could hold for other rows of a range by the time that it is deleted.
+    if (!scope.terms.reach) condition_ = unindexed(condition);
     const std::string file = fmt::format("pg_relation_filenode({})", scope.part.oid);
     same_file_ = fmt::format("(SELECT {} = {})", file, scope.session.db.value("SELECT " + file).integer());
   }
 
   [[nodiscard]] std::string select() const override { return "ctid, xmin"; }
 
+  [[nodiscard]] bool in_order() const override { return in_order_; }
+
   void add(Record fields) override {
-    batch_.identities.append(fields[0].value()) += ' ';
+    const Address address = parse_address(fields[0].value());
+    in_order_ = in_order_ && last_ < address;
+    last_ = address;
+    if (batch_.rows == 0) first_ = address;
+    batch_.identities.append(*fields[0]) += ' ';
     ++batch_.rows;
     if (fields[1] != last_writer_) writers_.insert(last_writer_ = fields[1].value());
   }
@@ -34,12 +62,20 @@ class AddressBatches final : public BatchBuilder {
     const std::string_view addresses = std::string_view(batch_.identities).substr(0, batch_.identities.size() - 1);
     batch_.where = fmt::format(R"(ctid = ANY ('{{"{}"}}'::tid[]))", replace_all(addresses, " ", R"(",")"));
     batch_.unchanged = fmt::format("xmin = ANY ('{{{}}}'::xid[]) AND {}", fmt::join(writers_, ","), same_file_);
+    if (condition_) {
+      batch_.range = fmt::format("ctid BETWEEN '({},{})' AND '({},{})' AND {}", first_.first, first_.second,
+                                 last_.first, last_.second, *condition_);
+    }
     writers_.clear();
     last_writer_.clear();
     return std::exchange(batch_, {});
   }
 
  private:
+  std::optional<std::string> condition_;
+  Address first_;
+  Address last_;
+  bool in_order_ = true;
   std::string same_file_;
   Batch batch_;
   std::set<std::string> writers_;
@@ -52,7 +88,11 @@ class KeyBatches final : public BatchBuilder {
   explicit KeyBatches(const retention::Scope& scope)
       : key_(scope.row_key()),
         index_(retention::identifying_index(scope.table.relation)),
-        version_(identity_sql(scope)) {}
+        version_(identity_sql(scope)) {
+    const Column* const serial = serial_column(scope.table.relation, index_);
+    numbered_ = serial != nullptr;
+    if (numbered_) serial_ = scope.session.db.quote(serial->name);
+  }
 
   [[nodiscard]] std::string select() const override { return version_ + ", " + key_.select(); }
   [[nodiscard]] std::string order() const override {
@@ -65,12 +105,21 @@ class KeyBatches final : public BatchBuilder {
     last_version_ = *fields[0];
     batch_.identities.append(last_version_) += ' ';
     ++batch_.rows;
+    std::int64_t number = 0;
+    const std::string_view first = fields[1].value_or("");
+    numbered_ = numbered_ && std::from_chars(first.data(), first.data() + first.size(), number).ec == std::errc() &&
+                number >= 0;
+    lowest_ = batch_.rows == 1 ? number : std::min(lowest_, number);
+    highest_ = batch_.rows == 1 ? number : std::max(highest_, number);
     keys_.push_back(key_.read(Row(nullptr, {fields.begin() + 1, fields.end()})));
   }
 
   Batch take() override {
     const std::string_view versions = std::string_view(batch_.identities).substr(0, batch_.identities.size() - 1);
-    batch_.where = key_.among(std::exchange(keys_, {}));
+    // The versions alone tell which rows go, so a range may hold some others.
+    const bool dense = numbered_ && highest_ - lowest_ < 2 * batch_.rows;
+    batch_.where = dense ? fmt::format("{} BETWEEN {} AND {}", serial_, lowest_, highest_) : key_.among(keys_);
+    keys_.clear();
     if (index_ != nullptr) batch_.index = index_->name;
     batch_.unchanged = fmt::format("{} IN ({})", version_, replace_all(versions, " ", ","));
     return std::exchange(batch_, {});
@@ -83,6 +132,10 @@ class KeyBatches final : public BatchBuilder {
   Batch batch_;
   std::vector<retention::Tuple> keys_;
   std::string last_version_;
+  std::string serial_;
+  bool numbered_ = false;
+  std::int64_t lowest_ = 0;
+  std::int64_t highest_ = 0;
 };
 
 /// What a batch's texts follow in its file.
@@ -90,19 +143,21 @@ struct BatchHeader {
   std::size_t part;
   std::int64_t first_row;
   std::int64_t rows;
-  std::array<std::size_t, 4> sizes;
+  std::array<std::size_t, 5> sizes;
 };
 
 }  // namespace
 
 void write_batch(File& file, const Batch& batch) {
-  const BatchHeader header{batch.part,
-                           batch.first_row,
-                           batch.rows,
-                           {batch.where.size(), batch.index.size(), batch.unchanged.size(), batch.identities.size()}};
+  const BatchHeader header{
+      batch.part,
+      batch.first_row,
+      batch.rows,
+      {batch.where.size(), batch.range.size(), batch.index.size(), batch.unchanged.size(), batch.identities.size()}};
   const auto bytes = std::bit_cast<std::array<char, sizeof header>>(header);
   file.write({bytes.data(), bytes.size()});
-  for (const std::string* text : {&batch.where, &batch.index, &batch.unchanged, &batch.identities}) file.write(*text);
+  for (const std::string* text : {&batch.where, &batch.range, &batch.index, &batch.unchanged, &batch.identities})
+    file.write(*text);
 }
 
 std::optional<Batch> read_batch(File& file) {
@@ -111,15 +166,15 @@ std::optional<Batch> read_batch(File& file) {
   const auto header = std::bit_cast<BatchHeader>(bytes);
   Batch batch{header.part, header.first_row, header.rows};
   std::size_t next = 0;
-  for (std::string* text : {&batch.where, &batch.index, &batch.unchanged, &batch.identities}) {
+  for (std::string* text : {&batch.where, &batch.range, &batch.index, &batch.unchanged, &batch.identities}) {
     text->resize(header.sizes.at(next++));
     if (file.read(*text) != text->size()) throw StoreError("a temporary file is cut short");
   }
   return batch;
 }
 
-std::unique_ptr<BatchBuilder> batch_builder(const retention::Scope& scope) {
-  if (scope.part.heap) return std::make_unique<AddressBatches>(scope);
+std::unique_ptr<BatchBuilder> batch_builder(const retention::Scope& scope, const std::string& condition) {
+  if (scope.part.heap) return std::make_unique<AddressBatches>(scope, condition);
   return std::make_unique<KeyBatches>(scope);
 }
 

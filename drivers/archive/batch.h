@@ -18,6 +18,7 @@ struct Batch {
   std::int64_t first_row = 0;  ///< In the file.
   std::int64_t rows = 0;
   std::string where;       ///< Finds the rows.
+  std::string range;       ///< Finds them faster, if the whole export was `in_order`. Empty when there is none.
   std::string index;       ///< The one that serves `where`, if known.
   std::string unchanged;   ///< Of those, true only for the versions that were exported.
   std::string identities;  ///< Of each row in turn, each followed by a space.
@@ -41,12 +42,14 @@ class BatchBuilder {
   /// Whether the row is the last one's exact duplicate, which one DELETE cannot leave behind.
   [[nodiscard]] virtual bool repeats_last(Record /*fields*/) const { return false; }
   virtual void add(Record fields) = 0;
+  /// Whether the rows came in an order in which no two batches' ranges overlap.
+  [[nodiscard]] virtual bool in_order() const { return true; }
   /// Ends the batch. The caller sets its part and its first row.
   virtual Batch take() = 0;
 };
 
-/// Inside the export's transaction, with the part locked.
-std::unique_ptr<BatchBuilder> batch_builder(const retention::Scope& scope);
+/// Inside the export's transaction, with the part locked. The export takes the rows that meet `condition`.
+std::unique_ptr<BatchBuilder> batch_builder(const retention::Scope& scope, const std::string& condition);
 
 /// SQL for what `Batch::identities` lists.
 std::string identity_sql(const retention::Scope& scope);

@@ -61,7 +61,7 @@ void DayExport::stream(const retention::Scope& scope, const std::string& extra, 
 
 void DayExport::add_batches(const retention::Scope& scope, std::size_t part, const std::string& condition,
                             std::int64_t batch_rows) {
-  const std::unique_ptr<BatchBuilder> builder = batch_builder(scope);
+  const std::unique_ptr<BatchBuilder> builder = batch_builder(scope, condition);
   std::int64_t rows = 0;
   const auto end_batch = [&] {
     Batch batch = builder->take();
@@ -81,6 +81,8 @@ void DayExport::add_batches(const retention::Scope& scope, std::size_t part, con
     ++rows;
   });
   if (rows > 0) end_batch();
+  if (builder->in_order()) return;
+  for (ExportedFile& file : files_) file.unordered.insert(part);
 }
 
 void DayExport::add_for_drop(const retention::Scope& scope, std::size_t part, const std::string& condition,

@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "core/archive/row_ranges.h"
 #include "core/rollup/buckets.h"
@@ -19,6 +20,7 @@ struct ExportedFile {
   Manifest manifest;
   std::optional<File> content;               ///< Until it is staged.
   std::optional<File> batches;               ///< Of the rows to delete.
+  std::set<std::size_t> unordered;           ///< The parts for which `Batch::range` does not hold.
   std::map<std::size_t, RowRanges> dropped;  ///< By part, the rows that go when that is dropped.
 };
 

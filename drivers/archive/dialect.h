@@ -68,6 +68,8 @@ class ArchiveDialect {
     return std::nullopt;
   }
 
+  /// Makes the transaction fetch listed rows one by one, where the server would rather read the whole table.
+  virtual void prefer_lookups(Connection& /*db*/) const {}
   /// Makes the commit wait for the disk, and so for every earlier commit too.
   virtual void commit_durably(Connection& db) const = 0;
   /// SQL for this connection's id; and a query that has a row while another connection has the id `$1`.

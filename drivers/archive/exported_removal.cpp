@@ -60,6 +60,7 @@ ExportedRemover::ExportedRemover(const Catalog& catalog, const Table& table, Run
 bool ExportedRemover::delete_whole(Session& session, const retention::Part& part, const FileName& file,
                                    const Batch& batch, retention::RowwiseResult& result) {
   supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
+    archive_dialect(session).prefer_lookups(session.db);
     std::optional<RunChanges> changes = work(removal);
     if (changes.value().deleted_rows != batch.rows) return std::nullopt;
     confirm_columns(removal.scope());
@@ -94,6 +95,7 @@ void ExportedRemover::delete_batch(Session& session, const retention::Part& part
 
   supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
     const Scope& scope = removal.scope();
+    archive_dialect(session).prefer_lookups(session.db);
     std::map<std::string, std::int64_t> gone = present(scope, batch);
     std::optional<RunChanges> changes = work(removal);
     if (!changes) return std::nullopt;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include <fmt/core.h>
@@ -14,6 +15,7 @@
 #include "drivers/db/owner_rights.h"
 #include "drivers/db/throttle.h"
 #include "drivers/history/run_log.h"
+#include "drivers/retention/dialect.h"
 #include "drivers/state/publications.h"
 #include "drivers/state/records.h"
 
@@ -46,8 +48,7 @@ class Restore {
         store_(store),
         progress_(progress),
         report_(report),
-        server_(inspect_server(session)),
-        throttle_(session) {}
+        server_(inspect_server(session)) {}
 
   void run(const std::vector<Manifest>& files, const std::string& into) {
     for (const Manifest& file : files) {
@@ -63,13 +64,20 @@ class Restore {
         report_.notes.push_back(fmt::format("{} has no column {}, so its values are left out", into, column.name));
     }
     const std::map<std::string, std::int64_t> restored = read_progress();
-    for (const Manifest& file : files) {
+    in_parallel(session_, files.size(), [&](Session& session, std::size_t index) {
+      const Manifest& file = files[index];
       const auto known = restored.find(file.name.id);
-      const std::optional<Failure> failure =
-          failure_of([&] { restore_file(file, known == restored.end() ? 0 : known->second); });
-      if (failure)
-        report_.errors.push_back(fmt::format("{}: {}", store_.location.url(file.name.data_key()), failure->message));
-    }
+      const std::int64_t done = known == restored.end() ? 0 : known->second;
+      const std::optional<Failure> failure = failure_of([&] {
+        if (done < file.rows) restore_file(session, file, done);
+      });
+      const std::lock_guard guard(report_mutex_);
+      report_.earlier_rows += done;
+      failure
+          ? report_.errors.push_back(fmt::format("{}: {}", store_.location.url(file.name.data_key()), failure->message))
+          : void(++report_.files);
+    });
+    // Unlike the batches, this commit waits for the disk.
     if (report_.rows > 0)
       log_action(session_, "restore", into,
                  fmt::format("restored {} from {}", counted(report_.rows, "row"), store_.location.url()),
@@ -85,6 +93,9 @@ class Restore {
       create_table(session_.locate(into), files);
       table_ = observe_table(session_.locate(into));
     }
+    if (!table_.rights.sees_every_row)
+      throw std::runtime_error(into +
+                               " has row-level security that hides rows from ebbkeep; restore into another table");
     if (!table_.transactional)
       throw std::runtime_error(into + " cannot roll back, so a restore that stops would repeat rows; use InnoDB");
     refuse_expired(files);
@@ -131,19 +142,13 @@ class Restore {
   std::map<std::string, std::int64_t> read_progress() {
     const std::string rows =
         fmt::format("FROM {} WHERE {}", session_.own("restored_files"), key_sql(session_, table_.name));
+    // One statement, so that it cannot forget a batch which another restore commits meanwhile.
+    db_.run(fmt::format("DELETE {} AND NOT EXISTS (SELECT 1 FROM {})", rows, db_.quote(table_.name)));
     std::map<std::string, std::int64_t> restored;
-    with_retry(session_, [&] {
-      Transaction transaction(db_);
-      lock(transaction);
-      if (db_.rows(fmt::format("SELECT 1 FROM {} LIMIT 1", db_.quote(table_.name))).empty()) db_.run("DELETE " + rows);
-      for (const Row& row : db_.rows("SELECT id, restored_rows " + rows))
-        restored[row["id"].text()] = row["restored_rows"].integer();
-      transaction.commit();
-    });
+    for (const Row& row : db_.rows("SELECT id, restored_rows " + rows))
+      restored[row["id"].text()] = row["restored_rows"].integer();
     return restored;
   }
-
-  void lock(Transaction& transaction) const { transaction.lock("restore " + to_string(table_.name)); }
 
   [[nodiscard]] std::vector<LoadedColumn> loaded_columns(const Manifest& file) const {
     std::vector<LoadedColumn> columns;
@@ -155,56 +160,60 @@ class Restore {
     return columns;
   }
 
-  /// The server loads one batch while the next is decoded.
-  void restore_file(const Manifest& file, std::int64_t done) {
-    report_.earlier_rows += done;
-    if (done < file.rows) {
-      File content = store_.get(file.name.data_key());
-      check_hash(content, file);
-      const std::unique_ptr<Loader> loader = dialect_.loader(table_.name, loaded_columns(file));
-      std::future<void> loading;
-      std::string text;
-      std::int64_t read = 0;
-      const auto send = [&] {
-        if (loading.valid()) loading.get();
-        loading =
-            std::async(std::launch::async, [this, &file, &loader, from = done, to = read,
-                                            batch = std::exchange(text, {})] { load(file, *loader, batch, from, to); });
-        text.reserve(statement_bytes * 9 / 8);
-        done = read;
-      };
-      read_rows(content, file, [&](Record row) {
-        if (read++ >= done) loader->append(text, row);
-        if (text.size() >= statement_bytes) send();
-      });
-      if (!text.empty()) send();
-      loading.get();
-    }
-    ++report_.files;
+  File fetch(const Manifest& file) {
+    const std::lock_guard guard(store_mutex_);
+    return store_.get(file.name.data_key());
   }
 
-  void load(const Manifest& file, const Loader& loader, const std::string& batch, std::int64_t from, std::int64_t to) {
-    throttle_.wait(progress_);
-    with_retry(session_, [&] {
-      Transaction transaction(db_);
-      lock(transaction);
-      const Value stored = db_.value(fmt::format("SELECT restored_rows FROM {} WHERE {} AND id = $1",
-                                                 session_.own("restored_files"), key_sql(session_, table_.name)),
-                                     {file.name.id});
-      if (stored.maybe_integer().value_or(0) != from)
-        throw std::runtime_error("another ebbkeep process is restoring it");
-      dialect_.use_archive_formats(db_);
-      loader.load(session_, batch);
-      db_.run(upsert_sql(session_, "restored_files", 3,
-                         {{"schema_name", db_.literal(table_.name.schema)},
-                          {"table_name", db_.literal(table_.name.name)},
-                          {"id", db_.literal(file.name.id)},
-                          {"restored_rows", std::to_string(to)}}));
-      transaction.commit();
+  /// The server loads one batch while the next is decoded.
+  void restore_file(Session& session, const Manifest& file, std::int64_t done) {
+    File content = fetch(file);
+    check_hash(content, file);
+    const std::unique_ptr<Loader> loader = dialect_.loader(table_.name, loaded_columns(file));
+    Throttle throttle(session);
+    std::future<void> loading;
+    std::string text;
+    std::int64_t read = 0;
+    const auto send = [&] {
+      if (loading.valid()) loading.get();
+      throttle.wait({});
+      loading = std::async(std::launch::async, [&, from = done, to = read, batch = std::exchange(text, {})] {
+        with_retry(session, [&] { load(session, file, *loader, batch, from, to); });
+        throttle.pace(to - from);
+      });
+      done = read;
+    };
+    read_rows(content, file, [&](Record row) {
+      if (text.empty()) text.reserve(statement_bytes * 9 / 8);
+      if (read++ >= done) loader->append(text, row);
+      if (text.size() >= statement_bytes) send();
     });
+    if (!text.empty()) send();
+    loading.get();
+  }
+
+  /// Loads the file's rows from `from` up to `to`.
+  void load(Session& session, const Manifest& file, const Loader& loader, const std::string& batch, std::int64_t from,
+            std::int64_t to) {
+    Connection& db = session.db;
+    Transaction transaction(db);
+    transaction.lock(fmt::format("restore {} {}", to_string(table_.name), file.name.id));
+    const Value stored = db.value(fmt::format("SELECT restored_rows FROM {} WHERE {} AND id = $1",
+                                              session.own("restored_files"), key_sql(session, table_.name)),
+                                  {file.name.id});
+    if (stored.maybe_integer().value_or(0) != from) throw std::runtime_error("another ebbkeep process is restoring it");
+    dialect_.use_archive_formats(db);
+    retention::dialect_of(session).rows.commit_lazily(session);
+    loader.load(session, batch);
+    db.run(upsert_sql(session, "restored_files", 3,
+                      {{"schema_name", db.literal(table_.name.schema)},
+                       {"table_name", db.literal(table_.name.name)},
+                       {"id", db.literal(file.name.id)},
+                       {"restored_rows", std::to_string(to)}}));
+    transaction.commit();
+    const std::lock_guard guard(report_mutex_);
     report_.rows += to - from;
     if (progress_) progress_("restoring", report_.rows + report_.earlier_rows, total_rows_);
-    throttle_.pace(to - from);
   }
 
   Session& session_;
@@ -214,7 +223,8 @@ class Restore {
   const OnProgress& progress_;
   RestoreReport& report_;
   Server server_;
-  Throttle throttle_;
+  std::mutex store_mutex_;
+  std::mutex report_mutex_;
   Relation table_;
   std::int64_t total_rows_ = 0;
 };

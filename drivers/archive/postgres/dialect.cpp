@@ -90,6 +90,8 @@ class PostgresArchive final : public ArchiveDialect {
     return total;
   }
 
+  void prefer_lookups(Connection& db) const override { db.run("SET LOCAL random_page_cost = 0.1"); }
+
   void commit_durably(Connection& db) const override {
     db.run("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'");
   }
