@@ -35,6 +35,9 @@ void add_table_json(const TableStatus& status, const Table& table, Json& json) {
   const Layout layout = live.layout.value_or(Layout{});
   json["pattern"] = table.declared.pattern.empty() ? Json() : Json(table.declared.pattern);
   json["size_bytes"] = or_null(status.storage.bytes);
+  json["file_bytes"] = or_null(status.space.file_bytes);
+  json["dependent_bytes"] = status.space.dependent_bytes;
+  json["reclaimable_bytes"] = or_null(status.space.reclaimable_bytes);
   json["primary_key"] = status.key();
   json["partitions_ahead"] = or_null(status.partitions_ahead);
   json["chunks"] = or_null(status.storage.chunks);

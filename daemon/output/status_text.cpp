@@ -48,10 +48,16 @@ std::string backlog_text(const std::optional<std::int64_t>& rows) {
 void add_storage_lines(const TableStatus& status, const Table& table, Lines& lines) {
   const Storage& storage = status.storage;
   const Hypertable live = table.relation.hypertable.value_or(Hypertable{});
-  std::string size = storage.bytes ? format_bytes(*storage.bytes) : "unknown";
+  std::string size = status.bytes() ? format_bytes(*status.bytes()) : "unknown";
   if (storage.chunks) size += " in " + counted(*storage.chunks, "chunk");
   if (storage.chunks && live.chunk_length) size += " of " + to_string(from_duration(*live.chunk_length));
+  if (!status.space.dependents.empty()) {
+    size += fmt::format(", and {} in {}", format_bytes(status.space.dependent_bytes),
+                        counted(std::ssize(status.space.dependents), "dependent table"));
+  }
   lines.push_back({{"  size", size}});
+  if (const auto& gain = status.space.reclaimable_bytes; gain > 0)
+    lines.push_back({{"  reclaimable", "about " + format_bytes(*gain)}});
   lines.push_back({{"  key", status.key().empty() ? "none" : "(" + join(status.key()) + ")"}});
   if (status.partitions_ahead) {
     const auto& interval = table.declared.partition_interval;
@@ -179,7 +185,7 @@ void print_in_brief(const DatabaseStatus& database, const Config& config) {
     std::optional<std::int64_t> bytes;
     std::optional<std::int64_t> backlog;
     for (const std::size_t member : members) {
-      add_to(bytes, database.tables[member].storage.bytes);
+      add_to(bytes, database.tables[member].bytes());
       add_to(backlog, database.tables[member].backlog.rows);
     }
     const TableStatus& first = database.tables[members.front()];
@@ -204,7 +210,7 @@ void print_summary(const DatabaseStatus& database) {
   const auto count = [&](const auto& test) { return std::ranges::count_if(database.tables, test); };
   const auto aggregates = count([](const TableStatus& each) { return each.plan.aggregate; });
   std::optional<std::int64_t> bytes;
-  for (const TableStatus& each : database.tables) add_to(bytes, each.storage.bytes);
+  for (const TableStatus& each : database.tables) add_to(bytes, each.bytes());
   std::string text = counted(std::ssize(database.tables) - aggregates, "table");
   if (bytes) text += fmt::format(" ({})", format_bytes(*bytes));
   if (aggregates > 0) text += " and " + counted(aggregates, "aggregate");

@@ -32,6 +32,7 @@ Findings Examination::run() {
   attempt("retention_behind", &Examination::backlog);
   attempt("partitions", &Examination::partitions);
   attempt("compression", &Examination::storage);
+  attempt("reclaimable", &Examination::reclaimable);
   attempt("old_table", &Examination::old_tables);
   attempt("large_objects", &Examination::large_objects);
   attempt("queue", &Examination::queues);

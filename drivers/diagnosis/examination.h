@@ -59,6 +59,7 @@ class Examination {
   void replicas();
 
   // Space that deleting does not free: space.cpp.
+  void reclaimable();
   void old_tables();
   void large_objects();
   void snapshots();

@@ -7,10 +7,19 @@
 #include "core/time/format.h"
 #include "drivers/db/probe.h"
 #include "drivers/diagnosis/examination.h"
+#include "drivers/online/reclaimable.h"
 
 namespace ebbkeep::diagnosis {
 
 using enum Seriousness;
+
+void Examination::reclaimable() {
+  const std::vector<Reclaimable> spaces = estimate_reclaimable(session_, catalog_);
+  for (std::size_t i = 0; i < spaces.size(); ++i) {
+    const std::string& name = catalog_.tables[i].declared.name;
+    if (const auto advice = reclaim_advice(name, spaces[i], config_)) add(notice, "reclaimable", name, *advice);
+  }
+}
 
 void Examination::old_tables() {
   if (!catalog_.server.has_hypertables() || catalog_.server.format == 0) return;

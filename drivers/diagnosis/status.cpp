@@ -37,9 +37,12 @@ bool DatabaseStatus::blocked() const {
 }
 
 DatabaseStatus read_status(Session& session, const std::optional<std::string>& only) {
-  const Catalog catalog = inspect(session);
+  Catalog catalog = inspect(session);
   EnsureReport report = plan_database(session, catalog, Counting::cheap, only);
+  if (only && session.config.aggregate(*only) == nullptr)
+    std::erase_if(catalog.tables, [&](const Table& table) { return table.declared.name != *only; });
   const Overview overview = take_overview(session, catalog);
+  const std::vector<Reclaimable> spaces = estimate_reclaimable(session, catalog);
   const std::vector<Pause> pauses = read_pauses(session, catalog.server);
   std::multimap<std::string, LastRun> runs;
   if (catalog.server.format > 0) {
@@ -64,6 +67,7 @@ DatabaseStatus read_status(Session& session, const std::optional<std::string>& o
     status.table = *table;
     status.storage = overview.storage.at(position);
     failure_of([&] { status.partitions_ahead = partition::count_ahead(session, catalog.server, *table); });
+    status.space = spaces.at(position);
     status.backlog = overview.backlog.at(position);
     status.behind = status.backlog.overdue > retention_grace(*table, catalog.server, session.config);
     status.queue = overview.queued(name);

@@ -8,6 +8,7 @@
 
 #include "core/plan/plan.h"
 #include "drivers/diagnosis/overview.h"
+#include "drivers/online/reclaimable.h"
 #include "drivers/pause/pause.h"
 #include "drivers/state/records.h"
 
@@ -19,6 +20,7 @@ struct TableStatus {
   std::optional<Table> table;              ///< An aggregate has one only if it has a retention of its own.
   std::optional<AggregateStatus> refresh;  ///< For an aggregate.
   Storage storage;
+  Reclaimable space;
   std::optional<std::int64_t> partitions_ahead;
   Backlog backlog;
   bool behind = false;  ///< Expired rows have stayed for longer than retention_grace().
@@ -26,6 +28,10 @@ struct TableStatus {
   std::optional<Pause> pause;
   std::vector<LastRun> runs;
 
+  /// The size of its files where that is known, else the server's figure.
+  [[nodiscard]] std::optional<std::int64_t> bytes() const {
+    return space.file_bytes ? space.file_bytes : storage.bytes;
+  }
   /// Its native jobs, each with the name of its policy.
   [[nodiscard]] std::vector<std::pair<std::string_view, NativeJob>> jobs() const;
   /// What is wrong with one of them. Nothing for a retention job that `pause` has stopped.

@@ -330,7 +330,7 @@ TEST_CASE("doctor finds large undeclared tables that grow by time") {
   Site site{Backend::postgres};
   site.sql(R"(
     CREATE TABLE clicks (updated_at timestamptz, created_at timestamptz) PARTITION BY RANGE (created_at);
-    CREATE TABLE old_clicks PARTITION OF clicks FOR VALUES FROM (MINVALUE) TO (MAXVALUE);
+    CREATE TABLE old_clicks PARTITION OF clicks FOR VALUES FROM (MINVALUE) TO ('2200-01-01');
     INSERT INTO clicks SELECT now(), now() + n * interval '1 ms' FROM generate_series(1, 150000) n;
     CREATE TABLE people AS SELECT created_at AS birth_date FROM clicks;
     ANALYZE clicks, people)");
@@ -339,6 +339,20 @@ TEST_CASE("doctor finds large undeclared tables that grow by time") {
   CHECK(diagnosis.outcome.size("/findings") == 1);
   site.configure("[tables.clicks]\nenabled = false\n");
   CHECK(with_file(site).outcome.size("/findings") == 0);
+}
+
+TEST_CASE("doctor and status point to reclaim once a purge has left much free space") {
+  Site site{Backend::postgres};
+  site.sql(
+      "CREATE TABLE events (id int PRIMARY KEY, at timestamptz, body text);"
+      "INSERT INTO events SELECT n, CASE WHEN n < 15000 THEN '2020-01-01' ELSE now() END, repeat('x', 900) "
+      "FROM generate_series(1, 16000) n; ANALYZE events");
+  site.configure(events);
+  site.must({"purge", "--all"});
+  CHECK(with_file(site).reports("notice", "reclaimable", "events").c_str() == Contains("ebbkeep reclaim events"));
+  CHECK(site.must({"status", "--json"}).number("/tables/0/reclaimable_bytes") > 10'000'000);
+  site.must({"reclaim", "events"});
+  CHECK(with_file(site).find("reclaimable", "events").empty());
 }
 
 TEST_CASE("doctor and import notice a small parent whose timeless child holds the rows") {
