@@ -32,7 +32,11 @@ class Planner {
     const std::optional<Record>& record = table_.record;
     const bool current = record && record->name == declared_.name && record->time == declared_.expiry.time &&
                          record->writes == declared_.writes && (table_.in_force || declared_.expiry.retention);
-    if (!current || needs_clock(table_, config)) add({.kind = StepKind::record, .summary = "record the declaration"});
+    if (!current || needs_clock(table_, config) || facts_.partition_keys_changed) {
+      Step step{.kind = StepKind::record, .summary = "record the declaration"};
+      if (record && facts_.partition_keys_changed) step.payload = Replacement{"the keys about partitions"};
+      add(std::move(step));
+    }
     block(write_obstacles(table_, server_));
   }
 

@@ -33,6 +33,7 @@ struct Facts {
   RowCount expired;
   bool undated_rows = false;               ///< NULL or infinite times.
   std::optional<double> rows_per_segment;  ///< In one chunk, under the declared layout.
+  bool partition_keys_changed = false;     ///< Since they were recorded.
   JobEnvironment job;
   std::optional<PartitionFacts> partitions;  ///< Without them no step concerns partitions.
   /// Declared materialized views that read the table and hold rows. Each refresh rebuilds them from the rows left.

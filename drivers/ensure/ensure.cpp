@@ -9,6 +9,7 @@
 #include "drivers/ensure/step_sql.h"
 #include "drivers/history/run_log.h"
 #include "drivers/online/online.h"
+#include "drivers/online/reclaim.h"
 #include "drivers/partition/partition.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/native_job_pause.h"
@@ -50,6 +51,7 @@ class EnsureRun {
       : session_(session), authority_(authority), counting_(counting), only_(only), progress_(progress) {}
 
   EnsureReport run() {
+    failure_of([&] { clean_up_interrupted_reclaims(session_, inspect_server(session_)); });
     replan(counting_);
     for (const Plan& plan : report_.plans) outcome(plan).foreseen = plan.steps;
     if (!report_.plans.empty()) succeeds(report_.plans.front(), [&] { repair_grants(report_.plans.front()); });
@@ -191,9 +193,10 @@ class EnsureRun {
     if (table.relation.kind == RelationKind::table) {
       partition::convert(session_, now.server, table);
       log_action(session_, "ensure", plan.name, step->summary);
-    } else {
-      partition::maintain(session_, now.server, table,
-                          step->copies_rows() ? partition::Copying::any : partition::Copying::few_rows);
+    } else if (const std::optional<std::string> reason =
+                   partition::catch_up(session_, now.server, table,
+                                       step->copies_rows() ? partition::Copying::any : partition::Copying::few_rows)) {
+      return outcome(plan).notes.push_back(*reason);
     }
     note_applied(plan, *step);
   }

@@ -12,6 +12,7 @@
 #include "drivers/db/time_sql.h"
 #include "drivers/ensure/postgres/surroundings.h"
 #include "drivers/partition/partition.h"
+#include "drivers/partition/settings.h"
 #include "drivers/retention/declaration_check.h"
 #include "drivers/retention/expiry_sql.h"
 #include "drivers/retention/preview.h"
@@ -175,7 +176,11 @@ std::vector<Facts> gather_facts(Session& session, const Server& server, const st
                                 Counting counting) {
   std::vector<Facts> facts(tables.size());
   std::vector<postgres::Subject> subjects;
+  const std::map<QualifiedName, partition::Settings> settings = partition::recorded_settings(session, server);
   for (std::size_t i = 0; i < tables.size(); ++i) {
+    const auto recorded = settings.find(tables[i]->relation.name);
+    facts[i].partition_keys_changed = partition::declared_settings(tables[i]->declared) !=
+                                      (recorded == settings.end() ? std::nullopt : std::optional(recorded->second));
     if (tables[i]->relation.exists() && tables[i]->time()) subjects.push_back({tables[i], &facts[i]});
   }
   if (session.postgres()) postgres::read_surroundings(session, server, subjects);

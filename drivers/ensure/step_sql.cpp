@@ -5,6 +5,7 @@
 #include "core/plan/authorship.h"
 #include "core/plan/planner.h"
 #include "core/text/append.h"
+#include "drivers/partition/settings.h"
 #include "drivers/retention/declaration_check.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/ddl.h"
@@ -93,6 +94,9 @@ void write_table_sql(const Session& session, const Server& server, const Table& 
 
     if (step.kind == StepKind::record) {
       if (!table.in_force && !declared.expiry.retention) sql.push_back(in_force_sql(session, name, declared.expiry));
+      if (declared.partition_interval || std::holds_alternative<Replacement>(step.payload)) {
+        sql.push_back(partition::record_settings_sql(session, table));
+      }
       if (needs_clock(table, session.config)) append(sql, clock_sql(table));
     }
     if (step.kind == StepKind::convert) append(sql, conversion_sql(table, step, triggers));

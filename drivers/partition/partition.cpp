@@ -140,6 +140,34 @@ Work apply_next(Session& session, PartitionedTable& table, Copying copying, int 
   return work;
 }
 
+struct Upkeep {
+  std::vector<std::string> done;
+  std::optional<std::string> postponed;
+};
+
+Upkeep keep_up(Session& session, const Server& server, const Table& table, Copying copying) {
+  Upkeep upkeep;
+  if (!table.declared.partition_interval || table.relation.kind != RelationKind::partitioned || !table.time() ||
+      !table.relation.rights.owner) {
+    return upkeep;
+  }
+  PartitionedTable partitioned(session, server, table);
+  if (!partitioned.obstacles().empty()) return upkeep;
+  try {
+    for (Work work; !(work = apply_next(session, partitioned, copying, upkeep_attempts)).empty();
+         partitioned.reread()) {
+      upkeep.done.push_back("created " + counted(work.new_partitions(), "partition") +
+                            (work.empties_catch_all() ? ", and took rows out of the catch-all" : ""));
+      log_action(session, "partitions", table.declared.name, upkeep.done.back());
+    }
+  } catch (const Postponed& reason) {
+    upkeep.postponed = reason.what();
+  }
+  if (partitioned.dialect().unfinished()) partitioned.dialect().finish();
+  if (partitioned.dialect().analyze()) upkeep.done.emplace_back("analyzed the parent table");
+  return upkeep;
+}
+
 std::optional<Problem> shortage(const Key& key, Position present, const std::vector<Range>& in_use) {
   const std::string remedy = "create more, or declare it with partition_interval and let ebbkeep do so";
   if (in_use.empty()) return Problem{"it has no partition of its own for new rows", remedy};
@@ -195,30 +223,17 @@ void convert(Session& session, const Server& server, const Table& table) {
       throw;
     }
   }
-  maintain(session, server, current(), Copying::any);
+  keep_up(session, server, current(), Copying::any);
 }
 
-std::vector<std::string> maintain(Session& session, const Server& server, const Table& table, Copying copying) {
-  std::vector<std::string> done;
-  if (!table.declared.partition_interval || table.relation.kind != RelationKind::partitioned || !table.time() ||
-      !table.relation.rights.owner) {
-    return done;
-  }
-  PartitionedTable partitioned(session, server, table);
-  if (!partitioned.obstacles().empty()) return done;
-  const auto note = [&](const std::string& summary) {
-    log_action(session, "partitions", table.declared.name, summary);
-    done.push_back(summary);
-  };
-  std::int64_t created = 0;
-  for (Work work; !(work = apply_next(session, partitioned, copying, upkeep_attempts)).empty(); partitioned.reread()) {
-    created += work.new_partitions();
-    if (work.empties_catch_all()) note("took rows out of the catch-all partition");
-  }
-  if (created > 0) note("created " + counted(created, "partition"));
-  if (partitioned.dialect().unfinished()) partitioned.dialect().finish();
-  if (partitioned.dialect().analyze()) done.emplace_back("analyzed the parent table");
-  return done;
+std::vector<std::string> maintain(Session& session, const Server& server, const Table& table) {
+  Upkeep upkeep = keep_up(session, server, table, Copying::few_rows);
+  if (upkeep.postponed) upkeep.done.push_back(*upkeep.postponed);
+  return upkeep.done;
+}
+
+std::optional<std::string> catch_up(Session& session, const Server& server, const Table& table, Copying copying) {
+  return keep_up(session, server, table, copying).postponed;
 }
 
 std::optional<std::int64_t> count_ahead(Session& session, const Server& server, const Table& table) {

@@ -22,14 +22,16 @@ std::vector<std::string> preview(Session& session, const Server& server, const T
 /// Makes a plain table partitioned, with the partitions that it needs.
 void convert(Session& session, const Server& server, const Table& table);
 
-/// Whether `maintain` may make writers wait while many rows are copied, which only MySQL ever needs.
+/// Creates the partitions that are due, takes rows out of the catch-all, finishes what an interrupted run left, and
+/// keeps the parent's statistics fresh. Returns a line for each thing done or put off. Leaves alone a table that is not
+/// partitioned yet, or whose plan is blocked.
+std::vector<std::string> maintain(Session& session, const Server& server, const Table& table);
+
+/// Whether writers may be made to wait while many rows are copied, which only MySQL ever needs.
 enum class Copying { few_rows, any };
 
-/// Creates the partitions that are due, takes rows out of the catch-all, finishes what an interrupted run left, and
-/// keeps the parent's statistics fresh. Returns a line for each thing done. Leaves alone a table that is not
-/// partitioned yet, or whose plan is blocked.
-std::vector<std::string> maintain(Session& session, const Server& server, const Table& table,
-                                  Copying copying = Copying::few_rows);
+/// Does the same for a step of a plan. Returns why it was put off, if it was.
+std::optional<std::string> catch_up(Session& session, const Server& server, const Table& table, Copying copying);
 
 /// How many partitions follow the one that is being written to, without a gap. Empty unless the table is partitioned
 /// by a range of times or ids.

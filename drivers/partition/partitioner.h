@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,12 @@ struct Work {
   [[nodiscard]] std::int64_t new_partitions() const {
     return std::ssize(change.created) + (adds_catch_all || change.catch_all_becomes ? 1 : 0);
   }
+};
+
+/// The work would harm another user of the server, and can wait.
+class Postponed : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 /// One dialect's way to read and change one table's partitions.
@@ -46,7 +53,8 @@ class Partitioner {
   /// How to make the `missing` ranges, and one for any gap within `past` for which rows wait in the catch-all.
   virtual Work plan(std::vector<Range> missing, const Range& past) = 0;
   virtual std::vector<std::string> statements(const Work& work) = 0;
-  /// Does all of the work or none. Throws Fault::conflict if it no longer fits the table. `attempt` counts from 0.
+  /// Does all of the work or none. Throws Fault::conflict if it no longer fits the table, and may throw Postponed.
+  /// `attempt` counts from 0.
   virtual void apply(const Work& work, int attempt) = 0;
 
   /// Whether `apply` has left anything for `finish`, in this process or one that was interrupted.

@@ -188,8 +188,8 @@ TEST_CASE("native retention: someone else's job is removed where its chunks' bou
                  declare("stray_clock", month + "\ntime_unit = 's'") +
                  declare("true_clock", month + "\ntime_unit = 's'"));
   site.must({"ensure"});
-  CHECK(site.text("SELECT hypertable_name FROM timescaledb_information.jobs WHERE proc_name = 'policy_retention'") ==
-        "true_clock");
+  CHECK(site.text("SELECT hypertable_name, config ->> 'drop_after' FROM timescaledb_information.jobs "
+                  "WHERE proc_name = 'policy_retention' ORDER BY 1") == "created|30 days\ntrue_clock|2592000");
 }
 
 TEST_CASE("native retention: a job that a pause stopped is removed before it can resume over newly kept rows") {

@@ -220,7 +220,7 @@ TEST_CASE("partitioned tables: rollups, the queue, keep_where and archives go on
     declare_partitions(site, "retention = '10 days'\nkeep_where = 'id = 3'\narchive_to = 'cold'\n" + rest);
     site.must({"ensure", "--fix"});
     const std::string day = site.text("SELECT CAST(now() - INTERVAL '3' DAY AS date)");
-    site.must({"write", "t"}, fmt::format(R"({{"id": 900, "at": "{} 12:00:00"}})", day));
+    site.must({"write", "t"}, fmt::format(R"({{"id": 405, "at": "{} 12:00:00"}})", day));
     site.must({"drain"});
     site.must({"refresh"});
     site.must({"purge", "--all"});
@@ -245,6 +245,23 @@ TEST_CASE("partitioned tables: conversion, upkeep and expiry harm no bystander")
     bystanders.run({"purge", "--all"});
     CHECK(join(bystanders.finish().harm, "\n") == "");
   }
+}
+
+TEST_CASE("partition upkeep: MySQL leaves an older snapshot, such as a backup's, able to read the table") {
+  DatabaseServer server{Backend::mysql};
+  Site site{server, Backend::mysql};
+  site.admin("GRANT PROCESS ON *.* TO " + site.user());
+  create_log(site, 100, 3, "PRIMARY KEY (id, at)");
+  declare_partitions(site);
+  site.must({"ensure"});
+  declare_partitions(site, "partitions_ahead = 6");
+  const auto backup = site.connect();
+  backup->run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT");
+  CHECK(site.must({"ensure"}).says("perhaps a backup"));
+  CHECK(backup->value("SELECT count(note) FROM t").integer() == 100);
+  backup->run("COMMIT");
+  site.must({"ensure"});
+  CHECK(partition_count(site) == 8);
 }
 
 }  // namespace ebbkeep::test

@@ -2,6 +2,7 @@
 #include "drivers/partition/partitioner.h"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -113,17 +114,21 @@ class MysqlPartitioner final : public Partitioner {
   }
 
   void apply(const Work& work, int) override {
-    const std::string statement = statements(work).front();
-    lock_table();
-    const std::optional<Failure> failure = failure_of([&] {
-      const std::vector<Partition> now = list_partitions(session_, table_.relation);
-      if (!std::ranges::equal(now, partitions_, {}, &Partition::upper, &Partition::upper)) {
-        throw DatabaseError(Fault::conflict, "", "its partitions have just changed");
-      }
-      db_.run(statement);
-    });
-    db_.run("UNLOCK TABLES");
+    const bool running_out = std::ssize(work.change.created) >= table_.declared.partitions_ahead;
+    if (plain() || !running_out) outlast_snapshots();
+    // The ALTER commits, but a named lock lasts until this ends.
+    Transaction transaction(db_);
+    transaction.lock("partition " + table_.relation.name.name);
+    const std::vector<Partition> now = list_partitions(session_, table_.relation);
+    if (!std::ranges::equal(now, partitions_, {}, &Partition::upper, &Partition::upper)) {
+      if (plain()) throw std::runtime_error("it has just been partitioned");
+      throw DatabaseError(Fault::conflict, "", "its partitions have just changed");
+    }
+    const bool locked = server_.mariadb && lock_without_waiting();
+    const std::optional<Failure> failure = failure_of([&] { db_.run(statements(work).front()); });
+    if (locked) db_.run("UNLOCK TABLES");
     if (failure) throw DatabaseError(failure->fault, "", failure->message);
+    transaction.commit();
   }
 
  private:
@@ -136,21 +141,42 @@ class MysqlPartitioner final : public Partitioner {
     return name;
   }
 
-  /// Waiting for this lock deadlocks with a transaction that has read the table and then writes it, and the server
-  /// makes that transaction the victim. So where it can, ebbkeep first looks for a moment when there is no need to
-  /// wait.
-  void lock_table() {
-    constexpr int tries = 400;
-    const std::string lock = fmt::format("LOCK TABLES {} WRITE", name_);
-    for (int tried = 0; server_.mariadb && tried < tries; ++tried) {
-      try {
-        return void(db_.run(lock + " NOWAIT"));
-      } catch (const DatabaseError& error) {
-        if (error.fault() != Fault::lock_timeout) throw;
-      }
+  /// An ALTER that waits for its lock deadlocks with a transaction that has read the table and then writes it, and the
+  /// server makes that transaction the victim. So ebbkeep first looks for a moment when there is no need to wait.
+  bool lock_without_waiting() {
+    for (int tries = 400; tries > 0; --tries) {
+      const std::optional<Failure> failure =
+          failure_of([&] { db_.run(fmt::format("LOCK TABLES {} WRITE NOWAIT", name_)); });
+      if (!failure || failure->fault != Fault::lock_timeout) return !failure;
       session_.sleep(3ms);
     }
-    db_.run(lock);
+    return false;
+  }
+
+  /// A snapshot cannot read a partition that is newer than itself, so a backup under way would fail. Seeing other
+  /// transactions takes the PROCESS privilege.
+  void outlast_snapshots() {
+    const auto snapshots = [&] {
+      std::set<std::pair<std::int64_t, std::string>> open;
+      failure_of([&] {
+        for (const Row& row :
+             db_.rows("SELECT trx_mysql_thread_id AS thread, trx_started AS started FROM information_schema.INNODB_TRX "
+                      "WHERE trx_isolation_level = 'REPEATABLE READ' AND trx_mysql_thread_id <> 0")) {
+          open.emplace(row["thread"].integer(), row["started"].text());
+        }
+      });
+      return open;
+    };
+    auto older = snapshots();
+    // The server refreshes that table only after 100 ms without a reader.
+    for (int looks = 15; looks > 0 && !older.empty(); --looks) {
+      session_.sleep(200ms);
+      std::erase_if(older, [open = snapshots()](const auto& snapshot) { return !open.contains(snapshot); });
+    }
+    if (older.empty()) return;
+    throw Postponed(fmt::format(
+        "new partitions wait for the transaction of connection {}, perhaps a backup, which could not read them",
+        older.begin()->first));
   }
 
   Session& session_;
