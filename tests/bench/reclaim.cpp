@@ -30,8 +30,9 @@ void load(Site& site, double expired_share) {
 
 void repack(Site& site) {
   site.admin("CREATE EXTENSION pg_repack");
-  must_run({{postgres_program("pg_repack"), "--no-order", "--table=log", "--dbname",
-             server(Backend::postgres).url(site.database())}});
+  must_run({{postgres_program("pg_repack"), "--no-order", "--table=log", "--host=127.0.0.1",
+             fmt::format("--port={}", server(Backend::postgres).port()), "--username=postgres",
+             "--dbname=" + site.database()}});
 }
 
 void delete_by_ctid(Site& site) {

@@ -99,7 +99,7 @@ TEST_CASE("reclaim: where a delete does more than remove a row, it purges first"
        "", "trigger see", "seen", 15000},
       {"CREATE TABLE app.pins (event bigint REFERENCES app.events); INSERT INTO app.pins VALUES (1), (20000); "
        "COMMENT ON CONSTRAINT pins_event_fkey ON app.pins IS 'kept'; "
-       "ALTER TABLE app.events ADD previous bigint REFERENCES app.events",
+       "ALTER TABLE app.events ADD previous bigint REFERENCES app.events; CREATE INDEX ON app.events (previous)",
        "", "foreign key", "app.events", 5001},
       {"CREATE TABLE holds AS SELECT 7 AS id", "keep_where = \"id IN (SELECT id FROM holds)\"\n", "more than the row",
        "app.events", 5001},
