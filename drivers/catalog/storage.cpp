@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <sstream>
 
 #include <fmt/core.h>
@@ -22,8 +23,8 @@ std::string tree_size_query(const Relation& relation) {
       relation.oid);
 }
 
-/// Where a chunk must end to have been due for compression some of its job's periods ago; empty when nothing is
-/// compressed.
+/// The time by which a chunk must end to have been due for compression for `grace_periods` of the job's schedule.
+/// Empty when the table is not compressed.
 std::string compression_bound(const Table& table, const Server& server, int grace_periods) {
   const std::optional<NativeJob>& job = table.relation.hypertable.value().compression_job;
   const std::optional<Interval> after = table.declared.compress_after ? table.declared.compress_after
@@ -65,7 +66,7 @@ Places count_chunks(Session& session, const Catalog& catalog, std::vector<Storag
 }
 
 /// TimescaleDB's size functions take far longer to plan than to run, so the tables share one statement, and are asked
-/// one by one only when a lock spoils that. The ratio counts the heap beside a compressed chunk, which late writes
+/// one by one only when a lock fails that. The ratio counts the heap beside a compressed chunk, which late writes
 /// fill.
 void ask_compressed(Questions& questions, const Catalog& catalog, const Places& places,
                     std::vector<Storage>& storages) {
@@ -91,6 +92,24 @@ void ask_compressed(Questions& questions, const Catalog& catalog, const Places& 
   });
 }
 
+/// One query for all the tables. A lock hides the figures, and is no failure.
+std::vector<Storage> measure_mysql_storage(Connection& db, const Catalog& catalog) {
+  std::vector<std::string> names{"''"};
+  for (const Table& table : catalog.tables) names.push_back(db.literal(table.relation.name.name));
+  std::map<std::string, std::optional<std::int64_t>> sizes;
+  failure_of([&] {
+    for (const Row& row : db.rows("SELECT TABLE_NAME AS name, DATA_LENGTH + INDEX_LENGTH AS bytes FROM "
+                                  "information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN (" +
+                                  join(names) + ")")) {
+      sizes[row["name"].text()] = row["bytes"].maybe_integer();
+    }
+  });
+  std::vector<Storage> storages;
+  storages.reserve(catalog.tables.size());
+  for (const Table& table : catalog.tables) storages.push_back({.bytes = sizes[table.relation.name.name]});
+  return storages;
+}
+
 }  // namespace
 
 std::string size_query(const Session& session, const Relation& relation) {
@@ -107,6 +126,7 @@ std::string size_query(const Session& session, const Relation& relation) {
 }
 
 std::vector<Storage> measure_storage(Session& session, const Catalog& catalog) {
+  if (!session.postgres()) return measure_mysql_storage(session.db, catalog);
   std::vector<Storage> storages(catalog.tables.size());
   const Places compressed = count_chunks(session, catalog, storages);
   Questions questions;

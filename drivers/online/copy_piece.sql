@@ -10,4 +10,5 @@ WITH forgotten AS (
 )
 INSERT INTO {copy} ({columns}) OVERRIDING SYSTEM VALUE
 SELECT {columns} FROM ONLY {source} s
-WHERE s.ctid >= {first} AND s.ctid < {end} AND {stays} AND s.ctid NOT IN (SELECT place FROM touched)
+WHERE s.ctid >= {first} AND s.ctid < {end} AND {stays}
+  AND (NOT EXISTS (SELECT FROM touched) OR s.ctid NOT IN (SELECT place FROM touched))
