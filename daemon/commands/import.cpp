@@ -35,6 +35,7 @@ Proposal propose_connection(Session& session, const Server& server, const Loaded
   if (!loaded.config.database.password.empty() && proposal[0].section.find("password_file") == nullptr) {
     proposal[0].notes.emplace_back("The password is left out; put it in a file, and name that as password_file.");
   }
+  if (std::ranges::count(loaded.sections, "s3", &conf::Section::kind) > 0) proposal.push_back(as_given(loaded, "s3"));
   if (auto queue = as_given(loaded, "queue"); !queue.section.settings.empty()) {
     proposal.push_back(std::move(queue));
   } else if (const auto used = queue_in_use(session, server)) {
@@ -80,6 +81,8 @@ void propose_partman(const PartmanTable& partman, const Table& table, Proposed& 
 Proposed propose(const DiscoveredTable& discovered) {
   const auto& [declared, relation] = std::tie(discovered.table.declared, discovered.table.relation);
   Proposed proposed{discovered.aggregate ? conf::describe(*discovered.aggregate) : conf::describe(declared)};
+  if (declared.partitions_ahead != TableDeclaration{}.partitions_ahead)
+    proposed.section.set({"partitions_ahead", declared.partitions_ahead});
   if (const auto& live = relation.hypertable) {
     note_job(live->compression_job, "compression", declared.compress_after.has_value(), proposed.notes);
     note_job(live->retention_job, "retention", declared.expiry.retention.has_value(), proposed.notes);

@@ -15,6 +15,7 @@
 #include "drivers/catalog/inspect.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/db/probe.h"
+#include "drivers/partition/settings.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/epoch_unit.h"
 #include "drivers/state/records.h"
@@ -251,8 +252,17 @@ std::vector<DiscoveredTable> discover_tables(Session& session, const Server& ser
   std::erase_if(discoveries, [](const DiscoveredTable& each) {
     return !each.managed && !each.aggregate && !each.partman && !each.grows_large();
   });
+  const auto partitioned = partition::recorded_settings(session, server);
   for (DiscoveredTable& discovered : discoveries) {
     adopt(discovered.table);
+    const Relation& relation = discovered.table.relation;
+    if (const auto found = partitioned.find(relation.name);
+        found != partitioned.end() && relation.kind == RelationKind::partitioned) {
+      TableDeclaration& declared = discovered.table.declared;
+      declared.partition_interval = found->second.interval;
+      declared.partition_by = found->second.by;
+      declared.partitions_ahead = found->second.ahead;
+    }
     if (discovered.aggregate) discovered.aggregate->retention = discovered.table.declared.expiry.retention;
   }
   adopt_job_zones(session, server, discoveries);

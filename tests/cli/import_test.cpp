@@ -372,6 +372,27 @@ TEST_CASE("import prints no time_unit under which the newest rows are not recent
   CHECK(imported.text.find("\"ns\"") == std::string::npos);
 }
 
+TEST_CASE("import round-trips partitions and a file archive") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    site.sql("CREATE TABLE events (id serial, at timestamp NOT NULL); CREATE TABLE audit (at timestamp NULL)");
+    site.configure(
+        fmt::format("[tables.events]\ntime_column = 'at'\nretention = '30 days'\npartition_interval = '1 week'\n"
+                    "partition_by = 'id'\npartitions_ahead = 2\n"
+                    "[tables.audit]\ntime_column = 'at'\nretention = '1 year'\narchive_to = 'file://{}'\n",
+                    site.config_file().parent_path().string()));
+    site.must({"ensure"});
+    const auto declared = load_config({site.config_file()}).config;
+    const auto imported = round_trip(site);
+    CHECK(imported.table("events").partition_interval == Interval{.days = 7});
+    CHECK(imported.table("events").partition_by == "id");
+    CHECK(imported.table("events").partitions_ahead == 2);
+    CHECK(imported.table("audit").expiry == declared.table("audit")->expiry);
+    CHECK(site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
+  }
+}
+
 TEST_CASE("import reads pg_partman's configuration") {
   if (!needs_extension("pg_partman")) return;
   Site site{Backend::postgres};
