@@ -271,7 +271,7 @@ void PurgeRun::delete_behind_cursor(PartScan& scan, bool first_chance) {
   progress_.size.finished(deleted + result.pinned + result.locked + result.refused, since(started));
   if (result.too_heavy) progress_.size.too_heavy(*result.too_heavy);
   if (result.refused > 0 && !report_.error) report_.error = "some expired rows could not be removed: " + result.refusal;
-  if (result.unfinished) return;
+  if (result.trims > 0) return void(report_.batches += result.trims - 1);
 
   const Skipped counted = first_chance ? Skipped{} : scan.second_chances.back().second;
   pass_.skipped.pinned += result.pinned - counted.pinned;

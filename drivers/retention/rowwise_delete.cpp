@@ -187,7 +187,7 @@ class RowwiseDelete {
     result_.pins.merge(attempt.pins);
     if (changes) {
       result_.changes.add(*changes);
-      result_.unfinished = result_.unfinished || attempt.trimmed;
+      if (attempt.trimmed) ++result_.trims;
       return;
     }
     if (attempt.heavy && !attempt.halves.empty())

@@ -19,7 +19,7 @@ struct RowwiseResult {
   std::string refusal;       ///< The first such error.
   std::set<Pin> pins;
   std::optional<std::int64_t> too_heavy;  ///< The fewest rows that took too much with them for one transaction.
-  bool unfinished = false;                ///< A row with very many dependents has lost only some of them so far.
+  std::int64_t trims = 0;  ///< Transactions that took some of one row's very many dependents, and not yet the row.
 };
 
 /// A window for delete_rowwise holds no more rows than this, since their keys pass through the client.

@@ -65,10 +65,10 @@ TEST_CASE("rules: a row is kept for the longest period that it matches, and the 
     const std::size_t debug = plan.find("expires by the rule level = 'debug'");
     REQUIRE(debug != std::string::npos);
     CHECK(plan.substr(debug, plan.find('\n', debug) - debug).ends_with("3 rows"));
-    CHECK(site.must({"status", "--json"}).number("/tables/0/backlog_rows") == 8);
+    CHECK(site.must({"status", "--json"}).number("/tables/0/retention/backlog_rows") == 8);
     site.must({"purge"});
     CHECK(ids(site, "t") == "11 21 22 23 24 31 32 41 42 43 51 52");
-    CHECK(site.must({"status", "--json"}).number("/tables/0/backlog_rows") == 0);
+    CHECK(site.must({"status", "--json"}).number("/tables/0/retention/backlog_rows") == 0);
     CHECK(site.must({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
   }
 }
@@ -108,8 +108,8 @@ TEST_CASE("rules: a row that a predicate has just let go is not counted as long 
     site.must({"purge"});
     site.sql("UPDATE t SET hold = false");
     const Outcome status = site.must({"status", "--json"});
-    CHECK(status.number("/tables/0/backlog_rows") == 2);
-    CHECK(std::stod(status.at("/tables/0/overdue_seconds")) < 3600);
+    CHECK(status.number("/tables/0/retention/backlog_rows") == 2);
+    CHECK(std::stod(status.at("/tables/0/retention/overdue_seconds")) < 3600);
   });
 }
 
@@ -262,7 +262,7 @@ TEST_CASE("time_format: each format expires by its time, and a value that does n
         for (const std::string& value : expired) site.sql(fmt::format("INSERT INTO {} VALUES (0, {})", table, value));
         for (const std::string& value : kept) site.sql(fmt::format("INSERT INTO {} VALUES (1, {})", table, value));
         site.configure(keeps_30_days(table, keys));
-        CHECK(site.must({"status", "--json"}).number("/tables/0/backlog_rows") == std::ssize(expired));
+        CHECK(site.must({"status", "--json"}).number("/tables/0/retention/backlog_rows") == std::ssize(expired));
         site.must({"purge"});
         CHECK(site.text("SELECT count(*), sum(id) FROM " + table) == fmt::format("{0}|{0}", kept.size()));
       }
@@ -292,7 +292,7 @@ TEST_CASE("time_format: chunks and partitions by UUIDv7 are dropped") {
     }
     site.sql(fmt::format("INSERT INTO t VALUES (1, {}), (2, {})", uuid(60), uuid(1)));
     site.configure(keeps_30_days("t", "time_format = 'uuidv7'\ndrop_partitions = true"));
-    CHECK(site.must({"status", "--json"}).number("/tables/0/backlog_rows") == 1);
+    CHECK(site.must({"status", "--json"}).number("/tables/0/retention/backlog_rows") == 1);
     CHECK(site.must({"purge"}).says("deleted 1 row, dropping 1"));
     CHECK(ids(site, "t") == "2");
   }
