@@ -47,6 +47,11 @@ bool includes(const std::vector<Item>& all, const std::vector<Item>& some) {
   return std::ranges::all_of(some, [&](const Item& item) { return std::ranges::count(all, item) > 0; });
 }
 
+/// Under a cascading key, a row that is not unlinked is deleted. So neither list is the safer one.
+bool same_unlinks(const Expiry& a, const Expiry& b) {
+  return includes(a.unlink, b.unlink) && includes(b.unlink, a.unlink);
+}
+
 /// Without its entry, a dependent that cascades would be deleted unarchived.
 bool keeps_archives(const Expiry& next, const Expiry& previous) {
   return std::ranges::all_of(previous.delete_with, [&](const Dependent& dependent) {
@@ -104,7 +109,7 @@ bool expires_sooner(const Expiry& next, const Expiry& previous) {
   return !previous.retention || next.time != previous.time || !keeps_as_long(next, previous) ||
          (previous.keep_where && next.keep_where != previous.keep_where) || (previous.archive_to && !next.archive_to) ||
          (previous.retention_from && next.retention_from != previous.retention_from) ||
-         !includes(previous.delete_with, next.delete_with) || !includes(previous.unlink, next.unlink) ||
+         !includes(previous.delete_with, next.delete_with) || !same_unlinks(next, previous) ||
          !keeps_archives(next, previous);
 }
 
@@ -121,9 +126,10 @@ std::variant<Expiry, Problem> common_expiry(const Expiry& declared, const std::o
   }
   if (!keeps_archives(declared, *in_force)) return Problem{"the policy in force archives its dependent rows", fix};
   Expiry common = declared;
-  std::erase_if(common.delete_with, [&](const Dependent& each) { return !includes(in_force->delete_with, {each}); });
-  std::erase_if(common.unlink, [&](const std::string& each) { return !includes(in_force->unlink, {each}); });
-  if (!keeps_archives(common, declared)) return Problem{"the archive of its dependent rows is not in force yet", fix};
+  // Rows that went meanwhile would leave their dependents behind for good.
+  if (!includes(in_force->delete_with, declared.delete_with))
+    return Problem{"its delete_with is not in force yet", fix};
+  if (!same_unlinks(declared, *in_force)) return Problem{"the policy in force has another unlink", fix};
   if (now - *in_force->retention < now - *declared.retention) common.retention = in_force->retention;
   if (in_force->keep_where && in_force->keep_where != declared.keep_where) {
     // The line breaks end a trailing comment.

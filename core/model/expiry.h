@@ -15,8 +15,8 @@ std::string period_text(const std::optional<Interval>& period);
 /// Whether `next` could remove, on some date, a row that `previous` keeps or would archive.
 bool expires_sooner(const Expiry& next, const Expiry& previous);
 
-/// What both rules expire at `now`: the earlier cutoff's retention and both `keep_where` predicates, and the
-/// dependents that both name. The `rules` and `retention_from` are the declared ones, so those in force must be applied
+/// What both rules expire at `now`: the earlier cutoff's retention and both `keep_where` predicates.
+/// The `rules` and `retention_from` are the declared ones, so those in force must be applied
 /// as well. A problem when that is nothing, or when the two cannot be compared.
 std::variant<Expiry, Problem> common_expiry(const Expiry& declared, const std::optional<Expiry>& in_force, Instant now);
 

@@ -15,7 +15,8 @@ constexpr std::string_view harmless_calls =
     "values row array over filter by having union distinct cast extract coalesce nullif greatest least if ifnull "
     "count min max sum avg bool_or bool_and abs mod floor ceil round length char_length lower upper left right substr "
     "substring trim concat position starts_with now current_timestamp utc_timestamp unix_timestamp to_timestamp date "
-    "date_trunc date_part date_add date_sub timestampdiff year month day hour json_extract json_unquote json_value "
+    "date_trunc date_part date_add date_sub convert_tz curdate timestampdiff year month day hour json_extract "
+    "json_unquote json_value "
     "numeric decimal varchar char timestamp timestamptz interval";
 
 struct Token {
@@ -73,6 +74,28 @@ PredicateReach predicate_reach(std::string_view sql, const Relation& table) {
     if (is(i, "select") || is(i, "table") || stranger) reach = PredicateReach::other_rows;
   }
   return reach;
+}
+
+bool names_column(std::string_view sql, std::string_view column) {
+  return std::ranges::any_of(tokens_of(sql),
+                             [&](const Token& token) { return token.word && token.text == lower_case(column); });
+}
+
+bool compares_wall_clock(std::string_view sql, const Relation& table) {
+  const std::vector<Token> tokens = tokens_of(sql);
+  const auto clock = [](const Token& token) {
+    return token.word && !token.quoted &&
+           is_among(token.text,
+                    "now curdate curtime current_date current_time current_timestamp localtime localtimestamp sysdate "
+                    "from_unixtime");
+  };
+  const auto zoneless = [&](const Token& token) {
+    const Column* const column = token.word ? table.column(token.text, Dialect::mysql) : nullptr;
+    return column != nullptr && (column->time_kind == TimeKind::local || column->time_kind == TimeKind::date);
+  };
+  // AT TIME ZONE says which clock is meant.
+  return std::ranges::count(tokens, "zone", &Token::text) == 0 && std::ranges::any_of(tokens, clock) &&
+         (std::ranges::any_of(tokens, zoneless) || predicate_reach(sql, table) != PredicateReach::own_row);
 }
 
 }  // namespace ebbkeep

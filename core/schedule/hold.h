@@ -13,4 +13,9 @@ struct Hold {
   std::string detail;
 };
 
+/// Replicas catch up by themselves. A pause or a doubt about the clock does not end so.
+inline bool needs_a_person(const Hold& hold) {
+  return hold.reason == "paused" || hold.reason == "clock";
+}
+
 }  // namespace ebbkeep

@@ -18,6 +18,7 @@
 #include "drivers/archive/archive_run.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/ensure/ensure.h"
+#include "drivers/online/reclaimable.h"
 #include "drivers/retention/preview.h"
 
 namespace ebbkeep {
@@ -59,11 +60,6 @@ std::optional<Problem> plan_problem(const Task& task) {
   const bool stuck =
       task.table.declared.expiry.retention && !task.table.in_force && task.plan.step(StepKind::retention) == nullptr;
   return stuck && !task.plan.problems.empty() ? std::optional(task.plan.problems.front()) : std::nullopt;
-}
-
-/// Replicas catch up by themselves. A pause or a doubt about the clock does not end so.
-bool needs_a_person(const Hold& hold) {
-  return hold.reason == "paused" || hold.reason == "clock";
 }
 
 class Purge {
@@ -285,6 +281,20 @@ void print_text(const std::vector<Task>& tasks, const Config& config, const Argu
   }
 }
 
+void advise_reclaiming(Session& session, const Server& server, const std::vector<Task>& tasks) {
+  constexpr std::int64_t worth_a_look = 10'000;
+  Catalog purged{server};
+  for (const Task& task : tasks) {
+    if (task.report.deleted_rows >= worth_a_look && task.report.dropped == 0) purged.tables.push_back(task.table);
+  }
+  if (purged.tables.empty()) return;
+  const std::vector<Reclaimable> estimates = estimate_reclaimable(session, purged);
+  for (std::size_t i = 0; i < estimates.size(); ++i) {
+    if (const auto advice = reclaim_advice(purged.tables[i].declared.name, estimates[i], session.config))
+      print_line(purged.tables[i].declared.name + ": " + to_string(*advice));
+  }
+}
+
 void print_document(const std::vector<Task>& tasks, const Server& server, bool dry_run) {
   Json tables = Json::array();
   for (const Task& task : tasks) {
@@ -320,6 +330,7 @@ Exit purge_command(Invocation& invocation) {
   }
   arguments.json ? print_document(tasks, catalog.server, arguments.dry_run)
                  : print_text(tasks, session.config, arguments);
+  if (!arguments.json) advise_reclaiming(session, catalog.server, tasks);
   return std::ranges::any_of(tasks, failed) ? Exit::failure : Exit::success;
 }
 

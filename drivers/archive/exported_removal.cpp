@@ -108,10 +108,10 @@ void ExportedRemover::delete_batch(Session& session, const retention::Part& part
     return changes;
   };
   do {
-    result.unfinished = false;
+    result.trims = 0;
     retention::delete_rowwise(session, remover_, guarded, {.where = batch.where, .index = batch.index}, batch.rows,
                               result);
-  } while (result.unfinished);
+  } while (result.trims > 0);
 }
 
 std::optional<RunChanges> ExportedRemover::drop(Session& session, const retention::Part& part, std::size_t index,

@@ -146,7 +146,7 @@ std::string dated_sql(Dialect dialect, const TimeColumn& time, std::string_view 
     case TimeKind::number:
       return fmt::format("{} <> 0", value);
     case TimeKind::iso8601:
-      return matches(dialect, value, iso_pattern());
+      return matches(dialect, fmt::format("RTRIM({})", value), iso_pattern());
     case TimeKind::yyyymmdd:
       return matches(dialect, spelling(dialect).as_text(value), "^" + date_pattern("") + "$");
     case TimeKind::uuidv7:
@@ -196,7 +196,7 @@ std::string latest_micros_sql(Dialect dialect, const TimeColumn& time, std::stri
     case TimeKind::number:
       return "(" + epoch_micros(time, value) + ")";
     case TimeKind::iso8601:
-      return iso_micros(dialect, value, ahead_of_utc);
+      return iso_micros(dialect, fmt::format("RTRIM({})", value), ahead_of_utc);
     case TimeKind::yyyymmdd:
       return fmt::format("({} + {})", spell(sql.micros_of_text, spelling(dialect).as_text(value)), correction);
     case TimeKind::uuidv7:
@@ -209,6 +209,10 @@ std::string latest_micros_sql(Dialect dialect, const TimeColumn& time, std::stri
       break;
   }
   throw std::logic_error("the column holds no time");
+}
+
+std::string seconds_sql(Dialect dialect, std::string_view value) {
+  return spell(words(dialect).number, value);
 }
 
 Duration server_offset(Session& session, Instant instant) {

@@ -33,6 +33,9 @@ std::string instant_sql(Dialect dialect, const TimeColumn& time, std::string_vie
 /// that holds at `around`.
 std::string latest_micros_sql(Dialect dialect, const TimeColumn& time, std::string_view value, Instant around);
 
+/// A number of seconds that a user's SQL gives.
+std::string seconds_sql(Dialect dialect, std::string_view value);
+
 /// How far the server's own zone is ahead of UTC at an instant.
 Duration server_offset(Session& session, Instant instant);
 /// The earliest wall time from `cutoff` on in the declared zone; without one, in UTC or in the server's zone.

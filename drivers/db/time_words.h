@@ -24,6 +24,7 @@ struct TimeWords {
   std::string_view number_of_hex;   ///< Of twelve digits.
   std::string_view matches;         ///< A text and a quoted regular expression, ignoring case, as does the next.
   std::string_view first_match;     ///< NULL without one.
+  std::string_view number;          ///< A value as the number that it reads as.
   std::string_view server_offset;
 };
 

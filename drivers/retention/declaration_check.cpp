@@ -29,8 +29,24 @@ bool answered(const Answer& answer, std::string_view failure, DeclarationCheck& 
   return false;
 }
 
-void check_predicate(Session& session, const Table& table, const std::string& key, const std::string& predicate,
-                     Questions& questions, DeclarationCheck& check) {
+/// NOW() is the session's wall time, which need not be that of the columns that it is compared with.
+void check_clock(Session& session, const Server& server, const Table& table, const std::string& key,
+                 DeclarationCheck& check) {
+  const retention::SchemaChecks& checks = dialect_of(session).checks;
+  const std::optional<std::string>& zone = table.declared.expiry.time.zone;
+  for (const Instant instant : {server.now, server.now - std::chrono::days{182}}) {
+    if (checks.session_offset(session, instant) ==
+        (zone ? zone_offset(*zone, instant) : server_offset(session, instant)))
+      continue;
+    return check.problems.push_back({fmt::format("{} reads the clock of ebbkeep's session, which is not in {}", key,
+                                                 zone.value_or("the server's zone")),
+                                     "say which is meant, as in " + checks.clock_in(zone.value_or(""))});
+  }
+}
+
+void check_predicate(Session& session, const Server& server, const Table& table, const std::string& key,
+                     const std::string& predicate, Questions& questions, DeclarationCheck& check) {
+  if (compares_wall_clock(predicate, table.relation)) check_clock(session, server, table, key, check);
   questions.ask(
       dialect_of(session).checks.predicate_query(session, table.relation, predicate),
       [key, &check](const Answer& answer) {
@@ -43,17 +59,18 @@ void check_predicate(Session& session, const Table& table, const std::string& ke
 
 void check_format(Session& session, const Table& table, const TimeColumn& time, Questions& questions,
                   DeclarationCheck& check) {
-  questions.ask(fmt::format("SELECT 100.0 * count(CASE WHEN {} THEN 1 END) / nullif(count(*), 0) FROM {} s",
-                            dated_sql(session.db.dialect(), time, "v"),
-                            dialect_of(session).checks.sample_values(session, table.relation, time)),
-                [time, &check](const Answer& percent) {
-                  constexpr double few = 25;
-                  if (!answered(percent, "its times cannot be sampled", check) || percent.value.null()) return;
-                  if (percent.value.real() >= few) return;
-                  check.problems.push_back({fmt::format(R"(only {:.0f}% of a sample of {} fits time_format = "{}")",
-                                                        percent.value.real(), time.name, format_name(time.kind)),
-                                            "correct time_format or time_column"});
-                });
+  const std::string query = fmt::format("SELECT 100.0 * count(CASE WHEN {} THEN 1 END) / nullif(count(*), 0) FROM {} s",
+                                        dated_sql(session.db.dialect(), time, "v"),
+                                        dialect_of(session).checks.sample_values(session, table.relation, time));
+  questions.ask(query, [time, &check](const Answer& percent) {
+    constexpr double few = 25;
+    if (!answered(percent, "its times cannot be sampled", check) || percent.value.null()) return;
+    check.unit_borne_out = percent.value.real() >= few;
+    if (check.unit_borne_out) return;
+    check.problems.push_back({fmt::format(R"(only {:.0f}% of a sample of {} fits time_format = "{}")",
+                                          percent.value.real(), time.name, format_name(time.kind)),
+                              "correct time_format or time_column"});
+  });
 }
 
 void check_unit(Session& session, const Server& server, const Table& table, const TimeColumn& time,
@@ -74,6 +91,9 @@ void check_unit(Session& session, const Server& server, const Table& table, cons
 void check_confirmation(Session& session, const Server& server, const Table& table, const TimeColumn& time,
                         Questions& questions, DeclarationCheck& check) {
   const auto ask_rows = [&, time] {
+    // Once it has fitted, it is no fault that only the rows which do not are left.
+    if (time.format) check_format(session, table, time, questions, check);
+    if (!time.unit && time.kind != TimeKind::snowflake) return;
     questions.ask(recent_row_query(session, table.relation, time, server.now), [time, &check](const Answer& recent) {
       if (!answered(recent, "its times cannot be sampled", check) || recent.value.null()) return;
       check.unit_borne_out = recent.value.flag();
@@ -99,18 +119,17 @@ void check_declaration(Session& session, const Server& server, const Table& tabl
   const Expiry& expiry = table.declared.expiry;
   const TimeColumn time = table.time().value();
   if (time.unit) check_unit(session, server, table, time, questions, check);
-  if (time.format) check_format(session, table, time, questions, check);
   if (!expiry.retention) return;
   // An aggregate's buckets have the unit of its source.
-  if ((time.unit || time.kind == TimeKind::snowflake) && !table.declared.of_aggregate) {
+  if ((time.unit || time.format) && !table.declared.of_aggregate) {
     check_confirmation(session, server, table, time, questions, check);
   }
-  if (expiry.keep_where) check_predicate(session, table, "keep_where", *expiry.keep_where, questions, check);
+  if (expiry.keep_where) check_predicate(session, server, table, "keep_where", *expiry.keep_where, questions, check);
   for (std::size_t i = 0; i < expiry.rules.size(); ++i) {
-    check_predicate(session, table, fmt::format("rule {}", i + 1), expiry.rules[i].where, questions, check);
+    check_predicate(session, server, table, fmt::format("rule {}", i + 1), expiry.rules[i].where, questions, check);
   }
   if (expiry.retention_from) {
-    check_predicate(session, table, "retention_from", fmt::format("({}\n) * 1.0 > 0", *expiry.retention_from),
+    check_predicate(session, server, table, "retention_from", fmt::format("({}\n) * 1.0 > 0", *expiry.retention_from),
                     questions, check);
   }
 }

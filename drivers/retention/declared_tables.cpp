@@ -12,14 +12,16 @@ DeclaredTables::DeclaredTables(Session& session, const Server& server) {
   const auto add_archives = [&](const Expiry& expiry) {
     if (expiry.archives_to_table()) add(*expiry.archive_to);
     for (const Dependent& dependent : expiry.delete_with) {
-      if (dependent.archive_to) add(*dependent.archive_to);
+      if (!dependent.archive_to) continue;
+      add(*dependent.archive_to);
+      archived_dependents_.insert(session.locate(dependent.table));
     }
   };
   for (const TableDeclaration& table : config.tables) add_archives(table.expiry);
   if (server.format == 0) return;
   for (const auto& [table, entry] : read_records(session)) {
     names_.emplace(table, entry.record.name);
-    if (entry.in_force) add_archives(*entry.in_force);
+    add_archives(policies_[table] = entry.in_force.value_or(Expiry{.time = entry.record.time}));
   }
 }
 
@@ -27,6 +29,10 @@ std::optional<std::string> DeclaredTables::find(const QualifiedName& table, bool
   auto found = visible ? names_.find({"", table.name}) : names_.end();
   if (found == names_.end()) found = names_.find(table);
   return found == names_.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool DeclaredTables::archived_as_dependent(const QualifiedName& table, bool visible) const {
+  return archived_dependents_.contains(table) || (visible && archived_dependents_.contains({"", table.name}));
 }
 
 std::set<QualifiedName> DeclaredTables::names() const {

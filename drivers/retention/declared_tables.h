@@ -19,8 +19,14 @@ class DeclaredTables {
   [[nodiscard]] std::optional<std::string> find(const QualifiedName& table, bool visible) const;
   /// All of them, without a schema where the configuration gives none.
   [[nodiscard]] std::set<QualifiedName> names() const;
+  /// Whether some table's `delete_with` archives its rows.
+  [[nodiscard]] bool archived_as_dependent(const QualifiedName& table, bool visible) const;
+  /// The recorded tables, each with its policy in force.
+  [[nodiscard]] const std::map<QualifiedName, Expiry>& policies() const { return policies_; }
 
  private:
+  std::set<QualifiedName> archived_dependents_;
+  std::map<QualifiedName, Expiry> policies_;
   std::map<QualifiedName, std::string> names_;
 };
 

@@ -52,24 +52,19 @@ void Dependents::add_link(Entry& entry, const Relation& parent,
     if (found == nullptr)
       throw Blocked({fmt::format("delete_with names the column {}, which {} lacks", name, to_string(table.name)),
                      "correct its on"});
-    return found->name;
+    return *found;
   };
   for (const auto& [own, parents] : on) {
-    key.child_columns.push_back(column(entry.table, own));
-    key.parent_columns.push_back(column(parent, parents));
-  }
-  // A row that shares its value with a kept row is that row's dependent too.
-  const auto identifies = [&](const Index& index) {
-    return index.unique && index.ordered && std::ranges::all_of(index.columns, [&](const std::string& name) {
-             return std::ranges::count(key.parent_columns, name) > 0;
-           });
-  };
-  if (std::ranges::none_of(parent.indexes, identifies) || (parent.has_children && parent.kind == RelationKind::table)) {
-    throw Blocked(
-        {fmt::format(
-             "the rows of {} could belong to several rows of {}, since no unique key lies within the columns in on",
-             entry.name, to_string(parent.name)),
-         "name the columns of a unique key there"});
+    const Column referring = column(entry.table, own);
+    const Column referred = column(parent, parents);
+    // MySQL compares text with a number by its leading digits.
+    if (is_numeric(referring.time_kind) != is_numeric(referred.time_kind)) {
+      throw Blocked({fmt::format("{} of {} is {}, and cannot be compared exactly with {}, which is {}", own, entry.name,
+                                 referring.type, parents, referred.type),
+                     "link columns of like types"});
+    }
+    key.child_columns.push_back(referring.name);
+    key.parent_columns.push_back(referred.name);
   }
   entry.keyless = true;
   keys_.keys.push_back(key);
@@ -122,6 +117,11 @@ Dependents::Entry* Dependents::find(const ForeignKey& key, bool unlinking) {
     return !unlinking || std::ranges::count(key.child_columns, *entry.column) > 0;
   });
   return found == entries_.end() ? nullptr : &*found;
+}
+
+bool Dependents::deletes(const QualifiedName& table) const {
+  return std::ranges::any_of(
+      entries_, [&](const Entry& entry) { return !entry.column && keys_.overlap(table, entry.table.name); });
 }
 
 void Dependents::require_all_used() const {

@@ -26,6 +26,7 @@ class Dependents {
 
   /// The entry that covers a key, if any.
   Entry* find(const ForeignKey& key, bool unlinking);
+  [[nodiscard]] bool deletes(const QualifiedName& table) const;
   void require_all_used() const;
 
  private:

@@ -67,6 +67,10 @@ struct RowAccess : Stateless {
   /// The cheapest right way through a part.
   [[nodiscard]] virtual std::unique_ptr<Walk> choose_walk(const Scope& scope) const = 0;
   [[nodiscard]] virtual Key::Field key_field(const Column& column) const = 0;
+  /// Whether a literal from key_field of the one column finds the equal values of the other.
+  [[nodiscard]] virtual bool spelt_alike(const Column& /*a*/, const Column& /*b*/) const { return true; }
+  /// SQL for the column's value that equals only the very same text, whatever its collation.
+  [[nodiscard]] virtual std::string exactly(const Column& column) const = 0;
   /// SQL for a number that rows share when they are alike.
   [[nodiscard]] virtual std::string row_hash(const Relation& table) const = 0;
   /// `columns` is one of the values, of which there is at least one.
@@ -108,13 +112,21 @@ struct SchemaChecks : Stateless {
   virtual Duration cascades_trusted_for(Session& /*session*/, const Server& /*server*/) const { return {}; }
   /// The table's present columns, as rows of a name and a type.
   virtual std::vector<Row> columns(Session& session, const Relation& table) const = 0;
+  /// A trigger that plainly deletes from a declared table, where the audit could miss that or come too late.
+  virtual std::optional<Problem> deleting_trigger(Session& /*session*/, const References& /*references*/) const {
+    return std::nullopt;
+  }
   /// Starts counting, before the transaction's first DELETE.
-  [[nodiscard]] virtual std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) const = 0;
 
   /// A probe that fails unless the SQL is one whole predicate on the table's rows, with no row of another table hidden
   /// from it. It gives the predicate's character set, if any.
   [[nodiscard]] virtual std::string predicate_query(const Session& session, const Relation& table,
                                                     std::string_view predicate) const = 0;
+  /// How far the clock of ebbkeep's sessions is ahead of UTC.
+  [[nodiscard]] virtual Duration session_offset(Session& session, Instant instant) const = 0;
+  /// SQL for the present wall time in a zone; in the server's own when it is empty.
+  [[nodiscard]] virtual std::string clock_in(std::string_view zone) const = 0;
   /// Makes the transaction fail rather than judge by rows that are hidden from it. Where it cannot, it says whether
   /// the transaction has read such a table so far.
   virtual std::optional<Problem> expose_hidden_rows(Session& /*session*/, const Table& /*table*/,
@@ -158,7 +170,7 @@ namespace postgres {
 const PartAccess& part_access();
 const RowAccess& row_access();
 const SchemaChecks& schema_checks();
-std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope);
+std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal);
 /// Through the heap, over the rows for which `filter` holds. With a filter, the time index bounds the walk.
 std::unique_ptr<Walk> walk_heap(const Scope& scope, std::string filter = "");
 }  // namespace postgres
@@ -167,7 +179,8 @@ namespace mysql {
 const PartAccess& part_access();
 const RowAccess& row_access();
 const SchemaChecks& schema_checks();
-std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope);
+std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal);
+std::optional<Problem> deleting_trigger(Session& session, const References& references);
 }  // namespace mysql
 
 }  // namespace ebbkeep::retention

@@ -34,7 +34,8 @@ class Derivation {
   /// Adds the periods that a policy gives to single rows.
   void add(const Expiry& policy) {
     if (!policy.rules.empty()) add_rules(policy);
-    if (policy.retention_from) add_period(fmt::format("({}\n)", users_sql(*policy.retention_from)));
+    if (policy.retention_from)
+      add_period(seconds_sql(dialect_, fmt::format("({}\n)", users_sql(*policy.retention_from))));
   }
 
   ExpirySql finish() {
@@ -92,7 +93,7 @@ class Derivation {
     const bool shifts = sql_.time.zoneless() && sql_.time.zone.value_or("UTC") != "UTC";
     const std::string now = micros(sql_.now - std::chrono::hours{shifts ? 2 : 0});
     const std::string due = fmt::format("({} - {} * 1000000.0)", now, seconds);
-    if (require(fmt::format("CASE WHEN {} THEN ({} > 0 AND {} < {}) IS TRUE ELSE false END",
+    if (require(fmt::format("CASE WHEN {} THEN ({} BETWEEN 1e-9 AND 1e12 AND {} < {}) IS TRUE ELSE false END",
                             dated_sql(dialect_, sql_.time, sql_.column), seconds,
                             latest_micros_sql(dialect_, sql_.time, sql_.column, sql_.now), due))) {
       due_before_ = fmt::format("least({}, {})", due_before_, due);

@@ -18,9 +18,10 @@ struct ForeignKey {
   std::string on_delete;  ///< `RESTRICT` (for NO ACTION too), `CASCADE`, `SET NULL` or `SET DEFAULT`.
   std::vector<std::string> child_columns;
   std::vector<std::string> parent_columns;
-  bool child_visible = false;       ///< Found without its schema.
-  bool child_has_triggers = false;  ///< On DELETE.
-  bool child_readable = true;       ///< Every row of it.
+  bool child_visible = false;             ///< Found without its schema.
+  bool child_has_triggers = false;        ///< On DELETE or UPDATE.
+  bool child_recorded_elsewhere = false;  ///< In another database, whose own ebbkeep has a record of it.
+  bool child_readable = true;             ///< Every row of it.
 
   [[nodiscard]] bool cascades() const { return on_delete == "CASCADE"; }
   [[nodiscard]] bool forbids() const { return on_delete == "RESTRICT"; }
@@ -37,6 +38,7 @@ struct ForeignKeys {
   /// The ancestors and descendants of a table, by partitioning or inheritance.
   std::map<QualifiedName, std::vector<Relative>> relatives;
 
+  std::set<QualifiedName> with_triggers;  ///< Where Part::has_triggers cannot tell.
   /// Tables that a key cascades from, and whose own keys the role may not see.
   std::set<QualifiedName> out_of_sight;
 

@@ -21,8 +21,16 @@ std::string rows_of(const Scope& scope, const Relation& table, const std::string
 std::string children_of(const Scope& scope, const References& references, const Link& link,
                         const std::vector<Tuple>& parents) {
   const Dialect dialect = scope.session.db.dialect();
-  return Key(dialect, references.nodes[link.parent].relation, link.key.parent_columns)
-      .among(parents, quote_names(dialect, link.key.child_columns));
+  const Key key(dialect, references.nodes[link.parent].relation, link.key.parent_columns);
+  std::string where = key.among(parents, quote_names(dialect, link.key.child_columns));
+  if (!link.key.name.empty()) return where;
+  // Without a foreign key, the child's collation may take two different parents for one.
+  std::vector<std::string> exact;
+  for (const std::string& name : link.key.child_columns) {
+    exact.push_back(dialect_of(dialect).rows.exactly(*references.nodes[link.child].relation.column(name)));
+  }
+  return join(exact) == quote_names(dialect, link.key.child_columns) ? where
+                                                                     : all_of({where, key.among(parents, join(exact))});
 }
 
 class Search {
@@ -85,6 +93,36 @@ ExpiredIn expired_in(Removal& removal) {
   return [&removal](const std::shared_ptr<const Table>& other) { return removal.expired_in(other); };
 }
 
+/// The other keys by which `delete_with` reaches a link's child, and which do not cascade.
+std::vector<const Link*> other_owners(const References& references, const Link& link) {
+  std::vector<const Link*> owners;
+  for (const Link& other : references.links) {
+    if (link.listed && other.listed && other.child == link.child && &other != &link && !other.key.cascades())
+      owners.push_back(&other);
+  }
+  return owners;
+}
+
+/// A dependent that also belongs to a row that stays pins its parent.
+void require_sole_owners(Removal& removal, const Reach& reach, const Reached& step) {
+  const Scope& scope = removal.scope();
+  for (const Link* owner : other_owners(removal.references(), *step.link)) {
+    std::vector<std::string> goes{scope.session.db.quote(owner->key.child_columns.front()) + " IS NULL"};
+    for (const Reached& other : reach) {
+      if (other.link == owner) goes.push_back(other.where);
+    }
+    const std::string shared = all_of({step.where, "(" + join(goes, " OR ") + ") IS NOT TRUE"});
+    if (scope.session.db
+            .rows("SELECT 1 FROM " + rows_of(scope, removal.references().nodes[owner->child].relation, shared) +
+                  " LIMIT 1")
+            .empty())
+      continue;
+    throw DatabaseError(Fault::bad_row, std::string(key_violation),
+                        fmt::format("a row of {} also belongs to a row of {} that stays", to_string(owner->key.child),
+                                    to_string(owner->key.parent)));
+  }
+}
+
 OtherRows delete_children(Removal& removal, const Link& link, const std::string& where) {
   const References::Node& child = removal.references().nodes[link.child];
   const Session& session = removal.scope().session;
@@ -140,6 +178,7 @@ RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::st
   const auto note = [&](const OtherRows& other) {
     if (other.deleted_rows + other.updated_rows > 0) changes.add({.other_tables = {other}});
   };
+  for (const Reached& step : reach) require_sole_owners(removal, reach, step);
   std::map<std::size_t, std::vector<const Reached*>> cascades;
   for (const Reached& step : reach) {
     if (step.link->unlinked) {
@@ -176,12 +215,14 @@ bool may_trim(const Scope& scope, const References& references) {
   const auto doubtful = [&](const Link& link) {
     const Relation& child = references.nodes[link.child].relation;
     if (link.forbids()) return !link.pins;
-    return link.self || link.archive || link.key.child_has_triggers || !link.key.child_readable ||
+    return link.self || link.archive || !other_owners(references, link).empty() || link.key.child_has_triggers ||
+           !link.key.child_readable ||
            (link.followed() &&
-            (link.child <= link.parent || !child.rights.remove || !dialect_of(scope.session).rows.may_lock(child)));
+            (link.child <= link.parent || !link.exact || (child.has_children && child.kind == RelationKind::table) ||
+             !child.rights.remove || !dialect_of(scope.session).rows.may_lock(child)));
   };
-  return !scope.part.has_triggers && !scope.terms.expiry.archive_to && !references.locks_all &&
-         std::ranges::none_of(references.links, doubtful);
+  return !scope.part.has_triggers && !references.has_triggers && !scope.terms.expiry.archive_to &&
+         !references.locks_all && std::ranges::none_of(references.links, doubtful);
 }
 
 std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row) {

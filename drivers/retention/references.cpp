@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/plan/planner.h"
+#include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/retention/dependents.h"
@@ -35,6 +36,16 @@ bool leads(const std::vector<Link>& links, std::size_t from, std::size_t to) {
   return reached.contains(to);
 }
 
+/// Whether a key clears its column while another key says whose dependent the child is.
+bool only_mentions(const ForeignKeys& keys, const ForeignKey& key, const QualifiedName& table,
+                   const Dependents& dependents) {
+  const auto owns = [](const ForeignKey& each) { return each.cascades() || each.forbids(); };
+  return !owns(key) && std::ranges::any_of(keys.keys, [&](const ForeignKey& other) {
+    return other.child == key.child && other.parent != key.child && owns(other) &&
+           (keys.overlap(other.parent, table) || dependents.deletes(other.parent));
+  });
+}
+
 /// Follows the keys outwards from the first of `names`, adding the tables that it meets.
 std::vector<Link> follow(const ForeignKeys& keys, Dependents& dependents, std::vector<QualifiedName>& names) {
   std::vector<Link> links;
@@ -51,7 +62,8 @@ std::vector<Link> follow(const ForeignKeys& keys, Dependents& dependents, std::v
       if (entry == nullptr) {
         entry = dependents.find(key, false);
         // A key that points back up, or sideways within a table, would take the rows of other parents.
-        link.listed = entry != nullptr && (key.cascades() || !leads(links, link.child, link.parent));
+        link.listed = entry != nullptr && (key.cascades() || !leads(links, link.child, link.parent)) &&
+                      !only_mentions(keys, key, names[0], dependents);
         if (link.listed) link.archive = entry->archive;
       }
       if (link.listed || link.unlinked) entry->used = true;
@@ -67,7 +79,7 @@ std::vector<Link> follow(const ForeignKeys& keys, Dependents& dependents, std::v
 std::shared_ptr<const Table> keeper(Session& session, const std::string& name) {
   const TableDeclaration* declared = session.config.table(name);
   if (declared == nullptr || !declared->expiry.retention || declared->expiry.archive_to ||
-      !declared->expiry.delete_with.empty())
+      !declared->expiry.delete_with.empty() || !declared->expiry.unlink.empty())
     return nullptr;
   const Catalog catalog = inspect(session, name);
   const Table& table = *catalog.table(name);
@@ -81,7 +93,11 @@ std::shared_ptr<const Table> keeper(Session& session, const std::string& name) {
 void find_keepers(Session& session, const Server& server, const ForeignKeys& keys, References& references) {
   for (const Link& link : references.links) {
     auto& [relation, keepers] = references.nodes[link.child];
-    if (!link.followed() || !keepers.empty()) continue;
+    if (!link.followed()) continue;
+    const bool archived =
+        !link.archive && references.declared->archived_as_dependent(link.key.child, link.key.child_visible);
+    if (archived || link.key.child_recorded_elsewhere) keepers.emplace_back();
+    if (!keepers.empty()) continue;
     std::vector<ForeignKeys::Relative> holders{{link.key.child, link.key.child_visible}};
     if (const auto line = keys.relatives.find(link.key.child); line != keys.relatives.end()) {
       holders.insert(holders.end(), line->second.begin(), line->second.end());
@@ -141,6 +157,17 @@ void require_access(const Session& session, const Server& server, const Referenc
   }
   for (const Link& link : references.links) {
     const Relation& child = references.nodes[link.child].relation;
+    for (std::size_t i = 0; link.guards && i < link.key.child_columns.size(); ++i) {
+      const Column* const referring = child.column(link.key.child_columns[i], server.dialect);
+      const Column* const referred =
+          references.nodes[link.parent].relation.column(link.key.parent_columns[i], server.dialect);
+      if (referring == nullptr || referred == nullptr || link.key.name.empty() ||
+          rows.spelt_alike(*referring, *referred))
+        continue;
+      throw Blocked({fmt::format("the key {} joins {} to {}, so ebbkeep cannot tell which rows a cascade would take",
+                                 link.key.name, referring->type, referred->type),
+                     "give both columns one type"});
+    }
     if (!link.guards || (link.key.child_readable && child.rights.select && rows.may_lock(child))) continue;
     refuse(child, fmt::format("deletes cascade through {}, whose rows ebbkeep cannot all read and lock, to {}",
                               to_string(link.key.child),
@@ -160,10 +187,93 @@ void require_sight(const Session& session, const Server& server, const ForeignKe
   }
 }
 
-/// Rows that go with archived rows must be spoken for: by `delete_with`, or by a declaration of their own.
-void require_archived_children(const References& references) {
-  std::set<std::size_t> archived{0};
+bool inherited_from(const Relation& table) {
+  return table.has_children && table.kind == RelationKind::table;
+}
+
+/// Sets `exact`, and requires it of the links that ebbkeep follows by itself.
+void require_exact_links(References& references) {
+  for (Link& link : references.links) {
+    const Relation& parent = references.nodes[link.parent].relation;
+    const std::string child = to_string(link.key.child);
+    const auto identifies = [&](const Index& index) {
+      return index.unique && index.ordered && std::ranges::all_of(index.columns, [&](const std::string& name) {
+               return std::ranges::count(link.key.parent_columns, name) > 0;
+             });
+    };
+    link.exact =
+        link.key.parent == parent.name && !inherited_from(parent) && std::ranges::any_of(parent.indexes, identifies);
+    if ((link.listed || link.unlinked) && !link.exact) {
+      throw Blocked(
+          {fmt::format(
+               "a row of {} could belong to several rows of {}, since it refers to no unique key of that whole table",
+               child, to_string(parent.name)),
+           "refer to such a key, or take the table out of delete_with and unlink"});
+    }
+    const auto rival = [&](const Link& other) {
+      return &other != &link && other.listed && other.child == link.child && other.parent == link.parent;
+    };
+    if (link.listed && !link.key.cascades() && std::ranges::any_of(references.links, rival)) {
+      throw Blocked({fmt::format("{} refers to {} by several keys, so one of its rows could belong to a row that stays",
+                                 child, to_string(parent.name)),
+                     fmt::format(R"(say which it goes with: {{ table = "{}", on = {{ {} = "{}" }} }})",
+                                 link.key.child.name, link.key.child_columns[0], link.key.parent_columns[0])});
+    }
+    if (link.changes_children() && references.is_archive(link.key.child)) {
+      throw Blocked(
+          {fmt::format("the archive {} has the foreign key {}, through which archived rows would be lost or changed",
+                       child, link.key.name),
+           "drop that key"});
+    }
+  }
+}
+
+/// A recorded table that is absent may have been renamed, and be one of the tables that a delete reaches.
+void require_not_renamed(Session& session, const Server& server, const References& references) {
   for (const Link& link : references.links) {
+    const References::Node& child = references.nodes[link.child];
+    if (!link.followed() || !child.keepers.empty()) continue;
+    std::vector<QualifiedName> alike;
+    for (const auto& [name, policy] : references.declared->policies()) {
+      if (child.relation.column(policy.time.column) != nullptr) alike.push_back(name);
+    }
+    for (const Relation& recorded : observe(session, server, alike)) {
+      if (recorded.exists()) continue;
+      throw Blocked({fmt::format("its deletes reach {}, which may be the recorded table {} under a new name",
+                                 to_string(link.key.child), to_string(recorded.name)),
+                     "declare it under that name if so, and run: ebbkeep forget " +
+                         shell_word(references.declared->find(recorded.name, false).value())});
+    }
+  }
+}
+
+/// Clearing a column that a declaration reads could make it give up a row that it keeps.
+void require_unread_columns(const Session& session, const References& references) {
+  for (const Link& link : references.links) {
+    const auto name = link.unlinked ? references.declared->find(link.key.child, link.key.child_visible) : std::nullopt;
+    if (!name) continue;
+    std::vector<Expiry> policies;
+    if (const TableDeclaration* declared = session.config.table(*name)) policies.push_back(declared->expiry);
+    if (const auto recorded = references.declared->policies().find(link.key.child);
+        recorded != references.declared->policies().end())
+      policies.push_back(recorded->second);
+    const auto reads = [&](const std::optional<std::string>& sql) { return sql && names_column(*sql, *link.unlinked); };
+    for (const Expiry& policy : policies) {
+      if (!reads(policy.keep_where) && !reads(policy.retention_from) &&
+          std::ranges::none_of(policy.rules, reads, &RetentionRule::where))
+        continue;
+      throw Blocked({fmt::format("unlink would clear {}, by which {} decides what it keeps", *link.unlinked, *name),
+                     "remove it from unlink"});
+    }
+  }
+}
+
+/// Rows that go with archived rows must be spoken for: by `delete_with`, or by a declaration of their own.
+void require_archived_children(const References& references, bool table_archived) {
+  std::set<std::size_t> archived;
+  if (table_archived) archived.insert(0);
+  for (const Link& link : references.links) {
+    if (link.archive) archived.insert(link.child);
     if (!link.followed() || !archived.contains(link.parent)) continue;
     if (link.listed) archived.insert(link.child);
     if (link.listed || !references.nodes[link.child].keepers.empty()) continue;
@@ -199,6 +309,7 @@ References trace_references(Session& session, const Server& server, const Table&
       .nodes = {{table.relation}}, .links = follow(keys, dependents, names), .locks_all = terms.reads_other_rows()};
   dependents.require_all_used();
   references.declared.emplace(session, server);
+  references.has_triggers = keys.with_triggers.contains(table.relation.name);
   references.others_declared = references.declared->names().size() > 1;
   references.cascade_to_declared = keys.cascading_to(references.declared->names());
   if (table.archive) references.archives.insert(table.archive->name);
@@ -209,9 +320,13 @@ References trace_references(Session& session, const Server& server, const Table&
     references.nodes.push_back({std::move(relation)});
   find_keepers(session, server, keys, references);
   classify(references);
+  require_exact_links(references);
   require_sight(session, server, keys, references);
   require_access(session, server, references, terms);
-  if (terms.expiry.archive_to) require_archived_children(references);
+  if (const auto problem = dialect_of(session).checks.deleting_trigger(session, references)) throw Blocked(*problem);
+  require_archived_children(references, terms.expiry.archive_to.has_value());
+  require_not_renamed(session, server, references);
+  require_unread_columns(session, references);
   return references;
 }
 

@@ -30,8 +30,10 @@ struct References {
     bool listed = false;                  ///< In `delete_with`: ebbkeep deletes the children itself.
     std::optional<Relation> archive;      ///< Where it moves them.
     std::optional<std::string> unlinked;  ///< The column that `unlink` clears.
-    bool guards = false;                  ///< Its children are locked, since a kept row may be among or below them.
-    bool pins = false;                    ///< It guards, or leads to a key that forbids the delete.
+    /// Each child that holds a parent's value belongs to that row alone, so ebbkeep may find children by value.
+    bool exact = false;
+    bool guards = false;  ///< Its children are locked, since a kept row may be among or below them.
+    bool pins = false;    ///< It guards, or leads to a key that forbids the delete.
 
     /// Its children go with their parent.
     [[nodiscard]] bool followed() const { return (key.cascades() || listed) && !self && !unlinked; }
@@ -45,6 +47,7 @@ struct References {
   std::optional<DeclaredTables> declared;
   std::set<QualifiedName> cascade_to_declared;  ///< The declared tables, and those whose deletes cascade to one.
   std::set<QualifiedName> archives;             ///< That the purge writes to.
+  bool has_triggers = false;                    ///< The purged table, where Part::has_triggers cannot tell.
   bool others_declared = false;
   bool locks_all = false;  ///< Some SQL reads other rows, which may be those of any table that is followed.
 

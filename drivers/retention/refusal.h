@@ -37,6 +37,9 @@ struct PartChanged : std::runtime_error {
   explicit PartChanged(const QualifiedName& part) : std::runtime_error(to_string(part) + " changed during the run") {}
 };
 
+/// The code of a Fault::bad_row which says that a row is pinned.
+inline constexpr std::string_view key_violation = "23503";
+
 /// A lock timeout, a deadlock or a serialization failure.
 inline bool met_lock(const DatabaseError& error) {
   return error.fault() == Fault::lock_timeout || error.fault() == Fault::conflict;

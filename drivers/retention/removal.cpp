@@ -129,10 +129,10 @@ std::optional<RunChanges> Remover::remove(Session& session, const Part& part, Ma
   const bool has_effects = dialect.parts.lock(scope, manner) || !references().links.empty() ||
                            terms.expiry.archives_to_table() || terms.reach == PredicateReach::anything;
   if (manner == Manner::rows) schema_guard_.confirm_policy(terms);
-  const std::unique_ptr<DeleteAudit> audit =
-      manner == Manner::rows && has_effects ? dialect.checks.begin_audit(scope) : nullptr;
 
   Removal removal(*this, scope, transaction);
+  const std::unique_ptr<DeleteAudit> audit =
+      manner == Manner::rows && has_effects ? dialect.checks.begin_audit(removal) : nullptr;
   std::optional<RunChanges> changes = options_.exported ? options_.exported(removal, work) : work(removal);
   if (!changes) return std::nullopt;
 

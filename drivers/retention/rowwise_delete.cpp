@@ -20,7 +20,6 @@ constexpr Duration brief = std::chrono::milliseconds{100};
 constexpr int most_brief_refusals = 400;
 /// With this many refusals and nothing deleted, the fault is not that of single rows.
 constexpr std::int64_t most_refusals = 100;
-constexpr std::string_view key_violation = "23503";
 
 bool forbidden_by_key(const DatabaseError& error) {
   const std::string& code = error.code();
@@ -151,8 +150,11 @@ class Attempt {
     const Scope& scope = removal.scope();
     const References& references = removal.references();
     std::int64_t gone = removal.delete_rows(chosen_, true);
-    // A trigger can quietly keep a row, and a cascade within the table can take one before the DELETE gets to it.
-    if (gone < count) gone = count - scope.session.db.value("SELECT count(*) FROM " + chosen_rows(scope)).integer();
+    // A trigger can quietly keep a row. Where keys are checked row by row, a cascade can also take one before the
+    // DELETE gets to it.
+    if (gone < count && references.any(&Link::self) && !scope.part.heap) {
+      gone = count - scope.session.db.value("SELECT count(*) FROM " + chosen_rows(scope)).integer();
+    }
     if (gone < count && !references.links.empty() && (references.has_dependents() || gone > 0)) {
       throw DatabaseError(Fault::bad_row, std::string(key_violation), "a row stayed that its dependents had gone with");
     }

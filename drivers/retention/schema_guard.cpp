@@ -17,7 +17,8 @@ void confirm_columns(Session& session, const Relation& table, const std::string&
     return (only.empty() || row[0].text() == only) && (known == nullptr || known->type != row[1].text());
   };
   if (columns.empty() || std::ranges::any_of(columns, changed)) {
-    throw std::runtime_error("its columns changed during the run; the next run takes it as it is now");
+    throw std::runtime_error(to_string(table.name) +
+                             " or its columns changed during the run; the next run takes it as it is now");
   }
 }
 
@@ -53,8 +54,11 @@ void SchemaGuard::confirm_policy(const ExpirySql& terms) {
 void SchemaGuard::confirm(Session& session, bool may_cascade) {
   confirm_columns(session, table_.relation, policy_.archive_to ? "" : policy_.time.column);
   for (const References::Link& link : references_.links) {
-    if (link.archive) confirm_columns(session, references_.nodes[link.child].relation, "");
+    if (!link.archive) continue;
+    confirm_columns(session, references_.nodes[link.child].relation, "");
+    confirm_columns(session, *link.archive, "");
   }
+  if (table_.archive) confirm_columns(session, *table_.archive, "");
   // Against a declared table that a new key could cascade to, a slow answer is worth its time.
   if (!may_cascade || (Clock::now() < trusted_until_.load() && !references_.others_declared)) return;
   if (session.db.value(cascades_query(session)).text() != cascades_) start_again("its foreign keys");

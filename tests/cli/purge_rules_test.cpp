@@ -161,7 +161,7 @@ TEST_CASE("delete_with: dependents go at any depth, with or without a key, and o
     site.configure(keeps_30_days("t") + keeps_30_days("audit"));
     site.must({"ensure"});
     site.configure(keeps_30_days("t", keys) + keeps_30_days("audit"));
-    CHECK(site.must({"purge", "--table", "t"}).says("ensure --fix"));
+    CHECK(site.ebbkeep({"purge", "--table", "t"}).says("ensure --fix"));
     CHECK(site.count("steps") == 5);
     site.must({"ensure", "--fix"});
     CHECK(site.must({"purge", "--all", "--table", "t"}).says("1 row pinned"));
@@ -231,7 +231,7 @@ TEST_CASE("time_format: each format expires by its time, and a value that does n
           quoted_text(date(old - hours{48})), "'2020-02-29 10:00'"},
          {iso(young, 0, "Z"), iso(young, -8, "-08"), iso(old, 0, ""), quoted_text(date(old)), "'2021-02-29'",
           "'01/02/2003'", "''", "NULL"}},
-        {"varchar(40)",
+        {"char(40)",
          "time_format = 'iso8601'\ntime_zone = 'Asia/Tokyo'",
          {iso(old, 9, "")},
          {iso(young, 9, ""), iso(young, 0, "z")}},

@@ -254,6 +254,7 @@ class MysqlWire final : public Wire {
     }
     // Statement-based logging refuses InnoDB writes under READ COMMITTED.
     execute(fmt::format("SET SESSION sql_mode = '{0}', time_zone = '+00:00', autocommit = 1, sql_safe_updates = 0, "
+                        "sql_select_limit = 18446744073709551615, "
                         "foreign_key_checks = 1, lock_wait_timeout = {1}, innodb_lock_wait_timeout = {1}; "
                         "SET SESSION TRANSACTION ISOLATION LEVEL {2}",
                         modes, lock_seconds(), server["logs_statements"].flag() ? "REPEATABLE READ" : "READ COMMITTED"),

@@ -21,6 +21,7 @@ const TimeWords time_words{
     .number_of_hex = "('x' || {})::bit(48)::bigint",
     .matches = "(({}) COLLATE \"C\" ~* {})",
     .first_match = "substring(upper({}) COLLATE \"C\" FROM {})",
+    .number = "({})",
     .server_offset = "SELECT extract(timezone FROM {0})",
 };
 

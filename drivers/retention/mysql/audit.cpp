@@ -1,5 +1,6 @@
-// The server counts the rows that a session deletes, triggers included, but does not say from which tables. So when
-// there are more than ebbkeep's own, the triggers' text has to show that they can reach no declared table.
+// The server counts the rows that a session deletes, triggers included, but does not say from which tables, and misses
+// some ways of deleting. So the triggers' text is read beforehand for a DELETE on a declared table; and when more rows
+// went than ebbkeep's own, that text has to show that they can have reached none.
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -16,6 +17,7 @@ namespace {
 
 struct Trigger {
   std::string name;
+  std::string event;
   std::optional<std::string> body;  ///< Empty when it is hidden from the role.
 };
 
@@ -30,6 +32,70 @@ bool mentions(const std::string& text, const std::string& name) {
   return false;
 }
 
+/// What the text of the triggers that a purge can set off shows.
+struct TriggerReading {
+  std::vector<std::string> names;
+  std::optional<QualifiedName> deletes_from;  ///< A table that is declared, or cascades to one.
+  bool hidden = false;                        ///< The role may not read one of them.
+  bool opaque = false;                        ///< One goes through a view or a routine.
+};
+
+std::optional<QualifiedName> deleted_table(const std::string& body, const std::set<QualifiedName>& guarded) {
+  for (const std::string_view piece : split_at(body, ';')) {
+    const std::string statement(piece);
+    // REPLACE is also a function, which takes a parenthesis.
+    if (!mentions(statement, "delete") && !mentions(replace_all(statement, "replace(", ""), "replace")) continue;
+    const auto named = std::ranges::find_if(
+        guarded, [&](const QualifiedName& table) { return mentions(statement, lower_case(table.name)); });
+    if (named != guarded.end()) return *named;
+  }
+  return std::nullopt;
+}
+
+/// Reads the triggers of the tables that a purge changes, and of those that they name in turn. With `everywhere` it
+/// looks in other databases too, which is slow.
+TriggerReading read_triggers(Connection& db, const References& references, bool everywhere) {
+  std::multimap<std::string, Trigger> triggers;
+  for (const Row& row : db.rows(fmt::format("SELECT EVENT_OBJECT_TABLE AS host, TRIGGER_NAME AS name, ACTION_STATEMENT "
+                                            "AS body, EVENT_MANIPULATION AS event "
+                                            "FROM information_schema.TRIGGERS{}",
+                                            everywhere ? "" : " WHERE TRIGGER_SCHEMA = DATABASE()"))) {
+    triggers.emplace(row["host"].text(), Trigger{row["name"].text(), row["event"].text(), row["body"].maybe_text()});
+  }
+  TriggerReading found;
+  if (triggers.empty()) return found;
+  const std::vector<Row> opaque = db.rows(fmt::format(
+      "SELECT TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA = DATABASE() UNION ALL "
+      "SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA <> 'sys' UNION ALL SELECT 'call'"));
+  // Each table with the event that reaches it; any event when that is empty.
+  std::deque<std::pair<std::string, std::string>> pending{{references.nodes[0].relation.name.name, "DELETE"}};
+  for (const References::Link& link : references.links) {
+    if (link.listed || link.unlinked) pending.emplace_back(link.key.child.name, link.listed ? "DELETE" : "UPDATE");
+  }
+  for (const QualifiedName& archive : references.archives) pending.emplace_back(archive.name, "INSERT");
+  for (std::set<std::string> named; !pending.empty() && !found.deletes_from; pending.pop_front()) {
+    const auto [table, event] = pending.front();
+    for (auto [at, end] = triggers.equal_range(table); at != end && !found.deletes_from; ++at) {
+      const Trigger& trigger = at->second;
+      if (!event.empty() && trigger.event != event) continue;
+      found.names.push_back(trigger.name);
+      found.hidden = found.hidden || !trigger.body;
+      const std::string body = lower_case(trigger.body.value_or(""));
+      found.deletes_from = deleted_table(body, references.cascade_to_declared);
+      found.opaque = found.opaque || std::ranges::any_of(opaque, [&](const Row& row) {
+                       return mentions(body, lower_case(row[0].text()));
+                     });
+      for (const auto& [host, other] : triggers) {
+        if (mentions(body, lower_case(host)) && named.insert(host).second) pending.emplace_back(host, "");
+      }
+    }
+  }
+  return found;
+}
+
+constexpr std::string_view take_it_out =
+    "take that out of the trigger, or leave the other table to its own retention or to delete_with";
+
 class MysqlAudit final : public DeleteAudit {
  public:
   explicit MysqlAudit(const Scope& scope) : db_(scope.session.db), before_(status("Handler_delete")) {
@@ -43,25 +109,22 @@ class MysqlAudit final : public DeleteAudit {
     if (extra <= 0 || (statements_before_ && statements() - *statements_before_ <= removal.own_deletes.statements))
       return;
     const References& references = removal.references();
-    std::set<QualifiedName> guarded = references.cascade_to_declared;
-    guarded.erase(scope.table.relation.name);  // A trigger cannot change the table whose statement set it off.
     const bool archives = scope.terms.expiry.archive_to.has_value();
-    if (guarded.empty() && !archives) return;
-
-    std::deque<std::string> tables{scope.table.relation.name.name};
-    for (const References::Link& link : references.links) {
-      if (link.listed || link.unlinked) tables.push_back(link.key.child.name);
-    }
-    std::vector<std::string> names;
-    const std::optional<std::string> doubt = follow_triggers(tables, guarded, names);
-    if (!doubt && !archives) return;
-    throw Blocked(
-        {fmt::format("deleting its rows also removed {} through {}, {}, so the batch was rolled back",
-                     counted(extra, "other row"), names.empty() ? "a trigger" : "the trigger " + join(names, " or "),
-                     doubt.value_or("and they would not be archived")),
-         readable_ ? "take that out of the trigger, or leave the other table to its own retention or to delete_with"
-                   : fmt::format("if it touches no declared table: GRANT TRIGGER ON {}.* TO {}",
-                                 db_.quote(scope.server.database), scope.server.user)});
+    // A trigger cannot change the table whose statement set it off.
+    if (references.cascade_to_declared.size() == 1 && !references.has_dependents() && !archives) return;
+    const TriggerReading seen = read_triggers(db_, references, true);
+    const bool unread = seen.hidden || seen.names.empty();
+    if (!seen.deletes_from && !unread && !seen.opaque && !archives) return;
+    const std::string doubt = seen.deletes_from ? "which deletes from " + to_string(*seen.deletes_from)
+                              : unread          ? "which ebbkeep may not read"
+                              : seen.opaque     ? "which goes through a view or a routine"
+                                                : "and they would not be archived";
+    throw Blocked({fmt::format("deleting its rows also removed {} through {}, {}, so the batch was rolled back",
+                               counted(extra, "other row"),
+                               seen.names.empty() ? "a trigger" : "the trigger " + join(seen.names, " or "), doubt),
+                   unread ? fmt::format("if it touches no declared table: GRANT TRIGGER ON {}.* TO {}",
+                                        db_.quote(scope.server.database), scope.server.user)
+                          : std::string(take_it_out)});
   }
 
  private:
@@ -74,50 +137,25 @@ class MysqlAudit final : public DeleteAudit {
 
   [[nodiscard]] std::int64_t statements() const { return status("Com_delete%") + status("Com_replace%"); }
 
-  /// Why the triggers of these tables, or of those that they name in turn, might reach a guarded table.
-  std::optional<std::string> follow_triggers(std::deque<std::string> tables, const std::set<QualifiedName>& guarded,
-                                             std::vector<std::string>& names) {
-    std::multimap<std::string, Trigger> triggers;
-    for (const Row& row : db_.rows("SELECT EVENT_OBJECT_TABLE AS host, TRIGGER_NAME AS name, ACTION_STATEMENT AS body "
-                                   "FROM information_schema.TRIGGERS "
-                                   "WHERE TRIGGER_SCHEMA = DATABASE() ORDER BY EVENT_MANIPULATION <> 'DELETE'")) {
-      triggers.emplace(row["host"].text(), Trigger{row["name"].text(), row["body"].maybe_text()});
-    }
-    const std::vector<Row> opaque = db_.rows(
-        "SELECT TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA = DATABASE() "
-        "UNION ALL SELECT ROUTINE_NAME FROM information_schema.ROUTINES UNION ALL SELECT 'call'");
-    std::set<std::string> seen(tables.begin(), tables.end());
-    for (; !tables.empty(); tables.pop_front()) {
-      for (auto [at, end] = triggers.equal_range(tables.front()); at != end; ++at) {
-        names.push_back(at->second.name);
-        readable_ = at->second.body.has_value();
-        if (!readable_) return "which ebbkeep may not read";
-        const std::string body = lower_case(*at->second.body);
-        for (const QualifiedName& table : guarded) {
-          if (mentions(body, lower_case(table.name)))
-            return fmt::format("which names {}, whose rows a declaration may keep", to_string(table));
-        }
-        for (const Row& row : opaque) {
-          if (mentions(body, lower_case(row[0].text()))) return "which goes through a view or a routine";
-        }
-        for (const auto& [host, trigger] : triggers) {
-          if (mentions(body, lower_case(host)) && seen.insert(host).second) tables.push_back(host);
-        }
-      }
-    }
-    return names.empty() ? std::optional<std::string>("which ebbkeep may not read") : std::nullopt;
-  }
-
   Connection& db_;
   std::int64_t before_;
   std::optional<std::int64_t> statements_before_;
-  bool readable_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope) {
-  return std::make_unique<MysqlAudit>(scope);
+std::optional<Problem> deleting_trigger(Session& session, const References& references) {
+  const TriggerReading seen = read_triggers(session.db, references, false);
+  if (!seen.deletes_from) return std::nullopt;
+  return Problem{
+      fmt::format(
+          "deleting its rows sets off the trigger {}, which deletes from {}, and so rows that a declaration may keep",
+          join(seen.names, " and "), to_string(*seen.deletes_from)),
+      std::string(take_it_out)};
+}
+
+std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) {
+  return std::make_unique<MysqlAudit>(removal.scope());
 }
 
 }  // namespace ebbkeep::retention::mysql

@@ -120,11 +120,23 @@ class MysqlRows final : public RowAccess {
     return {name, name};
   }
 
+  // MariaDB lets a BINARY(16) refer to a UUID.
+  [[nodiscard]] bool spelt_alike(const Column& a, const Column& b) const override {
+    return key_field({.type = a.type}).select == key_field({.type = b.type}).select;
+  }
+
+  [[nodiscard]] std::string exactly(const Column& column) const override {
+    const std::string name = quote_name(Dialect::mysql, column.name);
+    return column.type.find("char") != std::string::npos || column.type.ends_with("text")
+               ? "CAST(" + name + " AS BINARY)"
+               : name;
+  }
+
   [[nodiscard]] std::string row_hash(const Relation& table) const override {
     std::vector<std::string> fields;
     fields.reserve(table.columns.size());
     for (const Column& column : table.columns)
-      fields.push_back("CRC32(" + quote_name(Dialect::mysql, column.name) + ")");
+      fields.push_back("IFNULL(CRC32(" + quote_name(Dialect::mysql, column.name) + "), '')");
     return fmt::format("CRC32(CONCAT_WS(',', {}))", join(fields));
   }
 
@@ -177,10 +189,15 @@ class MysqlRows final : public RowAccess {
 
   std::int64_t clear(Removal& removal, const Change& change, const std::string& column) const override {
     Connection& db = removal.scope().session.db;
+    // A column with ON UPDATE would otherwise take the present time, and so make its row young.
+    std::string assignments = db.quote(column) + " = NULL";
+    for (const Column& each : change.table.columns) {
+      if (is_temporal(each.time_kind) && !each.generated && each.name != column)
+        assignments += fmt::format(", {0} = {0}", db.quote(each.name));
+    }
     return db
-        .run(without_waiting(
-            removal.scope(), change,
-            fmt::format("UPDATE {} SET {} = NULL WHERE {}", change.from, db.quote(column), change.where)))
+        .run(without_waiting(removal.scope(), change,
+                             fmt::format("UPDATE {} SET {} WHERE {}", change.from, assignments, change.where)))
         .affected;
   }
 };

@@ -4,13 +4,26 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
-#include "drivers/db/probe.h"
 #include "drivers/retention/dialect.h"
 
 namespace ebbkeep::retention::mysql {
 namespace {
 
 constexpr std::string_view users_databases = "NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')";
+
+bool recorded_elsewhere(Connection& db, const QualifiedName& table) {
+  if (table.schema.empty()) return false;
+  const auto records = [&](const Row& row) {
+    return !db.rows(fmt::format("SELECT 1 FROM {} WHERE table_name = $1",
+                                db.quote(QualifiedName{table.schema, row[0].text()})),
+                    {table.name})
+                .empty();
+  };
+  return std::ranges::any_of(db.rows("SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = $1 AND "
+                                     "TABLE_NAME LIKE '%ebbkeep_tables'",
+                                     {table.schema}),
+                             records);
+}
 
 class MysqlChecks final : public SchemaChecks {
  public:
@@ -47,15 +60,15 @@ class MysqlChecks final : public SchemaChecks {
       if (key != keys.end())
         key->second.on_delete = row["action"].text() == "NO ACTION" ? "RESTRICT" : row["action"].text();
     }
-    std::set<QualifiedName> with_triggers;
+    ForeignKeys found;
     for (const Row& row : db.rows("SELECT EVENT_OBJECT_TABLE AS name FROM information_schema.TRIGGERS WHERE "
                                   "TRIGGER_SCHEMA = DATABASE() AND EVENT_MANIPULATION = 'DELETE'")) {
-      with_triggers.insert({"", row["name"].text()});
+      found.with_triggers.insert({"", row["name"].text()});
     }
-    ForeignKeys found;
     std::set<QualifiedName> parents;
     for (auto& [name, key] : keys) {
-      key.child_has_triggers = with_triggers.contains(key.child);
+      key.child_has_triggers = found.with_triggers.contains(key.child);
+      key.child_recorded_elsewhere = key.parent.schema.empty() && recorded_elsewhere(db, key.child);
       if (key.cascades()) parents.insert(key.parent);
       found.keys.push_back(std::move(key));
     }
@@ -84,8 +97,8 @@ class MysqlChecks final : public SchemaChecks {
     return session.db.rows("SHOW COLUMNS FROM " + session.db.quote(table.name));
   }
 
-  [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope) const override {
-    return mysql::begin_audit(scope);
+  [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) const override {
+    return mysql::begin_audit(removal);
   }
 
   // In CASE no parentheses enclose the predicate, so one that would break out of them does not parse. The join gives
@@ -96,6 +109,17 @@ class MysqlChecks final : public SchemaChecks {
         "SELECT 1 FROM {0} WHERE CASE WHEN {1}\n THEN true ELSE true END LIMIT 0; "
         "SELECT CHARSET(({1}\n)) FROM (SELECT 1 AS ebbkeep_one) ebbkeep_one LEFT JOIN {0} ON false",
         session.db.quote(table.name), predicate);
+  }
+
+  [[nodiscard]] Duration session_offset(Session& /*session*/, Instant /*instant*/) const override { return {}; }
+
+  [[nodiscard]] std::string clock_in(std::string_view zone) const override {
+    return fmt::format("CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', {})",
+                       zone.empty() ? "@@global.time_zone" : quote_text(Dialect::mysql, zone));
+  }
+
+  std::optional<Problem> deleting_trigger(Session& session, const References& references) const override {
+    return mysql::deleting_trigger(session, references);
   }
 
   std::optional<Problem> predicate_warning(Session& session) const override {

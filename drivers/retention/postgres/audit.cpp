@@ -20,8 +20,22 @@ struct Loss {
 class PostgresAudit final : public DeleteAudit {
  public:
   // The counts can include earlier transactions of the session.
-  explicit PostgresAudit(const Scope& scope) {
+  explicit PostgresAudit(const Removal& removal) {
+    const Scope& scope = removal.scope();
     if (scope.table.relation.distributed) return;
+    if (!removal.references().links.empty() &&
+        scope.session.db.value("SHOW session_replication_role").text() == "replica") {
+      throw Blocked({"session_replication_role is replica, so its foreign keys would neither cascade nor forbid",
+                     "set it to origin for ebbkeep's role"});
+    }
+    // TimescaleDB can delete a compressed batch whole, and its rows then show in no counter.
+    counts_compressed_ = may_run_code(removal) || !removal.references().archives.empty();
+    if (counts_compressed_ && scope.server.has_hypertables()) {
+      scope.session.db.run(
+          "SELECT set_config(name, 'off', true) FROM pg_settings WHERE name = "
+          "'timescaledb.enable_compressed_direct_batch_delete';"
+          "SET LOCAL timescaledb.max_tuples_decompressed_per_dml_transaction = 0");
+    }
     for (const Row& row :
          scope.session.db.rows("SELECT oid, pg_stat_get_xact_tuples_deleted(oid) AS deleted FROM pg_class "
                                "WHERE relkind = 'r' AND pg_stat_get_xact_tuples_deleted(oid) > 0 "
@@ -85,11 +99,16 @@ class PostgresAudit final : public DeleteAudit {
         archive = archive || references.is_archive(name);
         if (!nearest && (declared || meant.contains(top))) nearest = top;
       }
+      const auto before = before_.find(row["oid"].integer());
+      const std::int64_t deleted = row["deleted"].integer() - (before == before_.end() ? 0 : before->second);
+      if (top.starts_with("_timescaledb_") && deleted > 0 && !counts_compressed_ && runs_code(removal)) {
+        refuse(scope, "may have removed compressed rows uncounted",
+               "put the trigger on the partitioned table rather than on its parts");
+      }
       // Compressed batches are deleted when their rows are decompressed, and an online copy follows its table.
       if (top.starts_with("_timescaledb_") || top.starts_with("ebbkeep_online_")) continue;
       Loss& loss = losses[nearest.value_or(top)];
-      const auto before = before_.find(row["oid"].integer());
-      loss.rows += row["deleted"].integer() - (before == before_.end() ? 0 : before->second);
+      loss.rows += deleted;
       loss.declared = loss.declared || declared;
       // An archive gets its new chunks under the lock that TRUNCATE takes.
       loss.uncounted = loss.uncounted || (row["exclusive"].flag() && !archive) || (!counting() && runs_code(removal));
@@ -97,13 +116,18 @@ class PostgresAudit final : public DeleteAudit {
     return losses;
   }
 
-  /// Whether anything but ebbkeep's own statements and the server's cascades can have deleted.
-  static bool runs_code(Removal& removal) {
+  /// Whether anything but ebbkeep's own statements and the server's cascades could delete, going by the tables reached.
+  static bool may_run_code(const Removal& removal) {
     const Scope& scope = removal.scope();
-    return !delete_triggers(scope).empty() || scope.part.has_triggers ||
-           scope.terms.reach == PredicateReach::anything ||
-           std::ranges::any_of(removal.references().links,
-                               [](const References::Link& link) { return link.key.child_has_triggers; });
+    return scope.part.has_triggers || scope.terms.reach == PredicateReach::anything ||
+           std::ranges::any_of(removal.references().links, [](const References::Link& link) {
+             return link.changes_children() && link.key.child_has_triggers;
+           });
+  }
+
+  /// The same, going also by the tables that the transaction has in fact written to.
+  static bool runs_code(const Removal& removal) {
+    return !fired_triggers(removal.scope()).empty() || may_run_code(removal);
   }
 
   /// The workers' counters are out of reach.
@@ -114,29 +138,30 @@ class PostgresAudit final : public DeleteAudit {
   }
 
   /// Those that can have fired: on tables that the transaction has locked for writing.
-  static std::vector<std::string> delete_triggers(const Scope& scope) {
+  static std::vector<std::string> fired_triggers(const Scope& scope) {
     return scope.session.db
         .value(
             "SELECT coalesce(json_agg(DISTINCT tgname), '[]') FROM pg_trigger JOIN pg_locks ON relation = tgrelid "
-            "WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock' AND NOT tgisinternal AND tgtype & 8 > 0 "
+            "WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock' AND NOT tgisinternal "
             "AND tgname !~ '^ts_'")
         .list();
   }
 
   [[noreturn]] static void refuse(const Scope& scope, const std::string& what, const std::string& remedy) {
-    const std::vector<std::string> triggers = delete_triggers(scope);
+    const std::vector<std::string> triggers = fired_triggers(scope);
     throw Blocked({fmt::format("deleting its rows {}{}, so the batch was rolled back", what,
                                triggers.empty() ? "" : " (through the trigger " + join(triggers, " or ") + ")"),
                    remedy});
   }
 
+  bool counts_compressed_ = false;
   std::map<std::int64_t, std::int64_t> before_;  ///< By oid. It has 0 when the server keeps counts.
 };
 
 }  // namespace
 
-std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope) {
-  return std::make_unique<PostgresAudit>(scope);
+std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) {
+  return std::make_unique<PostgresAudit>(removal);
 }
 
 }  // namespace ebbkeep::retention::postgres

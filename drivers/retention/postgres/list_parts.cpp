@@ -132,9 +132,22 @@ class Listing {
                 .owned = row["owned"].flag(),
                 .columns = row["columns"].integer()};
     if (!compressed && row["toast_bytes"].maybe_integer() > most_batch_bytes) each.part.weight = weight();
+    each.declared_apart = parent != listed_.end() && has_other_declared_ancestor(row["all_ancestors"]);
     if (parent != listed_.end()) relate(each, parent->second, row["visible"].flag());
     order_.push_back(partition.oid);
     listed_.emplace(partition.oid, std::move(each));
+  }
+
+  /// For a child with several parents, whose rows are those of each.
+  [[nodiscard]] bool has_other_declared_ancestor(const Value& ancestors) const {
+    if (ancestors.null()) return false;
+    const auto other = [&](const nlohmann::json& ancestor) {
+      const QualifiedName name{ancestor.at(0), ancestor.at(1)};
+      return name != table_.relation.name && std::ranges::count(table_.relation.ancestors, name) == 0 &&
+             declared_->find(name, ancestor.at(2));
+    };
+    const nlohmann::json list = nlohmann::json::parse(ancestors.text());
+    return std::any_of(list.begin(), list.end(), other);
   }
 
   /// It reads the size of a value that is stored out of line without fetching the value.
@@ -156,7 +169,8 @@ class Listing {
     part.droppable = part.wholly_expired && !parent.part.wholly_expired && !(has_chunks(table_) && part.referenced);
     if (!part.wholly_expired && parent.part.wholly_expired) part.upper = parent.part.upper;
     part.wholly_expired = part.wholly_expired || parent.part.wholly_expired;
-    each.declared_apart = parent.declared_apart || (table_.archive && table_.archive->oid == part.oid) ||
+    each.declared_apart = each.declared_apart || parent.declared_apart ||
+                          (table_.archive && table_.archive->oid == part.oid) ||
                           (declared_ && declared_->find(part.name, visible));
     if (!each.declared_apart && part.understood) return;
     part.droppable = false;

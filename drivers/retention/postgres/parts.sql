@@ -18,6 +18,11 @@ SELECT p.place, pg_table_is_visible(c.oid) AS visible, p.upper <= {last_bound} A
                WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid
                  AND d.classid = 'pg_constraint'::regclass AND k.confrelid = c.oid) AS referenced,
        (SELECT count(*) FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped) AS columns,
+       CASE WHEN (SELECT count(*) FROM pg_inherits WHERE inhrelid = c.oid) > 1 THEN (
+         WITH RECURSIVE up (oid) AS (SELECT c.oid UNION SELECT inhparent FROM up JOIN pg_inherits ON inhrelid = up.oid)
+         SELECT json_agg(json_build_array(n.nspname, a.relname, pg_table_is_visible(a.oid)))
+         FROM up JOIN pg_class a USING (oid) JOIN pg_namespace n ON n.oid = a.relnamespace
+       ) END AS all_ancestors,
        pg_relation_size(nullif(c.reltoastrelid, 0)) AS toast_bytes,
        CASE WHEN c.relpages > 16384 AND c.reltuples > 0 THEN c.reltuples::bigint END AS large_estimate
 FROM json_to_recordset($1::json) p (place int, oid oid, depth int, lower {type}, upper {type}, last_id numeric)

@@ -65,6 +65,11 @@ class PostgresRows final : public RowAccess {
             true};
   }
 
+  [[nodiscard]] std::string exactly(const Column& column) const override {
+    const std::string name = quote_name(Dialect::postgres, column.name);
+    return column.type == "text" || column.type.starts_with("character") ? name + " COLLATE \"C\"" : name;
+  }
+
   [[nodiscard]] std::string row_hash(const Relation& table) const override {
     std::vector<std::string> names;
     names.reserve(table.columns.size());

@@ -4,6 +4,7 @@
 
 #include "core/text/text.h"
 #include "drivers/catalog/storage.h"
+#include "drivers/db/time_sql.h"
 #include "drivers/retention/dialect.h"
 
 namespace ebbkeep::retention::postgres {
@@ -47,12 +48,12 @@ class PostgresChecks final : public SchemaChecks {
   std::vector<Row> columns(Session& session, const Relation& table) const override {
     return session.db.rows(
         fmt::format("SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute "
-                    "WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped",
-                    table.oid));
+                    "WHERE attrelid = {} AND attrelid = to_regclass({}) AND attnum > 0 AND NOT attisdropped",
+                    table.oid, session.db.literal(session.db.quote(table.name))));
   }
 
-  [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Scope& scope) const override {
-    return postgres::begin_audit(scope);
+  [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) const override {
+    return postgres::begin_audit(removal);
   }
 
   // In CASE no parentheses enclose the predicate, so one that would break out of them does not parse. With row security
@@ -64,6 +65,14 @@ class PostgresChecks final : public SchemaChecks {
         "SET LOCAL row_security = off; SELECT 1 FROM {} AS {} WHERE CASE WHEN {}\n THEN true ELSE true END LIMIT 0",
         table.row_security ? "(SELECT (NULL::" + name + ").*)" : (table.distributed ? "" : "ONLY ") + name,
         session.db.quote(table.name.name), predicate);
+  }
+
+  [[nodiscard]] Duration session_offset(Session& session, Instant instant) const override {
+    return server_offset(session, instant);
+  }
+
+  [[nodiscard]] std::string clock_in(std::string_view zone) const override {
+    return "now() AT TIME ZONE " + quote_text(Dialect::postgres, zone);
   }
 
   // A function may read rows that a policy hides, and only with row security off does the server raise instead.

@@ -1,0 +1,227 @@
+// Schemas on which following a link by its values would take the rows of a parent that stays.
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "tests/support/purging.h"
+
+namespace ebbkeep::test {
+namespace {
+
+/// Makes a schema with the table `t`, declares it with `keys`, and applies that whatever the risk.
+void declare(Site& site, const std::string& schema, const std::string& keys) {
+  site.sql(schema);
+  site.configure(keeps_30_days("t", keys));
+  site.ebbkeep({"ensure", "--fix"});
+}
+
+bool refused_with(const Site& site, const std::string& reason) {
+  const std::string text = refusal(site);
+  INFO(text);
+  return text.find(reason) != std::string::npos;
+}
+
+const std::string two_jobs =
+    "CREATE TABLE t (id bigint PRIMARY KEY, at date); INSERT INTO t VALUES (1, current_date), (2, '2020-01-01');";
+
+}  // namespace
+
+TEST_CASE("delete_with: a row that only mentions an expired row stays with its own parent") {
+  on_both_engines([](Site& site) {
+    declare(site,
+            two_jobs + "CREATE TABLE st (id int" + up("t") + up("t", "SET NULL", "copied") +
+                "); INSERT INTO st VALUES (7, 1, 2)",
+            "delete_with = ['st']");
+    site.must({"purge"});
+    CHECK(ids(site, "t") + "/" + ids(site, "st") == "1/7");
+  });
+  on_both_engines([](Site& site) {
+    declare(site,
+            two_jobs + "CREATE TABLE st (id int" + up("t") + up("t", "NO ACTION", "copied") +
+                "); INSERT INTO st VALUES (7, 1, 2)",
+            "delete_with = ['st']");
+    CHECK(refused_with(site, "by several keys"));
+    site.configure(keeps_30_days("t", "delete_with = [{ table = 'st', on = { up = 'id' } }]"));
+    CHECK(site.must({"purge"}).says("1 row pinned"));
+    CHECK(site.count("st") == 1);
+  });
+}
+
+TEST_CASE("delete_with: a link that does not single out one parent is refused, or compared exactly") {
+  Site shared(Backend::mysql);
+  shared.admin(
+      "SET foreign_key_checks = 0; /*!80400 SET restrict_fk_on_non_standard_key = 0 */;"
+      "CREATE TABLE t (id int PRIMARY KEY, run int, at date, KEY (run)); CREATE TABLE st (run int, FOREIGN KEY (run) "
+      "REFERENCES t (run))");
+  declare(shared, "INSERT INTO t VALUES (1, 5, '2020-01-01'), (2, 5, current_date); INSERT INTO st VALUES (5)",
+          "delete_with = ['st']");
+  CHECK(refused_with(shared, "several rows"));
+
+  Site cased(Backend::mysql);
+  declare(cased,
+          "CREATE TABLE t (id varchar(9) COLLATE utf8mb4_bin PRIMARY KEY, n int UNIQUE, at date); CREATE TABLE st (id "
+          "varchar(9) COLLATE utf8mb4_general_ci);"
+          "INSERT INTO t VALUES ('aB', 7, '2020-01-01'), ('Ab', 8, current_date); INSERT INTO st VALUES ('aB'), ('Ab')",
+          "delete_with = [{ table = 'st', on = { id = 'n' } }]");
+  CHECK(refused_with(cased, "cannot be compared exactly"));
+  cased.configure(keeps_30_days("t", "delete_with = [{ table = 'st', on = { id = 'id' } }]"));
+  cased.must({"purge"});
+  CHECK(ids(cased, "st") == "Ab");
+
+  Site parted(Backend::postgres);
+  declare(parted,
+          "CREATE TABLE t (id int, at date, r int) PARTITION BY LIST (r); CREATE TABLE t1 PARTITION OF t (PRIMARY KEY "
+          "(id)) FOR VALUES IN (1);"
+          "CREATE TABLE t2 PARTITION OF t DEFAULT; CREATE TABLE st (id int REFERENCES t1);"
+          "INSERT INTO t VALUES (1, current_date, 1), (1, '2020-01-01', 2); INSERT INTO st VALUES (1)",
+          "delete_with = ['st']");
+  CHECK(refused_with(parted, "several rows"));
+}
+
+TEST_CASE("delete_with: a row that also belongs to a parent that stays pins the expired one") {
+  on_both_engines([](Site& site) {
+    declare(site,
+            two_jobs + "CREATE TABLE a (id bigint PRIMARY KEY" + up("t") + "); CREATE TABLE b (id int" + up("t") +
+                up("a", "NO ACTION", "a") + "); INSERT INTO a VALUES (5, 2); INSERT INTO b VALUES (7, 1, 5)",
+            "delete_with = ['a', 'b']");
+    CHECK(site.must({"purge"}).says("1 row pinned"));
+    site.sql("UPDATE b SET up = 2");
+    CHECK(site.must({"purge"}).says("deleted 1 row"));
+    CHECK(site.count("b") == 0);
+  });
+}
+
+TEST_CASE("purge: a cascade passes by no other table's unlink or archive, nor reaches a table that was renamed") {
+  for (const std::string keys :
+       {"unlink = ['invoice.up']", "delete_with = [{ table = 'invoice', archive_to = 'cold' }]"}) {
+    on_both_engines([&](Site& site) {
+      site.sql(two_jobs + "CREATE TABLE job (id bigint PRIMARY KEY, at date" + up("t", "CASCADE") +
+               "); INSERT INTO job VALUES (5, '2020-01-01', 2);"
+               "CREATE TABLE invoice (id int" +
+               up("job", "CASCADE") + "); INSERT INTO invoice VALUES (7, 5); CREATE TABLE cold (id int, up bigint)");
+      site.configure(keeps_30_days("t") + keeps_30_days("job", keys));
+      site.must({"ensure"});
+      CHECK(site.must({"purge", "--table", "t"}).says("1 row pinned"));
+      site.sql("ALTER TABLE job RENAME TO jobs");
+      CHECK(refused_with(site, "under a new name"));
+      CHECK(site.count("invoice") == 1);
+    });
+  }
+}
+
+TEST_CASE("unlink: it clears no column that a declaration reads, and makes no row younger") {
+  Site site(Backend::mysql);
+  site.sql(two_jobs + "CREATE TABLE invoice (id int, at TIMESTAMP NULL ON UPDATE CURRENT_TIMESTAMP" + up("t") +
+           "); INSERT INTO invoice VALUES (7, '2021-01-01', 2)");
+  site.configure(keeps_30_days("t", "unlink = ['invoice.up']") +
+                 keeps_30_days("invoice", "keep_where = 'up IS NOT NULL'"));
+  CHECK(refused_with(site, "decides what it keeps"));
+  site.configure(keeps_30_days("t", "unlink = ['invoice.up']"));
+  site.must({"purge"});
+  CHECK(site.text("SELECT year(at), up FROM invoice") == "2021|NULL");
+}
+
+TEST_CASE("purge: a server's limit on the rows of a SELECT hides no kept row") {
+  DatabaseServer server(Backend::mysql);
+  Site site(server, Backend::mysql);
+  site.sql(two_jobs + "CREATE TABLE line (id bigint PRIMARY KEY" + up("t", "CASCADE") +
+           "); INSERT INTO line SELECT n, 2 FROM " + series(site, 300) + "; CREATE TABLE audit (at date" +
+           up("line", "CASCADE") + "); INSERT INTO audit VALUES (current_date, 290)");
+  site.admin("SET GLOBAL sql_select_limit = 100");
+  site.configure(keeps_30_days("t") + keeps_30_days("audit"));
+  CHECK(site.must({"purge"}).says("1 row pinned"));
+  CHECK(site.count("audit") == 1);
+}
+
+TEST_CASE("purge: the children of a row that a trigger may keep are not deleted ahead of it") {
+  Site site(Backend::mysql);
+  declare(
+      site,
+      two_jobs + "CREATE TABLE st (id bigint PRIMARY KEY" + up("t", "CASCADE") + "); INSERT INTO st SELECT n, 2 FROM " +
+          series(site, 3000) +
+          "; CREATE TRIGGER hold BEFORE DELETE ON t FOR EACH ROW SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'on hold'",
+      "batch = 100");
+  CHECK(refused_with(site, "on hold"));
+  CHECK(site.count("st") == 3000);
+}
+
+TEST_CASE("unlink: while a change to it waits, no cascade takes the rows that it would keep") {
+  on_both_engines([](Site& site) {
+    declare(site,
+            two_jobs + "CREATE TABLE invoice (id int" + up("t", "CASCADE") + "); INSERT INTO invoice VALUES (7, 2)",
+            "");
+    site.configure(keeps_30_days("t", "unlink = ['invoice.up']"));
+    CHECK(refused_with(site, "ensure --fix"));
+    site.must({"ensure", "--fix"});
+    site.configure(keeps_30_days("t"));
+    site.must({"ensure"});
+    CHECK(refused_with(site, "ensure --fix"));
+    site.configure(keeps_30_days("t", "unlink = ['invoice.up']"));
+    site.must({"purge"});
+    CHECK(ids(site, "t") + "/" + ids(site, "invoice WHERE up IS NULL") == "1/7");
+  });
+}
+
+TEST_CASE("purge: an archive that a cascade would reach is refused") {
+  on_both_engines([](Site& site) {
+    declare(site,
+            two_jobs + "CREATE TABLE st (id int" + up("t", "CASCADE") + "); CREATE TABLE cold (id int" +
+                up("t", "CASCADE") + "); INSERT INTO st VALUES (7, 2)",
+            "delete_with = [{ table = 'st', archive_to = 'cold' }]");
+    CHECK(refused_with(site, "drop that key"));
+    CHECK(site.count("st") == 1);
+  });
+}
+
+TEST_CASE("purge: a row that a trigger marks as deleted, and keeps, is not reported as deleted") {
+  Site site(Backend::postgres);
+  declare(site,
+          two_jobs +
+              "ALTER TABLE t ADD marked boolean; CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql AS "
+              "$$ BEGIN UPDATE t SET marked = true WHERE id = OLD.id; RETURN NULL; END $$;"
+              "CREATE TRIGGER mark BEFORE DELETE ON t FOR EACH ROW EXECUTE FUNCTION mark()",
+          "");
+  const Outcome purged = site.must({"purge", "--all", "--json"});
+  CHECK(purged.number("/tables/0/deleted_rows") == 0);
+  CHECK(purged.number("/tables/0/pinned_rows") == 1);
+}
+
+TEST_CASE("purge: rows of another declared table are safe in compressed chunks, in MyISAM and under a second parent") {
+  const std::string both = keeps_30_days("t") + "[tables.audit]\ntime_column = 'at'\nretention = '100 years'\n";
+  for (const Backend backend : backends({Backend::timescale, Backend::mysql})) {
+    Site site(backend);
+    site.sql(two_jobs +
+             (site.mysql()
+                  ? "CREATE TABLE audit (id bigint, at date) ENGINE = MyISAM; INSERT INTO audit SELECT * FROM t"
+                  : "CREATE TABLE audit (id bigint, at date NOT NULL); SELECT create_hypertable('audit', 'at'); INSERT "
+                    "INTO audit TABLE t;"
+                    "ALTER TABLE audit SET (timescaledb.compress, timescaledb.compress_segmentby = 'id'); SELECT "
+                    "compress_chunk(c) FROM show_chunks('audit') c"));
+    after_delete(site, "forget", "t", "DELETE FROM audit WHERE id = OLD.id");
+    site.configure(both);
+    CHECK(refused_with(site, "the trigger forget"));
+    CHECK(site.count("audit") == 2);
+  }
+  Site site(Backend::postgres);
+  site.sql(two_jobs +
+           "CREATE TABLE audit (id bigint, at date); CREATE TABLE shared () INHERITS (t, audit); INSERT INTO shared "
+           "VALUES (3, '2020-01-01')");
+  site.configure(both);
+  site.must({"purge"});
+  CHECK(ids(site, "t") == "1 3");
+}
+
+TEST_CASE("purge: on a MySQL server that is not in UTC, a predicate must say which clock it means") {
+  DatabaseServer server(Backend::mysql, {.settings = {"default-time-zone=-08:00"}});
+  Site site(server, Backend::mysql);
+  declare(
+      site,
+      two_jobs + "ALTER TABLE t ADD held_until DATETIME; UPDATE t SET held_until = UTC_TIMESTAMP() - INTERVAL 2 HOUR",
+      "keep_where = 'held_until > NOW()'");
+  CHECK(refused_with(site, "say which is meant"));
+  site.configure(
+      keeps_30_days("t", "keep_where = \"held_until > CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', @@global.time_zone)\""));
+  site.must({"purge"});
+  CHECK(site.count("t") == 2);
+}
+
+}  // namespace ebbkeep::test
