@@ -78,7 +78,7 @@ target_link_libraries(ebbkeep_drivers PUBLIC ebbkeep_core Threads::Threads
 add_layer(daemon)
 set_property(SOURCE daemon/version.cpp PROPERTY COMPILE_DEFINITIONS EBBKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ebbkeep_daemon PUBLIC ebbkeep_config ebbkeep_drivers nlohmann_json::nlohmann_json
-                      PRIVATE Boost::log CLI11::CLI11 prometheus-cpp::pull PkgConfig::systemd)
+                      PRIVATE Boost::log CLI11::CLI11 prometheus-cpp::core PkgConfig::systemd)
 
 add_executable(ebbkeep daemon/main.cpp)
 target_link_libraries(ebbkeep PRIVATE ebbkeep_daemon)

@@ -49,7 +49,7 @@ TEST_CASE("delete_with: a row that only mentions an expired row stays with its o
 TEST_CASE("delete_with: a link that does not single out one parent is refused, or compared exactly") {
   Site shared(Backend::mysql);
   shared.admin(
-      "SET foreign_key_checks = 0; /*!80400 SET restrict_fk_on_non_standard_key = 0 */;"
+      "SET foreign_key_checks = 0 /*!80400 , restrict_fk_on_non_standard_key = 0 */;"
       "CREATE TABLE t (id int PRIMARY KEY, run int, at date, KEY (run)); CREATE TABLE st (run int, FOREIGN KEY (run) "
       "REFERENCES t (run))");
   declare(shared, "INSERT INTO t VALUES (1, 5, '2020-01-01'), (2, 5, current_date); INSERT INTO st VALUES (5)",
