@@ -157,6 +157,8 @@ class MysqlPartitioner final : public Partitioner {
   /// transactions takes the PROCESS privilege.
   void outlast_snapshots() {
     const auto snapshots = [&] {
+      // The server refreshes the list only after 100 ms without a reader.
+      session_.sleep(150ms);
       std::set<std::pair<std::int64_t, std::string>> open;
       failure_of([&] {
         for (const Row& row :
@@ -168,9 +170,7 @@ class MysqlPartitioner final : public Partitioner {
       return open;
     };
     auto older = snapshots();
-    // The server refreshes that table only after 100 ms without a reader.
-    for (int looks = 15; looks > 0 && !older.empty(); --looks) {
-      session_.sleep(200ms);
+    for (int looks = 20; looks > 0 && !older.empty(); --looks) {
       std::erase_if(older, [open = snapshots()](const auto& snapshot) { return !open.contains(snapshot); });
     }
     if (older.empty()) return;
