@@ -136,7 +136,7 @@ Json report_json(const std::string& table, const DrainReport& report) {
           {"failed", report.failed_rows},
           {"skipped", report.skipped_rows},
           {"chunks", chunks},
-          {"untidy_chunks", report.untidy_chunks},
+          {"untidy_chunks", report.uncompacted_chunks},
           {"uncounted", report.uncounted},
           {"converting", report.converting},
           {"error", or_null(report.error)}};
@@ -159,7 +159,7 @@ DrainReport drain_all_of(Session& session, const Catalog& catalog, const Table& 
     total.more = false;
     total.hold.reset();
     total.error.reset();
-    total.untidy_chunks = 0;
+    total.uncompacted_chunks = 0;
     total.add(drain(session, catalog, table, show));
   } while (total.more || total.hold);
   return total;

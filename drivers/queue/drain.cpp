@@ -94,7 +94,7 @@ void DrainReport::add(const DrainReport& other) {
     }
   }
   compacted_chunks += other.compacted_chunks;
-  untidy_chunks += other.untidy_chunks;
+  uncompacted_chunks += other.uncompacted_chunks;
   uncounted.insert(other.uncounted.begin(), other.uncounted.end());
   converting |= other.converting;
   more |= other.more;
@@ -145,8 +145,8 @@ std::string to_string(const DrainReport& report) {
   if (!report.chunks.empty()) line += fmt::format(" ({})", describe(report.chunks));
   if (report.chunks.empty() && report.compacted_chunks > 0)
     line += "; compacted " + counted(report.compacted_chunks, "chunk");
-  if (report.untidy_chunks > 0) {
-    line += fmt::format("; {} in use, for the next drain to compact", counted(report.untidy_chunks, "chunk"));
+  if (report.uncompacted_chunks > 0) {
+    line += fmt::format("; {} in use, for the next drain to compact", counted(report.uncompacted_chunks, "chunk"));
   }
   for (const std::string& note : report.uncounted) line += "; " + note;
   if (report.converting) line += "; paused until the online conversion ends";

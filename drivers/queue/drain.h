@@ -28,18 +28,18 @@ struct DrainReport {
   std::int64_t failed_rows = 0;
   std::int64_t skipped_rows = 0;  ///< A trigger or a rule discarded them, as it would have a direct write.
   std::vector<ChunkReport> chunks;
-  std::int64_t compacted_chunks = 0;  ///< Recompressed, or freed of dead space.
-  std::int64_t untidy_chunks = 0;     ///< Left for the next drain, because of a lock or an old snapshot.
-  std::set<std::string> uncounted;    ///< A sentence for each aggregate that could not count some late rows.
-  std::optional<Hold> hold;           ///< Why it paused with rows left.
-  bool converting = false;            ///< It paused for an online conversion.
-  bool more = false;                  ///< Calling again at once would do more.
-  bool idle = false;                  ///< Nothing happened that is worth a log line.
-  std::optional<std::string> error;   ///< Why it stopped, after writing `written_rows`.
+  std::int64_t compacted_chunks = 0;    ///< Recompressed, or freed of dead space.
+  std::int64_t uncompacted_chunks = 0;  ///< Left for the next drain, because of a lock or an old snapshot.
+  std::set<std::string> uncounted;      ///< A sentence for each aggregate that could not count some late rows.
+  std::optional<Hold> hold;             ///< Why it paused with rows left.
+  bool converting = false;              ///< It paused for an online conversion.
+  bool more = false;                    ///< Calling again at once would do more.
+  bool idle = false;                    ///< Nothing happened that is worth a log line.
+  std::optional<std::string> error;     ///< Why it stopped, after writing `written_rows`.
 
   /// The rows that are no longer pending.
   [[nodiscard]] std::int64_t finished_rows() const { return written_rows + failed_rows + skipped_rows; }
-  [[nodiscard]] bool needs_compaction() const { return untidy_chunks > 0; }
+  [[nodiscard]] bool needs_compaction() const { return uncompacted_chunks > 0; }
   /// Adds the report of a later or a parallel share.
   void add(const DrainReport& other);
 };

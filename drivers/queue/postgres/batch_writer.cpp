@@ -75,10 +75,10 @@ class BatchWriter {
                                    : rows_by_id_sql();
     std::string sql;
     const std::optional<DatabaseError> error = try_rows(batch_.session, [&] {
-      sql = db_.value(fmt::format("SELECT ebbkeep.upsert_sql({}, $1, $2, $3, $4, $5)", target_),
-                      {columns, source, within_sql(db_, queued_, batch_.backlog), queued_.queue.of_application,
-                       batch_.backlog.ids.size() >= worth_sorting})
-                .text();
+      sql =
+          db_.value(fmt::format("SELECT ebbkeep.upsert_sql({}, $1, $2, $3, $4, $5)", target_),
+                    {columns, source, within_sql(db_, queued_, batch_.backlog), queued_.queue.of_application, by_key_})
+              .text();
       return true;
     });
     if (!error) return upserts_.emplace(columns, sql).first->second;
@@ -104,9 +104,8 @@ class BatchWriter {
   void take_step(const std::optional<std::string>& columns, Ids ids) {
     if (batch_.backlog.expired) return fail(ids, std::string(expired_error));
     if (!columns) return fail(ids, "the row is not a JSON object that PostgreSQL can read");
-    const Upsert& upsert = upsert_for(*columns);
     const auto attempt = [&](std::size_t first, std::size_t last) {
-      return try_upsert(upsert, ids.subspan(first, last - first));
+      return try_upsert(upsert_for(*columns), ids.subspan(first, last - first));
     };
     const auto proceed = [&] { return !report_.error && (Clock::now() < deadline_ || report_.finished_rows() == 0); };
     const bool complete = bisect_failures(ids.size(), ids.size(), attempt, proceed) == ids.size();
@@ -125,6 +124,8 @@ class BatchWriter {
       return kept;
     };
     if (const std::optional<DatabaseError> error = try_rows(batch_.session, write, batch_.contention)) {
+      // A sorted statement reads all its rows before it meets a bad one, which would slow the search for that one.
+      if (std::exchange(by_key_, false)) upserts_.clear();
       if (ids.size() == 1) judge(ids.front(), *error);
       return false;
     }
@@ -212,6 +213,7 @@ class BatchWriter {
   const QueuedTable& queued_;
   std::string target_;
   Row traits_;
+  bool by_key_ = batch_.backlog.ids.size() >= worth_sorting;
   std::optional<Clock::time_point> deadline_;  ///< Set once the chunks are locked.
   std::map<std::string, Upsert> upserts_;
   std::vector<std::int64_t> written_;  ///< Not yet removed from the queue, as are the next.

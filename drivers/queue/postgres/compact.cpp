@@ -183,7 +183,7 @@ void compact_chunks(Session& session, const QueuedTable& queued, DrainReport& re
     report.more |= compaction.taken;
     report.compacted_chunks += compaction.finished && compaction.worked ? 1 : 0;
     if (compaction.finished) continue;
-    ++report.untidy_chunks;
+    ++report.uncompacted_chunks;
     std::erase_if(ranges, [&](const TouchedRange& range) { return range.covers(compaction.chunk); });
   }
   std::vector<std::int64_t> finished(ranges.size());
