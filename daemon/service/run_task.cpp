@@ -148,7 +148,10 @@ void keep_history(Session& session, const Server& server) {
 }  // namespace
 
 std::optional<Hold> check_clock(Session& session, const Server& server, ClockWatch& clock) {
-  std::optional<Hold> hold = watch_clock(session, server, clock);
+  std::optional<Hold> hold;
+  // A role that may only read ebbkeep's tables cannot store the time. The drift check reports that, with the remedy.
+  if (failure_of([&] { hold = watch_clock(session, server, clock); }))
+    hold = clock_hold(judge_clock(session, server, clock));
   if (hold && server.format == current_format && !server.read_only) {
     await_stopped_jobs(session, align_jobs_with_pauses(session, server, true), {});
   }

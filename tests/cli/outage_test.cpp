@@ -44,7 +44,16 @@ TEST_CASE("outage: the database is down at start, and later crashes in mid-batch
     server.start();
     CHECK(backlog.settled() == Backlog::finished());
     CHECK(daemon.reaches("database_up", 1));
-    CHECK(daemon.reaches(R"(retention_deleted_rows_total{table="events"})", Backlog::expired));
+    // A crash can undo a purge's last batches. The counter then has them twice, and the history once.
+    CHECK(eventually(
+        [&] { return daemon.metric(R"(retention_deleted_rows_total{table="events"})") >= Backlog::expired; }));
+    const Outcome history = site.must({"history", "--table", "events", "--json"});
+    std::int64_t deleted = 0;
+    for (std::size_t run = 0; run < history.size("/runs"); ++run) {
+      const std::string entry = fmt::format("/runs/{}/", run);
+      if (history.at(entry + "task") == "retention") deleted += history.number(entry + "deleted_rows");
+    }
+    CHECK(deleted == Backlog::expired);
     CHECK(daemon.reaches(R"(deferred_written_rows_total{table="late"})", Backlog::queued));
     CHECK(daemon.stop() == 0);
   }
