@@ -63,8 +63,7 @@ std::unique_ptr<Connection> Session::connect() const {
 
 bool reusable(Connection& db) {
   try {
-    const bool postgres = db.dialect() == Dialect::postgres;
-    return !db.value(postgres ? "SELECT current_setting('timescaledb.restoring', true) = 'on'" : "SELECT 0").flag();
+    return db.value(sql_file(fmt::format("db/{}/reusable.sql", db.sql().folder()))).flag();
   } catch (const DatabaseError& error) {
     if (error.fault() == Fault::stopped) throw;
     return false;

@@ -84,8 +84,7 @@ class WatchedConnection final : public Connection {
   void use(const std::function<void(Wire&)>& work, bool stoppable = true) {
     if (stoppable && stop_.stop_requested()) throw DatabaseError(Fault::stopped, "", "stopped");
     const auto now = Clock::now();
-    // Inside a transaction PostgreSQL bounds lock waits itself.
-    const bool bound_locks = stoppable && !(in_transaction_ && dialect_ == Dialect::postgres);
+    const bool bound_locks = stoppable && !wire_->bounds_lock_waits();
     start({.running = true, .stoppable = stoppable, .bound_locks = bound_locks, .unblocked = now, .checked = now});
     try {
       work(*wire_);

@@ -30,6 +30,8 @@ class Wire {
   virtual void end(bool commit) = 0;
   virtual bool lock(std::string_view name, bool wait) = 0;
   [[nodiscard]] virtual bool folds_names() const { return false; }
+  /// Whether the server itself ends each kind of lock wait of the next statement in time.
+  [[nodiscard]] virtual bool bounds_lock_waits() const { return false; }
 
   // Another thread calls these while a statement runs.
   virtual void cancel() = 0;

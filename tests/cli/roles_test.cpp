@@ -120,7 +120,33 @@ TEST_CASE("roles: a stranger's overloads of built-in functions are never called"
   CHECK(site.count("public.t") == 1);
   site.must({"status"});
   CHECK_FALSE(site.ebbkeep({"doctor"}).says("the overload was called"));
-  CHECK_THROWS_WITH(site.connect()->run("SELECT * FROM t"), doctest::Contains("left out of the search path"));
+  CHECK_THROWS_WITH(site.connect()->run("SELECT * FROM t"), doctest::Contains("on its search path"));
+
+  // Leaving the schema out would now change what `=` means.
+  if (!needs_extension("citext")) return;
+  site.admin("CREATE EXTENSION citext");
+  const Outcome refused = site.ebbkeep({"purge"});
+  CHECK(refused.status == 1);
+  CHECK(refused.says("_stranger has made the"));
+}
+
+TEST_CASE("roles: in a purge, one owner's trigger cannot read another owner's table") {
+  Site site(Backend::postgres);
+  for (const char* table : {"t", "other"}) create_aged(site, table, 3, 1);
+  site.admin(fmt::format(R"(
+    CREATE ROLE {0}_a; CREATE ROLE {0}_b; GRANT {0}_a, {0}_b TO {0}; ALTER TABLE t OWNER TO {0}_a;
+    ALTER TABLE other OWNER TO {0}_b;
+    CREATE FUNCTION peek() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM FROM other; RETURN OLD; END';
+    CREATE TRIGGER peek BEFORE DELETE ON t FOR EACH ROW EXECUTE FUNCTION peek())",
+                         site.user()));
+  site.configure(keeps_30_days("t") + keeps_30_days("other"));
+  site.must({"ensure"});
+  CHECK(site.ebbkeep({"purge"}).says("permission denied for table other"));
+  CHECK(site.count("t") == 4);
+  CHECK(site.count("other") == 1);
+  site.admin(fmt::format("GRANT SELECT ON other TO {}_a", site.user()));
+  site.must({"purge"});
+  CHECK(site.count("t") == 1);
 }
 
 TEST_CASE("roles: a schema that a stranger made is not trusted") {

@@ -39,8 +39,15 @@ TEST_CASE("cluster: ebbkeep's schema stays on a Citus coordinator, and the catal
   site->admin(fmt::format("CREATE ROLE {0}_member LOGIN IN ROLE {0}", site->user()));
   const auto member = site->connect(site->user() + "_member");
   Session other{*member, config, {}};
-  const Transaction transaction(*member);
+  site->sql("CREATE FUNCTION ok(bigint) RETURNS boolean LANGUAGE sql IMMUTABLE AS 'SELECT true'");
+  site->sql("ALTER TABLE copied ADD CHECK (ok(id))");
+  Transaction transaction(*member);
   CHECK_FALSE(OwnerRights(*member, inspect_server(other), found[1], Access::write).confined());
+  const OwnerRights as_owner(*member, inspect_server(other), found[2], Access::write);
+  CHECK(as_owner.confined());
+  CHECK(as_owner.run("INSERT INTO copied VALUES (9, now())") == 1);
+  transaction.commit();
+  CHECK(site->count("copied") == 5);
 }
 
 TEST_CASE(

@@ -264,6 +264,8 @@ class PostgresWire final : public Wire {
     return execute(sql, {name}).rows.at(0).at(0).flag() || wait;
   }
 
+  [[nodiscard]] bool bounds_lock_waits() const override { return in_transaction_; }
+
   void cancel() override {
     try {
       connection_.cancel_query();
@@ -336,8 +338,8 @@ class PostgresWire final : public Wire {
     shadow_.reset();
     if (found["name"].null()) return;
     shadow_ = fmt::format(
-        "the schema {0} is left out of the search path, because the role {1} has made a {2} {0}.{3} "
-        "that could be called in place of the built-in one; drop it, or grant that role CREATE on the schema",
+        "the role {1} has made the {2} {0}.{3}, which could be called in place of the built-in one, so ebbkeep cannot "
+        "have the schema {0} on its search path; drop the {2}, or grant that role CREATE on the schema",
         found["nspname"].text(), found["owner"].text(), found["kind"].text(), found["name"].text());
   }
 
@@ -345,6 +347,10 @@ class PostgresWire final : public Wire {
   void avoid_shadow(const Row& found) {
     note_shadow(found);
     if (!shadow_) return;
+    if (found["indispensable"].flag()) {
+      end(false);
+      throw DatabaseError(Fault::privilege, "42501", *shadow_);
+    }
     send("SELECT pg_catalog.set_config('search_path', $1, true), pg_catalog.set_config('ebbkeep.schemas', $2, true)",
          {found["safe_path"].maybe_text().value_or("pg_catalog"), found["whole_path"]});
   }
