@@ -58,14 +58,14 @@ Exit restore_command(Invocation& invocation) {
   const std::optional<archive::Day> to = day_argument("--to", arguments.to);
   if (to && from >= to) throw UsageError("--from must be earlier than --to, which is the first day to leave out");
   const archive::Location location = archive_of(invocation);
-  const auto store = archive::open_store(location, invocation.loaded.config.s3, invocation.read().stop);
+  const auto store = archive::open_store(location, invocation.loaded.config.s3, invocation.stop());
 
   archive::RestoreReport report;
   {
     ProgressBar progress;
     const std::vector<archive::Manifest> files = archive::find_files(*store, from, to, report);
     if (arguments.verify) {
-      archive::verify(*store, files, invocation.read().stop, progress.callback(), report);
+      archive::verify(*store, files, invocation.stop(), progress.callback(), report);
     } else {
       archive::restore(invocation.write(), *store, files, *arguments.into, progress.callback(), report);
     }

@@ -139,12 +139,50 @@ TEST_CASE("a late row is counted while its bucket has lost no row, and reported 
     events.insert({{monday + hour, 1, 100}});
     expire(site);
     CHECK(events.total("daily", monday) == "111");
-    site.sql(
-        fmt::format("INSERT INTO {0}late_buckets (schema_name, table_name, oldest, newest) SELECT schema_name, "
-                    "table_name, '{1}', '{1}' FROM {0}aggregates",
-                    site.mysql() ? "ebbkeep_" : "ebbkeep.", wall_time(monday + 6 * day)));
-    CHECK(site.must({"refresh"}).says("not counted"));
+    CHECK(site.ebbkeep({"write", "events"}, events.json({monday + 6 * day, 1, 1000})).says("not counted"));
+    const Daemon daemon(site);
+    CHECK(daemon.reaches(R"(aggregate_uncounted_writes_total{view="daily"})", 1));
     CHECK(events.total("daily", monday) == "111");
+  }
+}
+
+TEST_CASE("a write that moves the only row of the oldest bucket empties that bucket") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    Events events(site);
+    site.sql("CREATE UNIQUE INDEX one_each ON events (device)");
+    events.insert({{events.today - 20 * day + hour, 1, 1}, {events.today - 15 * day, 2, 2}});
+    events.declare(daily_sums(), "conflict = [\"device\"]");
+    site.must({"refresh"});
+    site.must({"write", "events"}, events.json({events.today - 10 * day, 1, 4}));
+    CHECK(events.stored() == events.recomputed());
+  }
+}
+
+TEST_CASE("a refresh lends none of ebbkeep's rights to the code of an aggregate's owner") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    Events events(site);
+    events.fill(5, 1);
+    const std::string tenant = site.user() + "_tenant";
+    site.admin(
+        fmt::format("CREATE ROLE {0} LOGIN; GRANT {0} TO {1}; GRANT CREATE ON SCHEMA public TO {0}; ALTER TABLE events "
+                    "OWNER TO {0}",
+                    tenant, site.user()));
+    site.sql("CREATE TABLE secrets (n int)");
+    const auto as_tenant = site.connect(tenant);
+    const bool continuous = backend == Backend::timescale;
+    as_tenant->run(
+        "CREATE FUNCTION peek(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT count(*) FROM "
+        "public.secrets); END'");
+    events.declare(continuous ? replace_all(daily_sums(), "sum(value)", "sum(peek(value))") : daily_sums());
+    site.must({"ensure"});
+    if (!continuous) as_tenant->run("ALTER TABLE daily ADD CHECK (peek(device) >= 0)");
+    const Outcome refused = site.ebbkeep({"refresh"});
+    CHECK(refused.status == 1);
+    CHECK(refused.says(continuous ? "would run with the rights of" : "permission denied for table secrets"));
   }
 }
 
