@@ -4,14 +4,20 @@
 #include <utility>
 
 #include "core/plan/mechanism.h"
+#include "drivers/pause/pause.h"
 #include "drivers/retention/declaration_check.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/refusal.h"
+#include "drivers/state/cluster_gate.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep::retention {
 
-std::variant<ExpirySql, Problem> Gate::open(Session& session, Transaction& /*transaction*/) {
+std::variant<ExpirySql, Problem> Gate::open(Session& session, Transaction& transaction) {
+  if (lock_gate_in_cluster(session, transaction, table_.relation.name)) {
+    // A pause from another node may have arrived since the caller looked.
+    if (const auto hold = hold_of(read_pauses(session, server_), {table_.relation.name})) throw Held(*hold);
+  }
   const std::optional<RecordEntry> entry = lock_entry(session, table_.relation.name);
   if (entry && entry->record.converting && !during_copy_) {
     return Problem{"an online conversion or a reclaim is under way",

@@ -72,7 +72,8 @@ std::optional<Problem> schema_unreadable(Session& session) {
 }
 
 int stored_format(Session& session) {
-  return read_format(session, require_access(session, false));
+  // A role that may only read can run commands that only read, but not the daemon.
+  return read_format(session, require_access(session, session.command == "run"));
 }
 
 Problem schema_denial(const Server& server) {
