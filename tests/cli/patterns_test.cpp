@@ -132,3 +132,24 @@ TEST_CASE("the daemon takes up a new tenant, but waits for ensure where that wou
     CHECK(eventually([&] { return site.count(events_of(site, 2)) == 1; }));
   }
 }
+
+TEST_CASE("each tenant of a pattern has its own archive and dependents") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    for (const int tenant : {1, 2}) {
+      add_tenant(site, tenant);
+      site.sql(
+          fmt::format("CREATE TABLE {0}_old (id int, at timestamp NULL);"
+                      "CREATE TABLE {0}_notes (event int PRIMARY KEY, FOREIGN KEY (event) REFERENCES {0} (id));"
+                      "INSERT INTO {0}_notes VALUES (1), (2)",
+                      events_of(site, tenant)));
+    }
+    site.configure(tenants + "archive_to = 'tenant_*.events_old'\ndelete_with = ['tenant_*.events_notes']\n");
+    site.must({"purge"});
+    for (const int tenant : {1, 2}) {
+      CHECK(site.text(fmt::format("SELECT id FROM {}_old", events_of(site, tenant))) == "1");
+      CHECK(site.text(fmt::format("SELECT event FROM {}_notes", events_of(site, tenant))) == "2");
+    }
+  }
+}
