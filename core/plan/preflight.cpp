@@ -142,7 +142,7 @@ Problems defects(const Table& table, const Server& server) {
   const bool by_rows = expiry.retention && (!relation.hypertable || relation.referenced || expiry.needs_engine());
   if (by_rows && !relation.rights.removes_every_row) problems.push_back(hidden_rows(relation, server.user));
   const bool uses_timescale = relation.hypertable || (declared.wants_hypertable() && server.has_hypertables());
-  if (!relation.rights.owner && (uses_timescale || declared.drops_partitions())) {
+  if (!relation.rights.owner && (uses_timescale || declared.drop_partitions)) {
     problems.push_back({fmt::format("{} does not own it", server.user),
                         fmt::format("GRANT {} TO {}", quote_name(server.dialect, relation.owner), server.user)});
   }

@@ -43,6 +43,10 @@ class PartitionedTable {
     if (const std::optional<Problem> problem = partman_problem(session_, table_.relation)) return {*problem};
     if (!key_) return key_problems_;
     const TableDeclaration& declared = table_.declared;
+    if (!table_.relation.rights.owner) {
+      return {{fmt::format("{} does not own it, so cannot make its partitions", server_.user),
+               fmt::format("GRANT {} TO {}", session_.db.quote(table_.relation.owner), server_.user)}};
+    }
     if (plain() && table_.record && table_.record->converting) {
       return {
           {"an online copy of it is unfinished", "finish that, or run: ebbkeep cleanup " + shell_word(declared.name)}};
@@ -147,8 +151,7 @@ struct Upkeep {
 
 Upkeep keep_up(Session& session, const Server& server, const Table& table, Copying copying) {
   Upkeep upkeep;
-  if (!table.declared.partition_interval || table.relation.kind != RelationKind::partitioned || !table.time() ||
-      !table.relation.rights.owner) {
+  if (!table.declared.partition_interval || table.relation.kind != RelationKind::partitioned || !table.time()) {
     return upkeep;
   }
   PartitionedTable partitioned(session, server, table);

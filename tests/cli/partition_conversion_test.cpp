@@ -115,7 +115,7 @@ TEST_CASE("partitioning: everything defined on the table comes through, and noth
     ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY short ON t TO {0} USING (size < 10);
     COMMENT ON TABLE t IS 'it''s'; COMMENT ON COLUMN t.note IS 'b'; COMMENT ON INDEX by_note IS 'c'; COMMENT ON TRIGGER audit ON t IS 'd';
     COMMENT ON CONSTRAINT young ON t IS 'e'; COMMENT ON CONSTRAINT child_t_fkey ON child IS 'f';
-    ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {0}_other)",
+    ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {0}_other; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SEQUENCES TO {0}_other)",
                        app));
   const std::string before = definition(site);
   const std::string files = site.text("SELECT pg_relation_filenode('t'), pg_relation_filenode('t_pkey')");
@@ -253,6 +253,50 @@ TEST_CASE("partitioning: a subscriber goes on receiving rows") {
   CHECK(eventually([&] { return subscriber.count("t WHERE note = 'last'") == 1; }));
   CHECK(subscriber.count("t") == 1299);
   server.connect(subscriber.database())->run("DROP SUBSCRIPTION s");
+}
+
+TEST_CASE("partitioning: a UUIDv7 key, forced row-level security, and a long name with quotes") {
+  Site site{Backend::postgres};
+  const std::string name = "Ünïcödé 'and' a näme of ällmöst sixty-three bytes";
+  site.sql(fmt::format(R"(
+    CREATE TABLE "{0}" (at uuid PRIMARY KEY);
+    INSERT INTO "{0}" SELECT (lpad(to_hex((extract(epoch FROM now()) * 1000)::bigint + d * 86400000), 12, '0') || '70008000000000000000')::uuid
+    FROM generate_series(-3, 9::bigint) d;
+    ALTER TABLE "{0}" ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY everything ON "{0}" USING (true))",
+                       name));
+  site.configure(declare(name, "time_format = 'uuidv7'\npartition_interval = '1 day'"));
+  site.must({"ensure"});
+  check_in_line(site);
+  CHECK(site.text(fmt::format(R"(SELECT count(*) FROM "{}" GROUP BY tableoid ORDER BY 1)", name)) ==
+        "1\n1\n1\n1\n4\n5");
+  CHECK(site.count("pg_class WHERE relkind = 'p' AND relforcerowsecurity") == 1);
+}
+
+TEST_CASE("partitioning: a key onto the table itself comes through where the server can check it afterwards") {
+  Site site{Backend::postgres};
+  create_log(site, 400, 20);
+  site.sql("ALTER TABLE t ADD previous bigint REFERENCES t; UPDATE t SET previous = nullif(id - 1, 0)");
+  declare_partitions(site);
+  const Outcome outcome = site.ebbkeep({"ensure"});
+  const bool possible = site.number("SHOW server_version_num") >= 180000;
+  CHECK_MESSAGE(outcome.status == (possible ? 0 : 1), outcome.out);
+  CHECK(partition_count(site) == (possible ? 6 : 0));
+  CHECK(site.count("pg_constraint WHERE conrelid = 't'::regclass AND confrelid = conrelid AND convalidated") == 1);
+  site.sql("INSERT INTO t (id, previous) VALUES (700, 1)");
+  CHECK_THROWS(site.sql("INSERT INTO t (id, previous) VALUES (701, 555)"));
+  CHECK_THROWS(site.sql("DELETE FROM t WHERE id = 7"));
+}
+
+TEST_CASE("partitioning: a role that does not own the table is told so, and still purges it") {
+  Site site{Backend::postgres};
+  create_log(site, 400, 20);
+  site.admin(
+      fmt::format("CREATE ROLE {0}_owner; ALTER TABLE t OWNER TO {0}_owner; GRANT SELECT, UPDATE, DELETE ON t TO {0}",
+                  site.user()));
+  declare_partitions(site, "retention = '10 days'");
+  CHECK(site.ebbkeep({"ensure"}).says("does not own it"));
+  site.must({"purge", "--all"});
+  CHECK(site.count("t") == 200);
 }
 
 }  // namespace ebbkeep::test

@@ -59,7 +59,10 @@ WITH t AS (
     'SELECT pg_catalog.setval(%4$L, last_value, is_called) FROM %11$s; ALTER TABLE %12$s ALTER %2$I DROP IDENTITY',
     t.name, attname, CASE attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END, s.name, seqstart, seqincrement, seqmin,
     seqmax, seqcache, CASE WHEN NOT seqcycle THEN 'NO' END, old_name, first) FROM t, sequences s WHERE is_identity
-  UNION ALL SELECT 22, 0, 'dress', format('GRANT %s ON SEQUENCE %s TO %s%s', privilege_type, name,
+  UNION ALL SELECT 22, 0, 'dress', format('REVOKE ALL ON SEQUENCE %s FROM %s', s.name,
+    CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END)
+  FROM t, sequences s, pg_default_acl d, aclexplode(d.defaclacl) a WHERE is_identity AND d.defaclobjtype = 'S' AND a.grantee <> t.relowner
+  UNION ALL SELECT 22, 1, 'dress', format('GRANT %s ON SEQUENCE %s TO %s%s', privilege_type, name,
     CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
   FROM sequences, aclexplode(relacl) WHERE is_identity
   -- Attaching finds the same indexes and foreign keys on the partition, and so builds and checks nothing.
