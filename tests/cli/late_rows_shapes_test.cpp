@@ -54,6 +54,18 @@ TEST_CASE("drain: on MySQL a row too large for a statement fails alone") {
   CHECK(site.text("SELECT errormessage LIKE '%max_allowed_packet%' FROM ebbkeep_deferredwrites") == "1");
 }
 
+TEST_CASE("write: on MySQL a default that collides in another unique key updates no other row") {
+  Site site(Backend::mysql);
+  site.sql("CREATE TABLE t (id int DEFAULT 7 PRIMARY KEY, k decimal(6, 2), at datetime, v int, UNIQUE (k, at))");
+  site.configure(declare_keyed("t"));
+  const auto row = [](const char* k, int v) {
+    return fmt::format(R"({{"k":{},"at":"2024-01-01","v":{}}})", k, v) + "\n";
+  };
+  const Outcome stopped = site.ebbkeep({"write", "t"}, row("1.001", 1) + row("1.001", 2) + row("2", 3));
+  CHECK(stopped.says("line 3: Duplicate entry"));
+  CHECK(site.text("SELECT k, v FROM t") == "1.00|2");
+}
+
 TEST_CASE("drain: a new chunk is committed with its first row, so the application does not wait for the rest") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);

@@ -56,7 +56,11 @@ RowSql::RowSql(Session& session, const QueuedTable& queued, std::optional<std::s
       time_(queued.time),
       zone_(std::move(zone)),
       feeds_(feeds_aggregates(session, table_)),
-      session_zone_(db_, zone_) {}
+      session_zone_(db_, zone_),
+      counter_(db_.value("SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() "
+                         "AND TABLE_NAME = $1 AND EXTRA LIKE '%auto_increment%'",
+                         {table_.relation.name.name})
+                   .maybe_text()) {}
 
 const Column& RowSql::column(const Field& field) const {
   const Column* found = table_.relation.column(field.name);
@@ -178,7 +182,12 @@ std::optional<std::string> RowSql::key_sql(const JsonRow& row) {
   for (const std::string& name : rule_.conflict) {
     const Field* field = row.field(name);
     if (field == nullptr) return std::nullopt;
-    matches.push_back(fmt::format("{} = {}", db_.quote(name), literal(*field)));
+    // A decimal is compared as the column would round it.
+    const std::string& type = column(*field).type;
+    const std::string value = type.starts_with("decimal(")
+                                  ? fmt::format("CAST({} AS {})", literal(*field), type.substr(0, type.find(')') + 1))
+                                  : literal(*field);
+    matches.push_back(fmt::format("{} = {}", db_.quote(name), value));
   }
   return matches.empty() ? std::nullopt : std::optional(join(matches, " AND "));
 }
@@ -190,10 +199,8 @@ bool RowSql::upserts_in_bulk(const JsonRow& shape) const {
     return index.unique && std::ranges::is_permutation(index.columns, rule_.conflict);
   };
   const auto harmless = [&](const Index& index) {
-    const Column* first = index.columns.empty() ? nullptr : relation.column(index.columns.front());
-    const bool counted = index.primary && first != nullptr && first->has_default &&
-                         first->time_kind == TimeKind::integer && shape.field(first->name) == nullptr;
-    return !index.unique || is_key(index) || counted;
+    const bool numbered = counter_ && among(index.columns, *counter_) && shape.field(*counter_) == nullptr;
+    return !index.unique || is_key(index) || numbered;
   };
   const auto filled = [&](const Column& each) {
     return !each.not_null || each.has_default || each.generated || shape.field(each.name) != nullptr;

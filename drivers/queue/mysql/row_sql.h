@@ -59,6 +59,7 @@ class RowSql {
   std::optional<std::string> zone_;
   bool feeds_;
   SessionZone session_zone_;
+  std::optional<std::string> counter_;  ///< The AUTO_INCREMENT column.
 };
 
 }  // namespace ebbkeep::mysql
