@@ -15,8 +15,8 @@ using namespace std::chrono_literals;
 constexpr Duration recheck_after = 100ms;
 constexpr Duration poll_every = 250ms;
 
-std::vector<Replica> watched_replicas(Session& session, ReplicaConnections& connections) {
-  return session.postgres() ? postgres::watched_replicas(session) : mysql::watched_replicas(session, connections);
+const ReplicaDialect& dialect_of(const Session& session) {
+  return session.postgres() ? postgres::replica_dialect : mysql::replica_dialect;
 }
 
 std::optional<Hold> hold_for(const Replica& replica, Duration max_lag) {
@@ -44,7 +44,7 @@ std::string clock_time(std::chrono::minutes time) {
 
 std::optional<Hold> Throttle::hold() {
   if (Clock::now() < clear_until_) return std::nullopt;
-  for (const Replica& replica : watched_replicas(session_, replicas_)) {
+  for (const Replica& replica : dialect_of(session_).watched(session_, replicas_)) {
     if (auto found = hold_for(replica, session_.config.limits.max_replica_lag)) return found;
   }
   clear_until_ = Clock::now() + recheck_after;
@@ -83,13 +83,13 @@ std::optional<Hold> outside_window(const Limits& limits) {
 
 std::optional<Problem> unreadable_lag(Session& session) {
   ReplicaConnections connections;
-  for (const Replica& replica : watched_replicas(session, connections)) {
+  for (const Replica& replica : dialect_of(session).watched(session, connections)) {
     if (replica.state != Replica::State::unreadable) continue;
     return Problem{
         fmt::format("the lag of replica {} cannot be read, so it pauses nothing: {}", replica.name, replica.reason),
         replica.remedy};
   }
-  return session.postgres() ? std::nullopt : mysql::unwatched_replicas(session);
+  return dialect_of(session).unwatched(session);
 }
 
 }  // namespace ebbkeep

@@ -23,14 +23,17 @@ struct Replica {
 /// One for each of `limits.replicas`, once reached.
 using ReplicaConnections = std::vector<std::unique_ptr<Connection>>;
 
-namespace postgres {
-std::vector<Replica> watched_replicas(Session& session);
-}
+struct ReplicaDialect {
+  std::vector<Replica> (*watched)(Session& session, ReplicaConnections& connections);
+  /// Set when the server may have replicas that `watched` cannot find.
+  std::optional<Problem> (*unwatched)(Session& session);
+};
 
+namespace postgres {
+extern const ReplicaDialect replica_dialect;
+}
 namespace mysql {
-std::vector<Replica> watched_replicas(Session& session, ReplicaConnections& connections);
-/// Set when the server may have replicas and none is named.
-std::optional<Problem> unwatched_replicas(Session& session);
-}  // namespace mysql
+extern const ReplicaDialect replica_dialect;
+}
 
 }  // namespace ebbkeep

@@ -84,8 +84,6 @@ Replica look_at(Session& session, const std::string& url, std::unique_ptr<Connec
   return replica;
 }
 
-}  // namespace
-
 std::vector<Replica> watched_replicas(Session& session, ReplicaConnections& connections) {
   const std::vector<std::string>& urls = session.config.limits.replicas;
   connections.resize(urls.size());
@@ -101,5 +99,9 @@ std::optional<Problem> unwatched_replicas(Session& session) {
   return Problem{"the binary log is on, but no replica is watched, so lag pauses nothing",
                  "list the replicas' URLs in limits.replicas"};
 }
+
+}  // namespace
+
+const ReplicaDialect replica_dialect{watched_replicas, unwatched_replicas};
 
 }  // namespace ebbkeep::mysql

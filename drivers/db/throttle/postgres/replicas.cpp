@@ -3,8 +3,9 @@
 #include <algorithm>
 
 namespace ebbkeep::postgres {
+namespace {
 
-std::vector<Replica> watched_replicas(Session& session) {
+std::vector<Replica> watched_replicas(Session& session, ReplicaConnections& /*connections*/) {
   const std::vector<std::string>& named = session.config.limits.replicas;
   std::vector<Replica> replicas;
   for (const Row& row : session.db.rows(sql_file("db/throttle/postgres/replicas.sql"))) {
@@ -23,5 +24,9 @@ std::vector<Replica> watched_replicas(Session& session) {
   }
   return replicas;
 }
+
+}  // namespace
+
+const ReplicaDialect replica_dialect{watched_replicas, [](Session&) { return std::optional<Problem>(); }};
 
 }  // namespace ebbkeep::postgres
