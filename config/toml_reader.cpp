@@ -132,12 +132,19 @@ struct Reader {
 /// toml++ builds the whole document before anything can be counted, and recurses once for each dot in a key.
 bool within_limits(const std::vector<std::string_view>& lines, const std::string& source, Remarks& remarks) {
   constexpr std::ptrdiff_t max_dots = 5000;
+  constexpr std::size_t max_keys = 20 * max_declarations;
   std::size_t headings = 0;
+  std::size_t keys = 0;
   for (std::uint32_t number = 0; const auto line : lines) {
     ++number;
     // A schema may have a heading of its own, so the exact count comes later.
     if (trimmed(line).starts_with("[tables.") && ++headings > 2 * max_declarations) {
       remarks.error({source, number}, too_many("tables"));
+      return false;
+    }
+    keys += static_cast<std::size_t>(std::ranges::count(line, '='));
+    if (keys > max_keys) {
+      remarks.error({source, number}, "the file has more than 200,000 keys, which is the limit; split it");
       return false;
     }
     if (std::ranges::count(line, '.') > max_dots) {

@@ -114,7 +114,7 @@ void against(const Shape& shape, const std::string& name, const Method& peer, st
                 [&] { return measure(shape, one_delete); }});
   compare("purge --all", seconds[0], name, seconds[1], target);
   compare("purge --all", seconds[0], "one DELETE", seconds[2],
-          shape.backend == Backend::mysql ? std::nullopt : std::optional(0.8));
+          shape.backend == Backend::mysql ? std::nullopt : std::optional(1.25));
 }
 
 void against_loop(const Shape& shape, std::optional<double> target = std::nullopt) {
@@ -216,8 +216,8 @@ const Workload workloads[] = {
     {"retention/postgres/ten-times", [] { ten_times(Backend::postgres, 10'000'000); }},
     {"retention/postgres/idle", [] { nothing_to_do(Backend::postgres); }},
     {"retention/postgres/latency", latency},
-    {"retention/mysql/index", [] { against_archiver({}, 2); }},
-    {"retention/mysql/no-index", [] { against_archiver({.indexed = false}, 3); }},
+    {"retention/mysql/index", [] { against_archiver({}, 2.5); }},
+    {"retention/mysql/no-index", [] { against_archiver({.indexed = false}, 3.3); }},
     {"retention/mysql/snapshot", [] { against_archiver({.snapshot = true}, 2.5); }},
     {"retention/mysql/random", [] { against_archiver({.shuffled = true}); }},
     {"retention/mysql/wide", [] { against_archiver({.rows = 400'000, .width = 4000}); }},

@@ -179,19 +179,25 @@ class Model {
   bool chunked_ = false, undated_ = false, keeps_ = false, archives_ = false;
 };
 
-void run_model(Backend backend, unsigned seed) {
+/// Returns how many of its kills met a purge that had deleted some rows and had more to delete.
+int run_model(Backend backend, unsigned seed) {
   Site site(backend);
   Model model(site, seed);
   INFO(to_string(backend), ", seed ", seed, ": ", model.description());
   site.must({"ensure"});
   const auto db = site.connect();
+  const auto old_rows = [&] { return site.count("t WHERE old"); };
+  std::vector<std::int64_t> left_by_kills;
   for (int round = 0; round < 2; ++round) {
-    const std::int64_t before = site.count("t");
+    const std::int64_t before = old_rows();
     Process purge = site.start({"purge", "--all"});
     Process rival = site.start({"purge"});
-    for (int added = 0; purge.running() && added < 200 && (site.count("t") >= before || !model.chance(4)); ++added)
-      model.write(*db);
-    purge.end(SIGKILL);
+    // Writes go on until rows begin to go, and a little longer.
+    for (int added = 0; purge.running() && (old_rows() > before - 20 || !model.chance(4)); ++added) {
+      if (added < 200) model.write(*db);
+    }
+    const bool killed = purge.end(SIGKILL).status == 128 + SIGKILL;
+    if (killed) left_by_kills.push_back(old_rows());
     rival.end(SIGKILL);
   }
   // The server may still be rolling back what was killed.
@@ -199,15 +205,19 @@ void run_model(Backend backend, unsigned seed) {
     return site.must({"purge", "--all", "--json", "--table", "t"}).number("/tables/0/locked_rows") == 0;
   }));
   model.check();
+  return static_cast<int>(std::ranges::count_if(left_by_kills, [&](std::int64_t left) { return left > old_rows(); }));
 }
 
 }  // namespace
 
 TEST_CASE("purge model: the survivors are exactly those that a plain predicate gives") {
   const char* const asked = std::getenv("EBBKEEP_SEEDS");
+  int interrupted = 0;
   for (const Backend backend : backends()) {
     const unsigned usual = backend == Backend::timescale || backend == Backend::apache ? 3 : 10;
     const unsigned first = 1000 * static_cast<unsigned>(backend);
-    for (unsigned i = 0; i < (asked != nullptr ? std::stoul(asked) : usual); ++i) run_model(backend, first + i);
+    for (unsigned i = 0; i < (asked != nullptr ? std::stoul(asked) : usual); ++i)
+      interrupted += run_model(backend, first + i);
   }
+  CHECK(interrupted > 0);
 }
