@@ -7,6 +7,7 @@
 #include "core/text/text.h"
 #include "core/time/format.h"
 #include "drivers/history/run_log.h"
+#include "drivers/state/cluster_gate.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
@@ -113,6 +114,7 @@ void start_pause(Session& session, const Pause& pause, const std::optional<Inter
         "paused deleting" + (length ? " for " + to_string(*length) : "") + (pause.reason ? ": " + *pause.reason : ""));
   });
   commit_patiently(session, progress, [&] { db.run(fill_in(session, session.dialect_file("pause", "barrier.sql"))); });
+  outlast_batches_in_cluster(session);
 }
 
 std::vector<Pause> end_pauses(Session& session, const Server& server, const std::optional<std::string>& name) {
