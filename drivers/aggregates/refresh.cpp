@@ -87,7 +87,11 @@ void refresh_span(Refresher& refresher, const Aggregate& aggregate, Span span, M
   if (allowed.from > span.from) {
     const std::string fact = fmt::format("buckets before {} stay as they are, because rows of {} have expired",
                                          format_instant(allowed.from), aggregate.source.name);
-    if (allowed.from >= span.to) throw std::runtime_error("nothing in that span was refreshed: " + fact);
+    if (allowed.from >= span.to) {
+      // Not thrown, which would mark the aggregate as failing when only the request is at fault.
+      result.report.error = "nothing in that span was refreshed: " + fact;
+      return;
+    }
     result.notes.push_back(fact);
   }
   if (allowed.to < span.to) {

@@ -36,7 +36,8 @@ TEST_CASE("history is filled before retention starts, and no refresh of any kind
       site.sql(fmt::format("CALL run_job({})", job));
     }
     CHECK(events.stored() == all);
-    CHECK(site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"}).status == 0);
+    const Outcome planned = site.ebbkeep({"ensure", "--dry-run", "--detailed-exitcode"});
+    CHECK_MESSAGE(planned.status == 0, planned.out);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "core/text/text.h"
 #include "tests/support/aging.h"
 #include "tests/support/archives.h"
+#include "tests/support/clusters.h"
 
 namespace ebbkeep::test {
 namespace {
@@ -123,6 +124,31 @@ TEST_CASE("archive: a row's folder is its day in UTC, whatever the column holds"
     for (const auto& file : archived_files(site))
       CHECK_MESSAGE(file.parent_path().filename() == "date=2020-01-02", file.string());
   }
+}
+
+TEST_CASE("archive: the daemon archives, with rules, in one file for each day") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 100, 3);
+  declare(site, keeps_30_days("t", to_folder(site) + R"(rules = [{ where = "id % 2 = 0", retention = "1 year" }])"));
+  const Daemon daemon(site);
+  REQUIRE(eventually([&] { return site.count("t") == 53 && site.count("ebbkeep.staged_files") == 0; }));
+  CHECK(archived_files(site).size() <= 11);
+  restore_afresh(site);
+  CHECK(site.text("SELECT count(*), min(id % 2) FROM back") == "50|1");
+}
+
+TEST_CASE("archive: a table that Citus distributes is archived from all its shards") {
+  if (!CitusCluster::available()) return;
+  CitusCluster cluster;
+  const std::unique_ptr<Site> site = cluster.site();
+  create_aged(*site, "t", 100, 3);
+  site->sql("SELECT create_distributed_table('t', 'id', shard_count => 4)");
+  const std::string expired = rows_of(*site, "t WHERE id <= 100");
+  declare(*site, keeps_30_days("t", to_folder(*site)));
+  site->must({"purge", "--all"});
+  CHECK(site->count("t") == 3);
+  restore_afresh(*site);
+  CHECK(rows_of(*site, "back") == expired);
 }
 
 TEST_CASE("archive: DuckDB reads the files in place with the manual's query") {
