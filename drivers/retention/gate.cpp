@@ -14,8 +14,8 @@
 namespace ebbkeep::retention {
 
 std::variant<ExpirySql, Problem> Gate::open(Session& session, Transaction& transaction) {
-  if (lock_gate_in_cluster(session, transaction, table_.relation.name)) {
-    // A pause from another node may have arrived since the caller looked.
+  if (lock_gate_in_cluster(session, transaction, table_.relation.name) && latest()) {
+    // A pause from another node may have arrived since the batch looked. The first opening removes nothing.
     if (const auto hold = hold_of(read_pauses(session, server_), {table_.relation.name})) throw Held(*hold);
   }
   const std::optional<RecordEntry> entry = lock_entry(session, table_.relation.name);

@@ -212,6 +212,8 @@ class MysqlWire final : public Wire {
       return true;
     } catch (const DatabaseError& error) {
       if (error.fault() == Fault::lock_timeout) return false;
+      // Whatever writes creates the table first, so this is a dry run.
+      if (error.fault() == Fault::missing) return true;
       throw;
     }
   }

@@ -41,6 +41,22 @@ std::string as_array(const std::vector<Tuple>& values) {
   return fmt::format("'{{{}}}{}[]", items, suffix);
 }
 
+/// Exported rows are told by a hash, which is a STABLE function, and Citus refuses those in a DELETE's own condition.
+/// So a subquery chooses the rows by their key, and the condition is checked again on what was deleted.
+std::int64_t erase_exported_from_shards(const Scope& scope, const OwnerRights& owner, const Change& change) {
+  const Row counts =
+      owner
+          .rows(fmt::format(
+              "WITH ebbkeep_gone AS (DELETE FROM {0} WHERE ({1}) IN (SELECT {1} FROM {0} WHERE {2}) RETURNING *) "
+              "SELECT count(*) AS gone, count(*) FILTER (WHERE {2}) AS unchanged FROM ebbkeep_gone AS {3}",
+              change.from, scope.row_key().columns(), change.where, scope.session.db.quote(change.table.name.name)))
+          .at(0);
+  if (counts["gone"].integer() != counts["unchanged"].integer()) {
+    throw DatabaseError(Fault::conflict, "", "rows changed while they were being archived");
+  }
+  return counts["gone"].integer();
+}
+
 class PostgresRows final : public RowAccess {
  public:
   [[nodiscard]] std::unique_ptr<Walk> choose_walk(const Scope& scope) const override {
@@ -129,6 +145,9 @@ class PostgresRows final : public RowAccess {
     // Deleting one compressed row decompresses its whole batch, so no batch size keeps under the cap.
     if (has_compression(change.table)) db.run("SET LOCAL timescaledb.max_tuples_decompressed_per_dml_transaction = 0");
     const OwnerRights owner(db, scope.server, change.table, Access::remove);
+    if (change.table.distributed && change.from == scope.part.from &&
+        is_file_archive(scope.terms.expiry.archive_to.value_or("")))
+      return erase_exported_from_shards(scope, owner, change);
     const std::string deletion = fmt::format("DELETE FROM {} WHERE {}", change.from, change.where);
     if (change.archive == nullptr) return owner.run(deletion);
     const OwnerRights archives_owner(db, scope.server, *change.archive, Access::write);
