@@ -289,8 +289,10 @@ class ArchiveRun {
       if (result.refused > 0 && !report_.error)
         report_.error = "some expired rows could not be removed: " + result.refusal;
       const std::int64_t deleted = result.changes.deleted_rows;
-      const bool changed = deleted + result.pinned + result.locked + result.refused < batch->rows;
-      again_ = again_ || changed || (deleted > 0 && result.pinned + result.locked > 0);
+      const std::int64_t changed = batch->rows - (deleted + result.pinned + result.locked + result.refused);
+      // A row that the application keeps changing is reported as one that it keeps locked.
+      report_.skipped.locked += std::max<std::int64_t>(changed, 0);
+      again_ = again_ || changed > 0 || (deleted > 0 && result.pinned + result.locked > 0);
       throttle.pace(deleted);
     }
     file.batches.reset();

@@ -119,8 +119,8 @@ TEST_CASE("archive: a row's folder is its day in UTC, whatever the column holds"
       toml += keeps_30_days(fmt::format("t{}", i), to_folder(site) + shapes[i][2] + "\n");
     }
     declare(site, toml);
-    site.must({"purge", "--all"});
-    CHECK(archived_files(site).size() == shapes.size());
+    const Outcome purged = site.must({"purge", "--all"});
+    CHECK_MESSAGE(archived_files(site).size() == shapes.size(), to_string(backend), ": ", purged.out);
     for (const auto& file : archived_files(site))
       CHECK_MESSAGE(file.parent_path().filename() == "date=2020-01-02", file.string());
   }

@@ -70,7 +70,7 @@ class MysqlAggregates final : public AggregateDialect {
     std::vector<std::string> values;
     values.reserve(columns.size());
     for (const std::string& column : columns)
-      values.push_back(fmt::format("QUOTE(CAST({} AS BINARY))", quote_name(Dialect::mysql, column)));
+      values.push_back(fmt::format("IFNULL(HEX(CAST({} AS BINARY)), 'N'), ','", quote_name(Dialect::mysql, column)));
     return fmt::format("SUM(CAST(CONV(LEFT(SHA2(CONCAT({}), 224), 15), 16, 10) AS UNSIGNED))", join(values));
   }
 

@@ -104,8 +104,12 @@ class MysqlArchive final : public ArchiveDialect {
     values.reserve(table.columns.size());
     for (const Column& column : table.columns) {
       const bool inexact = encoding_of(column.type) == Encoding::single;
-      values.push_back(fmt::format("QUOTE(CAST({} AS BINARY))",
-                                   inexact ? exported(column) : quote_name(Dialect::mysql, column.name)));
+      const std::string bytes =
+          fmt::format("CAST({} AS BINARY)", inexact ? exported(column) : quote_name(Dialect::mysql, column.name));
+      // A number or a time holds no comma. Any other value could run into the next one, so its length comes first.
+      values.push_back(column.time_kind != TimeKind::none
+                           ? fmt::format("IFNULL({}, 'N'), ','", bytes)
+                           : fmt::format("IFNULL(CONCAT(LENGTH({0}), ',', {0}), 'N')", bytes));
     }
     return fmt::format("CAST(CONV(LEFT(SHA2(CONCAT({}), 256), 15), 16, 10) AS SIGNED)", join(values));
   }

@@ -1,7 +1,11 @@
 #include "drivers/archive/dialect.h"
 
+#include <algorithm>
+#include <array>
+
 #include <fmt/core.h>
 
+#include "core/text/text.h"
 #include "drivers/db/postgres/copy.h"
 
 namespace ebbkeep::archive::postgres {
@@ -22,6 +26,21 @@ void append_escaped(std::string& text, std::string_view value) {
     if (is_special_in_copy(c)) text += '\\';
     text += c == '\t' ? 't' : c == '\n' ? 'n' : c == '\r' ? 'r' : c;
   }
+}
+
+/// Citus allows only immutable functions of a column in a DELETE, which rules out a row's text and its binary form.
+std::string immutable_hash(const Relation& table) {
+  // These have no hash function, or one that takes different values for equal.
+  constexpr std::array by_text{"json", "xml", "numeric", "citext", "real", "double", "point", "geometry", "geography"};
+  std::vector<std::string> values;
+  values.reserve(table.columns.size());
+  for (const Column& column : table.columns) {
+    const bool as_text = std::ranges::any_of(by_text, [&](const char* type) { return column.type.starts_with(type); });
+    values.push_back(quote_name(Dialect::postgres, column.name) + (!as_text                      ? ""
+                                                                   : column.type.ends_with("[]") ? "::text[]"
+                                                                                                 : "::text"));
+  }
+  return fmt::format("hash_record_extended(ROW({}), 0)", join(values));
 }
 
 class CopyLoader final : public Loader {
@@ -66,6 +85,7 @@ class PostgresArchive final : public ArchiveDialect {
   // A row's binary form does not depend on settings, as its text does.
   [[nodiscard]] std::string version(const Relation& table, bool heap) const override {
     if (heap) return "hashtidextended(ctid, xmin::text::bigint)";
+    if (table.distributed) return immutable_hash(table);
     std::vector<std::string> names;
     names.reserve(table.columns.size());
     for (const Column& column : table.columns) names.push_back(column.name);
