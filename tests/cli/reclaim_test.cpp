@@ -130,7 +130,7 @@ TEST_CASE("reclaim: a timeless child that holds the bytes shrinks with its paren
       CREATE TABLE payloads (run integer PRIMARY KEY, body text, FOREIGN KEY (run) REFERENCES runs (id) ON DELETE CASCADE);
       INSERT INTO runs WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 49)
       SELECT a.i * 50 + b.i, CASE WHEN a.i < 40 THEN now() - INTERVAL '90' DAY ELSE now() END FROM n a, n b;
-      INSERT INTO payloads SELECT id, repeat(md5(concat(id)), 40) FROM runs; ANALYZE {} payloads)",
+      INSERT INTO payloads SELECT id, repeat('x', 1280) FROM runs; ANALYZE {} payloads)",
                          site.mysql() ? "timestamp" : "timestamptz", site.mysql() ? "TABLE runs," : "runs,"));
     site.configure("[tables.runs]\ntime_column = \"at\"\nretention = \"30 days\"\n");
     const Outcome plan = site.must({"reclaim", "runs", "--json", "--dry-run"});
@@ -203,7 +203,7 @@ TEST_CASE("reclaim: MySQL purges and rebuilds, and refuses a rebuild that would 
   site.sql(R"(
     CREATE TABLE events (id bigint PRIMARY KEY, at timestamp NOT NULL, body varchar(900), KEY (at));
     INSERT INTO events WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 199)
-    SELECT a.i * 200 + b.i, now() - INTERVAL IF(a.i < 180, 300, 200) - a.i DAY, repeat(md5(b.i), 20) FROM n a, n b;
+    SELECT a.i * 200 + b.i, now() - INTERVAL IF(a.i < 180, 300, 200) - a.i DAY, repeat('x', 640) FROM n a, n b;
     CREATE TABLE notes (id integer PRIMARY KEY, body text, FULLTEXT (body)); ANALYZE TABLE events)");
   site.configure("[tables.events]\ntime_column = \"at\"\nretention = \"30 days\"\n");
   const Outcome plan = site.must({"reclaim", "events", "--json", "--dry-run"});
