@@ -43,7 +43,7 @@ WHERE d.part IS NOT NULL OR NOT CASE d.classid
   WHEN 'pg_type'::regclass THEN d.objid = t.reltype
   WHEN 'pg_attrdef'::regclass THEN (SELECT adrelid = t.oid FROM pg_attrdef WHERE oid = d.objid)
   WHEN 'pg_constraint'::regclass THEN
-    (SELECT conrelid = t.oid AND confrelid <> t.oid OR contype = 'f' AND NOT $2::boolean FROM pg_constraint WHERE oid = d.objid)
+    (SELECT conrelid = t.oid OR contype = 'f' FROM pg_constraint WHERE oid = d.objid)
   WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid = t.oid OR tgisinternal FROM pg_trigger WHERE oid = d.objid)
   WHEN 'pg_policy'::regclass THEN (SELECT polrelid = t.oid FROM pg_policy WHERE oid = d.objid)
   WHEN 'pg_statistic_ext'::regclass THEN true

@@ -44,6 +44,10 @@ QualifiedName convert(Session& session, TableCopy& copy, const std::string& decl
 
 }  // namespace
 
+void allow_incoming_keys(Catalog& catalog) {
+  for (Table& table : catalog.tables) table.relation.incoming_keys.clear();
+}
+
 std::vector<Problem> online_obstacles(Session& session, const Server& server, const Table& table) {
   const Transaction transaction(session.db);
   std::vector<Problem> problems = read_obstacles(session.db, table.relation.oid, true);

@@ -10,6 +10,10 @@
 // Converting a table to a hypertable while the application uses it. Call each of these outside a transaction.
 namespace ebbkeep {
 
+/// Removes from the catalog the obstacle that an online conversion does not have: other tables' keys that refer to a
+/// table with rows. Call it before planning.
+void allow_incoming_keys(Catalog& catalog);
+
 /// Why a plain table cannot be carried over exactly. Changes nothing.
 std::vector<Problem> online_obstacles(Session& session, const Server& server, const Table& table);
 

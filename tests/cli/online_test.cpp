@@ -201,3 +201,24 @@ TEST_CASE("online: what cannot be carried over exactly is refused before anythin
   CHECK(site.count("timescaledb_information.hypertables") == 0);
   CHECK(traces(site) == 0);
 }
+
+TEST_CASE("online: a foreign key that refers to the table follows it") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  if (site.count("pg_extension WHERE extname = 'timescaledb' AND string_to_array(extversion, '.')::int[] < '{2,16}'") >
+      0)
+    return;
+  create_readings(site, 100);
+  site.sql(
+      "CREATE TABLE notes (id bigint, at timestamptz, CONSTRAINT up FOREIGN KEY (id, at) REFERENCES app.readings); "
+      "INSERT INTO notes SELECT id, at FROM app.readings WHERE id IN (1, 99)");
+  site.configure(declared_readings);
+  site.must({"ensure", "--online", "--dry-run"});
+  site.must(ensure_online);
+  site.must({"cleanup", "app.readings"});
+  CHECK(is_hypertable(site));
+  CHECK(site.text("SELECT confrelid::regclass, convalidated FROM pg_constraint WHERE conname = 'up'") ==
+        "app.readings|t");
+  CHECK_THROWS(site.sql("DELETE FROM app.readings WHERE id = 99"));
+  CHECK_THROWS(site.sql("INSERT INTO notes VALUES (5, now())"));
+}
