@@ -29,7 +29,7 @@ Definition read_definition(Connection& db, const TableCopy& copy) {
   const std::map<std::string_view, std::vector<std::string>*> lists{
       {"shape", &definition.shape},          {"create", &definition.create}, {"grant", &definition.grants},
       {"related", &definition.related},      {"lock", &definition.locks},    {"swap", &definition.swap},
-      {"validate", &definition.validations}, {"check", &definition.checks}};
+      {"validate", &definition.validations}, {"check", &definition.checks},  {"stored", &definition.stored}};
   const Value time_column = copy.hypertable ? Value(copy.hypertable->time_column) : Value();
   for (const Row& row : read_qualified(db, "online/definition.sql", {copy.relation.oid, copy.workspace, time_column})) {
     const std::string& phase = row["phase"].text();

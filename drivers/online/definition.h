@@ -29,6 +29,7 @@ struct KeyColumn {
 /// A table's definition, as the statements that build it again and put the result in its place.
 struct Definition {
   std::vector<std::string> shape;       ///< Facts about the columns, which no statement spells out.
+  std::vector<std::string> stored;      ///< The stored generated columns, which the copy computes again.
   std::vector<std::string> create;      ///< The empty copy, under the table's own name in the workspace.
   std::vector<std::string> checks;      ///< Its check constraints. Adding one can run the owner's functions.
   std::vector<IndexStatement> indexes;  ///< With the constraints that they back.

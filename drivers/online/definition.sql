@@ -83,6 +83,7 @@ WITH t AS (
   UNION ALL SELECT 2, attnum, 'shape', '', concat_ws(' ', quote_ident(attname), atttypid, atttypmod, attnotnull,
     attcollation, attstorage, attcompression, attgenerated, pg_get_expr(adbin, adrelid))
   FROM columns LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+  UNION ALL SELECT 2, attnum, 'stored', '', attname::text FROM columns WHERE attgenerated = 's'
   UNION ALL SELECT 3, 0, 'shape', '', version::text FROM triggers WHERE tgname = 'ebbkeep_capture'
 
   UNION ALL SELECT 10, 0, 'create', '', format(

@@ -51,6 +51,25 @@ std::int64_t delete_rows(Connection& db, const TableCopy& copy, const OwnerRight
   return deleted;
 }
 
+/// Inserts the batch's added rows, and empties it. The copy computes generated columns again, so they are compared.
+void insert_rows(Connection& db, const TableCopy& copy, const OwnerRights& rights) {
+  const std::string batch = copy.part("ebbkeep_batch");
+  const std::string insert = fmt::format(
+      "INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {} b, pg_catalog.generate_series(1, b.copies)",
+      copy.destination(), copy.columns(), copy.columns("(b.item)."), batch);
+  on_users_path(db, copy, [&] {
+    if (copy.definition.stored.empty()) {
+      rights.run(insert + "; TRUNCATE " + batch);
+      return;
+    }
+    const std::vector<Row> differing = rights.rows(fmt::format(
+        "WITH added AS ({} RETURNING {}) SELECT 1 FROM (TABLE added EXCEPT SELECT {} FROM {}) other LIMIT 1", insert,
+        copy.hash("", false), copy.hash("(item).", false), batch));
+    if (!differing.empty()) throw CopyMismatch();
+    rights.run("TRUNCATE " + batch);
+  });
+}
+
 }  // namespace
 
 std::int64_t replay(Connection& db, const TableCopy& copy, Changes changes) {
@@ -69,12 +88,7 @@ std::int64_t replay(Connection& db, const TableCopy& copy, Changes changes) {
           .at(0);
   const std::int64_t removals = taken["removals"].integer();
   if (removals > 0 && delete_rows(db, copy, rights) != removals) throw CopyMismatch();
-  on_users_path(db, copy, [&] {
-    rights.run(
-        fmt::format("INSERT INTO {0} ({1}) OVERRIDING SYSTEM VALUE SELECT {2} FROM {3} b, "
-                    "pg_catalog.generate_series(1, b.copies); TRUNCATE {3}",
-                    copy.destination(), copy.columns(), copy.columns("(b.item)."), batch));
-  });
+  insert_rows(db, copy, rights);
   db.run("SET LOCAL enable_seqscan TO DEFAULT");
   return taken["entries"].integer();
 }

@@ -68,7 +68,8 @@ std::string TableCopy::columns(std::string_view prefix) const {
 std::string TableCopy::hash(std::string_view prefix, bool indexable) const {
   std::vector<std::string> values;
   for (const Column& column : relation.columns) {
-    if (column.generated || (indexable && !hashable(column))) continue;
+    const bool computed_on_read = column.generated && std::ranges::count(definition.stored, column.name) == 0;
+    if (computed_on_read || (indexable && (column.generated || !hashable(column)))) continue;
     // Inside a ROW, a value is printed by its type's output function and never by a user's cast.
     const std::string value = std::string(prefix) + quote_postgres(column.name);
     values.push_back(hashable(column) ? value : "ROW(" + value + ")::text");

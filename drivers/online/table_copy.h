@@ -35,7 +35,10 @@ struct CopyInvalid : std::runtime_error {
 
 /// The copy's rows are not those of the table.
 struct CopyMismatch : CopyInvalid {
-  CopyMismatch() : CopyInvalid("the copy did not match it, so some change escaped the trigger") {}
+  CopyMismatch()
+      : CopyInvalid(
+            "the copy did not match it: a change escaped the trigger, or a generated column now computes other values "
+            "than those stored") {}
 };
 
 /// The hypertable that a conversion copies into.
@@ -80,7 +83,8 @@ struct TableCopy {
   [[nodiscard]] std::string stays() const;
   /// The columns that can be written, each after `prefix`.
   [[nodiscard]] std::string columns(std::string_view prefix = "") const;
-  /// A hash of those. One that an index can hold leaves out the types that have no hash function.
+  /// A hash of the stored columns. One that an index can hold leaves out generated ones, and types without a hash
+  /// function.
   [[nodiscard]] std::string hash(std::string_view prefix, bool indexable) const;
   /// True where row `c` of the copy equals the row whose columns follow `prefix`, in a form that an index serves.
   [[nodiscard]] std::string same_row(std::string_view prefix) const;

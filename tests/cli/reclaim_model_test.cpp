@@ -236,3 +236,19 @@ TEST_CASE("reclaim: the aggregates count the rows before they are left behind") 
   CHECK(reclaim.wait().number("/deleted_rows") == 349);
   CHECK(site.number("SELECT sum(readings) FROM daily WHERE bucket < now() - interval '30 days'") == 351);
 }
+
+TEST_CASE("reclaim: a generated value that would be computed differently is never replaced") {
+  ReclaimSite site;
+  site.sql(R"(
+    CREATE FUNCTION day_of(timestamptz) RETURNS date IMMUTABLE LANGUAGE sql AS 'SELECT $1::date';
+    ALTER TABLE app.readings ADD day date GENERATED ALWAYS AS (day_of(at)) STORED)");
+  // The replay after the verification meets the row first, and then the next command's copy does.
+  Process reclaim = site.start_until(verifying);
+  site.connect()->run(
+      "SET TimeZone = 'Asia/Tokyo'; INSERT INTO app.readings (at, device) VALUES ('2100-01-02 02:00', 1)");
+  site.release();
+  CHECK(reclaim.wait().says("generated column"));
+  CHECK(site.ebbkeep(reclaim_readings).says("generated column"));
+  CHECK(site.text("SELECT max(day) FROM app.readings") == "2100-01-02");
+  CHECK(traces(site) == 0);
+}
