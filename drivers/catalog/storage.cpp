@@ -118,6 +118,12 @@ std::string size_query(const Session& session, const Relation& relation) {
            "TABLE_NAME = " +
            session.db.literal(relation.name.name);
   }
+  if (relation.distributed) {
+    return fmt::format(
+        "SELECT sum(citus_total_relation_size(id)) FROM (SELECT relid FROM pg_partition_tree({0}) WHERE isleaf "
+        "UNION SELECT {0}::regclass) parts (id)",
+        relation.oid);
+  }
   if (relation.kind == RelationKind::continuous_aggregate || (relation.hypertable && relation.hypertable->layout)) {
     return fmt::format("SELECT hypertable_size({})", relation.oid);
   }
