@@ -10,7 +10,8 @@ namespace ebbkeep {
 
 /// How a table that declares `partition_interval` stands.
 struct PartitionFacts {
-  std::vector<Problem> obstacles;  ///< Each stops partitioning, and none stops retention.
+  std::vector<Problem> obstacles;     ///< Each stops partitioning, and none stops retention.
+  std::vector<std::string> cautions;  ///< What the application may notice after the conversion.
   std::string column;
   bool by_time = true;
   std::int64_t missing = 0;        ///< Partitions that can be created now.

@@ -46,6 +46,9 @@ class Planner {
     if (!facts.obstacles.empty()) return block(facts.obstacles);
     if (table_.relation.kind == RelationKind::table) {
       const std::string interval = to_string(declared_.partition_interval.value());
+      std::vector<Consequence> cautions;
+      cautions.reserve(facts.cautions.size());
+      for (const std::string& caution : facts.cautions) cautions.push_back({caution});
       return add({.kind = StepKind::partition,
                   .risk = Risk::attended,
                   .summary = fmt::format("partition by {}, {} to a partition", facts.column,
@@ -53,7 +56,8 @@ class Planner {
                   .rows = facts_.rows.rows,
                   .bytes = facts_.bytes,
                   .estimated = facts_.rows.estimated,
-                  .payload = TableConversion{facts.copies_rows}});
+                  .payload = TableConversion{facts.copies_rows},
+                  .consequences = cautions});
     }
     std::vector<std::string> parts;
     if (facts.missing > 0) parts.push_back("create " + counted(facts.missing, "partition"));

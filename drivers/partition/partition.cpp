@@ -196,6 +196,7 @@ PartitionFacts examine(Session& session, const Server& server, const Table& tabl
   facts.column = partitioned.key()->column;
   facts.by_time = partitioned.key()->time.has_value();
   if (table.relation.kind == RelationKind::table) {
+    facts.cautions = partitioned.dialect().cautions();
     facts.copies_rows = partitioned.dialect().conversion_copies_rows();
     return facts;
   }

@@ -48,6 +48,8 @@ class Partitioner {
   virtual std::optional<Position> last_generated_id() = 0;
   /// What stands in the way of converting the table, or of adding partitions to it.
   virtual std::vector<Problem> obstacles() = 0;
+  /// What the application may notice after a conversion.
+  virtual std::vector<std::string> cautions() { return {}; }
   [[nodiscard]] virtual bool conversion_copies_rows() const = 0;
 
   /// How to make the `missing` ranges, and one for any gap within `past` for which rows wait in the catch-all.

@@ -153,18 +153,25 @@ TEST_CASE("partitioning: a table that cannot be partitioned is blocked, unchange
     std::string change;
     std::string says;
   };
-  const std::string trigger =
-      "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id := 1; RETURN NEW; END';";
+  const auto row_trigger = [](const std::string& when, const std::string& body) {
+    return fmt::format(
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {}; END'; "
+        "CREATE TRIGGER g {} INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()",
+        body, when);
+  };
   for (const Case& each : std::vector<Case>{
            {Backend::postgres, "UPDATE t SET note = id; CREATE UNIQUE INDEX ON t (note)",
             R"(ADD UNIQUE ("note", "at"))"},
            {Backend::postgres, "CREATE MATERIALIZED VIEW m AS TABLE t", "materialized view public.m depends on it"},
            {Backend::postgres, "CREATE FUNCTION f() RETURNS SETOF t LANGUAGE sql AS 'TABLE t'", "its row type"},
            {Backend::postgres, "CREATE PUBLICATION p FOR TABLE t", "publish_via_partition_root"},
-           {Backend::postgres, trigger + "CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()",
-            "may set id"},
+           {Backend::postgres, row_trigger("BEFORE", "NEW.id := 1; RETURN NEW"), "may set id"},
            {Backend::postgres, "ALTER TABLE t ALTER id DROP DEFAULT; UPDATE t SET id = hashint8(id)",
             "does not increase"},
+           {Backend::postgres, row_trigger("BEFORE", "RETURN json_populate_record(NEW, NULL)"), "may set id"},
+           {Backend::postgres, row_trigger("AFTER", "PERFORM TG_TABLE_NAME; RETURN NULL"), "pg_partition_root"},
+           {Backend::mysql, "ALTER TABLE t ADD seen timestamp NULL, ADD day date AS (date(seen)) STORED",
+            "compute day again"},
            {Backend::mysql, "CREATE TABLE c (t bigint, FOREIGN KEY (t) REFERENCES t (id))", "DROP FOREIGN KEY"},
            {Backend::mysql, "CREATE FULLTEXT INDEX words ON t (note)", "FULLTEXT"}}) {
     CAPTURE(each.change);
@@ -297,6 +304,21 @@ TEST_CASE("partitioning: a role that does not own the table is told so, and stil
   CHECK(site.ebbkeep({"ensure"}).says("does not own it"));
   site.must({"purge", "--all"});
   CHECK(site.count("t") == 200);
+}
+
+TEST_CASE("partitioning: an UPDATE that moves a row keeps its children, and the plan names the triggers it fires") {
+  Site site{Backend::postgres};
+  create_log(site, 10, 2, "PRIMARY KEY (id, at)");
+  site.sql(
+      R"(CREATE TABLE child (id bigint, at timestamptz, FOREIGN KEY (id, at) REFERENCES t ON UPDATE CASCADE ON DELETE CASCADE);
+              INSERT INTO child SELECT id, at FROM t;
+              CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN IF NEW.at = now() THEN RETURN NEW; END IF; RETURN COALESCE(NEW, OLD); END';
+              CREATE TRIGGER g BEFORE INSERT OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION f())");
+  declare_partitions(site);
+  const bool possible = site.number("SHOW server_version_num") >= 150000;
+  CHECK(site.ebbkeep({"ensure"}).says(possible ? "trigger g will also fire" : "for a DELETE"));
+  site.sql("UPDATE t SET at = at + interval '3 days'");
+  CHECK(site.count("child JOIN t USING (id, at)") == 10);
 }
 
 }  // namespace ebbkeep::test

@@ -69,6 +69,13 @@ class MysqlPartitioner final : public Partitioner {
     if (partitions_.size() >= most_partitions) {
       problems.push_back({"it has all the 8,192 partitions that MySQL allows", "shorten its retention"});
     }
+    if (std::ranges::any_of(table_.relation.columns, &Column::generated)) {
+      for (const Row& row : db_.rows(sql_file("partition/mysql/zoned_columns.sql"), {table_.relation.name.name})) {
+        problems.push_back(
+            {fmt::format("copying its rows would compute {} again in UTC, which can change it", row["name"].text()),
+             "make it an ordinary column, or remove partition_interval"});
+      }
+    }
     if (!plain()) return problems;
     const TimeKind stored = table_.relation.column(key_.column)->time_kind;
     if (!is_temporal(stored) && stored != TimeKind::integer) {

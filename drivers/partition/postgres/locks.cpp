@@ -41,4 +41,15 @@ void lock_out_application(Session& session, std::vector<std::string> locks, int 
   session.db.run(fmt::format("{}; SET LOCAL statement_timeout = '{}'", time_left(), longest_statement));
 }
 
+std::optional<std::int64_t> lasting_snapshot(Session& session) {
+  Value older;
+  for (int looks = 6;; --looks) {
+    session.db.run("SELECT pg_stat_clear_snapshot()");
+    const Row holders = session.db.row(sql_file("partition/postgres/snapshots.sql"), {older});
+    older = holders["transactions"];
+    if (older.null() || looks == 0) return holders["process"].maybe_integer();
+    session.sleep(10ms);
+  }
+}
+
 }  // namespace ebbkeep::partition

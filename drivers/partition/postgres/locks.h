@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "drivers/db/session.h"
 
-// Both functions need a transaction.
+// These functions need a transaction.
 namespace ebbkeep::partition {
 
 /// Takes a lock that keeps out other changes of the table's definition and delays neither readers nor writers. It waits
@@ -15,5 +17,8 @@ void lock_definition(Session& session, const std::string& table);
 /// Runs statements that each take a lock which stops the application, within one budget of waiting for them all. The
 /// rest of the transaction may wait for what is left of it. `attempt` counts from 0.
 void lock_out_application(Session& session, std::vector<std::string> locks, int attempt);
+
+/// Waits a moment for the snapshots that exist now to end, and returns a process whose snapshot did not.
+std::optional<std::int64_t> lasting_snapshot(Session& session);
 
 }  // namespace ebbkeep::partition

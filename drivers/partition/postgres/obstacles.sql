@@ -1,5 +1,6 @@
 -- (fact, remedy) for each thing that stops ebbkeep from adding partitions to table $1, or from converting it if it is
--- plain. $2 is the partition column. A dependent object is refused unless conversion.sql is known to carry its kind.
+-- plain. $2 is the partition column, and $3 whether that is a time.
+-- A dependent object is refused unless conversion.sql is known to carry its kind.
 WITH target AS (
   SELECT c.*, y.typarray, format('%s.%I', c.relnamespace::regnamespace, c.relname) AS name
   FROM pg_class c JOIN pg_type y ON y.oid = c.reltype WHERE c.oid = $1
@@ -101,8 +102,19 @@ SELECT format('trigger %I may set %I after a row''s partition has been chosen, w
 FROM triggers, column_pattern
 WHERE tgtype & 7 = 7 AND CASE lanname
   WHEN 'plpgsql' THEN regexp_replace(prosrc, '--.*', '', 'gn') ~* format(
-    '(;|/|begin|then|else|loop)[[:space:]]*new([[:space:]]*[.][[:space:]]*%1$s)?[[:space:]]*:?=|into[^;]*new[.]%1$s[^[:alnum:]_]', word)
+    '(;|/|begin|then|else|loop)[[:space:]]*new([[:space:]]*[.][[:space:]]*%1$s)?[[:space:]]*:?=|into[^;]*new[.]%1$s[^[:alnum:]_]'
+    '|(;|begin|then|else)[[:space:]]*return[[:>:]](?![[:space:]]*(new|old|null|coalesce[(](new|old|[, ])*[)])[[:space:]]*;)', word)
   ELSE (prosrc || encode(tgargs, 'escape')) ~* word END
+UNION
+SELECT format('row trigger %I uses the name of its table, and would get a partition''s', tgname),
+       'let its function use pg_partition_root(TG_RELID), or TG_RELID where that is NULL'
+FROM triggers WHERE tgtype & 1 = 1 AND prosrc ~* 'tg_(table_name|relname|relid)' AND prosrc !~* 'pg_partition_root'
+UNION
+SELECT format('before PostgreSQL 15, foreign key %I of %s would take an UPDATE that moves a row for a DELETE', conname, conrelid::regclass),
+       'make it ON UPDATE NO ACTION ON DELETE NO ACTION, or upgrade PostgreSQL'
+FROM t JOIN pg_constraint ON confrelid = t.oid AND contype = 'f'
+WHERE current_setting('server_version_num')::int < 150000
+  AND (confupdtype IN ('c', 'n', 'd') OR ($3::boolean AND confdeltype IN ('c', 'n', 'd')))
 UNION
 SELECT format('%s has granted rights on it, which only that role can grant again', a.grantor::regrole),
        'revoke them, and grant them as the owner'

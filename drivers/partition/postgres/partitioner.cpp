@@ -72,6 +72,19 @@ class PostgresPartitioner final : public Partitioner {
     return problems;
   }
 
+  std::vector<std::string> cautions() override {
+    std::vector<std::string> cautions;
+    if (!set_.key.time) return cautions;
+    // Bit 1 of tgtype is FOR EACH ROW, and bits 4 and 8 are INSERT and DELETE.
+    for (const Row& row : db_.rows("SELECT tgname FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal AND tgtype & "
+                                   "1 = 1 AND tgtype & 12 <> 0 ORDER BY 1",
+                                   {relation_.oid})) {
+      cautions.push_back(fmt::format("trigger {} will also fire when an UPDATE of {} moves a row to another partition",
+                                     row["tgname"].text(), set_.key.column));
+    }
+    return cautions;
+  }
+
   [[nodiscard]] bool conversion_copies_rows() const override { return false; }
 
   Work plan(std::vector<Range> missing, const Range& past) override {
@@ -87,15 +100,18 @@ class PostgresPartitioner final : public Partitioner {
         db_.row(sql_file("partition/postgres/catch_all.sql"), {relation_.oid, set_.catch_all->oid, set_.key.column});
     large_ = about["bytes"].integer() > most_scanned_bytes;
     indexed_ = about["indexed"].flag();
+    const bool moves_wait = !plain() && snapshots_met_ >= 2;
     freedom_ = {.may_detach = read_foreign_keys(session_, relation_).obstacles.empty(),
-                .movable_rows = about["moves_are_seen"].flag() ? 0 : most_moved_rows,
+                .movable_rows = about["moves_are_seen"].flag() || moves_wait ? 0 : most_moved_rows,
                 .is_whole_table = plain()};
     path.restore();
     const QualifiedName& name = set_.catch_all->name;
     const RowCounter rows{
         [&](const Range& range, std::int64_t limit) { return count(name, {set_.inside(session_, range)}, limit); },
         [&](const Range& range, std::int64_t limit) { return count(name, set_.outside(session_, range), limit); }};
-    return {plan_change(missing, rows, freedom_), adds_catch_all};
+    Work work{plan_change(missing, rows, freedom_), adds_catch_all};
+    if (work.empty() && moves_wait) throw Postponed(waiting_reason_);
+    return work;
   }
 
   std::vector<std::string> statements(const Work& work) override {
@@ -173,7 +189,8 @@ class PostgresPartitioner final : public Partitioner {
 
   std::vector<Problem> catalog_obstacles() {
     std::vector<Problem> problems;
-    for (const Row& row : db_.rows(sql_file("partition/postgres/obstacles.sql"), {relation_.oid, set_.key.column})) {
+    for (const Row& row : db_.rows(sql_file("partition/postgres/obstacles.sql"),
+                                   {relation_.oid, set_.key.column, set_.key.time.has_value()})) {
       problems.push_back({row["fact"].text(), row["remedy"].text()});
     }
     return problems;
@@ -244,6 +261,13 @@ class PostgresPartitioner final : public Partitioner {
     const std::int64_t rows = count(script.former_catch_all, misplaced(work), movable + 1);
     if (rows > movable) changed("the rows of its catch-all partition");
     if (rows == 0) return;
+    // An older snapshot would look for a moved row in its new partition, and not see it there.
+    if (const std::optional<std::int64_t> process = lasting_snapshot(session_)) {
+      ++snapshots_met_;
+      waiting_reason_ =
+          fmt::format("rows cannot move to their partitions until the transaction of process {} ends", *process);
+      throw DatabaseError(Fault::conflict, "", waiting_reason_);
+    }
     for (const std::string& move : script.moves) owner.run(move);
     if (count(script.former_catch_all, misplaced(work), 1) > 0) throw std::logic_error("a misplaced row was not moved");
   }
@@ -254,6 +278,8 @@ class PostgresPartitioner final : public Partitioner {
   const Relation& relation_;
   PartitionSet set_;
   Freedom freedom_;
+  int snapshots_met_ = 0;
+  std::string waiting_reason_;
   bool large_ = false;    ///< Of the catch-all, as is the next.
   bool indexed_ = false;  ///< By the key.
 };
