@@ -272,15 +272,14 @@ TEST_CASE("partition upkeep: no row moves while an older snapshot could miss it,
   site.sql("INSERT INTO t (at) VALUES (now() + interval '6 days'), ('9999-01-01')");
   declare_partitions(site, "partitions_ahead = 8");
   const auto reader = site.connect();
-  Transaction transaction(*reader);
-  reader->run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+  reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
   CHECK(site.must({"ensure"}).says("rows cannot move"));
   CHECK(partition_count(site) == 9);
   CHECK(reader
             ->value("SELECT count(*) FROM t WHERE at BETWEEN now() + interval '6 days' - interval '1 minute' AND now() "
                     "+ interval '6 days'")
             .integer() == 1);
-  transaction.commit();
+  reader->run("COMMIT");
   site.must({"ensure"});
   CHECK(partition_count(site) == 10);
   CHECK(catch_all_rows(site) == 1);
