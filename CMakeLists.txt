@@ -64,7 +64,7 @@ const EmbeddedFiles& @function@() {
 endfunction()
 
 add_layer(core)
-target_link_libraries(ebbkeep_core PUBLIC fmt::fmt PRIVATE ${CCTZ_LIBRARY} PkgConfig::pq)
+target_link_libraries(ebbkeep_core PUBLIC fmt::fmt PRIVATE Boost::headers ${CCTZ_LIBRARY} PkgConfig::pq)
 
 add_layer(config)
 embed_files(config presets/*.toml preset_files)

@@ -57,8 +57,7 @@ std::optional<std::string> evident_time_column(const Relation& relation) {
   if (relation.hypertable) return relation.hypertable->time_column;
   Names dated;
   for (const Column& column : relation.columns) {
-    if (column.time_kind == TimeKind::instant || column.time_kind == TimeKind::local ||
-        column.time_kind == TimeKind::date) {
+    if (is_temporal(column.time_kind)) {
       dated.push_back(column.name);
     }
   }

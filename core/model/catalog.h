@@ -69,6 +69,8 @@ struct Column {
   bool has_default = false;  ///< Identity and auto-increment columns too.
   bool generated = false;    ///< Computed from other columns; cannot be written.
   bool referencing = false;  ///< Part of a foreign key. PostgreSQL only.
+
+  [[nodiscard]] bool is_integer() const { return time_kind == TimeKind::integer; }
 };
 
 struct Index {

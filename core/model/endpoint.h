@@ -8,6 +8,12 @@ namespace ebbkeep {
 
 enum class Dialect { postgres, mysql };
 
+/// The one way to pick a dialect's implementation of something.
+template <class Implementation>
+const Implementation& for_dialect(Dialect dialect, const Implementation& postgres, const Implementation& mysql) {
+  return dialect == Dialect::postgres ? postgres : mysql;
+}
+
 /// Where a database is. The password is held apart, so that nothing else here needs hiding.
 struct Endpoint {
   Dialect dialect = Dialect::postgres;

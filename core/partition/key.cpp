@@ -24,7 +24,7 @@ bool in_every_key(const Relation& relation, const std::string& column) {
 const Column* id_column(const Relation& relation) {
   const Column* found = nullptr;
   for (const Column& column : relation.columns) {
-    if (column.time_kind != TimeKind::integer || column.generated || !in_every_key(relation, column.name)) continue;
+    if (!column.is_integer() || column.generated || !in_every_key(relation, column.name)) continue;
     const auto is_whole_key = [&](const Index& index) {
       return index.unique && index.columns == std::vector{column.name};
     };
@@ -94,7 +94,7 @@ std::optional<Key> key_of(const Table& table, const std::string& column) {
     return key.time && key.time->kind != TimeKind::iso8601 ? std::optional(key) : std::nullopt;
   }
   if (is_temporal(found->time_kind)) key.time = match_time({.column = column}, found->type, found->time_kind);
-  return key.time || found->time_kind == TimeKind::integer ? std::optional(key) : std::nullopt;
+  return key.time || found->is_integer() ? std::optional(key) : std::nullopt;
 }
 
 std::variant<Key, std::vector<Problem>> choose_key(const Table& table, Dialect dialect) {

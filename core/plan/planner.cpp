@@ -73,7 +73,7 @@ class Planner {
 
   void chunks() {
     if (!declared_.wants_hypertable() || !server_.has_hypertables()) return;
-    if (time_.kind == TimeKind::date && declared_.chunk_interval &&
+    if (time_.whole_days() && declared_.chunk_interval &&
         nominal(*declared_.chunk_interval) % std::chrono::days{1} != Duration{}) {
       return block({{time_.name + " is a date, so chunks must span whole days", "correct chunk_interval"}});
     }

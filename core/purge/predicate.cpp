@@ -91,7 +91,7 @@ bool compares_wall_clock(std::string_view sql, const Relation& table) {
   };
   const auto zoneless = [&](const Token& token) {
     const Column* const column = token.word ? table.column(token.text, Dialect::mysql) : nullptr;
-    return column != nullptr && (column->time_kind == TimeKind::local || column->time_kind == TimeKind::date);
+    return column != nullptr && TimeColumn{.kind = column->time_kind}.zoneless();
   };
   // AT TIME ZONE says which clock is meant.
   return std::ranges::count(tokens, "zone", &Token::text) == 0 && std::ranges::any_of(tokens, clock) &&

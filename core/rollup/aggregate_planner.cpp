@@ -337,7 +337,7 @@ bool can_be_continuous(const AggregateDefinition& definition, const Source& sour
   if (relation.row_security || (relation.hypertable && relation.hypertable->time_column != time.name)) return false;
   // time_bucket takes a zone only for timestamptz. Where clocks change, it starts buckets shorter than a day elsewhere.
   if (grid_for(definition, time).zone)
-    return time.kind == TimeKind::instant && nominal(definition.bucket) % chrono::days{1} == Duration{};
+    return time.is_instant() && nominal(definition.bucket) % chrono::days{1} == Duration{};
   return !time.is_epoch() || (time.kind == TimeKind::integer && aligned_with_epoch(definition.bucket));
 }
 

@@ -4,26 +4,17 @@
 #include <array>
 #include <cctype>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <boost/algorithm/string/replace.hpp>
 
 namespace ebbkeep {
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (const std::string& part : parts) {
-    if (&part != parts.data()) text += separator;
-    text += part;
-  }
-  return text;
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return result.append(text);
+  return boost::replace_all_copy(std::string(text), from, to);
 }
 
 std::string format_count(std::int64_t count) {

@@ -75,6 +75,7 @@ struct TimeColumn {
   std::optional<TimeFormat> format;
 
   [[nodiscard]] bool is_epoch() const { return is_numeric(kind); }
+  [[nodiscard]] bool is_instant() const { return kind == TimeKind::instant; }
   /// Its values are a wall clock's readings, so that their instants depend on a zone.
   [[nodiscard]] bool zoneless() const;
   /// Its values are whole days.

@@ -61,7 +61,7 @@ const AggregateDialect& aggregate_dialect();
 }
 
 inline const AggregateDialect& dialect_of(const Session& session) {
-  return session.postgres() ? postgres::aggregate_dialect() : mysql::aggregate_dialect();
+  return for_dialect(session.db.dialect(), postgres::aggregate_dialect(), mysql::aggregate_dialect());
 }
 
 }  // namespace ebbkeep

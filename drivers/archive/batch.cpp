@@ -29,7 +29,7 @@ Address parse_address(std::string_view text) {
 /// The key's first column, if it numbers the table's rows.
 const Column* serial_column(const Relation& table, const Index* key) {
   const Column* const first = key != nullptr ? table.column(key->columns.front()) : nullptr;
-  const bool numbers = first != nullptr && first->time_kind == TimeKind::integer;
+  const bool numbers = first != nullptr && first->is_integer();
   return numbers && (key->columns.size() == 1 || first->has_default) ? first : nullptr;
 }
 

@@ -91,7 +91,7 @@ const ArchiveDialect& archive_dialect();
 }
 
 inline const ArchiveDialect& archive_dialect(const Session& session) {
-  return session.postgres() ? postgres::archive_dialect() : mysql::archive_dialect();
+  return for_dialect(session.db.dialect(), postgres::archive_dialect(), mysql::archive_dialect());
 }
 
 }  // namespace ebbkeep::archive

@@ -24,7 +24,7 @@ int version_number(const std::string& text) {
 
 Server inspect_server(Session& session) {
   const ReadScope scope(session.db);
-  Server server = session.postgres() ? postgres::inspect_server(session) : mysql::inspect_server(session);
+  Server server = for_dialect(session.db.dialect(), postgres::inspect_server, mysql::inspect_server)(session);
   server.seen_at = std::chrono::steady_clock::now();
   server.format = stored_format(session);
   return server;
@@ -38,7 +38,7 @@ std::vector<Relation> observe(Session& session, const Server& server, const std:
   }
   if (distinct.empty()) return {};
   const ReadScope scope(session.db);
-  (session.postgres() ? postgres::describe : mysql::describe)(session, server, distinct);
+  for_dialect(session.db.dialect(), postgres::describe, mysql::describe)(session, server, distinct);
   if (distinct.size() == names.size()) return distinct;
   std::vector<Relation> relations;
   relations.reserve(names.size());

@@ -61,10 +61,10 @@ std::string sample_query(const Source& source, const Chunk& chunk, const Layout&
 QualifiedName create_scratch(Connection& db, const Source& source) {
   QualifiedName scratch{"ebbkeep", "advise_" + db.value("SELECT pg_backend_pid()").text()};
   const Column& time = *source.relation.column(source.time);
-  const char* span = time.time_kind != TimeKind::integer ? "INTERVAL '365000 days'"
-                     : time.type == "smallint"           ? "32767"
-                     : time.type == "integer"            ? "2147483647"
-                                                         : "4611686018427387904";
+  const char* span = !time.is_integer()        ? "INTERVAL '365000 days'"
+                     : time.type == "smallint" ? "32767"
+                     : time.type == "integer"  ? "2147483647"
+                                               : "4611686018427387904";
   db.run(fmt::format(
       "CREATE TABLE {} (LIKE {}); "
       "SELECT create_hypertable({}, {}::name, chunk_time_interval => {}, create_default_indexes => false)",

@@ -119,7 +119,7 @@ void stream_rows(Connection& db, std::string_view query, const RowReader& reader
 }
 
 std::unique_ptr<Connection> connect(const Endpoint& endpoint, Duration lock_timeout, const std::stop_token& stop) {
-  return watch(endpoint.dialect == Dialect::postgres ? postgres::dial : mysql::dial, endpoint, lock_timeout, stop);
+  return watch(for_dialect(endpoint.dialect, postgres::dial, mysql::dial), endpoint, lock_timeout, stop);
 }
 
 }  // namespace ebbkeep

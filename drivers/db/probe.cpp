@@ -8,7 +8,7 @@ namespace ebbkeep {
 
 std::vector<Answer> probe(Session& session, const std::vector<std::string>& queries) {
   if (queries.empty()) return {};
-  return (session.postgres() ? postgres::answer_probes : mysql::answer_probes)(session.db, queries);
+  return for_dialect(session.db.dialect(), postgres::answer_probes, mysql::answer_probes)(session.db, queries);
 }
 
 std::string estimate_query(const Session& session, std::string_view from_where) {

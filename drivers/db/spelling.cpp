@@ -64,7 +64,7 @@ std::string Spelling::upsert(const std::vector<std::string>& key, const std::vec
 }
 
 const Spelling& spelling(Dialect dialect) {
-  return dialect == Dialect::postgres ? postgres::spelling : mysql::spelling;
+  return for_dialect(dialect, postgres::spelling, mysql::spelling);
 }
 
 }  // namespace ebbkeep

@@ -16,7 +16,7 @@ constexpr Duration recheck_after = 100ms;
 constexpr Duration poll_every = 250ms;
 
 const ReplicaDialect& dialect_of(const Session& session) {
-  return session.postgres() ? postgres::replica_dialect : mysql::replica_dialect;
+  return for_dialect(session.db.dialect(), postgres::replica_dialect, mysql::replica_dialect);
 }
 
 std::optional<Hold> hold_for(const Replica& replica, Duration max_lag) {

@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 constexpr std::int64_t micros_per_day = Duration{24h}.count();
 
 const TimeWords& words(Dialect dialect) {
-  return dialect == Dialect::postgres ? postgres::time_words : mysql::time_words;
+  return for_dialect(dialect, postgres::time_words, mysql::time_words);
 }
 
 template <class... Arguments>

@@ -59,7 +59,7 @@ double staying_share(const TableSpace& space) {
 }  // namespace
 
 const Rebuilder& rebuilder(const Session& session) {
-  return session.postgres() ? postgres_rebuilder() : mysql_rebuilder();
+  return for_dialect(session.db.dialect(), postgres_rebuilder(), mysql_rebuilder());
 }
 
 std::vector<FamilySpace> measure_families(Session& session, const Catalog& catalog, Sampling sampling) {

@@ -20,7 +20,7 @@ constexpr int conversion_attempts = 16;
 constexpr int upkeep_attempts = 6;
 
 const Backend& backend(const Session& session) {
-  return session.postgres() ? postgres_backend : mysql_backend;
+  return for_dialect(session.db.dialect(), postgres_backend, mysql_backend);
 }
 
 /// One table's partitions, as last read.

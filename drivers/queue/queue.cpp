@@ -64,7 +64,7 @@ void take_over(Session& session, const std::string& from, const Queue& queue, bo
 }  // namespace
 
 const QueueBackend& queue_backend(const Session& session) {
-  return session.postgres() ? postgres::queue_backend : mysql::queue_backend;
+  return for_dialect(session.db.dialect(), postgres::queue_backend, mysql::queue_backend);
 }
 
 Queue find_queue(Session& session) {

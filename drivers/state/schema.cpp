@@ -12,7 +12,7 @@ const EmbeddedFiles& sql_files();
 namespace {
 
 const SchemaDialect& schema_dialect(Dialect dialect) {
-  return dialect == Dialect::postgres ? postgres::schema_dialect : mysql::schema_dialect;
+  return for_dialect(dialect, postgres::schema_dialect, mysql::schema_dialect);
 }
 
 SchemaAccess require_access(Session& session, bool to_write) {

@@ -19,7 +19,7 @@ namespace {
 constexpr std::string_view own_prefix = "ebbkeep.";
 
 const UninstallDialect& dialect_of(const Session& session) {
-  return session.postgres() ? postgres::uninstall_dialect : mysql::uninstall_dialect;
+  return for_dialect(session.db.dialect(), postgres::uninstall_dialect, mysql::uninstall_dialect);
 }
 
 /// ebbkeep's own queue may hold rows even while the configuration names another.

@@ -61,9 +61,7 @@ Problems conversion_obstacles(const Table& table, const Facts& facts) {
                         retype_sql(Dialect::postgres, relation.name, time.name, "bigint")});
   }
   if (!time.is_epoch() && time.type != "date" && !time.type.ends_with(" time zone")) {
-    const char* const base = time.kind == TimeKind::instant ? "timestamptz"
-                             : time.kind == TimeKind::date  ? "date"
-                                                            : "timestamp";
+    const char* const base = time.is_instant() ? "timestamptz" : time.whole_days() ? "date" : "timestamp";
     problems.push_back(
         {fmt::format("{} has the domain type {}, which cannot partition a hypertable", time.name, time.type),
          retype_sql(Dialect::postgres, relation.name, time.name, base)});

@@ -22,7 +22,7 @@ std::optional<std::string> key_range(const Session& session, const Relation& sou
   const Index* const key = source.primary_key();
   if (key == nullptr || key->columns.size() != 1 || source.index_on(time.name) == nullptr) return std::nullopt;
   const Column* const number = source.column(key->columns.front());
-  if (number == nullptr || number->time_kind != TimeKind::integer || number->name == time.name) return std::nullopt;
+  if (number == nullptr || !number->is_integer() || number->name == time.name) return std::nullopt;
   const std::string id = session.db.quote(number->name);
   const std::vector<Row> ends =
       session.db.rows(fmt::format("SELECT MIN({0}) AS first_key, MAX({0}) AS last_key FROM {1} WHERE {2} HAVING "
@@ -36,14 +36,14 @@ class MysqlAggregates final : public AggregateDialect {
  public:
   [[nodiscard]] std::string bucket_type(const TimeColumn& time, const Interval& width) const override {
     if (time.is_epoch()) return "bigint";
-    if (time.kind == TimeKind::date) return "date";
+    if (time.whole_days()) return "date";
     return fmt::format("{}{}", time.kind == TimeKind::local ? "DATETIME" : "TIMESTAMP",
                        width.micros % 1'000'000 == 0 ? "" : "(6)");
   }
 
   /// The least TIMESTAMP is one second after 1970 began.
   [[nodiscard]] Instant earliest_start(const TimeColumn& time) const override {
-    return time.kind == TimeKind::instant ? Instant{std::chrono::seconds{1}} : earliest_bucket;
+    return time.is_instant() ? Instant{std::chrono::seconds{1}} : earliest_bucket;
   }
 
   [[nodiscard]] std::string fixed_bucket(const ColumnClock& clock, Instant origin, Duration width) const override {

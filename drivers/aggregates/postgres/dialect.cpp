@@ -61,14 +61,14 @@ class PostgresAggregates final : public AggregateDialect {
  public:
   [[nodiscard]] std::string bucket_type(const TimeColumn& time, const Interval& /*width*/) const override {
     if (time.is_epoch()) return time.type == "integer" ? "integer" : "bigint";
-    if (time.kind == TimeKind::date) return "date";
+    if (time.whole_days()) return "date";
     return time.kind == TimeKind::local ? "timestamp" : "timestamptz";
   }
 
   [[nodiscard]] Instant earliest_start(const TimeColumn& /*time*/) const override { return earliest_bucket; }
 
   [[nodiscard]] std::string fixed_bucket(const ColumnClock& clock, Instant origin, Duration width) const override {
-    if (clock.time().kind == TimeKind::date) {
+    if (clock.time().whole_days()) {
       return fmt::format("{0} + ({1} - {0}) / {2} * {2}", clock.literal(origin), clock.column(),
                          width / std::chrono::days{1});
     }

@@ -98,7 +98,7 @@ std::map<std::string, TableFile> read_files(Session& session, const Catalog& cat
 void count_by_key(Session& session, const Server& server, const Table& table, PartSpace& part) {
   const Index* key = table.relation.primary_key();
   const Column* id = key != nullptr ? table.relation.column(key->columns.front()) : nullptr;
-  if (id == nullptr || id->time_kind != TimeKind::integer || (key->columns.size() > 1 && !id->has_default)) return;
+  if (id == nullptr || !id->is_integer() || (key->columns.size() > 1 && !id->has_default)) return;
   std::string expired = "false";
   if (table.declared.expiry.retention && table.time() && defects(table, server).empty()) {
     const auto terms = expected_expiry_sql(session, table, server.now);

@@ -34,7 +34,7 @@ Expression Expression::parse(const std::string& text) {
 }
 
 Expression Expression::for_key(const Key& key) {
-  return {key.column, key.time && key.time->kind == TimeKind::instant ? Function::unix_timestamp : Function::none};
+  return {key.column, key.time && key.time->is_instant() ? Function::unix_timestamp : Function::none};
 }
 
 std::string Expression::clause(const Session& session, const Key& key) const {

@@ -121,7 +121,7 @@ std::optional<Instant> RowSql::moment(const JsonRow& row) {
   if (field == nullptr || field->kind == Field::Kind::null) return std::nullopt;
   if (time_.is_epoch()) return read_unix_time(field->text, ticks_per_second(time_.unit.value()));
   const Instant stored = stored_time(*field);
-  return time_.kind != TimeKind::instant && time_.zone ? instant_of(stored, time_.zone) : stored;
+  return !time_.is_instant() && time_.zone ? instant_of(stored, time_.zone) : stored;
 }
 
 std::optional<Instant> RowSql::readable_moment(const JsonRow& row) {
@@ -161,7 +161,7 @@ std::string RowSql::literal(const Field& field) {
       (field.kind == Field::Kind::number || (!field.text.empty() && std::ranges::all_of(field.text, is_digit)))) {
     return field.text;
   }
-  if (to.time_kind == TimeKind::integer && has_fraction(field.text)) {
+  if (to.is_integer() && has_fraction(field.text)) {
     throw bad_row(fmt::format("column \"{}\": {:.60} is not a whole number", field.name, field.json()));
   }
   return quote_text(Dialect::mysql, field.text);
@@ -286,7 +286,7 @@ std::vector<JsonRow> RowSql::replaced_times(JsonRows rows) {
     for (const Row& stored :
          db_.rows(fmt::format("SELECT {0} AS at FROM {1} WHERE ({2}) AND {0} IS NOT NULL FOR UPDATE",
                               db_.quote(time_.name), db_.quote(table_.relation.name), join(keys, " OR ")))) {
-      const std::string_view utc = time_.kind == TimeKind::instant ? "Z" : "";
+      const std::string_view utc = time_.is_instant() ? "Z" : "";
       times.push_back({.fields = {{time_.name, Field::Kind::string, stored["at"].text() + std::string(utc)}}});
     }
   }

@@ -180,7 +180,7 @@ class PostgresWriter final : public RowWriter {
     }
     const auto time = read_iso_time(field.text);
     if (!time || (time->offset && time_.zone)) return false;
-    if (time->offset && time_.kind == TimeKind::instant) {
+    if (time->offset && time_.is_instant()) {
       text.cover(time->wall - *time->offset, 1s);
     } else {
       // Only the server knows which clock this is.

@@ -122,7 +122,7 @@ class MysqlParts final : public PartAccess {
       part.holds_rows = separately;
       part.bounded = i + 1 < partitions.size();  // A table cannot lose its last.
       part.droppable = part.wholly_expired = i < expired && part.bounded;
-      if (!by_time && key != nullptr && key->time_kind == TimeKind::integer) part.id_column = key->name;
+      if (!by_time && key != nullptr && key->is_integer()) part.id_column = key->name;
     }
     if (!separately) parts.push_back(whole);
     return parts;

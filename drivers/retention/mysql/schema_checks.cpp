@@ -147,11 +147,11 @@ class MysqlChecks final : public SchemaChecks {
     std::vector<std::string> parts;
     for (int step = 0; step < steps; ++step) {
       const std::string from =
-          leading->time_kind != TimeKind::integer
+          !leading->is_integer()
               ? "WHERE"
               : fmt::format("WHERE {0} >= (SELECT CAST(min({0}) * {2} + max({0}) * {3} AS DECIMAL(20)) FROM {1}) AND",
                             id, session.db.quote(relation.name), 1 - (step + 0.5) / steps, (step + 0.5) / steps);
-      const bool backwards = leading->time_kind != TimeKind::integer && step % 2 == 1;
+      const bool backwards = !leading->is_integer() && step % 2 == 1;
       parts.push_back(
           values_sql(session, relation, time, from, order + (backwards ? " DESC" : ""), sampled_rows / steps));
     }

@@ -57,7 +57,7 @@ class Listing {
   /// Wide enough for the ends of any range, which need not fit the column.
   [[nodiscard]] std::string range_type() const {
     const TimeColumn& time = terms_.time;
-    if (time.kind == TimeKind::instant) return "timestamptz";
+    if (time.is_instant()) return "timestamptz";
     if (is_temporal(time.kind)) return "timestamp";
     return is_numeric(table_.relation.column(time.name)->time_kind) ? "numeric" : time.type == "uuid" ? "uuid" : "text";
   }
@@ -81,7 +81,7 @@ class Listing {
 
   [[nodiscard]] bool by_id(const Partition& partition) const {
     const Column* key = partition.key ? table_.relation.column(*partition.key) : nullptr;
-    return key != nullptr && key->name != terms_.time.name && key->time_kind == TimeKind::integer &&
+    return key != nullptr && key->name != terms_.time.name && key->is_integer() &&
            partition.parent_oid == table_.relation.oid;
   }
 
