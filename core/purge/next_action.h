@@ -10,7 +10,7 @@ struct ScanState {
   bool leftovers = false;       ///< Windows behind the cursor still have to be deleted row by row.
   bool too_large = false;       ///< The next of them met the statement timeout.
   bool second_chances = false;  ///< Windows that had locked or pinned rows wait for one more try.
-  bool bulk_will_do = false;    ///< One DELETE for a whole window is safe, and has met no trouble.
+  bool bulk_will_do = false;    ///< Each window is likely to go whole, and none has met trouble.
   bool may_remove = false;      ///< Expired rows have been found, and no limit or hold forbids another batch.
 };
 

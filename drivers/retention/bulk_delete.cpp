@@ -1,9 +1,11 @@
-// The quick way: one transaction and one DELETE for each window. A command puts its spare workers to it as well. They
+// The quick way: one transaction for each window. A command puts its spare workers to it as well. They
 // take turns at the walk, and delete side by side.
+#include <algorithm>
 #include <mutex>
 
 #include "drivers/retention/purge_run.h"
 #include "drivers/retention/reach.h"
+#include "drivers/retention/rowwise_delete.h"
 
 namespace ebbkeep::retention {
 
@@ -85,20 +87,26 @@ class PurgeRun::BulkDelete {
   }
 
   /// Nothing when the window holds more than one transaction should take.
-  static std::optional<RunChanges> delete_window(Removal& removal, Batch& batch) {
-    const Scope& scope = removal.scope();
+  std::optional<RunChanges> delete_window(Removal& removal, Batch& batch) const {
     const Window& window = batch.window.value();
     batch.started = Clock::now();
+    // If a crash loses the last batches, their rows are still there. The run ends with a durable commit.
+    dialect_of(removal.scope().session).rows.commit_lazily(removal.scope().session);
+    const std::optional<RunChanges> changes = !run_.needs_locks() ? delete_unlocked(removal, window)
+                                              : window.first == 0 ? delete_all_locked(removal, window, batch.limit)
+                                                                  : std::nullopt;
+    batch.took = since(batch.started);
+    // Rows may have arrived after the window was found.
+    return changes && changes->deleted_rows > batch.limit ? std::nullopt : changes;
+  }
+
+  static std::optional<RunChanges> delete_unlocked(Removal& removal, const Window& window) {
+    const Scope& scope = removal.scope();
     const std::string rows = scope.rows(window.with(scope.terms.expired), window.index);
     const std::optional<Reach> reach = find_reach(scope, removal.references(), 0, rows, most_reached_rows(scope.table));
     if (!reach || too_many_bytes(scope, rows) || (window.first != 0 && !reach->empty())) return std::nullopt;
-    // If a crash loses the last batches, their rows are still there. The run ends with a durable commit.
-    dialect_of(scope.session).rows.commit_lazily(scope.session);
-    const RunChanges changes =
-        delete_with_reach(removal, *reach, "", [&] { return RunChanges{.deleted_rows = removal.delete_rows(window)}; });
-    batch.took = since(batch.started);
-    // Rows may have arrived after the window was found.
-    return changes.deleted_rows > batch.limit ? std::nullopt : std::optional(changes);
+    return delete_with_reach(removal, *reach, "",
+                             [&] { return RunChanges{.deleted_rows = removal.delete_rows(window)}; });
   }
 
   /// Leaves a window that is already behind the cursor to be tried again.
@@ -125,7 +133,7 @@ void PurgeRun::delete_in_bulk(PartScan& scan) {
   // More workers would only get in each other's way where they share a scan, compressed rows or cascades.
   const bool shared = !options_.background && !session_.config.limits.max_rows_per_second && !scan.part.compressed &&
                       (scan.part.heap || scan.part.time_index || identifying_index(table_.relation) != nullptr) &&
-                      remover_.references().links.empty();
+                      std::ranges::all_of(remover_.references().links, &References::Link::listed);
   BulkDelete bulk(*this, scan);
   in_parallel(session_, shared ? static_cast<std::size_t>(session_.config.daemon.workers) : 1,
               [&](Session& own, std::size_t) { bulk.work(own); });

@@ -237,7 +237,7 @@ void PurgeRun::note_work(const PartScan& scan, Clock::time_point started) {
 }
 
 void PurgeRun::delete_segments(PartScan& scan) {
-  if (!remover_.references().links.empty() || needs_rowwise(scan.part) || report_.archive) return;
+  if (!remover_.references().links.empty() || needs_rowwise(scan.part) || needs_locks() || report_.archive) return;
   try {
     count(scan, remover_
                     .remove(session_, scan.part, Manner::rows,
@@ -318,16 +318,22 @@ bool PurgeRun::out_of_time() const {
   return options_.background && since(started_) > background_slice;
 }
 
-bool PurgeRun::needs_rowwise(const Part& part) const {
+bool PurgeRun::needs_locks() const {
   const References& references = remover_.references();
-  return references.any(&References::Link::pins) || references.has_dependents() || references.locks_all ||
-         part.has_triggers || (report_.archive && !dialect_of(session_).rows.archives_in_bulk());
+  return references.has_dependents() || references.locks_all ||
+         (report_.archive && !dialect_of(session_).rows.archives_in_bulk());
+}
+
+bool PurgeRun::needs_rowwise(const Part& part) const {
+  return remover_.references().any(&References::Link::pins) || remover_.references().unlinks_itself() ||
+         part.has_triggers;
 }
 
 std::int64_t PurgeRun::limit(const PartScan& scan) const {
   const std::int64_t rows =
       std::min(progress_.size.rows(), session_.config.limits.max_rows_per_second.value_or(INT64_MAX));
-  const bool fetches_keys = scan.careful || needs_rowwise(scan.part) || !remover_.references().links.empty();
+  const bool fetches_keys =
+      scan.careful || needs_rowwise(scan.part) || needs_locks() || !remover_.references().links.empty();
   return fetches_keys ? std::min(rows, most_rowwise_rows) : rows;
 }
 

@@ -42,6 +42,9 @@ class PurgeRun {
   void note_work(const PartScan& scan, Clock::time_point started);
   bool may_remove(Manner manner);
   [[nodiscard]] bool out_of_time() const;
+  /// Whether rows must be locked before they are deleted.
+  [[nodiscard]] bool needs_locks() const;
+  /// Whether some of a window's rows are likely to stay.
   [[nodiscard]] bool needs_rowwise(const Part& part) const;
   [[nodiscard]] std::int64_t limit(const PartScan& scan) const;
   [[nodiscard]] std::int64_t batches_left() const;

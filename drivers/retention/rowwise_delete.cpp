@@ -230,6 +230,12 @@ class RowwiseDelete {
 
 }  // namespace
 
+std::optional<RunChanges> delete_all_locked(Removal& removal, const Window& window, std::int64_t limit) {
+  Attempt attempt(window, limit);
+  std::optional<RunChanges> changes = attempt.run(removal);
+  return attempt.pinned + attempt.locked > 0 || attempt.trimmed ? std::nullopt : std::move(changes);
+}
+
 void delete_rowwise(Session& session, Remover& remover, const Part& part, const Window& window, std::int64_t limit,
                     RowwiseResult& result) {
   RowwiseDelete(session, remover, part, limit, result).delete_window(window);

@@ -31,4 +31,8 @@ inline constexpr std::int64_t most_rowwise_rows = 10'000;
 void delete_rowwise(Session& session, Remover& remover, const Part& part, const Window& window, std::int64_t limit,
                     RowwiseResult& result);
 
+/// The first transaction of delete_rowwise. Nothing, so that it rolls back, unless every expired row of the window
+/// went.
+std::optional<RunChanges> delete_all_locked(Removal& removal, const Window& window, std::int64_t limit);
+
 }  // namespace ebbkeep::retention
