@@ -10,6 +10,7 @@
 #include "daemon/output/plan_text.h"
 #include "daemon/output/terminal.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/online/online.h"
 #include "drivers/retention/clock.h"
 
 namespace ebbkeep {
@@ -210,7 +211,8 @@ EnsureReport make_report(Invocation& invocation, const Authority& authority) {
     return ensure(session, authority, Counting::exact, arguments.table, progress.callback());
   }
   Session& session = invocation.read();
-  const Catalog catalog = inspect(session);
+  Catalog catalog = inspect(session);
+  if (arguments.online) allow_incoming_keys(catalog);
   EnsureReport report = plan_database(session, catalog, Counting::exact, arguments.table);
   if (arguments.online) check_online(session, catalog, report);
   if (arguments.sql || arguments.json) preview_partitions(session, catalog, report);

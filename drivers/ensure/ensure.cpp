@@ -93,6 +93,7 @@ class EnsureRun {
 
   void replan(Counting counting) {
     catalog_ = inspect(session_);
+    if (authority_.conversion == Conversion::online) allow_incoming_keys(catalog_);
     report_ = plan_database(session_, catalog_, counting, only_);
     if (authority_.conversion == Conversion::online) check_online(session_, catalog_, report_);
     planned_with_ = counting;

@@ -67,8 +67,9 @@ TEST_CASE("ensure: a defective table is blocked with a remedy, and the others go
     create_days(site, "moved", 3);
     site.sql(
         "CREATE TABLE misnamed (made date); CREATE TABLE words (at text); CREATE TABLE unitless (at bigint); "
-        "CREATE TABLE seconds (at bigint); INSERT INTO seconds VALUES (1700000000), (1700000001), (1700000000000); "
+        "CREATE TABLE seconds (at bigint); "
         "CREATE VIEW seen AS SELECT * FROM good; CREATE TABLE cold (id int)");
+    site.sql(fmt::format("INSERT INTO seconds VALUES ({0}), ({0} - 1), ({0}000)", std::time(nullptr)));
     std::string toml;
     for (const char* table : {"good", "misnamed", "words", "unitless", "seen"})
       toml += declare(table, "retention = \"9 days\"");
@@ -135,6 +136,7 @@ TEST_CASE("ensure: each obstacle to conversion has SQL that removes it, and the 
   Site site{Backend::timescale};
   site.sql("CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'");
   site.configure(declare("t", "chunk_interval = \"10 days\"\nretention = \"30 days\""));
+  site.redirect(site.url(), "subscribers_ready = true");
   for (const auto& obstacle : obstacles) {
     const auto& [fact, setup] = obstacle;
     CAPTURE(obstacle.first);
