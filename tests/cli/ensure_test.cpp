@@ -1,3 +1,5 @@
+#include <ctime>
+
 #include "tests/cli/ensure_scene.h"
 
 namespace ebbkeep::test {
