@@ -87,6 +87,17 @@ TEST_CASE("citus: each shape of table loses exactly its expired rows") {
   site->ebbkeep({"ensure"});
   CHECK(site->ebbkeep({"purge"}).says("STABLE functions"));
   CHECK(site->count("zoned") == 3000);
+
+  // These need row locks.
+  for (const std::string more : {"keep_where = 'EXISTS (SELECT FROM kept k WHERE k.id = zoned.id)'",
+                                 "delete_with = [{ table = 'cold', on = { id = 'id' } }]"}) {
+    site->configure(keeps_30_days("zoned", more));
+    const Outcome plan = site->ebbkeep({"ensure", "--fix"});
+    const Outcome refused = site->ebbkeep({"purge"});
+    INFO(plan.out, refused.out, refused.err);
+    CHECK(refused.says("blocked"));
+    CHECK(site->count("zoned") == 3000);
+  }
 }
 
 TEST_CASE("citus: a worker that dies fails the run, and nothing is lost or repeated") {

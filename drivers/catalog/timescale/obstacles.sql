@@ -62,3 +62,8 @@ FROM t JOIN pg_index ON indrelid = t.oid WHERE indisunique AND NOT indisvalid AN
 UNION ALL
 SELECT oid, 'it is unlogged', format('ALTER TABLE %s SET LOGGED', name), false
 FROM t WHERE relpersistence = 'u' AND $2::int < 22300
+UNION ALL
+SELECT t.oid, format('its trigger %I reads the name of its table, which would become that of a chunk', tgname),
+       format('make %s take the name from TG_ARGV', tgfoid::regprocedure), false
+FROM t JOIN pg_trigger ON tgrelid = t.oid AND NOT tgisinternal AND tgtype::integer & 1 = 1 JOIN pg_proc p ON p.oid = tgfoid
+WHERE prosrc ~* '\mtg_(table_name|table_schema|relname|relid)\M'
