@@ -53,13 +53,14 @@ Places count_chunks(Session& session, const Catalog& catalog, std::vector<Storag
   if (places.empty()) return compressed;
   const ReadScope scope(session.db);
   for (const Row& row :
-       session.db.rows(sql_file("catalog/timescale/chunk_counts.sql"),
+       session.db.rows(fmt::format("SELECT * FROM ({}) counts (place, chunks, compressed, awaiting, overdue)",
+                                   sql_file("catalog/timescale/chunk_counts.sql")),
                        {json_list(lists[0]), json_list(lists[1]), json_list(lists[2]), json_list(lists[3])})) {
-    const std::size_t place = places.at(static_cast<std::size_t>(row[0].integer()));
-    storages[place].chunks = row[1].integer();
-    storages[place].chunks_awaiting_compression = row[3].integer();
-    storages[place].chunks_overdue = row[4].integer();
-    if (row[2].integer() > 0) compressed.push_back(place);
+    const std::size_t place = places.at(static_cast<std::size_t>(row["place"].integer()));
+    storages[place].chunks = row["chunks"].integer();
+    storages[place].chunks_awaiting_compression = row["awaiting"].integer();
+    storages[place].chunks_overdue = row["overdue"].integer();
+    if (row["compressed"].integer() > 0) compressed.push_back(place);
   }
   std::sort(compressed.begin(), compressed.end());
   return compressed;
