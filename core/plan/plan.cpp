@@ -48,6 +48,12 @@ bool Step::copies_rows() const {
   return conversion != nullptr && conversion->copies_rows;
 }
 
+bool Step::wants_online() const {
+  const auto* conversion = std::get_if<TableConversion>(&payload);
+  return kind == StepKind::convert && conversion != nullptr &&
+         (conversion->begun_online || (conversion->copies_rows && bytes > in_place_limit));
+}
+
 bool Step::builds_continuous_aggregate() const {
   const auto* build = std::get_if<AggregateBuild>(&payload);
   return build != nullptr && build->continuous;
@@ -138,10 +144,12 @@ std::vector<Plan> one_per_name(std::vector<Plan> plans) {
 std::string command_for(const Plan& plan, const Step& step) {
   std::string command = "ebbkeep ensure";
   if (step.risk == Risk::destructive) command += " --fix";
-  if (step.copies_rows() && step.bytes > in_place_limit) {
-    command += step.kind == StepKind::convert ? " --online" : " --in-place";
+  if (step.wants_online()) {
+    command += " --online";
+  } else if (step.copies_rows() && step.bytes > in_place_limit) {
+    command += " --in-place";
   }
-  return command + " --table " + shell_word(plan.name) + plan.options;
+  return command + (plan.declared ? " --table " + shell_word(plan.name) : "") + plan.options;
 }
 
 }  // namespace ebbkeep

@@ -51,7 +51,8 @@ struct AggregateBuild {
 
 /// The payload of `convert` and `partition`.
 struct TableConversion {
-  bool copies_rows = false;  ///< Under a lock, so a large table takes `--in-place` or `--online`.
+  bool copies_rows = false;   ///< Under a lock, so a large table takes `--in-place` or `--online`.
+  bool begun_online = false;  ///< Only `--online` can finish it.
 };
 
 /// The payload of a step that changes a setting, as opposed to making a first one.
@@ -84,6 +85,8 @@ struct Step {
   [[nodiscard]] Phase phase() const { return phase_of(kind); }
   /// Whether it is a conversion that copies the table's rows.
   [[nodiscard]] bool copies_rows() const;
+  /// Whether it is a conversion to a hypertable that plain `ensure` does not make.
+  [[nodiscard]] bool wants_online() const;
   /// Whether it creates or rebuilds a continuous aggregate.
   [[nodiscard]] bool builds_continuous_aggregate() const;
 };
@@ -103,7 +106,8 @@ struct Plan {
   std::string name;
   std::string options;  ///< As in Config.
   bool aggregate = false;
-  std::string form;  ///< What it is now, such as `hypertable` or `rollup table`.
+  bool declared = true;  ///< False of the plan for ebbkeep's own objects.
+  std::string form;      ///< What it is now, such as `hypertable` or `rollup table`.
   bool absent = false;
   Mechanism mechanism = Mechanism::none;
   std::vector<Problem> problems;  ///< Each blocks it. The steps left are those that can be taken regardless.

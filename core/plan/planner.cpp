@@ -200,7 +200,7 @@ class Planner {
          .rows = facts_.rows.rows,
          .bytes = facts_.bytes,
          .estimated = facts_.rows.estimated,
-         .payload = TableConversion{.copies_rows = inherited_ != Risk::safe}});
+         .payload = TableConversion{.copies_rows = inherited_ != Risk::safe, .begun_online = unfinished}});
   }
 
   /// False when compression cannot be enabled.

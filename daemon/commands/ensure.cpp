@@ -25,7 +25,7 @@ struct Totals {
   std::int64_t rows_to_convert = 0;
   std::int64_t bytes_to_convert = 0;
   std::int64_t rows_to_expire = 0;
-  bool large_conversion = false;
+  bool online_conversion = false;
 };
 
 Totals add_up(const EnsureReport& report) {
@@ -41,7 +41,7 @@ Totals add_up(const EnsureReport& report) {
       ++totals.conversions;
       totals.rows_to_convert += step.rows.value_or(0);
       totals.bytes_to_convert += step.bytes.value_or(0);
-      totals.large_conversion |= step.kind == StepKind::convert && step.bytes > in_place_limit;
+      totals.online_conversion |= step.wants_online();
     }
   }
   return totals;
@@ -70,7 +70,7 @@ std::optional<std::string> next_command(const Arguments& arguments, const Totals
   if (arguments.source.file) command += " -c " + shell_word(arguments.source.file->string());
   if (totals.destructive > 0) command += " --fix";
   if (totals.conversions > 0 && arguments.in_place) command += " --in-place";
-  if (totals.conversions > 0 && !arguments.in_place && (arguments.online || totals.large_conversion))
+  if (totals.conversions > 0 && !arguments.in_place && (arguments.online || totals.online_conversion))
     command += " --online";
   return arguments.table ? command + " --table " + shell_word(*arguments.table) : command;
 }

@@ -67,7 +67,8 @@ Exit restore_command(Invocation& invocation) {
     if (arguments.verify) {
       archive::verify(*store, files, invocation.stop(), progress.callback(), report);
     } else {
-      archive::restore(invocation.write(), *store, files, *arguments.into, progress.callback(), report);
+      archive::restore(invocation.write(), *store, files, *arguments.table, *arguments.into, progress.callback(),
+                       report);
     }
   }
   if (arguments.json) {

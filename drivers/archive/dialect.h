@@ -79,6 +79,8 @@ class ArchiveDialect {
   /// The type to create an archived column with; `text` where the server lacks its own.
   virtual std::string usable_type(Connection& db, const std::string& type) const = 0;
   [[nodiscard]] virtual std::string_view table_options() const = 0;
+  /// Opens a table that a restore has created to those who could read the table that its rows came from.
+  virtual void share(Connection& /*db*/, const QualifiedName& /*table*/, const QualifiedName& /*source*/) const {}
   [[nodiscard]] virtual std::unique_ptr<Loader> loader(const QualifiedName& table,
                                                        std::vector<LoadedColumn> columns) const = 0;
 };

@@ -50,7 +50,7 @@ class Restore {
         report_(report),
         server_(inspect_server(session)) {}
 
-  void run(const std::vector<Manifest>& files, const std::string& into) {
+  void run(const std::vector<Manifest>& files, const std::string& source, const std::string& into) {
     for (const Manifest& file : files) {
       if (file.dialect != db_.dialect()) {
         throw std::runtime_error(
@@ -58,7 +58,7 @@ class Restore {
       }
       total_rows_ += file.rows;
     }
-    open_table(into, files);
+    open_table(into, source, files);
     for (const ArchivedColumn& column : all_columns(files)) {
       if (table_.column(column.name, db_.dialect()) == nullptr)
         report_.notes.push_back(fmt::format("{} has no column {}, so its values are left out", into, column.name));
@@ -87,10 +87,10 @@ class Restore {
  private:
   Relation observe_table(const QualifiedName& name) { return observe(session_, server_, {name}).at(0); }
 
-  void open_table(const std::string& into, const std::vector<Manifest>& files) {
+  void open_table(const std::string& into, const std::string& source, const std::vector<Manifest>& files) {
     table_ = observe_table(session_.locate(into));
     if (!table_.exists()) {
-      create_table(session_.locate(into), files);
+      create_table(session_.locate(into), session_.locate(source), files);
       table_ = observe_table(session_.locate(into));
     }
     if (!table_.rights.sees_every_row)
@@ -107,7 +107,7 @@ class Restore {
     }
   }
 
-  void create_table(const QualifiedName& name, const std::vector<Manifest>& files) {
+  void create_table(const QualifiedName& name, const QualifiedName& source, const std::vector<Manifest>& files) {
     if (const auto problem = publication_problem(session_, name.schema)) throw std::runtime_error(to_string(*problem));
     std::vector<std::string> definitions;
     for (const ArchivedColumn& column : all_columns(files)) {
@@ -123,6 +123,7 @@ class Restore {
     }
     Transaction transaction(db_);
     db_.run(fmt::format("CREATE TABLE {} ({}){}", db_.quote(name), join(definitions), dialect_.table_options()));
+    dialect_.share(db_, name, source);
     transaction.commit();
     report_.created = true;
   }
@@ -231,9 +232,9 @@ class Restore {
 
 }  // namespace
 
-void restore(Session& session, Store& store, const std::vector<Manifest>& files, const std::string& into,
-             const OnProgress& progress, RestoreReport& report) {
-  if (!files.empty()) Restore(session, store, progress, report).run(files, into);
+void restore(Session& session, Store& store, const std::vector<Manifest>& files, const std::string& source,
+             const std::string& into, const OnProgress& progress, RestoreReport& report) {
+  if (!files.empty()) Restore(session, store, progress, report).run(files, source, into);
 }
 
 }  // namespace ebbkeep::archive

@@ -29,9 +29,9 @@ std::vector<Manifest> find_files(Store& store, std::optional<Day> from, std::opt
 void verify(Store& store, const std::vector<Manifest>& files, const std::stop_token& stop, const OnProgress& progress,
             RestoreReport& report);
 
-/// Loads the files into a table, by its declared name, creating it if need be. Progress commits with the rows, so a
-/// second call repeats none. Throws when the table will not do.
-void restore(Session& session, Store& store, const std::vector<Manifest>& files, const std::string& into,
-             const OnProgress& progress, RestoreReport& report);
+/// Loads the files of `source` into a table, creating it if need be; both go by their declared names. Progress commits
+/// with the rows, so a second call repeats none. Throws when the table will not do.
+void restore(Session& session, Store& store, const std::vector<Manifest>& files, const std::string& source,
+             const std::string& into, const OnProgress& progress, RestoreReport& report);
 
 }  // namespace ebbkeep::archive

@@ -69,7 +69,9 @@ std::string iso_micros(Dialect dialect, std::string_view value, Duration ahead_o
     return spell(words(dialect).first_match, text, quote_text(dialect, pattern));
   };
   const std::string reading = spell(words(dialect).micros_of_text, find(value, "^.{10}(?:.[0-9:]+)?"));
-  const std::string offset = find(fmt::format("SUBSTR({}, 17)", value), std::string(offset_pattern) + "$");
+  // NULLIF stays out of the reading: Oracle MySQL takes its result for a number when it is cast to a time.
+  const std::string offset =
+      fmt::format("NULLIF({}, '')", find(fmt::format("SUBSTR({}, 17)", value), std::string(offset_pattern) + "$"));
   const std::string digits = fmt::format("RPAD(REPLACE({}, ':', ''), 5, '0')", offset);
   const std::string hours = sql.as_integer(fmt::format("SUBSTR({}, 2, 2)", digits));
   const std::string minutes = sql.as_integer(fmt::format("SUBSTR({}, 4, 2)", digits));

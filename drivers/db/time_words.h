@@ -23,7 +23,7 @@ struct TimeWords {
   std::string_view micros_of_text;  ///< Text such as `2025-01-31 12:00` or `20250131`, already known to be valid.
   std::string_view number_of_hex;   ///< Of twelve digits.
   std::string_view matches;         ///< A text and a quoted regular expression, ignoring case, as does the next.
-  std::string_view first_match;     ///< NULL without one.
+  std::string_view first_match;     ///< NULL or empty without one.
   std::string_view number;          ///< A value as the number that it reads as.
   std::string_view server_offset;
 };

@@ -89,7 +89,7 @@ void Examination::plan() {
   if (server.timescale == Timescale::available &&
       std::ranges::any_of(config_.tables, &TableDeclaration::wants_hypertable)) {
     add(notice, "extension", whole_database,
-        {"TimescaleDB is available but not created, so nothing is partitioned or compressed",
+        {"TimescaleDB is available but not created, so no table becomes a hypertable or is compressed",
          "CREATE EXTENSION timescaledb"});
   }
 }

@@ -98,7 +98,7 @@ void migrate_schema(Session& session, const std::function<Server()>& inspect) {
 }
 
 Plan plan_own_objects(Session& session, const Server& server) {
-  Plan plan{.name = "ebbkeep", .form = "schema"};
+  Plan plan{.name = "ebbkeep", .declared = false, .form = "schema"};
   schema_dialect(server.dialect).plan(session, server, plan);
   return plan;
 }

@@ -35,9 +35,9 @@ void purge_shards() {
   CitusCluster cluster({.settings = {"shared_buffers=512MB"}, .durable = true});
   const auto purge = [](Site& site) { site.must({"purge", "--all"}); };
   const auto unbatched = [](Site& site) { site.sql("DELETE FROM t WHERE at < now() - interval '30 days'"); };
-  const double few = measure(cluster, 4, purge);
-  compare("purge --all, 4 shards", few, "one DELETE", measure(cluster, 4, unbatched), 0.5);
-  compare("purge --all, 40 shards", measure(cluster, 40, purge), "ten times 4 shards", 10 * few, 1);
+  const double few = measure(cluster, 8, purge);
+  compare("purge --all, 8 shards", few, "one DELETE", measure(cluster, 8, unbatched), 0.5);
+  compare("purge --all, 80 shards", measure(cluster, 80, purge), "ten times 8 shards", 10 * few, 1);
 }
 
 const Workload shards{"citus/purge", purge_shards};

@@ -167,10 +167,10 @@ void run_few_and_many(Shape shape) {
   run_shape(shape, {{.rows = scaled(200)}, {.rows = scaled(20'000)}});
 }
 
-const Workload sparse{"drain/standard/1-sparse", [] { run_standard({.rows = scaled(400), .target = 8}, true); }};
+const Workload sparse{"drain/standard/1-sparse", [] { run_standard({.rows = scaled(400), .target = 15}, true); }};
 const Workload few{"drain/standard/2-few-devices",
-                   [] { run_standard({.rows = scaled(10'000), .devices = 2, .target = 20}); }};
-const Workload spread{"drain/standard/3-spread", [] { run_standard({.rows = scaled(20'000), .target = 1.5}); }};
+                   [] { run_standard({.rows = scaled(10'000), .devices = 2, .target = 25}); }};
+const Workload spread{"drain/standard/3-spread", [] { run_standard({.rows = scaled(20'000), .target = 2}); }};
 const Workload dense{"drain/standard/4-dense", [] { run_standard({.rows = scaled(200'000), .target = 1.5}, true); }};
 const Workload between{"drain/standard/5-between", [] { run_standard({.rows = scaled(3000)}); }};
 const Workload only_new{"drain/standard/6-no-corrections",

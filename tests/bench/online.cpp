@@ -70,7 +70,7 @@ void under_writes(std::int64_t rows, const std::string& chunk_interval, bool kil
 
 const std::string no_foreign_key = "ALTER TABLE app.readings DROP CONSTRAINT readings_device_fkey";
 
-const Workload plain{"online/idle/plain", [] { idle(4'000'000, "1 day", no_foreign_key, 2, 3); }};
+const Workload plain{"online/idle/plain", [] { idle(4'000'000, "1 day", no_foreign_key, 2.5, 3); }};
 const Workload foreign_key{"online/idle/foreign-key", [] { idle(2'000'000, "7 days", "SELECT", 2); }};
 const Workload indexed{
     "online/idle/secondary-indexes", [] {

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "tests/support/aging.h"
+#include "tests/support/archives.h"
 
 namespace ebbkeep::test {
 namespace {
@@ -37,6 +38,21 @@ bool application_writes(const Site& site, const std::string& role) {
 }
 
 }  // namespace
+
+TEST_CASE("backup: a table that restore creates can be dumped by whoever could dump its source") {
+  Site site(Backend::postgres);
+  add_roles(site);
+  site.admin(fmt::format("CREATE ROLE {0}_backup LOGIN; GRANT SELECT ON t TO {0}_backup", site.user()));
+  site.configure(keeps_30_days("t", to_folder(site)));
+  site.redirect(url_as(site, site.user() + "_ebbkeep"));
+  site.must({"ensure", "--fix"});
+  site.must({"purge", "--all"});
+  site.must({"restore", "t", "--into", "back"});
+  CHECK(site.count("back") == 3);
+  CHECK(site.text("SELECT tableowner FROM pg_tables WHERE tablename = 'back'") == site.user());
+  for (const char* role : {"", "_backup"}) CHECK(dump(site, site.user() + role).says("COPY public.back"));
+  CHECK(failure_of([&] { site.connect(site.user() + "_app")->run("TABLE back"); }));
+}
 
 TEST_CASE("backup: whoever could dump the database still can, and nobody else can read the queue") {
   Site site(Backend::postgres);

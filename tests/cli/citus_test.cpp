@@ -95,7 +95,7 @@ TEST_CASE("citus: each shape of table loses exactly its expired rows") {
     const Outcome plan = site->ebbkeep({"ensure", "--fix"});
     const Outcome refused = site->ebbkeep({"purge"});
     INFO(plan.out, refused.out, refused.err);
-    CHECK(refused.says("blocked"));
+    CHECK(refused.says("Citus cannot lock"));
     CHECK(site->count("zoned") == 3000);
   }
 }

@@ -7,6 +7,7 @@
 
 #include "core/text/text.h"
 #include "drivers/db/postgres/copy.h"
+#include "drivers/db/session.h"
 
 namespace ebbkeep::archive::postgres {
 namespace {
@@ -127,6 +128,11 @@ class PostgresArchive final : public ArchiveDialect {
   }
 
   [[nodiscard]] std::string_view table_options() const override { return ""; }
+
+  void share(Connection& db, const QualifiedName& table, const QualifiedName& source) const override {
+    for (const Row& row : db.rows(sql_file("archive/postgres/share.sql"), {db.quote(table), db.quote(source)}))
+      db.run(row["statement"].text());
+  }
 
   [[nodiscard]] std::unique_ptr<Loader> loader(const QualifiedName& table,
                                                std::vector<LoadedColumn> columns) const override {

@@ -20,7 +20,7 @@ const TimeWords time_words{
     .micros_of_text = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', CAST({} AS DATETIME))",
     .number_of_hex = "CAST(CONV({}, 16, 10) AS SIGNED)",
     .matches = "(UPPER({}) REGEXP {})",
-    .first_match = "NULLIF(REGEXP_SUBSTR(UPPER({}), {}), '')",
+    .first_match = "REGEXP_SUBSTR(UPPER({}), {})",
     .number = "(CONCAT({}) + 0)",  // An ENUM would otherwise count by its position.
     .server_offset = "SELECT TIMESTAMPDIFF(SECOND, {0}, CONVERT_TZ({0}, '+00:00', @@global.time_zone))",
 };
