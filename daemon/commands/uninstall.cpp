@@ -29,8 +29,9 @@ Exit forget_command(Invocation& invocation) {
     print_json({{"ok", ok}, {"table", name}, {"obstacles", result.obstacles}, {"notes", result.notes}});
   } else {
     if (ok) print_line(name + ": forgotten; its rows and its history stay");
-    for (const Problem& obstacle : result.obstacles) print_line(name + ": " + to_string(obstacle), Colour::red);
-    for (const std::string& note : result.notes) print_line(name + ": " + note, Colour::yellow);
+    for (const Problem& obstacle : result.obstacles)
+      print_line(fmt::format("{}: {}", name, to_string(obstacle)), Colour::red);
+    for (const std::string& note : result.notes) print_line(fmt::format("{}: {}", name, note), Colour::yellow);
   }
   return ok ? Exit::success : Exit::failure;
 }

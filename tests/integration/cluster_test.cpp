@@ -85,7 +85,11 @@ TEST_CASE(
     Transaction second(*there);
     second.lock("work");
     if (there->value("SELECT count(*) FROM work").integer() == 0) there->run("INSERT INTO work VALUES (1)");
-    if (attempts == 1) first->commit();
+    if (attempts == 1) {
+      first->commit();
+      // A node can drop the connection of a loser that it finds in mid-statement, so it gets time to apply first.
+      CHECK(cluster.node(1).connect(site.database(), site.user())->value("SELECT node FROM work").integer() == 0);
+    }
     second.commit();
   });
   CHECK(attempts == 2);

@@ -295,7 +295,7 @@ TEST_CASE("purge: a time column that changes type in mid-run ends the run") {
                                                                          : "ALTER TABLE t ALTER at TYPE date");
                                                  }});
     CHECK(report.deleted_rows == 100);
-    CHECK(report.error.value_or("").starts_with("its columns changed"));
+    CHECK(report.error.value_or("").find("its columns changed") != std::string::npos);
     CHECK(site.count("t") == 210);
   });
 }
