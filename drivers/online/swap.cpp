@@ -99,8 +99,8 @@ Swapped swap_tables(Session& session, const TableCopy& copy, int attempt) {
   take_locks(session, definition.locks, attempt);
   db.run("LOCK TABLE " + copy.destination());
   confirm_swap(db, copy, definition);
-  const Swapped swapped{{name.schema, definition.old_name},
-                        db.value("SELECT coalesce(sum(sign), 0) FROM " + copy.part("ebbkeep_left")).integer()};
+  Swapped swapped{{name.schema, definition.old_name},
+                  db.value("SELECT coalesce(sum(sign), 0) FROM " + copy.part("ebbkeep_left")).integer()};
   db.run(swap_sql(db, copy, definition));
   db.run("UPDATE ebbkeep.conversions SET old_table = $3, validations = $4 WHERE schema_name = $1 AND table_name = $2",
          {name.schema, name.name, definition.old_name, "[" + join(definition.validations) + "]"});

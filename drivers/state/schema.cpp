@@ -83,12 +83,13 @@ Problem schema_denial(const Server& server) {
 
 void migrate_schema(Session& session, const std::function<Server()>& inspect) {
   const SchemaAccess access = require_access(session, true);
-  const bool current = read_format(session, access) == current_format && !access.lacks_routines;
-  try {
+  // On a cluster, another node's migration aborts whatever statement of ours is in its way, even one that only reads.
+  const auto attempt = [&] {
     schema_dialect(session.db.dialect()).prepare_locks(session);
-    if (!current)
-      with_retry(
-          session, [&] { migrate(session); }, 10);
+    if (read_format(session, access) != current_format || access.lacks_routines) migrate(session);
+  };
+  try {
+    with_retry(session, attempt, 10);
   } catch (const DatabaseError& error) {
     if (error.fault() != Fault::privilege) throw;
     const Problem denial = schema_denial(inspect());

@@ -140,8 +140,8 @@ TEST_CASE("forget: it removes the record of a table that is no longer declared, 
     site.sql("DELETE FROM " + own + "deferredwrites");
 
     CHECK(site.must({"forget", "old"}).says("delete_job") == (backend == Backend::timescale));
-    CHECK(site.text("SELECT table_name FROM " + own + "tables UNION ALL SELECT table_name FROM " + own + "retention") ==
-          "t\nt");
+    CHECK(site.text(fmt::format("SELECT table_name FROM {0}tables UNION ALL SELECT table_name FROM {0}retention",
+                                own)) == "t\nt");
     CHECK(site.count("old") == 3);
     CHECK_FALSE(site.must({"ensure", "--dry-run"}).says("old is recorded"));
     CHECK(site.must({"history", "--table", "old"}).says("removed its record"));

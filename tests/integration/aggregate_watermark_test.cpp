@@ -1,4 +1,5 @@
 #include <doctest/doctest.h>
+#include <fmt/core.h>
 
 #include "config/load.h"
 #include "drivers/aggregates/aggregates.h"
@@ -16,9 +17,10 @@ TEST_CASE("only a real-time aggregate whose watermark is in the future is report
     site.must({"ensure"});
     events.fill(3, 0);
     const auto create = [&](const std::string& name, const std::string& materialized_only, const std::string& data) {
-      site.sql("CREATE MATERIALIZED VIEW " + name +
-               " WITH (timescaledb.continuous, timescaledb.materialized_only = " + materialized_only +
-               ") AS SELECT time_bucket('1 day', at), count(*) FROM events GROUP BY 1 WITH " + data);
+      site.sql(
+          fmt::format("CREATE MATERIALIZED VIEW {} WITH (timescaledb.continuous, timescaledb.materialized_only = {}) "
+                      "AS SELECT time_bucket('1 day', at), count(*) FROM events GROUP BY 1 WITH {}",
+                      name, materialized_only, data));
     };
     create("hiding", "false", "DATA");
     create("empty", "false", "NO DATA");

@@ -65,8 +65,10 @@ TEST_CASE(
   for (Process& install : installs) {
     const Outcome outcome = install.wait();
     INFO(outcome.out, outcome.err);
-    CHECK(outcome.status == 0);
+    // No lock outlasts DDL there, so one installation can abort another's statement.
+    CHECK((outcome.status == 0 || outcome.says("Deadlock")));
   }
+  site.must({"ensure"});
 
   const auto here = site.connect();
   const auto there = cluster.node(1).connect(site.database(), site.user());

@@ -15,7 +15,7 @@ std::string PartitionSet::literal(Session& session, Position position) const {
 
 std::string PartitionSet::inside(Session& session, const Range& range) const {
   const std::string column = session.db.quote(key.column);
-  const std::string below = fmt::format("{} < {}", column, literal(session, range.upper));
+  std::string below = fmt::format("{} < {}", column, literal(session, range.upper));
   if (range.lower == lowest && !bounds.contains(lowest)) return below;
   return fmt::format("{} >= {} AND {}", column, literal(session, range.lower), below);
 }
