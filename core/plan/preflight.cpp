@@ -83,9 +83,12 @@ std::vector<Problem> archive_defects(const Relation& table, const Relation& arch
   if (archive.kind == RelationKind::view) {
     problems.push_back({fmt::format("archive {} is a view, so its rows could end anywhere", declared), "name a table"});
   }
-  if (archive.unlogged && !table.unlogged) {
-    problems.push_back({fmt::format("archive {} is unlogged, so a crash would empty it", declared),
-                        fmt::format("ALTER TABLE {} SET LOGGED", quote(archive.name))});
+  // Of a partitioned table, the flag says only that some partition is unlogged.
+  if (archive.unlogged && (!table.unlogged || table.kind == RelationKind::partitioned)) {
+    const bool parts = archive.kind == RelationKind::partitioned;
+    problems.push_back(
+        {fmt::format("{}archive {} is unlogged, so a crash would empty it", parts ? "a partition of " : "", declared),
+         parts ? "make every partition logged" : fmt::format("ALTER TABLE {} SET LOGGED", quote(archive.name))});
   }
   for (const Column& column : table.columns) {
     const Column* target = archive.column(column.name, server.dialect);

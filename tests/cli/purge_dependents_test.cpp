@@ -120,6 +120,18 @@ TEST_CASE("unlink: it clears no column that a declaration reads, and makes no ro
   CHECK(site.text("SELECT year(at), up FROM invoice") == "2021|NULL");
 }
 
+TEST_CASE("purge: no row is archived into a partition that a crash would empty") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 3, 1);
+  site.sql("CREATE TABLE cold (LIKE t) PARTITION BY RANGE (at); CREATE UNLOGGED TABLE rest PARTITION OF cold DEFAULT");
+  site.configure(keeps_30_days("t", "archive_to = 'cold'"));
+  CHECK(site.ebbkeep({"purge"}).says("is unlogged"));
+  CHECK(site.count("t") == 4);
+  site.sql("ALTER TABLE rest SET LOGGED");
+  site.must({"purge"});
+  CHECK(site.count("cold") == 3);
+}
+
 TEST_CASE("purge: a server's limit on the rows of a SELECT hides no kept row") {
   DatabaseServer server(Backend::mysql);
   Site site(server, Backend::mysql);

@@ -10,7 +10,8 @@ SELECT w.place - 1 AS place, c.oid, n.nspname, c.relkind, greatest(c.reltuples, 
        has_table_privilege(c.oid, 'DELETE') AS may_delete,
        pg_has_role(c.relowner, 'USAGE') AS owns,
        c.oid IN (SELECT confrelid FROM pg_constraint WHERE contype = 'f') AS referenced,
-       c.relpersistence = 'u' AS unlogged,
+       c.relpersistence = 'u' OR (c.relkind = 'p' AND c.oid IN (
+         SELECT pg_partition_ancestors(oid) FROM pg_class WHERE relispartition AND relpersistence = 'u')) AS unlogged,
        EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS has_parent,
        (SELECT rolcanlogin FROM pg_roles WHERE oid = c.relowner) AS owner_logs_in
 FROM ROWS FROM (jsonb_array_elements_text($1::jsonb), jsonb_array_elements_text($2::jsonb))
