@@ -77,6 +77,8 @@ struct RowAccess : Stateless {
   [[nodiscard]] virtual std::string among(std::string_view columns, const std::vector<Tuple>& values) const = 0;
 
   [[nodiscard]] virtual bool archives_in_bulk() const = 0;
+  /// Whether deleting a window also locks the first row of the next, so that two workers would make each other fail.
+  [[nodiscard]] virtual bool locks_beyond_window() const { return false; }
   /// Whether the role may lock the table's rows before it deletes them.
   [[nodiscard]] virtual bool may_lock(const Relation& table) const = 0;
   /// What ends a SELECT of the part so that it locks the rows that are free. It may lock the whole part instead.

@@ -148,6 +148,7 @@ class MysqlRows final : public RowAccess {
   }
 
   [[nodiscard]] bool archives_in_bulk() const override { return false; }
+  [[nodiscard]] bool locks_beyond_window() const override { return true; }
   [[nodiscard]] bool may_lock(const Relation& table) const override {
     return table.rights.update || table.rights.remove;
   }
