@@ -165,9 +165,8 @@ class Story {
   /// INSERT, UPDATE and DELETE behind the window, of which ebbkeep is told nothing.
   void change_plainly() {
     const std::int64_t oldest = present() - kept + day;
-    insert(oldest, present(), 3);
     const std::int64_t horizon = read_horizon();
-    for (const std::optional<int> value : {std::optional(static_cast<int>(pick(6, 9))), std::optional<int>()}) {
+    for (const std::optional<int> value : {std::optional<int>(), std::optional(static_cast<int>(pick(6, 9)))}) {
       // The oldest buckets are spared, since emptying those counts as someone else's retention.
       const std::int64_t from = pick(oldest + 12 * day, present() - 4 * day);
       const std::int64_t to = from + 3 * day;
@@ -177,7 +176,10 @@ class Story {
         if (row.event.second >= from && row.event.second <= to && row.versions.back().value)
           row.versions.push_back({horizon, value});
       }
+      // For the same reason, emptied buckets must be noticed before a purge makes them the oldest.
+      if (!value) site_.must({"refresh", "--all"});
     }
+    insert(oldest, present(), 3);
     changed_plainly_ = true;
   }
 

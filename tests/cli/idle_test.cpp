@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <chrono>
 #include <csignal>
 
 #include "tests/cli/ensure_scene.h"
@@ -53,8 +55,12 @@ TEST_CASE("idle: a daemon with 100 tables sends few statements, and writes nothi
     REQUIRE(after_round(3));
     const std::int64_t before = statements();
     const std::string written = writes();
-    REQUIRE(after_round(9));
-    const std::int64_t hourly = (statements() - before) * 2;
+    const auto started = std::chrono::steady_clock::now();
+    for (const double round : {9, 15}) REQUIRE(after_round(round));
+    // On a busy machine the rounds take longer, while the samples go on.
+    const double hours =
+        std::max(1.0, (std::chrono::steady_clock::now() - started) / std::chrono::duration<double>(18));
+    const double hourly = static_cast<double>(statements() - before) / hours;
     MESSAGE(to_string(backend), ": ", hourly, " statements an hour");
     CHECK(hourly < 7400);
     CHECK(writes() == written);
