@@ -95,7 +95,8 @@ TEST_CASE("citus: each shape of table loses exactly its expired rows") {
     const Outcome plan = site->ebbkeep({"ensure", "--fix"});
     const Outcome refused = site->ebbkeep({"purge"});
     INFO(plan.out, refused.out, refused.err);
-    CHECK(refused.says("Citus cannot lock"));
+    CHECK(plan.says("Citus cannot lock"));
+    CHECK(refused.says("blocked"));
     CHECK(site->count("zoned") == 3000);
   }
 }
