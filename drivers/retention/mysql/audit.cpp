@@ -98,8 +98,12 @@ constexpr std::string_view take_it_out =
 
 class MysqlAudit final : public DeleteAudit {
  public:
-  explicit MysqlAudit(const Scope& scope) : db_(scope.session.db), before_(status("Handler_delete")) {
-    if (scope.table.relation.has_children || !scope.terms.expiry.delete_with.empty()) statements_before_ = statements();
+  explicit MysqlAudit(const Removal& removal) : db_(removal.scope().session.db), before_(status("Handler_delete")) {
+    const Scope& scope = removal.scope();
+    // Oracle MySQL 9.6 also counts the rows that its cascades delete.
+    const bool counts_cascades = !scope.server.mariadb && !removal.references().links.empty();
+    if (scope.table.relation.has_children || !scope.terms.expiry.delete_with.empty() || counts_cascades)
+      statements_before_ = statements();
   }
 
   void confirm(Removal& removal, RunChanges& /*changes*/) override {
@@ -155,7 +159,7 @@ std::optional<Problem> deleting_trigger(Session& session, const References& refe
 }
 
 std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) {
-  return std::make_unique<MysqlAudit>(removal.scope());
+  return std::make_unique<MysqlAudit>(removal);
 }
 
 }  // namespace ebbkeep::retention::mysql
