@@ -10,6 +10,7 @@
 #include "core/text/append.h"
 #include "core/text/text.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/catalog/postgres/replacement.h"
 #include "drivers/db/owner_rights.h"
 #include "drivers/partition/postgres/attach_proof.h"
 #include "drivers/partition/postgres/foreign_keys.h"
@@ -189,7 +190,7 @@ class PostgresPartitioner final : public Partitioner {
 
   std::vector<Problem> catalog_obstacles() {
     std::vector<Problem> problems;
-    for (const Row& row : db_.rows(sql_file("partition/postgres/obstacles.sql"),
+    for (const Row& row : db_.rows(postgres::replacement_sql("partition/postgres/obstacles.sql"),
                                    {relation_.oid, set_.key.column, set_.key.time.has_value()})) {
       problems.push_back({row["fact"].text(), row["remedy"].text()});
     }

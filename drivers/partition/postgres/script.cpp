@@ -7,6 +7,7 @@
 #include "core/partition/bounds.h"
 #include "core/text/append.h"
 #include "core/text/text.h"
+#include "drivers/catalog/postgres/replacement.h"
 #include "drivers/partition/postgres/foreign_keys.h"
 
 namespace ebbkeep::partition {
@@ -89,13 +90,14 @@ class ScriptWriter {
   void replace_with_parent() {
     script_.former_catch_all = names_.take(becomes_ ? range_label(set_.key, becomes_->lower) : "default");
     const std::string& first = script_.former_catch_all.name;
-    std::vector<std::string> dress;
-    for (const Row& row : db_.rows(sql_file("partition/postgres/conversion.sql"), {table_.oid, first})) {
+    std::vector<std::string> after;
+    for (const Row& row :
+         db_.rows(postgres::replacement_sql("partition/postgres/conversion.sql"), {table_.oid, first})) {
       const std::string& phase = row["phase"].text();
-      (phase == "lock" ? script_.locks : phase == "strip" ? script_.prepare : dress).push_back(row["text"].text());
+      (phase == "lock" ? script_.locks : phase == "before" ? script_.prepare : after).push_back(row["text"].text());
     }
     create_like(table_.oid, {table_.name.name}, set_.key.column, first);
-    append(script_.prepare, dress);
+    append(script_.prepare, after);
   }
 
   void detach_catch_all() {
