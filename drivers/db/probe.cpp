@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 namespace ebbkeep {
 
@@ -11,7 +12,9 @@ std::vector<Answer> probe(Session& session, const std::vector<std::string>& quer
   return for_dialect(session.db.dialect(), postgres::answer_probes, mysql::answer_probes)(session.db, queries);
 }
 
-std::string estimate_query(const Session& session, std::string_view from_where) {
+std::string estimate_query(const Session& session, std::string_view from_where, bool distributed) {
+  if (distributed)
+    return fmt::format("SET LOCAL citus.explain_all_tasks = on; EXPLAIN (FORMAT JSON) SELECT 1 FROM {}", from_where);
   return session.sql().explain(fmt::format("SELECT 1 FROM {}", from_where));
 }
 
@@ -19,6 +22,14 @@ std::string estimate_query(const Session& session, std::string_view from_where) 
 std::int64_t estimated_rows(const Answer& answer) {
   if (answer.value.null()) return 0;
   const std::string& text = answer.value.text();
+  if (text.starts_with('[')) {
+    using Pointer = nlohmann::json::json_pointer;
+    const nlohmann::json plan = nlohmann::json::parse(text).at(0);
+    std::int64_t rows = 0;
+    for (const auto& task : plan.value(Pointer("/Plan/Distributed Query/Job/Tasks"), nlohmann::json::array()))
+      rows += task.value(Pointer("/Remote Plan/0/0/Plan/Plan Rows"), std::int64_t{0});
+    return rows;
+  }
   const std::size_t at = text.rfind(" rows=");
   return std::stoll(at == std::string::npos ? text : text.substr(at + 6));
 }

@@ -33,7 +33,8 @@ class Questions {
 };
 
 /// A probe for the planner's guess at how many rows `SELECT 1 FROM <from_where>` returns, and its reader.
-std::string estimate_query(const Session& session, std::string_view from_where);
+/// `distributed` says that Citus keeps the rows in shards, whose guesses are then added up.
+std::string estimate_query(const Session& session, std::string_view from_where, bool distributed = false);
 std::int64_t estimated_rows(const Answer& answer);
 
 namespace postgres {

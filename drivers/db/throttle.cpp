@@ -27,7 +27,7 @@ std::optional<Hold> hold_for(const Replica& replica, Duration max_lag) {
     return Hold{"replica_lag", fmt::format("replica {} has stopped applying changes", replica.name)};
   }
   if (replica.state == Replica::State::overloaded) {
-    return Hold{"replica_lag", fmt::format("replica {} has asked its cluster to slow down", replica.name)};
+    return Hold{"replica_lag", "a Galera node has fallen behind, and has turned on flow control"};
   }
   if (replica.lag > max_lag) {
     return Hold{"replica_lag", fmt::format("replica {} is {} behind, more than max_replica_lag ({})", replica.name,

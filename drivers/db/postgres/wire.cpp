@@ -202,9 +202,10 @@ class PostgresWire final : public Wire {
         socket_(connection_.sock()),
         backend_(connection_.backendpid()),
         tag_(fmt::format("/* ebbkeep {:08x} */ ", std::random_device{}())),
+        lock_timeout_ms_(std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count()),
         begin_(fmt::format("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {}; SET LOCAL jit = off; "
                            "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL extra_float_digits = 3",
-                           std::chrono::ceil<std::chrono::milliseconds>(lock_timeout).count())) {
+                           lock_timeout_ms_)) {
     forbid_reconnecting(connection_);
   }
 
@@ -244,6 +245,7 @@ class PostgresWire final : public Wire {
     if (!surveyed_) survey();
     const Result begun = send(begin_);
     in_transaction_ = true;
+    if (!bound_workers_.empty()) send(bound_workers_);
     if (watches_path_) avoid_shadow(begun.rows.at(0));
   }
 
@@ -313,7 +315,8 @@ class PostgresWire final : public Wire {
   void survey() {
     const std::string_view shadows = sql_file("db/postgres/shadows.sql");
     const Row found =
-        send(fmt::format("SELECT *, pg_catalog.current_setting('transaction_timeout', true) AS transaction_timeout "
+        send(fmt::format("SELECT *, pg_catalog.current_setting('transaction_timeout', true) AS transaction_timeout, "
+                         "pg_catalog.current_setting('citus.version', true) AS citus "
                          "FROM (\n{}) shadows",
                          shadows))
             .rows.at(0);
@@ -327,6 +330,13 @@ class PostgresWire final : public Wire {
     // From PostgreSQL 17. It would end the session in the middle of a conversion, as it would pg_dump's.
     limits_transactions_ = found["transaction_timeout"].maybe_text().value_or("0") != "0";
     if (!found["transaction_timeout"].null()) begin_ += "; SET LOCAL transaction_timeout = 0";
+    // Citus sends its workers the whole text that holds a propagated SET, so this one travels by itself.
+    if (!found["citus"].null()) {
+      bound_workers_ = fmt::format(
+          "SET LOCAL citus.propagate_set_commands = local; SET LOCAL lock_timeout = {}; "
+          "SET LOCAL citus.propagate_set_commands = none",
+          lock_timeout_ms_);
+    }
     begin_ += fmt::format("; {}", own_schema_last);
     note_shadow(found);
     watches_path_ = shadow_ || found["writable"].flag();
@@ -384,7 +394,9 @@ class PostgresWire final : public Wire {
   int socket_;
   int backend_;
   std::string tag_;
+  std::int64_t lock_timeout_ms_;
   std::string begin_;
+  std::string bound_workers_;  ///< Passes the lock timeout on to Citus's workers.
   bool surveyed_ = false;
   bool in_transaction_ = false;
   bool limits_transactions_ = false;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "drivers/db/mysql/cluster.h"
+
 namespace ebbkeep::mysql {
 namespace {
 
@@ -37,12 +39,10 @@ std::map<std::string, std::string> galera_status(Connection& db) {
   return status;
 }
 
-/// A Galera node has no lag in seconds. When its queue grows too long it turns on flow control.
+/// A Galera node has no lag in seconds.
 void read_galera_node(std::map<std::string, std::string> status, Replica& replica) {
   if (status["wsrep_cluster_status"] != "Primary" || status["wsrep_ready"] != "ON") {
     replica.state = Replica::State::stopped;
-  } else if (status["wsrep_flow_control_active"] == "true") {
-    replica.state = Replica::State::overloaded;
   }
 }
 
@@ -90,6 +90,9 @@ std::vector<Replica> watched_replicas(Session& session, ReplicaConnections& conn
   std::vector<Replica> replicas;
   replicas.reserve(urls.size());
   for (std::size_t i = 0; i < urls.size(); ++i) replicas.push_back(look_at(session, urls[i], connections[i]));
+  // Flow control holds up commits on every node of a Galera cluster, whichever node asked for it.
+  if (in_cluster(session.db) && galera_status(session.db)["wsrep_flow_control_active"] == "true")
+    replicas.push_back({.state = Replica::State::overloaded});
   return replicas;
 }
 
