@@ -2,6 +2,7 @@
 
 #include "drivers/db/time_sql.h"
 #include "drivers/retention/dialect.h"
+#include "drivers/retention/postgres/walk_shards.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -24,15 +25,12 @@ class TimeWalk final : public Walk {
     if (done_) return closing_window(scope);
     const ExpirySql& terms = scope.terms;
     const std::string start = at_.empty() ? "" : terms.column + (past_ ? " > " : " >= ") + at_;
-    const std::vector<Row> beyond = scope.session.db.rows(
-        fmt::format("SELECT {}, {} FROM (SELECT {} FROM {} ORDER BY {} LIMIT 1 OFFSET {}) s", key_.select(),
-                    at_.empty() ? "false" : terms.column + " <= " + at_, terms.column,
-                    scope.rows(all_of({start, candidates(scope)}), index_), terms.column, limit));
-    if (!beyond.empty() && beyond[0][1].flag()) {
+    const std::optional<Row> beyond = row_beyond(scope, all_of({start, candidates(scope)}), limit);
+    if (beyond && (*beyond)["ebbkeep_tied"].flag()) {
       enter_tie(scope);
       return next(scope, limit);
     }
-    end_ = beyond.empty() ? "" : key_.read(beyond[0]).front();
+    end_ = beyond ? key_.read(*beyond).front() : "";
     Window window{
         .where = all_of({start, end_.empty() ? "" : terms.column + " < " + end_}), .index = index_, .by_time = true};
     if (end_.empty() || at_.empty() || past_ || terms.reach || terms.time.format) {
@@ -55,6 +53,7 @@ class TimeWalk final : public Walk {
     done_ = done_ || end_.empty();
     at_ = end_;
     past_ = false;
+    sampler_.advance();
   }
 
   [[nodiscard]] bool rows_may_have_moved(Session& session, const Part& part) const override {
@@ -70,13 +69,28 @@ class TimeWalk final : public Walk {
                    terms.undated.empty() ? "" : dated_sql(scope.session.db.dialect(), terms.time, terms.column)});
   }
 
+  /// The row that follows the first `limit` for which the condition holds: its time, and whether that is the cursor's.
+  std::optional<Row> row_beyond(const Scope& scope, const std::string& condition, std::int64_t limit) {
+    const std::string& column = scope.terms.column;
+    const std::string select = fmt::format("{} AS ebbkeep_time, {} AS ebbkeep_tied", key_.select(),
+                                           at_.empty() ? "false" : column + " <= " + at_);
+    if (scope.table.relation.distributed) return sampler_.row_beyond(scope, select, condition, limit);
+    const std::vector<Row> found =
+        scope.session.db.rows(fmt::format("SELECT {} FROM (SELECT {} FROM {} ORDER BY {} LIMIT 1 OFFSET {}) s", select,
+                                          column, scope.rows(condition, index_), column, limit));
+    return found.empty() ? std::nullopt : std::optional(found.front());
+  }
+
   /// More than a batch of rows share one time, so something else has to divide them. PostgreSQL's heap does, and
   /// then takes all later times too, since a pass over it for each time could cost far more.
   void enter_tie(const Scope& scope) {
     in_tie_ = true;
-    by_address_ = scope.part.heap;
-    tie_ = by_address_ ? postgres::walk_heap(scope, scope.terms.column + " >= " + at_)
-                       : walk_keys(scope, index_, scope.terms.column + " = " + at_);
+    const bool sharded = scope.table.relation.distributed;
+    by_address_ = scope.part.heap || sharded;
+    const std::string filter = scope.terms.column + (by_address_ ? " >= " : " = ") + at_;
+    tie_ = sharded       ? postgres::walk_shard_heaps(filter)
+           : by_address_ ? postgres::walk_heap(scope, filter)
+                         : walk_keys(scope, index_, filter);
   }
 
   void leave_tie() {
@@ -98,6 +112,7 @@ class TimeWalk final : public Walk {
   std::string at_;     ///< The cursor; empty at the start.
   bool past_ = false;  ///< Rows at the cursor's own time are done.
   std::string end_;    ///< Of the window last returned; empty when that is the last.
+  postgres::TimeSampler sampler_;
   std::unique_ptr<Walk> tie_;
   bool in_tie_ = false;
   bool by_address_ = false;

@@ -17,6 +17,11 @@ namespace {
 
 using Storage = Partition::Storage;
 
+constexpr std::string_view own_toast_bytes = "pg_relation_size(c.reltoastrelid)";
+/// Citus gives a table's size with and without TOAST. The first also has the free space map, which is under 0.1%.
+constexpr std::string_view shards_toast_bytes =
+    "(citus_table_size(c.oid) - 1.001 * citus_relation_size(c.oid))::bigint";
+
 struct Listed {
   Part part;
   std::optional<std::string> lower;  ///< Of its range of times, as SQL.
@@ -100,6 +105,7 @@ class Listing {
         fmt::format(fmt::runtime(sql_file("retention/postgres/parts.sql")), fmt::arg("type", range_type()),
                     fmt::arg("bound", terms_.bound),
                     fmt::arg("last_bound", cutoff_literal(session_, terms_.time, terms_.last_cutoff)),
+                    fmt::arg("toast_bytes", table_.relation.distributed ? shards_toast_bytes : own_toast_bytes),
                     fmt::arg("frozen", has_chunks(table_) ? "CASE WHEN p.place > 0 AND c.relkind = 'r' THEN "
                                                             "_timescaledb_functions.chunk_status(c.oid) & 4 > 0 END"
                                                           : "false")),
@@ -191,9 +197,18 @@ class Listing {
     part.has_triggers = part.has_triggers || root.part.has_triggers;
     // TimescaleDB misapplies conditions on system columns to compressed rows.
     if (has_chunks(table_)) part.heap = false;
+    // On a Citus worker, tableoid is a shard's. So a partition that no range of times sets apart is reached together
+    // with its siblings, which must then all be this declaration's to purge.
+    const bool sharded = table_.relation.distributed;
+    if (sharded && !each.lower && part.upper.empty()) part.understood = part.understood && all_parts_are_own();
     part.filter = all_of({each.lower ? terms_.column + " >= " + *each.lower : "",
                           part.upper.empty() ? "" : terms_.column + " < " + part.upper,
-                          has_chunks(table_) ? "" : fmt::format("tableoid = {}", part.oid)});
+                          has_chunks(table_) || sharded ? "" : fmt::format("tableoid = {}", part.oid)});
+  }
+
+  [[nodiscard]] bool all_parts_are_own() const {
+    return std::ranges::all_of(
+        listed_, [](const auto& entry) { return entry.second.part.understood && !entry.second.declared_apart; });
   }
 
   Session& session_;

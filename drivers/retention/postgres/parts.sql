@@ -23,7 +23,7 @@ SELECT p.place, pg_table_is_visible(c.oid) AS visible, p.upper <= {last_bound} A
          SELECT json_agg(json_build_array(n.nspname, a.relname, pg_table_is_visible(a.oid)))
          FROM up JOIN pg_class a USING (oid) JOIN pg_namespace n ON n.oid = a.relnamespace
        ) END AS all_ancestors,
-       pg_relation_size(nullif(c.reltoastrelid, 0)) AS toast_bytes,
+       CASE WHEN c.reltoastrelid <> 0 THEN {toast_bytes} END AS toast_bytes,
        CASE WHEN c.relpages > 16384 AND c.reltuples > 0 THEN c.reltuples::bigint END AS large_estimate
 FROM json_to_recordset($1::json) p (place int, oid oid, depth int, lower {type}, upper {type}, last_id numeric)
 JOIN pg_class c ON c.oid = p.oid
