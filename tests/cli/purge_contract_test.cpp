@@ -1,34 +1,63 @@
-// What a purge does on every backend.
+// What a purge does on every backend, and in clusters.
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
 #include "tests/support/aging.h"
+#include "tests/support/clusters.h"
 
 using namespace ebbkeep;
 using namespace ebbkeep::test;
 
 namespace {
 
-/// Runs `check` on each backend with `t (id, at, hold)`: 600 expired rows and 400 fresh. It is a hypertable where it
+using Kind = Platform::Kind;
+using Check = std::function<void(Site&, const Platform&)>;
+
+void on_each(const std::vector<Platform>& chosen, const Check& check) {
+  for (const Platform& platform : chosen) {
+    INFO(platform.name());
+    check(*platform.site(), platform);
+  }
+}
+
+/// For what neither TimescaleDB nor partitions make a difference to.
+std::vector<Platform> plain_platforms() {
+  return platforms(engines(), {Kind::distributed, Kind::reference, Kind::galera});
+}
+
+/// Creates `t`, whose columns must include `id` and `at`, in the platform's way.
+void create_table(Site& site, const Platform& platform, const std::string& columns) {
+  const bool partitioned = platform.kind == Kind::partitioned;
+  site.sql(fmt::format("CREATE TABLE t ({}){}", columns, partitioned ? " PARTITION BY RANGE (at)" : ""));
+  if (partitioned) {
+    site.sql(
+        fmt::format("CREATE TABLE t_old PARTITION OF t FOR VALUES FROM ({0}) TO ({1});"
+                    "CREATE TABLE t_edge PARTITION OF t FOR VALUES FROM ({1}) TO ({2});"
+                    "CREATE TABLE t_rest PARTITION OF t DEFAULT; CREATE INDEX ON t (at)",
+                    days_ago(site, 48), days_ago(site, 44), ago(site, std::to_string(day / 2))));
+  }
+  platform.spread(site, "t");
+}
+
+/// Runs `check` on each platform with `t (id, at, hold)`: 600 expired rows and 400 fresh. It is a hypertable where it
 /// can be.
-void on_every_backend(const std::function<void(Site&)>& check) {
-  for (const Backend backend : backends()) {
-    INFO(to_string(backend));
-    Site site(backend);
-    site.sql(fmt::format("CREATE TABLE t (id bigint NOT NULL, at {} NOT NULL, hold boolean, PRIMARY KEY (id, at))",
-                         instant_type(site)));
-    if (backend == Backend::timescale || backend == Backend::apache) {
+void on_every_platform(const Check& check) {
+  on_each(platforms(backends()), [&](Site& site, const Platform& platform) {
+    create_table(
+        site, platform,
+        fmt::format("id bigint NOT NULL, at {} NOT NULL, hold boolean, PRIMARY KEY (id, at)", instant_type(site)));
+    if (platform.backend == Backend::timescale || platform.backend == Backend::apache) {
       site.sql("SELECT create_hypertable('t', 'at', chunk_time_interval => interval '4 days')");
     }
     fill_aged(site, "t", 600, 400);
-    check(site);
-  }
+    check(site, platform);
+  });
 }
 
 }  // namespace
 
 TEST_CASE("purge contract: a dry run counts and changes nothing, a run deletes, and the next finds nothing") {
-  on_every_backend([](Site& site) {
+  on_every_platform([](Site& site, const Platform&) {
     site.configure(keeps_30_days("t") + keeps_30_days("not_there"));
     const Outcome dry = site.must({"purge", "--dry-run", "--json"});
     CHECK(dry.at("/tables/0/note") == "absent");
@@ -51,9 +80,12 @@ TEST_CASE("purge contract: a dry run counts and changes nothing, a run deletes, 
 }
 
 TEST_CASE("purge contract: keep_where keeps its rows, and a run removes at most batch times max_batches") {
-  on_every_backend([](Site& site) {
+  on_every_platform([](Site& site, const Platform& platform) {
     site.sql("UPDATE t SET hold = (id % 10 = 0) WHERE id % 2 = 0");
-    site.configure(keeps_30_days("t", "keep_where = 't.hold -- by court order'\nbatch = 50\nmax_batches = 3"));
+    // On Citus a batch counts for each shard.
+    site.configure(keeps_30_days(
+        "t",
+        fmt::format("keep_where = 't.hold -- by court order'\nbatch = {}\nmax_batches = 3", 50 / platform.shards())));
     const Outcome one = site.must({"purge", "--json"});
     CHECK(one.at("/tables/0/mechanism") == "engine");
     CHECK(one.at("/tables/0/more") == "true");
@@ -68,9 +100,10 @@ TEST_CASE("purge contract: keep_where keeps its rows, and a run removes at most 
 }
 
 TEST_CASE("purge contract: archive_to moves each row once, and a row that the archive refuses stays") {
-  on_every_backend([](Site& site) {
+  on_every_platform([](Site& site, const Platform& platform) {
     site.sql(fmt::format("CREATE TABLE cold (hold boolean, note int DEFAULT 7, at {} NULL, id bigint PRIMARY KEY)",
                          instant_type(site)));
+    platform.spread(site, "cold");
     site.sql("CREATE TABLE twin AS SELECT * FROM t; INSERT INTO cold (id) VALUES (300)");
     site.configure(keeps_30_days("t", "archive_to = 'cold'\nbatch = 128"));
     const Outcome refused = site.ebbkeep({"purge", "--all"});
@@ -87,7 +120,7 @@ TEST_CASE("purge contract: archive_to moves each row once, and a row that the ar
 }
 
 TEST_CASE("purge contract: a shortened retention waits for ensure --fix, and 0 days is an error") {
-  on_every_backend([](Site& site) {
+  on_every_platform([](Site& site, const Platform&) {
     const auto keep = [&](const std::string& retention) {
       site.configure("[tables.t]\ntime_column = 'at'\nretention = '" + retention + "'");
     };
@@ -106,7 +139,7 @@ TEST_CASE("purge contract: a shortened retention waits for ensure --fix, and 0 d
 }
 
 TEST_CASE("purge contract: a table that is blocked loses nothing, gets a remedy, and stops no other") {
-  on_every_backend([](Site& site) {
+  on_every_platform([](Site& site, const Platform&) {
     for (const char* table : {"a", "b", "c"}) create_aged(site, table, 5, 5, ", label varchar(9)");
     site.configure(
         keeps_30_days("t") + keeps_30_days("c", "keep_where = 'no_such_column'") +
@@ -123,7 +156,7 @@ TEST_CASE("purge contract: a table that is blocked loses nothing, gets a remedy,
 }
 
 TEST_CASE("purge contract: the daemon works a backlog off, and its metrics follow") {
-  on_every_backend([](Site& site) {
+  on_every_platform([](Site& site, const Platform&) {
     site.configure(keeps_30_days(
         "t", site.backend() == Backend::timescale ? "keep_where = 'hold'" : "batch = 100\nmax_batches = 2"));
     const Daemon daemon(site);
@@ -139,9 +172,9 @@ TEST_CASE("purge contract: the daemon works a backlog off, and its metrics follo
 }
 
 TEST_CASE("purge names the GRANT that it lacks") {
-  for (const Backend backend : engines()) {
-    Site site(backend);
+  on_each(plain_platforms(), [](Site& site, const Platform& platform) {
     create_aged(site, "t", 5, 5);
+    platform.spread(site, "t");
     site.configure(keeps_30_days("t"));
     site.must({"ensure"});
     site.admin(site.mysql() ? fmt::format("REVOKE DELETE ON {0}.* FROM {0}", site.user())
@@ -150,7 +183,7 @@ TEST_CASE("purge names the GRANT that it lacks") {
     CHECK(outcome.status == 1);
     CHECK(outcome.says("GRANT DELETE ON"));
     CHECK(site.count("t") == 10);
-  }
+  });
 }
 
 TEST_CASE("purge: zoneless times an hour each side of the cutoff, with the host in Tokyo and the server in New York") {
@@ -179,25 +212,26 @@ TEST_CASE("purge: zoneless times an hour each side of the cutoff, with the host 
 }
 
 TEST_CASE("purge: epoch seconds declared as ms block the table, even with one stray row in ms") {
-  for (const Backend backend : engines()) {
-    Site site(backend);
+  on_each(plain_platforms(), [](Site& site, const Platform& platform) {
     const std::int64_t now = std::time(nullptr);
     site.sql(
         fmt::format("CREATE TABLE t (at bigint); INSERT INTO t VALUES ({}000); INSERT INTO t SELECT {} - n FROM {}",
                     now, now, series(site, 99)));
+    platform.spread(site, "t", "at");
     site.configure(keeps_30_days("t", "time_unit = 'ms'"));
     const Outcome outcome = site.ebbkeep({"purge", "--all"});
     CHECK(outcome.status == 1);
     CHECK(outcome.says("time_unit = \"s\""));
     CHECK(site.count("t") == 100);
-  }
+  });
 }
 
 TEST_CASE("purge: a date expires once its whole day has, and rows with no time are kept and counted") {
-  for (const Backend backend : engines()) {
+  for (const Platform& platform : plain_platforms()) {
     for (const std::string layout : {"", "CREATE INDEX {0}_at ON {0} (at);", "ALTER TABLE {0} ADD PRIMARY KEY (id);"}) {
-      INFO(to_string(backend), " ", layout);
-      Site site(backend);
+      INFO(platform.name(), " ", layout);
+      const std::shared_ptr<Site> held = platform.site();
+      Site& site = *held;
       site.sql(fmt::format(
           fmt::runtime("CREATE TABLE {0} (id int, at date); " + layout +
                        "INSERT INTO {0} VALUES (1, CAST({1} AS date)), (2, CAST({2} AS date)), (3, NULL), (4, {3})"),
@@ -205,6 +239,7 @@ TEST_CASE("purge: a date expires once its whole day has, and rows with no time a
       site.sql(fmt::format(fmt::runtime("CREATE TABLE {0} (id int, at decimal(14, 3)); " + layout +
                                         "INSERT INTO {0} VALUES (1, 1e9), (2, {1}.5), (3, 0), (4, NULL)"),
                            "e", std::time(nullptr)));
+      for (const char* table : {"d", "e"}) platform.spread(site, table);
       site.configure(keeps_30_days("d") + keeps_30_days("e", "time_unit = 's'"));
       for (const Outcome& outcome : {site.must({"purge", "--dry-run", "--json"}), site.must({"purge", "--json"})}) {
         CHECK(outcome.number("/tables/0/undated_rows") == 2);
@@ -217,18 +252,18 @@ TEST_CASE("purge: a date expires once its whole day has, and rows with no time a
 }
 
 TEST_CASE("purge takes awkward names as they are") {
-  for (const Backend backend : engines()) {
-    Site site(backend);
+  on_each(plain_platforms(), [](Site& site, const Platform& platform) {
     const auto db = site.connect();
     const std::string table = db->quote("Odd \"t`$1{}");
     const std::string column = db->quote("when? {0}");
     site.sql(
         fmt::format("CREATE TABLE {0} ({1} {2} NULL, {3} int PRIMARY KEY); INSERT INTO {0} VALUES ({4}, 1), (now(), 2)",
                     table, column, instant_type(site), db->quote("key"), days_ago(site, 40)));
+    platform.spread(site, table, "key");
     site.configure("[tables.'Odd \"t`$1{}']\ntime_column = 'when? {0}'\nretention = '30 days'");
     CHECK(site.must({"purge"}).says("deleted 1 row"));
     CHECK(site.count(table) == 1);
-  }
+  });
 }
 
 TEST_CASE("purge refuses to archive from a MySQL table that cannot roll back, but deletes from one") {
@@ -276,12 +311,9 @@ TEST_CASE("purge loses no row to a trigger that swallows it, and does not call a
 }
 
 TEST_CASE("purge contract: an aggregate outlives its source, until its own retention") {
-  for (const Backend backend : backends()) {
-    INFO(to_string(backend));
-    Site site(backend);
-    site.sql(
-        fmt::format("CREATE TABLE t (id bigint, at {0} NOT NULL); INSERT INTO t VALUES (1, {1}), (2, {2}), (3, now())",
-                    instant_type(site), days_ago(site, 900), days_ago(site, 50)));
+  on_each(platforms(backends()), [](Site& site, const Platform& platform) {
+    create_table(site, platform, fmt::format("id bigint, at {} NOT NULL", instant_type(site)));
+    site.sql(fmt::format("INSERT INTO t VALUES (1, {}), (2, {}), (3, now())", days_ago(site, 900), days_ago(site, 50)));
     site.configure(
         keeps_30_days("t", "chunk_interval = '1 day'") +
         "[aggregates.daily]\nsource = 't'\nbucket = '1 day'\ncolumns = { total = 'sum(id)' }\nretention = '1 year'");
@@ -291,5 +323,5 @@ TEST_CASE("purge contract: an aggregate outlives its source, until its own reten
     site.must({"purge"});
     CHECK(site.text("SELECT id FROM t") == "3");
     CHECK(site.text("SELECT total FROM daily WHERE bucket < " + days_ago(site, 2)) == "2");
-  }
+  });
 }

@@ -10,6 +10,7 @@
 
 #include "core/text/text.h"
 #include "tests/support/aging.h"
+#include "tests/support/clusters.h"
 
 using namespace ebbkeep;
 using namespace ebbkeep::test;
@@ -42,18 +43,22 @@ std::vector<TimeType> time_types(bool mysql) {
 /// `ever` lists each row that was committed.
 class Model {
  public:
-  Model(Site& site, unsigned seed) : site_(site), random_(seed), time_(pick(time_types(site.mysql()))) {
+  Model(Site& site, const Platform& platform, unsigned seed)
+      : site_(site), platform_(platform), random_(seed), time_(pick(time_types(site.mysql()))) {
     const bool timescale = site.backend() == Backend::timescale || site.backend() == Backend::apache;
     shape_ = timescale && time_.type != "double precision" && !time_.type.starts_with("decimal")
                  ? pick<std::string>({"hypertable", site.backend() == Backend::timescale ? "compressed" : "hypertable"})
                  : pick<std::string>({"plain", "plain", "hashed", site.mysql() ? "plain" : "inherited"});
+    if (platform.citus()) shape_ = platform.kind == Platform::Kind::partitioned ? "ranged" : "plain";
     chunked_ = shape_ == "hypertable" || shape_ == "compressed";
     key_ = pick<std::string>({"", "id", "id", "kind, id", "tag, id", "id, at", "at, id"});
-    if (chunked_ && !key_.empty() && key_.find("at") == std::string::npos) key_ += ", at";
+    if ((chunked_ || shape_ == "ranged") && !key_.empty() && key_.find("at") == std::string::npos) key_ += ", at";
     undated_ = !chunked_ && key_.find("at") == std::string::npos;
     keeps_ = chunked_ || chance(2);
     archives_ = chance(3);
     if (key_ == "id" && shape_ == "plain") rule_ = pick<std::string>({"", "RESTRICT", "CASCADE", "CASCADE"});
+    // A cascade to a declared table takes row locks, which Citus refuses.
+    if (platform.citus() && !rule_.empty()) rule_ = "RESTRICT";
     times_ = pick<int>({3, 40, 100'000});
     create();
   }
@@ -63,7 +68,9 @@ class Model {
   }
 
   /// Adds a row, or makes an expired one fresh, or moves one.
-  void write(Connection& db) {
+  void write() {
+    if (!db_) db_ = connect(parse_endpoint(platform_.url(site_, 1)), std::chrono::minutes{2}, {});
+    Connection& db = *db_;
     const int id = std::uniform_int_distribution(1, rows)(random_);
     try {
       Transaction transaction(db);
@@ -79,7 +86,9 @@ class Model {
       }
       transaction.commit();
     } catch (const DatabaseError& error) {
-      if (error.ends_session()) throw;  // A deadlock rolls both tables back alike.
+      // A deadlock rolls both tables back alike. A Galera node may also hang up on the loser of a conflict.
+      if (error.ends_session() && platform_.kind == Platform::Kind::galera) return db_.reset();
+      if (error.ends_session() || (platform_.citus() && error.fault() == Fault::other)) throw;
     }
   }
 
@@ -132,7 +141,16 @@ class Model {
                 : " PARTITION BY HASH (id); CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0);"
                   "CREATE TABLE t1 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1)";
     }
+    if (shape_ == "ranged") {
+      create += fmt::format(
+          " PARTITION BY RANGE (at); CREATE TABLE t0 PARTITION OF t FOR VALUES FROM ({0}) TO ({1});"
+          "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM ({1}) TO ({2}); CREATE TABLE t2 PARTITION OF t DEFAULT",
+          at(fmt::format("{}::bigint", now_ - 57 * day)), at(fmt::format("{}::bigint", now_ - 51 * day)),
+          at(fmt::format("{}::bigint", now_ - 12 * day)));
+    }
     site_.sql(create);
+    platform_.spread(site_, "t");
+    if (platform_.citus() && chance(2)) platform_.spread(site_, "cold");
     if (chunked_) {
       const bool ms = time_.declaration.find("ms") != std::string::npos;
       site_.sql(
@@ -157,8 +175,10 @@ class Model {
     }
     site_.sql("CREATE TABLE ever AS SELECT id, old, hold FROM t; ALTER TABLE ever ADD PRIMARY KEY (id)");
     if (!rule_.empty()) {
-      site_.sql("CREATE TABLE z (up bigint, at date, FOREIGN KEY (up) REFERENCES t (id) ON DELETE " + rule_ +
-                "); INSERT INTO z SELECT id, current_date FROM t WHERE id % 37 = 0");
+      site_.sql("CREATE TABLE z (up bigint, at date)");
+      platform_.spread(site_, "z", "up");
+      site_.sql("ALTER TABLE z ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE " + rule_);
+      site_.sql("INSERT INTO z SELECT id, current_date FROM t WHERE id % 37 = 0");
     }
     if (chance(2)) site_.sql(mysql ? "ANALYZE TABLE t" : "ANALYZE t");
     declaration_ = fmt::format("batch = {}\nmax_batches = {}\n{}\n{}\n{}\n# {} {}", pick<int>({23, 64, 300, 5000}),
@@ -168,6 +188,8 @@ class Model {
   }
 
   Site& site_;
+  Platform platform_;
+  std::unique_ptr<Connection> db_;  ///< The writer's.
   std::mt19937 random_;
   TimeType time_;
   std::int64_t now_ = std::time(nullptr);
@@ -180,21 +202,21 @@ class Model {
 };
 
 /// Returns how many of its kills met a purge that had deleted some rows and had more to delete.
-int run_model(Backend backend, unsigned seed) {
-  Site site(backend);
-  Model model(site, seed);
-  INFO(to_string(backend), ", seed ", seed, ": ", model.description());
+int run_model(const Platform& platform, unsigned seed) {
+  const std::shared_ptr<Site> held = platform.site();
+  Site& site = *held;
+  Model model(site, platform, seed);
+  INFO(platform.name(), ", seed ", seed, ": ", model.description());
   site.must({"ensure"});
-  const auto db = site.connect();
   const auto old_rows = [&] { return site.count("t WHERE old"); };
   std::vector<std::int64_t> left_by_kills;
   for (int round = 0; round < 2; ++round) {
     const std::int64_t before = old_rows();
     Process purge = site.start({"purge", "--all"});
-    Process rival = site.start({"purge"});
+    Process rival = site.start({"--url", platform.url(site, 2), "purge"});
     // Writes go on until rows begin to go, and a little longer.
     for (int added = 0; purge.running() && (old_rows() > before - 20 || !model.chance(4)); ++added) {
-      if (added < 200) model.write(*db);
+      if (added < 200) model.write();
     }
     const bool killed = purge.end(SIGKILL).status == 128 + SIGKILL;
     if (killed) left_by_kills.push_back(old_rows());
@@ -208,16 +230,30 @@ int run_model(Backend backend, unsigned seed) {
   return static_cast<int>(std::ranges::count_if(left_by_kills, [&](std::int64_t left) { return left > old_rows(); }));
 }
 
+void run_models(const std::vector<Platform>& chosen) {
+  const char* const asked = std::getenv("EBBKEEP_SEEDS");
+  int interrupted = 0;
+  for (const Platform& platform : chosen) {
+    const bool timescale = platform.backend == Backend::timescale || platform.backend == Backend::apache;
+    const unsigned usual = timescale ? 3 : platform.kind == Platform::Kind::server ? 10 : 5;
+    const unsigned first =
+        1000 * static_cast<unsigned>(platform.backend) + 10'000 * static_cast<unsigned>(platform.kind);
+    for (unsigned i = 0; i < (asked != nullptr ? std::stoul(asked) : usual); ++i)
+      interrupted += run_model(platform, first + i);
+  }
+  if (!chosen.empty()) CHECK(interrupted > 0);
+}
+
 }  // namespace
 
 TEST_CASE("purge model: the survivors are exactly those that a plain predicate gives") {
-  const char* const asked = std::getenv("EBBKEEP_SEEDS");
-  int interrupted = 0;
-  for (const Backend backend : backends()) {
-    const unsigned usual = backend == Backend::timescale || backend == Backend::apache ? 3 : 10;
-    const unsigned first = 1000 * static_cast<unsigned>(backend);
-    for (unsigned i = 0; i < (asked != nullptr ? std::stoul(asked) : usual); ++i)
-      interrupted += run_model(backend, first + i);
-  }
-  CHECK(interrupted > 0);
+  run_models(platforms(backends(), {}));
+}
+
+TEST_CASE("purge model: the same on Citus's distributed, partitioned and reference tables") {
+  run_models(platforms({}, {Platform::Kind::distributed, Platform::Kind::partitioned, Platform::Kind::reference}));
+}
+
+TEST_CASE("purge model: the same on Galera, with the writer and each purge on a node of its own") {
+  run_models(platforms({}, {Platform::Kind::galera}));
 }

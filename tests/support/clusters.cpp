@@ -1,5 +1,6 @@
 #include "tests/support/clusters.h"
 
+#include <array>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -10,6 +11,13 @@ namespace {
 
 constexpr int cluster_size = 3;
 constexpr const char* galera_provider = "/usr/lib/galera/libgalera_smm.so";
+constexpr int shard_count = 4;
+
+void await_synced(const DatabaseServer& node) {
+  const auto db = node.connect();
+  if (!eventually([&] { return db->row("SHOW STATUS LIKE 'wsrep_local_state_comment'")["Value"].text() == "Synced"; }))
+    throw std::runtime_error("a Galera node did not join:\n" + node.log());
+}
 
 }  // namespace
 
@@ -20,8 +28,8 @@ bool CitusCluster::available() {
 CitusCluster::CitusCluster(const ServerOptions& options) {
   ServerOptions own = options;
   own.settings.insert(own.settings.begin(),
-                      {"shared_preload_libraries=citus", "citus.shard_count=4", "citus.local_hostname=127.0.0.1",
-                       "citus.enable_statistics_collection=off"});
+                      {"shared_preload_libraries=citus", fmt::format("citus.shard_count={}", shard_count),
+                       "citus.local_hostname=127.0.0.1", "citus.enable_statistics_collection=off"});
   for (int node = 0; node < cluster_size; ++node)
     nodes_.push_back(std::make_unique<DatabaseServer>(Backend::postgres, own));
 }
@@ -38,6 +46,23 @@ std::unique_ptr<Site> CitusCluster::site() {
     site->admin(fmt::format("SELECT citus_add_node('127.0.0.1', {})", worker(index).port()));
   }
   return site;
+}
+
+CitusCluster& CitusCluster::shared() {
+  static CitusCluster cluster;
+  return cluster;
+}
+
+std::shared_ptr<Site> CitusCluster::emptied_site() {
+  if (!reused_) return reused_ = site();
+  reused_->reconnect();
+  reused_->sql("DROP SCHEMA IF EXISTS ebbkeep CASCADE");
+  for (const Row& table : reused_->sql("SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = 'public'").rows)
+    reused_->sql("DROP TABLE IF EXISTS " + table.front().text() + " CASCADE");
+  for (const auto& entry : std::filesystem::directory_iterator(reused_->folder().path()))
+    std::filesystem::remove_all(entry);
+  reused_->configure("");
+  return reused_;
 }
 
 bool GaleraCluster::available() {
@@ -60,13 +85,58 @@ GaleraCluster::GaleraCluster(const ServerOptions& options) {
          fmt::format("wsrep-provider-options=gcache.size=8M;gmcast.listen_addr=tcp://{};ist.recv_addr=127.0.0.1:{}",
                      address, free_port())});
     nodes_.push_back(std::make_unique<DatabaseServer>(Backend::mysql, own));
-    const auto db = nodes_.back()->connect();
-    if (!eventually(
-            [&] { return db->row("SHOW STATUS LIKE 'wsrep_local_state_comment'")["Value"].text() == "Synced"; })) {
-      throw std::runtime_error("a Galera node did not join:\n" + nodes_.back()->log());
-    }
+    await_synced(*nodes_.back());
     if (index == 0) first = address;
   }
+}
+
+GaleraCluster& GaleraCluster::shared() {
+  static GaleraCluster cluster;
+  return cluster;
+}
+
+void GaleraCluster::rejoin(std::size_t index) {
+  node(index).start();
+  await_synced(node(index));
+}
+
+std::string Platform::name() const {
+  constexpr std::array names{"", "citus, distributed", "citus, partitioned", "citus, reference", "galera"};
+  return kind == Kind::server ? to_string(backend) : names.at(static_cast<std::size_t>(kind));
+}
+
+int Platform::shards() const {
+  return citus() && kind != Kind::reference ? shard_count : 1;
+}
+
+std::shared_ptr<Site> Platform::site() const {
+  if (citus()) return CitusCluster::shared().emptied_site();
+  return std::make_shared<Site>(
+      kind == Kind::galera ? GaleraCluster::shared().node(0) : DatabaseServer::shared(backend), backend);
+}
+
+void Platform::spread(Site& site, const std::string& table, const std::string& column) const {
+  if (kind == Kind::reference) {
+    site.sql("SELECT create_reference_table($1)", {table});
+  } else if (citus()) {
+    site.sql("SELECT create_distributed_table($1, $2)", {table, column});
+  }
+}
+
+std::string Platform::url(const Site& site, std::size_t node) const {
+  return kind == Kind::galera ? site.url_at(GaleraCluster::shared().node(node).port()) : site.url();
+}
+
+std::vector<Platform> platforms(const std::vector<Backend>& servers, const std::vector<Platform::Kind>& clusters) {
+  std::vector<Platform> found;
+  found.reserve(servers.size() + clusters.size());
+  for (const Backend backend : servers) found.push_back({backend});
+  for (const Platform::Kind kind : clusters) {
+    const bool galera = kind == Platform::Kind::galera;
+    if (galera ? GaleraCluster::available() : CitusCluster::available())
+      found.push_back({galera ? Backend::mysql : Backend::postgres, kind});
+  }
+  return found;
 }
 
 }  // namespace ebbkeep::test
