@@ -41,6 +41,7 @@ const Keys<Config>& config_keys(std::string_view kind) {
       {"limits",
        {{"lock_timeout", [](Config& c, const Value& v) { c.limits.lock_timeout = as_duration(v); }},
         {"max_replica_lag", [](Config& c, const Value& v) { c.limits.max_replica_lag = as_duration(v); }},
+        {"max_swap_wait", [](Config& c, const Value& v) { c.limits.max_swap_wait = as_duration(v); }},
         {"replicas", [](Config& c, const Value& v) { c.limits.replicas = as_strings(v); }},
         {"max_rows_per_second",
          [](Config& c, const Value& v) { c.limits.max_rows_per_second = as_integer(v, 1, 1'000'000'000); }},
@@ -244,7 +245,8 @@ std::vector<Section> default_sections() {
       {"limits",
        "",
        {{"lock_timeout", every(config.limits.lock_timeout)},
-        {"max_replica_lag", every(config.limits.max_replica_lag)}}},
+        {"max_replica_lag", every(config.limits.max_replica_lag)},
+        {"max_swap_wait", every(config.limits.max_swap_wait)}}},
       {"queue", "", {{"table", config.queue.table}}},
   };
   for (auto& section : sections) {

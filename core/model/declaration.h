@@ -158,6 +158,7 @@ struct Limits {
   std::vector<std::string> replicas;  ///< Application names on PostgreSQL; URLs, which may hold passwords, on MySQL.
   std::optional<std::int64_t> max_rows_per_second;
   std::optional<DailyWindow> window;
+  Duration max_swap_wait = std::chrono::hours{1};  ///< How long an online copy waits for locks or old snapshots.
 };
 
 struct QueueSettings {

@@ -9,6 +9,14 @@
 // removes no row that the declaration keeps.
 namespace ebbkeep {
 
+/// The next start of a retention job while a daemon stands in for it. No jump of the clock reaches it, and it differs
+/// from `infinity`, with which people pause a job.
+inline constexpr Instant postponed_start = std::chrono::sys_days{std::chrono::year{9999} / 1 / 1};
+
+inline bool postponed(const NativeJob& job) {
+  return job.next_start == postponed_start;
+}
+
 /// What a table's retention job depends on, whether it has one or would get one.
 struct JobEnvironment {
   std::optional<std::string> zone;  ///< The time zone that the job's owner logs in with; empty when unknown.

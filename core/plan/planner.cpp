@@ -8,6 +8,7 @@
 #include "core/model/layout.h"
 #include "core/model/quote.h"
 #include "core/plan/authorship.h"
+#include "core/plan/job_health.h"
 #include "core/text/text.h"
 
 namespace ebbkeep {
@@ -285,8 +286,7 @@ class Planner {
 
   void note_pause(const std::optional<NativeJob>& job, std::string_view policy) {
     if (job && job->paused) {
-      plan_.notes.push_back(fmt::format("{} job {} is paused; resume it with: SELECT alter_job({}, scheduled => true)",
-                                        policy, job->id, job->id));
+      plan_.notes.push_back(fmt::format("{} job {} is paused; {}", policy, job->id, resume_remedy(*job)));
     }
   }
 

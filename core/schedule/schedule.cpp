@@ -5,6 +5,7 @@
 
 #include "core/model/expiry.h"
 #include "core/plan/mechanism.h"
+#include "core/plan/planner.h"
 
 namespace ebbkeep {
 namespace {
@@ -15,6 +16,12 @@ using Action = Decision::Action;
 /// How soon work that a hold or a lost connection ended is tried again, at most.
 constexpr Duration retry_pause = 5s;
 constexpr Duration longest_wait_behind_job = 700ms;
+
+/// A table whose retention step is waiting is left alone: that shows as drift, and is no failed run.
+bool may_purge(const Table& table, const Server& server) {
+  return table.relation.exists() && !(table.record && table.record->converting) &&
+         std::holds_alternative<Expiry>(common_expiry(table.declared.expiry, table.in_force, server.now));
+}
 
 class Decider {
  public:
@@ -38,14 +45,11 @@ class Decider {
     return job && (needs_running(*job, server_) || (agenda_.taken_over.contains(unit) && !job->paused));
   }
 
-  /// A table whose retention step is waiting is left alone: that shows as drift, and is no failed run.
   [[nodiscard]] bool purges_here(const Unit& unit, const Table& table) const {
-    if (!table.relation.exists() || (table.record && table.record->converting) ||
-        !std::holds_alternative<Expiry>(common_expiry(table.declared.expiry, table.in_force, server_.now))) {
-      return false;
-    }
-    return mechanism(table, server_) != Mechanism::native ||
-           runs_here(unit, table.relation.hypertable.value().retention_job);
+    if (!may_purge(table, server_)) return false;
+    if (mechanism(table, server_) != Mechanism::native) return true;
+    const std::optional<NativeJob>& job = table.relation.hypertable.value().retention_job;
+    return runs_here(unit, job) || (job && postponed(*job) && !job->paused);
   }
 
   /// Only a real run finds what is wrong with a table, or clears what was, so one must have gone well first.
@@ -152,6 +156,20 @@ Duration back_off(Duration previous, Duration shortest, Duration longest) {
 bool needs_running(const NativeJob& job, const Server& server) {
   return server.timescale == Timescale::full && !server.scheduler_running && !server.restoring && !job.paused &&
          job.next_start <= server.now;
+}
+
+std::optional<Instant> retention_job_start(const Table& table, const Server& server) {
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  if (server.timescale != Timescale::full || server.restoring || server.read_only || !table.relation.rights.owner ||
+      !table.declared.expiry.retention || !live || !live->retention_job) {
+    return std::nullopt;
+  }
+  const NativeJob& job = *live->retention_job;
+  if (job.paused || job.running) return std::nullopt;
+  const bool stands_in = !job.by_creation && may_purge(table, server) && defects(table, server).empty();
+  const bool done_for_now = !job.failing && job.last_success && *job.last_success + nominal(job.schedule) > server.now;
+  if (postponed(job) == (stands_in || done_for_now)) return std::nullopt;
+  return postponed(job) ? server.now : postponed_start;
 }
 
 bool must_give_way(const JobWaits& waits) {

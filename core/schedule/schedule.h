@@ -65,6 +65,10 @@ Duration back_off(Duration previous, Duration shortest, Duration longest);
 /// Whether the job is due and nothing else will run it. Never one that is paused, and never during a restore.
 bool needs_running(const NativeJob& job, const Server& server);
 
+/// The next start to give the table's retention job, if it should change. The job is postponed while the daemon can do
+/// its work. Where the daemon cannot, the job is postponed between its runs, and started when the next is due.
+std::optional<Instant> retention_job_start(const Table& table, const Server& server);
+
 /// The lock waits around a native job that is running.
 struct JobWaits {
   std::optional<Duration> own;     ///< How long the job has waited for a lock.

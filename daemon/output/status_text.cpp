@@ -8,6 +8,7 @@
 #include "core/model/expiry.h"
 #include "core/model/layout.h"
 #include "core/model/pattern_matches.h"
+#include "core/plan/job_safety.h"
 #include "core/text/text.h"
 #include "core/time/format.h"
 #include "daemon/output/plan_text.h"
@@ -108,6 +109,7 @@ void add_work_lines(const TableStatus& status, const Server& server, Lines& line
     const std::string healthy =
         fmt::format("{} job {}{}, {}", policy, job.id, job.after ? " after " + to_string(*job.after) : "",
                     job.paused         ? "stopped by the pause"
+                    : postponed(job)   ? "left to the daemon"
                     : job.last_success ? "last succeeded " + ago(job.last_success, server)
                                        : "not yet run");
     lines.push_back({{"  job", trouble ? to_string(*trouble) : healthy}, trouble ? Colour::yellow : Colour::none});

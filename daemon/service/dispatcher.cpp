@@ -2,8 +2,9 @@
 
 namespace ebbkeep {
 
-Dispatcher::~Dispatcher() {
+void Dispatcher::stop() {
   stop_if([](const Unit&) { return true; });
+  reading_.join();
 }
 
 void Dispatcher::configure(std::shared_ptr<const Config> config) {

@@ -22,8 +22,10 @@ class Dispatcher {
   explicit Dispatcher(Loop loop) : loop_(std::move(loop)) {}
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
-  /// Stops all work and waits for the threads.
-  ~Dispatcher();
+  ~Dispatcher() { stop(); }
+
+  /// Stops all work, and waits until the thread that samples has ended. The destructor waits for the others.
+  void stop();
 
   /// Later work runs under this configuration.
   void configure(std::shared_ptr<const Config> config);

@@ -19,6 +19,7 @@
 #include "drivers/state/schema.h"
 #include "drivers/timescale/native_job.h"
 #include "drivers/timescale/native_job_pause.h"
+#include "drivers/timescale/native_job_schedule.h"
 
 namespace ebbkeep {
 namespace {
@@ -156,6 +157,11 @@ std::optional<Hold> check_clock(Session& session, const Server& server, ClockWat
     await_stopped_jobs(session, align_jobs_with_pauses(session, server, true), {});
   }
   return hold;
+}
+
+void reschedule_jobs(Session& session, const Server& server, const std::vector<Table>& kept) {
+  if (server.read_only) return;
+  for (const std::string& sql : reschedule_jobs_sql(session, server, kept)) session.db.run(sql);
 }
 
 Overview sample_figures(Session& session, const Catalog& catalog, const std::set<std::string>& caught_up) {

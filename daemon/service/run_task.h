@@ -17,6 +17,9 @@ namespace ebbkeep {
 /// Judges the database's clock, and stops the native retention jobs while it is ahead.
 std::optional<Hold> check_clock(Session& session, const Server& server, ClockWatch& clock);
 
+/// Puts the retention jobs that a daemon postponed back on their schedule, except those of the tables in `kept`.
+void reschedule_jobs(Session& session, const Server& server, const std::vector<Table>& kept = {});
+
 /// The figures behind the gauges. The backlog of the tables in `caught_up` is taken to be none, without a look.
 Overview sample_figures(Session& session, const Catalog& catalog, const std::set<std::string>& caught_up);
 

@@ -138,6 +138,7 @@ class Service {
       std::_Exit(EXIT_SUCCESS);
     }).detach();
     server_.reset();
+    tasks_->stop();
     tasks_.reset();
     std::exit(EXIT_SUCCESS);
   }

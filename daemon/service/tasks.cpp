@@ -9,6 +9,7 @@
 #include "daemon/service/run_task.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/state/schema.h"
+#include "drivers/timescale/native_job_schedule.h"
 
 namespace ebbkeep {
 namespace {
@@ -23,9 +24,15 @@ struct Sample {
   std::optional<std::string> lockout;  ///< Why the catalog cannot be read, when that will not pass by itself.
   Catalog catalog;
   std::optional<Hold> clock_hold;
+  std::vector<std::string> job_troubles;
   std::vector<Pause> pauses;
   Overview overview;
 };
+
+TaskOutcome leave_database(Session& session) {
+  reschedule_jobs(session, inspect_server(session));
+  return {};
+}
 
 bool applied_any(const EnsureReport& report) {
   return std::ranges::any_of(report.plans,
@@ -54,6 +61,9 @@ void Tasks::adopt(const Config& config) {
            (is == nullptr || fingerprint(*was) != fingerprint(*is) || was->drop_partitions != is->drop_partitions);
   };
   dispatcher_.stop_if([&](const Unit& unit) { return outdated(unit.name); });
+  if (previous && previous->database != config.database && holds_jobs_)
+    dispatcher_.start({Task::sample, "leaving"}, leave_database, [](const TaskOutcome&) {});
+  jobs_reviewed_ = false;
   std::erase_if(cursors_, [&](const auto& entry) { return outdated(entry.first); });
   std::erase_if(agenda_.taken_over, [&](const auto& entry) { return outdated(entry.first.name); });
   agenda_.idle.clear();
@@ -65,6 +75,18 @@ void Tasks::adopt(const Config& config) {
   ensured_ = false;
   run(Task::sample);
   run_all();
+}
+
+void Tasks::stop() {
+  dispatcher_.stop();
+  if (!holds_jobs_ || health_ == Health::down) return;
+  try {
+    const std::unique_ptr<Connection> db = connect(config_->database, config_->limits.lock_timeout, {});
+    Session session{*db, *config_, {}};
+    leave_database(session);
+  } catch (const std::exception& error) {
+    log(Severity::error, std::string("the retention jobs stay postponed until the daemon runs again: ") + error.what());
+  }
 }
 
 void Tasks::run_all() {
@@ -86,7 +108,7 @@ void Tasks::sample() {
   if (reconnecting_ || dispatcher_.busy({Task::sample})) return;
   if (++samples_ % samples_per_full_sample == 0) caught_up_.clear();
   const auto result = std::make_shared<Sample>();
-  const auto work = [this, config = config_, clock = clock_, caught_up = caught_up_,
+  const auto work = [this, config = config_, clock = clock_, caught_up = caught_up_, reviewed = jobs_reviewed_,
                      result](Session& session) -> TaskOutcome {
     const auto read = [&] {
       result->catalog = inspect(session);
@@ -97,6 +119,13 @@ void Tasks::sample() {
       if (failure->fault != Fault::privilege && failure->fault != Fault::other) return {.error = failure->message};
       result->lockout = failure->message;
       return {};
+    }
+    const Server& server = result->catalog.server;
+    holds_jobs_ = server.timescale == Timescale::full && server.format == current_format && !result->clock_hold;
+    if (holds_jobs_) {
+      // A daemon that was killed, or had another file, may have postponed the jobs of tables that this one lacks.
+      if (!reviewed) failure_of([&] { reschedule_jobs(session, server, result->catalog.tables); });
+      result->job_troubles = postpone_retention_jobs(session, result->catalog);
     }
     // The tasks need not wait for the figures.
     loop_.post([this, config, result] {
@@ -114,6 +143,8 @@ void Tasks::sample() {
       reporter_.sampled(*config, result->catalog, result->overview, result->pauses);
       metrics_.observe_duration(Task::sample, outcome.took);
       note_pauses(result->pauses);
+      note_job_troubles(result->job_troubles);
+      if (config == config_ && health_ == Health::working) jobs_reviewed_ = true;
       for (std::size_t i = 0; config == config_ && i < result->catalog.tables.size(); ++i) {
         const Table& table = result->catalog.tables[i];
         if (table.relation.exists() && result->overview.backlog[i].rows == 0) caught_up_.insert(table.declared.name);
@@ -131,6 +162,13 @@ void Tasks::note_pauses(const std::vector<Pause>& pauses) {
   ensured_ = false;
   drift_wanted_ = true;
   run(Task::drift);
+}
+
+void Tasks::note_job_troubles(const std::vector<std::string>& troubles) {
+  std::vector<Notices::Notice> notices;
+  notices.reserve(troubles.size());
+  for (const std::string& trouble : troubles) notices.push_back({Severity::warning, trouble});
+  notices_.update("retention jobs", notices);
 }
 
 void Tasks::start_drift_check() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <set>
@@ -22,6 +23,8 @@ class Tasks {
   /// Swaps the configuration, stops work that it outdates, and runs every task once.
   void configure(const Config& config);
   void run(Task task);
+  /// Ends all work, and gives the retention jobs back to TimescaleDB's scheduler.
+  void stop();
 
  private:
   enum class Health { unknown, down, locked_out, standby, restoring, clock_ahead, working };
@@ -31,6 +34,7 @@ class Tasks {
   void run_all();
   void sample();
   void note_pauses(const std::vector<Pause>& pauses);
+  void note_job_troubles(const std::vector<std::string>& troubles);
   void start_drift_check();
   void estimate();
   /// Reads the database, then starts the units that are wanted.
@@ -62,6 +66,8 @@ class Tasks {
   bool reconnecting_ = false;
   bool ensured_ = false;  ///< A drift check has finished since the configuration, the database or a pause changed.
   bool drift_wanted_ = false;
+  std::atomic<bool> holds_jobs_ = false;  ///< Retention jobs may be postponed. The thread that samples sets it.
+  bool jobs_reviewed_ = false;  ///< Under this configuration, other tables' postponed jobs have been rescheduled.
   std::vector<QualifiedName> paused_;
   std::int64_t samples_ = 0;
   std::set<std::string> caught_up_;  ///< Tables that had no backlog when last measured.

@@ -74,6 +74,10 @@ struct WorkerPool::State {
 WorkerPool::WorkerPool(int threads, RateLimiter& rate) : state_(std::make_unique<State>(threads, rate)) {}
 
 WorkerPool::~WorkerPool() {
+  join();
+}
+
+void WorkerPool::join() {
   state_->threads.join();
 }
 

@@ -25,9 +25,10 @@ class WorkerPool {
   WorkerPool(int threads, RateLimiter& rate);
   WorkerPool(const WorkerPool&) = delete;
   WorkerPool& operator=(const WorkerPool&) = delete;
-  /// Waits for every assignment to end.
   ~WorkerPool();
 
+  /// Waits for every assignment to end. None runs afterwards.
+  void join();
   void submit(Assignment assignment);
   [[nodiscard]] bool idle() const;
 

@@ -5,6 +5,7 @@
 #include "drivers/db/time_sql.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/epoch_unit.h"
+#include "drivers/retention/expiry_sql.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
@@ -112,6 +113,20 @@ void check_confirmation(Session& session, const Server& server, const Table& tab
                 });
 }
 
+/// Citus refuses a DELETE whose condition its workers could judge otherwise than the coordinator does.
+void check_on_shards(Session& session, const Server& server, const Table& table, Questions& questions,
+                     DeclarationCheck& check) {
+  const ExpirySql terms = expiry_sql(session, table, table.declared.expiry, server.now);
+  if (terms.reads_other_rows()) return;  // That is refused for want of row locks.
+  questions.ask(fmt::format("EXPLAIN DELETE FROM {} WHERE {}", session.db.quote(table.relation.name), terms.expired),
+                [&check](const Answer& answer) {
+                  if (!answer.error || answer.error->find("functions") == std::string::npos || !check.problems.empty())
+                    return;
+                  check.problems.push_back({"Citus cannot delete by its conditions: " + *answer.error,
+                                            "use only IMMUTABLE functions, as in (at AT TIME ZONE 'UTC')::date"});
+                });
+}
+
 }  // namespace
 
 void check_declaration(Session& session, const Server& server, const Table& table, Questions& questions,
@@ -132,6 +147,8 @@ void check_declaration(Session& session, const Server& server, const Table& tabl
     check_predicate(session, server, table, "retention_from", fmt::format("({}\n) * 1.0 > 0", *expiry.retention_from),
                     questions, check);
   }
+  if (table.relation.distributed && table.relation.rights.remove)
+    check_on_shards(session, server, table, questions, check);
 }
 
 std::string confirm_unit_sql(const Session& session, const Table& table) {

@@ -6,7 +6,6 @@
 
 #include "core/plan/planner.h"
 #include "drivers/catalog/inspect.h"
-#include "drivers/retention/dialect.h"
 #include "drivers/retention/refusal.h"
 
 namespace ebbkeep::retention {
@@ -31,13 +30,8 @@ Relation Dependents::look_up(std::string_view key, const std::string& name) {
         {fmt::format("{} cannot roll back, so {} could leave a row half removed", to_string(culprit.name), key),
          fmt::format("ALTER TABLE {} ENGINE = InnoDB", session_.db.quote(culprit.name))});
   }
-  if (found.distributed || table_.distributed) {
-    throw Blocked({fmt::format("{} has to lock rows, and Citus cannot lock them across shards", key),
-                   fmt::format("remove {}, and give {} a retention of its own", key, name)});
-  }
   if (!found.rights.sees_every_row || !found.rights.removes_every_row) throw Blocked(hidden_rows(found, server_.user));
-  if (!found.rights.select || !dialect_of(session_).rows.may_lock(found) ||
-      !(key == "unlink" ? found.rights.update : found.rights.remove)) {
+  if (!found.rights.select || !(key == "unlink" ? found.rights.update : found.rights.remove)) {
     throw Blocked(
         {fmt::format("{} may not read, lock and change {}, which {} names", server_.user, name, key),
          fmt::format("GRANT SELECT, UPDATE, DELETE ON {} TO {}", session_.db.quote(found.name), server_.user)});

@@ -142,21 +142,31 @@ void classify(References& references) {
   }
 }
 
+/// Throws unless ebbkeep can lock the table's rows. `need` says why it has to.
+void require_lockable(const Session& session, const Server& server, const Relation& table, const std::string& need,
+                      bool readable = true) {
+  if (readable && dialect_of(session).rows.may_lock(table)) return;
+  if (table.distributed)
+    throw Blocked({need + ", and Citus cannot lock rows across shards", "declare it without that"});
+  throw Blocked({need + ", and ebbkeep may not lock them",
+                 fmt::format("GRANT SELECT, UPDATE ON {} TO {}, free of row-level security",
+                             session.db.quote(table.name), server.user)});
+}
+
 void require_access(const Session& session, const Server& server, const References& references,
                     const ExpirySql& terms) {
   const RowAccess& rows = dialect_of(session).rows;
-  const auto refuse = [&](const Relation& table, const std::string& fact) {
-    throw Blocked({fact, table.distributed ? "Citus cannot lock rows across shards, so declare it without that"
-                                           : fmt::format("GRANT SELECT, UPDATE ON {} TO {}, free of row-level security",
-                                                         session.db.quote(table.name), server.user)});
-  };
-  const Relation& own = references.nodes[0].relation;
-  if ((terms.reads_other_rows() || references.has_dependents()) && !rows.may_lock(own)) {
-    refuse(own,
-           "its rows must be locked before other rows are read or deleted for them, and ebbkeep may not lock them");
+  if (terms.reads_other_rows() || references.has_dependents()) {
+    require_lockable(session, server, references.nodes[0].relation,
+                     "its rows must be locked before other rows are read or deleted for them");
   }
   for (const Link& link : references.links) {
     const Relation& child = references.nodes[link.child].relation;
+    if (link.listed || link.unlinked) {
+      require_lockable(
+          session, server, child,
+          fmt::format("the rows of {} must be locked before they are deleted or unlinked", to_string(link.key.child)));
+    }
     for (std::size_t i = 0; link.guards && i < link.key.child_columns.size(); ++i) {
       const Column* const referring = child.column(link.key.child_columns[i], server.dialect);
       const Column* const referred =
@@ -168,10 +178,12 @@ void require_access(const Session& session, const Server& server, const Referenc
                                  link.key.name, referring->type, referred->type),
                      "give both columns one type"});
     }
-    if (!link.guards || (link.key.child_readable && child.rights.select && rows.may_lock(child))) continue;
-    refuse(child, fmt::format("deletes cascade through {}, whose rows ebbkeep cannot all read and lock, to {}",
-                              to_string(link.key.child),
-                              references.locks_all ? "rows that may decide what is kept" : "a declared table"));
+    if (!link.guards) continue;
+    require_lockable(session, server, child,
+                     fmt::format("deletes cascade through {} to {}, so all its rows must be read and locked",
+                                 to_string(link.key.child),
+                                 references.locks_all ? "rows that may decide what is kept" : "a declared table"),
+                     link.key.child_readable && child.rights.select);
   }
 }
 
@@ -320,9 +332,9 @@ References trace_references(Session& session, const Server& server, const Table&
     references.nodes.push_back({std::move(relation)});
   find_keepers(session, server, keys, references);
   classify(references);
-  require_exact_links(references);
   require_sight(session, server, keys, references);
   require_access(session, server, references, terms);
+  require_exact_links(references);
   if (const auto problem = dialect_of(session).checks.deleting_trigger(session, references)) throw Blocked(*problem);
   require_archived_children(references, terms.expiry.archive_to.has_value());
   require_not_renamed(session, server, references);

@@ -9,20 +9,20 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Compares one column, or all when none is named.
+}  // namespace
+
 void confirm_columns(Session& session, const Relation& table, const std::string& only) {
   const std::vector<Row> columns = dialect_of(session).checks.columns(session, table);
   const auto changed = [&](const Row& row) {
     const Column* known = table.column(row[0].text());
     return (only.empty() || row[0].text() == only) && (known == nullptr || known->type != row[1].text());
   };
-  if (columns.empty() || std::ranges::any_of(columns, changed)) {
+  const bool lost_column = only.empty() && columns.size() != table.columns.size();
+  if (columns.empty() || lost_column || std::ranges::any_of(columns, changed)) {
     throw std::runtime_error(to_string(table.name) +
                              " or its columns changed during the run; the next run takes it as it is now");
   }
 }
-
-}  // namespace
 
 std::string SchemaGuard::cascades_query(const Session& session) const {
   std::vector<const Relation*> tables{&table_.relation};
@@ -55,10 +55,10 @@ void SchemaGuard::confirm(Session& session, bool may_cascade) {
   confirm_columns(session, table_.relation, policy_.archive_to ? "" : policy_.time.column);
   for (const References::Link& link : references_.links) {
     if (!link.archive) continue;
-    confirm_columns(session, references_.nodes[link.child].relation, "");
-    confirm_columns(session, *link.archive, "");
+    confirm_columns(session, references_.nodes[link.child].relation);
+    confirm_columns(session, *link.archive);
   }
-  if (table_.archive) confirm_columns(session, *table_.archive, "");
+  if (table_.archive) confirm_columns(session, *table_.archive);
   // Against a declared table that a new key could cascade to, a slow answer is worth its time.
   if (!may_cascade || (Clock::now() < trusted_until_.load() && !references_.others_declared)) return;
   if (session.db.value(cascades_query(session)).text() != cascades_) start_again("its foreign keys");

@@ -8,6 +8,9 @@
 
 namespace ebbkeep::retention {
 
+/// Throws unless the table's columns are those that were observed. Compares just one, if `only` names it.
+void confirm_columns(Session& session, const Relation& table, const std::string& only = "");
+
 /// What a run takes for granted about the schema, which anyone may alter between two batches. Its `confirm` methods are
 /// thread-safe, and throw a Fault::conflict for a change that `refresh` puts right.
 class SchemaGuard {

@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <list>
+#include <thread>
 
 #include "tests/cli/ensure_scene.h"
 #include "tests/support/backlog.h"
@@ -21,6 +22,10 @@ bool runs_again(const Daemon& daemon, const std::string& task, const std::string
 /// The server reads the file at each look at its clock, so the file is replaced whole.
 void set_clock(const Folder& folder, const std::string& offset) {
   std::filesystem::rename(folder.write("next", offset), folder.path() / "clock");
+}
+
+bool is_postponed(Site& site, const std::string& table) {
+  return job_field(site, table, "retention", "scheduled AND next_start > now() + interval '1000 years'") == "t";
 }
 
 void queue_late_rows(Site& site) {
@@ -172,10 +177,12 @@ TEST_CASE("daemon: a native job that keeps others waiting is cancelled, and its 
       return site.count(
                  "timescaledb_information.job_stats WHERE hypertable_name = 't' AND last_run_status IS NOT NULL") == 1;
     }));
-    site.sql("INSERT INTO t VALUES (1, now() - interval '50 days', 1), (2, now(), 1)");
-    Daemon daemon(site, "retention_every = \"1 hour\"");
+    Daemon daemon(site, "retention_every = \"1 hour\"\nsample_every = \"1 hour\"");
     INFO(daemon.process().output());
     REQUIRE(daemon.reaches(R"(table_state{state="ok",table="t"})", 1));
+    // The daemon's first purges are over, and so are the samples that would postpone the job again.
+    std::this_thread::sleep_for(std::chrono::seconds{2});
+    site.sql("INSERT INTO t VALUES (1, now() - interval '50 days', 1), (2, now(), 1)");
 
     const auto reader = site.connect();
     reader->run("BEGIN; SELECT count(*) FROM t");
@@ -230,6 +237,69 @@ TEST_CASE("daemon: it holds all deleting while the database's clock is ahead, un
   site.must({"ensure"});
   CHECK(held(false));
   CHECK(eventually([&] { return site.count("t") == 0; }));
+}
+
+TEST_CASE("daemon: a native retention job does not run after a jump of the clock, even before the daemon has seen it") {
+  const Folder folder;
+  hand_over(folder.path());
+  const std::vector<std::string> environment = fake_clock(folder.write("clock", "+0"));
+  if (environment.empty() || !available(Backend::timescale)) return;
+  DatabaseServer server{Backend::timescale, {.environment = environment}};
+  Site site{server, Backend::timescale};
+  for (const char* table : {"t", "undeclared"}) create_days(site, table, 3);
+  site.sql(
+      "SELECT create_hypertable('undeclared', 'at', chunk_time_interval => interval '1 day', migrate_data => true);"
+      "SELECT add_retention_policy('undeclared', interval '30 days')");
+  site.configure(declare("t", "chunk_interval = \"1 day\"\nretention = \"30 days\""));
+  site.must({"ensure"});
+  Daemon daemon(site);
+  REQUIRE(eventually([&] { return is_postponed(site, "t"); }));
+  kill(daemon.pid(), SIGSTOP);
+  set_clock(folder, "+365d");
+  // The job that nobody declared shows that the scheduler has acted on the jump. Before PostgreSQL 16 the scheduler
+  // is forked inside a signal handler, where libfaketime is switched off.
+  if (site.number("SHOW server_version_num") >= 160000)
+    CHECK(eventually([&] { return site.count("undeclared") == 0; }));
+  CHECK(is_postponed(site, "t"));
+  CHECK(site.count("t") == 3);
+  kill(daemon.pid(), SIGCONT);
+  CHECK(daemon.reaches(R"(throttled{reason="clock"})", 1));
+  CHECK(site.count("t") == 3);
+}
+
+TEST_CASE("daemon: it does a retention job's work, and gives the job back when it stops or the table is undeclared") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  const std::string keys = "chunk_interval = \"1 day\"\nretention = \"30 days\"";
+  for (const char* table : {"t", "leaving", "paused"}) create_days(site, table, 3);
+  site.configure(declare("t", keys) + declare("leaving", keys) + declare("paused", keys));
+  site.must({"ensure"});
+  REQUIRE(eventually([&] {
+    return site.count(
+               "timescaledb_information.job_stats WHERE total_runs > 0 AND "
+               "isfinite(next_start) AND hypertable_name IS NOT NULL") == 3;
+  }));
+  job_field(site, "paused", "retention", "alter_job(job_id, next_start => 'infinity')");
+  const auto on_schedule = [&](const std::string& table) {
+    return job_field(site, table, "retention", "scheduled AND next_start <= now() + schedule_interval") == "t";
+  };
+  Daemon daemon(site);
+  INFO(daemon.process().output());
+  REQUIRE(eventually([&] { return is_postponed(site, "t") && is_postponed(site, "leaving"); }));
+  for (const std::string table : {"paused", "t"})
+    site.sql("INSERT INTO " + table + " VALUES (50, now() - interval '50 days', 1)");
+  CHECK(daemon.reaches(R"(retention_deleted_rows_total{table="t"})", 1));
+  CHECK(daemon.metric(R"(native_job_healthy{policy="retention",table="t"})") == 1);
+  CHECK(site.must({"status", "--table", "t"}).out.find("left to the daemon") != std::string::npos);
+
+  site.configure(declare("t", keys) + declare("paused", keys));
+  kill(daemon.pid(), SIGHUP);
+  CHECK(eventually([&] { return on_schedule("leaving"); }));
+  CHECK(is_postponed(site, "t"));
+  CHECK(daemon.stop() == 0);
+  CHECK(on_schedule("t"));
+  CHECK(job_field(site, "paused", "retention", "next_start") == "infinity");
+  CHECK(site.count("paused") == 4);
 }
 
 TEST_CASE("daemon: after a gap of over a week it holds back a purge that would empty a table") {

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include "core/plan/job_safety.h"
 #include "core/schedule/rate_limiter.h"
 
 namespace ebbkeep {
@@ -41,6 +42,33 @@ TEST_CASE("schedule: a table without work is skipped only after a run that went 
   survey.without_work = {purge_t()};
   CHECK(decide({purge_t()}, survey, {}).at(0).action == Action::run);
   CHECK(decide({purge_t()}, survey, was_idle).at(0).action == Action::skip);
+}
+
+TEST_CASE("schedule: a retention job is postponed while the daemon does its work, or else between its runs") {
+  Survey survey = one_table();
+  Server& server = survey.catalog.server;
+  server.timescale = Timescale::full;
+  server.scheduler_running = true;
+  Table& table = survey.catalog.tables[0];
+  table.relation.kind = RelationKind::hypertable;
+  table.relation.hypertable = {
+      .time_column = "at",
+      .retention_job = NativeJob{.after = Interval{.days = 30}, .schedule = {.days = 1}, .next_start = server.now}};
+  NativeJob& job = table.relation.hypertable->retention_job.value();
+  CHECK(decide({purge_t()}, survey, {}).at(0).action == Action::leave);
+  CHECK(retention_job_start(table, server) == postponed_start);
+  job.next_start = postponed_start;
+  CHECK(decide({purge_t()}, survey, {}).at(0).action == Action::run);
+  CHECK_FALSE(retention_job_start(table, server));
+
+  job.by_creation = true;
+  job.last_success = server.now - 23h;
+  CHECK_FALSE(retention_job_start(table, server));
+  job.last_success = server.now - 25h;
+  CHECK(retention_job_start(table, server) == server.now);
+  job.paused = true;
+  CHECK_FALSE(retention_job_start(table, server));
+  CHECK(decide({purge_t()}, survey, {}).at(0).action == Action::leave);
 }
 
 TEST_CASE("schedule: a hold on retention leaves the drain running") {

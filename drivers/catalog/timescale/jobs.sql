@@ -5,7 +5,7 @@ SELECT j.hypertable_schema AS schema_name, j.hypertable_name AS table_name, j.pr
        (extract(epoch FROM a.after - date_trunc('day', a.after)) * 1000000)::bigint AS after_micros,
        CASE WHEN jsonb_typeof(s.setting) = 'number' THEN s.setting #>> '{}' END AS ticks,
        coalesce(j.config ->> 'drop_created_before'::text, j.config ->> 'compress_created_before'::text) IS NOT NULL AS by_creation,
-       NOT j.scheduled AS paused,
+       NOT j.scheduled OR j.next_start IS NOT DISTINCT FROM 'infinity' AS paused,
        t.job_status = 'Running' AS running,
        t.last_run_status = 'Failed' AS failed,
        (extract(year FROM j.schedule_interval) * 12 + extract(month FROM j.schedule_interval))::int AS schedule_months,

@@ -87,6 +87,8 @@ class PostgresRows final : public RowAccess {
   }
 
   [[nodiscard]] std::string row_hash(const Relation& table) const override {
+    // Citus allows only immutable functions in a DELETE. Rows of different shards that share an address go together.
+    if (table.distributed) return "hashtid(ctid)";
     std::vector<std::string> names;
     names.reserve(table.columns.size());
     for (const Column& column : table.columns) names.push_back(column.name);
@@ -169,7 +171,11 @@ class PostgresRows final : public RowAccess {
         .run(fmt::format("UPDATE {} SET {} = NULL WHERE {}", change.from, db.quote(column), change.where));
   }
 
-  void commit_lazily(Session& session) const override { session.db.run("SET LOCAL synchronous_commit = off"); }
+  // Citus's workers commit durably as soon as the coordinator has, so a crash must not undo the coordinator's half.
+  void commit_lazily(Session& session) const override {
+    session.db.run(
+        "SELECT set_config('synchronous_commit', 'off', true) WHERE current_setting('citus.version', true) IS NULL");
+  }
 };
 
 }  // namespace

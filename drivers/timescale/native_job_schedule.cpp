@@ -1,0 +1,46 @@
+#include "drivers/timescale/native_job_schedule.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/plan/job_safety.h"
+#include "core/schedule/schedule.h"
+#include "drivers/timescale/ddl.h"
+
+namespace ebbkeep {
+
+std::vector<std::string> postpone_retention_jobs(Session& session, const Catalog& catalog) {
+  std::vector<std::string> troubles;
+  for (const Table& table : catalog.tables) {
+    const std::optional<Instant> start = retention_job_start(table, catalog.server);
+    if (!start) continue;
+    const std::int64_t job = table.relation.hypertable.value().retention_job.value().id;
+    const std::string sql = alter_job_sql(catalog.server, job, "next_start => " + session.db.time_literal(*start));
+    if (const auto failure = failure_of([&] { session.db.run(sql); })) {
+      troubles.push_back(fmt::format("{}: the next start of retention job {} could not be set: {}", table.declared.name,
+                                     job, failure->message));
+    }
+  }
+  return troubles;
+}
+
+std::vector<std::string> reschedule_jobs_sql(Session& session, const Server& server, const std::vector<Table>& kept) {
+  std::vector<std::string> statements;
+  if (server.timescale != Timescale::full || server.restoring) return statements;
+  for (const Row& row :
+       session.db.rows("SELECT job_id FROM timescaledb_information.jobs WHERE proc_name = 'policy_retention' "
+                       "AND pg_has_role(owner::oid, 'USAGE') AND next_start = " +
+                       session.db.time_literal(postponed_start))) {
+    const std::int64_t job = row["job_id"].integer();
+    const auto has_job = [&](const Table& table) {
+      const std::optional<Hypertable>& live = table.relation.hypertable;
+      return table.declared.expiry.retention && live && live->retention_job && live->retention_job->id == job;
+    };
+    if (std::ranges::none_of(kept, has_job))
+      statements.push_back(alter_job_sql(server, job, "next_start => now() + schedule_interval"));
+  }
+  return statements;
+}
+
+}  // namespace ebbkeep
