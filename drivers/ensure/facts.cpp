@@ -133,9 +133,10 @@ class TableProbes {
       *total.rows += answer.value.integer();
       if (answer.value.integer() != limit) return;
       total.estimated = true;
-      questions_.ask(estimate_query(session_, from_where), [=, &total](const Answer& estimate) {
-        if (total.rows) *total.rows += std::max<std::int64_t>(0, estimated_rows(estimate) - *limit);
-      });
+      questions_.ask(estimate_query(session_, from_where, table_.relation.distributed),
+                     [=, &total](const Answer& estimate) {
+                       if (total.rows) *total.rows += std::max<std::int64_t>(0, estimated_rows(estimate) - *limit);
+                     });
     });
   }
 

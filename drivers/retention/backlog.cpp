@@ -128,7 +128,7 @@ class Gauge {
   /// The planner's figure lags behind a purge, less so from the oldest row that is left.
   void estimate(const std::string& range) {
     questions_.ask(
-        estimate_query(session_, name_ + " WHERE " + all_of({range, terms_.expired})),
+        estimate_query(session_, name_ + " WHERE " + all_of({range, terms_.expired}), table_.relation.distributed),
         [this](const Answer& answer) { backlog_.rows = std::max(backlog_.rows.value_or(0), estimated_rows(answer)); });
   }
 

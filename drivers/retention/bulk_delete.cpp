@@ -131,8 +131,9 @@ class PurgeRun::BulkDelete {
 
 void PurgeRun::delete_in_bulk(PartScan& scan) {
   // More workers would only get in each other's way where they share a scan, locks, compressed rows or cascades.
+  // Citus runs one DELETE across shards at a time.
   const bool shared = !options_.background && !session_.config.limits.max_rows_per_second && !scan.part.compressed &&
-                      !dialect_of(session_).rows.locks_beyond_window() &&
+                      !table_.relation.distributed && !dialect_of(session_).rows.locks_beyond_window() &&
                       (scan.part.heap || scan.part.time_index || identifying_index(table_.relation) != nullptr) &&
                       std::ranges::all_of(remover_.references().links, &References::Link::listed);
   BulkDelete bulk(*this, scan);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/plan/planner.h"
+#include "drivers/retention/postgres/walk_shards.h"
 #include "drivers/retention/purge_run.h"
 
 namespace ebbkeep {
@@ -15,12 +16,12 @@ using retention::Progress;
 constexpr int rest_factor = 100;
 constexpr Duration longest_rest = std::chrono::hours{24};
 
-Progress& progress_for(const Table& table, PurgeCursor& cursor) {
-  Progress::Basis basis{table.relation.oid, table.declared.expiry, table.in_force, table.declared.batch};
+Progress& progress_for(Session& session, const Table& table, PurgeCursor& cursor) {
+  const std::int64_t batch = retention::postgres::batch_rows(session, table);
+  Progress::Basis basis{table.relation.oid, table.declared.expiry, table.in_force, batch};
   for (const Index& index : table.relation.indexes) basis.indexes.push_back(index.name);
   if (!cursor.progress || cursor.progress->basis != basis) {
-    cursor.progress =
-        std::make_shared<Progress>(Progress{.basis = std::move(basis), .size = BatchSize(table.declared.batch)});
+    cursor.progress = std::make_shared<Progress>(Progress{.basis = std::move(basis), .size = BatchSize(batch)});
   }
   return *cursor.progress;
 }
@@ -92,7 +93,7 @@ PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, 
   const Clock::time_point started = Clock::now();
   PurgeReport report{.chunks = retention::has_chunks(table), .idle = true, .note = left_alone(table, catalog.server)};
   if (report.note) return report;
-  Progress& progress = progress_for(table, cursor);
+  Progress& progress = progress_for(session, table, cursor);
   if (options.background && started < progress.rest_until) {
     report.skipped = progress.last_skipped;
     return report;

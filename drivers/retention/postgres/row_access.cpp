@@ -4,6 +4,7 @@
 
 #include "core/text/text.h"
 #include "drivers/db/owner_rights.h"
+#include "drivers/retention/postgres/walk_shards.h"
 #include "drivers/retention/removal.h"
 
 namespace ebbkeep::retention::postgres {
@@ -60,6 +61,7 @@ std::int64_t erase_exported_from_shards(const Scope& scope, const OwnerRights& o
 class PostgresRows final : public RowAccess {
  public:
   [[nodiscard]] std::unique_ptr<Walk> choose_walk(const Scope& scope) const override {
+    if (scope.table.relation.distributed) return walk_shards(scope);
     if (!scope.part.time_index) {
       if (std::unique_ptr<Walk> by_groups = walk_groups(scope)) return by_groups;
     }
