@@ -29,6 +29,14 @@ struct Recheck {
   bool operator==(const Recheck&) const = default;
 };
 
+/// How many of the rows that a source still has are accounted for by an aggregate's final buckets.
+struct FinalCount {
+  std::optional<Instant> until;      ///< The end of those buckets.
+  std::optional<std::int64_t> rows;  ///< Empty when it is not known.
+
+  bool operator==(const FinalCount&) const = default;
+};
+
 /// An aggregate's row in `ebbkeep.aggregates`.
 struct AggregateRecord {
   Record entry;  ///< Its name, its source's time column and its author.
@@ -42,6 +50,7 @@ struct AggregateRecord {
   std::optional<Instant> retry_at;    ///< After a failure.
   bool invalidated = false;           ///< Late rows wait for their buckets.
   std::int64_t uncounted_writes = 0;  ///< Late writes that reached a final bucket.
+  FinalCount final_count;
   Recheck recheck;
   std::optional<Instant> ahead_of_job_at;      ///< When buckets are next finalised ahead of a native retention job.
   std::optional<Instant> rechecks_rest_until;  ///< Shared by all aggregates of the database.

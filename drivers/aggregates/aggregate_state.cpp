@@ -8,7 +8,6 @@
 
 #include "core/text/append.h"
 #include "core/text/text.h"
-#include "drivers/aggregates/aggregates.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
@@ -35,8 +34,8 @@ std::string records_sql(const Session& session, const std::string& names, bool h
   std::string from = session.own("aggregates") + " a";
   if (has_details) {
     const std::string details = session.own("aggregate_details");
-    add_times({"recheck_from", "recheck_at", "oldest_row", "ahead_of_job_at"});
-    columns.push_back(fmt::format("bucket_zone, uncounted_writes, (SELECT {} FROM {} r) AS rest_until_us",
+    add_times({"recheck_from", "recheck_at", "oldest_row", "ahead_of_job_at", "final_until"});
+    columns.push_back(fmt::format("bucket_zone, uncounted_writes, final_rows, (SELECT {} FROM {} r) AS rest_until_us",
                                   session.db.micros("max(r.rest_until)"), details));
     from += fmt::format(" LEFT JOIN {} d USING (schema_name, table_name)", details);
   }
@@ -81,6 +80,7 @@ AggregateRecord decode_record(const Row& row) {
     record.progress = {*open_from, time("refreshed_to").value()};
   if (row.has("recheck_at_us")) {
     record.uncounted_writes = row["uncounted_writes"].maybe_integer().value_or(0);
+    record.final_count = {time("final_until"), row["final_rows"].maybe_integer()};
     record.recheck = {time("recheck_from"), time("recheck_at"), time("oldest_row")};
     record.ahead_of_job_at = time("ahead_of_job_at");
     record.rechecks_rest_until = time("rest_until");
@@ -125,8 +125,7 @@ Assignments progress_assignments(const Session& session, const AggregateRecord& 
 }
 
 Assignments detail_assignments(const Session& session, const AggregateRecord& record) {
-  return {{"uncounted_writes", std::to_string(record.uncounted_writes)},
-          {"recheck_from", time_sql(session, record.recheck.resume_from)},
+  return {{"recheck_from", time_sql(session, record.recheck.resume_from)},
           {"recheck_at", time_sql(session, record.recheck.due_at)},
           {"oldest_row", time_sql(session, record.recheck.oldest_row)},
           {"ahead_of_job_at", time_sql(session, record.ahead_of_job_at)}};
@@ -137,6 +136,11 @@ std::string details_sql(const Session& session, const QualifiedName& aggregate, 
                      {"table_name", session.db.literal(aggregate.name)}};
   append(values, details);
   return upsert_sql(session, "aggregate_details", 2, values);
+}
+
+std::string update_details_sql(const Session& session, const QualifiedName& aggregate, const std::string& changes) {
+  return fmt::format("UPDATE {} SET {} WHERE {}", session.own("aggregate_details"), changes,
+                     key_sql(session, aggregate));
 }
 
 QualifiedName name_in(const Row& row) {
@@ -219,6 +223,7 @@ std::string declare_sql(const Session& session, const QualifiedName& aggregate, 
   if (restart) {
     append(values, progress_assignments(session, {}, {}));
     append(details, detail_assignments(session, {}));
+    append(details, {{"uncounted_writes", "0"}, {"final_until", "NULL"}, {"final_rows", "NULL"}});
   }
   return details_sql(session, aggregate, details) + ";\n" + upsert_sql(session, "aggregates", 2, values);
 }
@@ -248,13 +253,54 @@ void rest_rechecks(Session& session, const Aggregate& aggregate, Instant until) 
   session.db.run(details_sql(session, aggregate.relation.name, {{"rest_until", time_sql(session, until)}}));
 }
 
-std::map<QualifiedName, std::string> sources_of_failing_aggregates(Session& session, const Server& server) {
-  std::map<QualifiedName, std::string> sources;
-  if (server.format == 0 || server.timescale != Timescale::full) return sources;
-  for (const Row& row : session.db.rows(sql_file("aggregates/postgres/failing.sql"))) {
-    sources.emplace(QualifiedName{row["source_schema"].text(), row["source_table"].text()}, row["name"].text());
+std::map<QualifiedName, std::int64_t> read_uncounted_writes(Session& session, const QualifiedName& source) {
+  std::map<QualifiedName, std::int64_t> writes;
+  for (const Row& row : session.db.rows(
+           fmt::format("SELECT schema_name, table_name, uncounted_writes FROM {} a LEFT JOIN {} d USING (schema_name, "
+                       "table_name) WHERE source_schema = $1 AND source_table = $2",
+                       session.own("aggregates"), session.own("aggregate_details")),
+           {source.schema, source.name})) {
+    writes.emplace(name_in(row), row["uncounted_writes"].maybe_integer().value_or(0));
   }
-  return sources;
+  return writes;
+}
+
+void add_uncounted_writes(Session& session, const Aggregate& aggregate, std::int64_t writes) {
+  save_details(session, aggregate);
+  session.db.run(update_details_sql(
+      session, aggregate.relation.name,
+      fmt::format("uncounted_writes = uncounted_writes + {0}, final_rows = final_rows + {0}", writes)));
+}
+
+bool replace_final_count(Session& session, const QualifiedName& aggregate, const FinalCount& old,
+                         const FinalCount& current, std::int64_t uncounted) {
+  const Connection& db = session.db;
+  const auto rows = [](const FinalCount& count) { return count.rows ? std::to_string(*count.rows) : "NULL"; };
+  if (!old.until) {
+    session.db.run(details_sql(session, aggregate,
+                               {{"final_until", time_sql(session, current.until)}, {"final_rows", rows(current)}}));
+    return true;
+  }
+  const std::string changes = fmt::format("final_until = {}, final_rows = {}, uncounted_writes = uncounted_writes + {}",
+                                          time_sql(session, current.until), rows(current), uncounted);
+  return session.db
+             .run(fmt::format("{} AND final_until = {} AND {}", update_details_sql(session, aggregate, changes),
+                              db.time_literal(*old.until), db.sql().same("final_rows", rows(old))))
+             .affected > 0;
+}
+
+void add_final_rows(Session& session, const QualifiedName& aggregate, Span span, std::int64_t rows) {
+  const std::string end = session.db.time_literal(span.to);
+  const std::string changes =
+      fmt::format("final_rows = CASE WHEN final_until = {} THEN final_rows + {} END, final_until = {}",
+                  session.db.time_literal(span.from), rows, end);
+  session.db.run(fmt::format("{} AND final_until < {}", update_details_sql(session, aggregate, changes), end));
+}
+
+std::string subtract_final_rows_sql(const Session& session, const QualifiedName& aggregate,
+                                    const std::optional<std::int64_t>& rows) {
+  return update_details_sql(session, aggregate,
+                            rows ? fmt::format("final_rows = final_rows - {}", *rows) : "final_rows = NULL");
 }
 
 void invalidate(Session& session, const QualifiedName& source, Span rows) {

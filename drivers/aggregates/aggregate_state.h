@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,12 +30,25 @@ std::string declare_sql(const Session& session, const QualifiedName& aggregate, 
                         bool restart);
 /// Stores the progress in the aggregate's record, and the age from which writers must record an invalidation.
 void save_progress(Session& session, const Aggregate& aggregate, Duration late_age);
-/// Stores the state of its recheck and its count of uncounted writes.
+/// Stores the state of its recheck.
 void save_details(Session& session, const Aggregate& aggregate);
 /// Puts off the next unasked refresh.
 void postpone(Session& session, const Aggregate& aggregate, Instant until);
 /// Puts off the recheck of every aggregate.
 void rest_rechecks(Session& session, const Aggregate& aggregate, Instant until);
+
+/// The recorded aggregates over a source, each with its number of uncounted writes.
+std::map<QualifiedName, std::int64_t> read_uncounted_writes(Session& session, const QualifiedName& source);
+/// Counts writes that reached a final bucket. Each accounts for one row there, which is then not reported again.
+void add_uncounted_writes(Session& session, const Aggregate& aggregate, std::int64_t writes);
+/// Stores a new count and adds to the uncounted writes. Returns false, and does nothing, if `old` is out of date.
+bool replace_final_count(Session& session, const QualifiedName& aggregate, const FinalCount& old,
+                         const FinalCount& current, std::int64_t uncounted);
+/// Extends the count over buckets that become final. It becomes unknown unless it ends where they start.
+void add_final_rows(Session& session, const QualifiedName& aggregate, Span span, std::int64_t rows);
+/// SQL that takes removed rows off the count. Without their number, the count becomes unknown.
+std::string subtract_final_rows_sql(const Session& session, const QualifiedName& aggregate,
+                                    const std::optional<std::int64_t>& rows);
 
 /// Contains every invalidation.
 inline constexpr Span ever{std::chrono::sys_days{std::chrono::year{1} / 1 / 1},

@@ -26,8 +26,11 @@ void apply_aggregate_step(Session& session, const Plan& plan, const Step& step);
 /// shortened. Returns why retention must wait, if it must.
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source, Instant cutoff);
 
-/// The relations read by a continuous aggregate whose last refresh failed, each with that aggregate's name. A native
-/// retention job on one would drop rows uncounted.
+/// The relations whose rows an aggregate must count before they go, each with the name of one such aggregate. A native
+/// retention job on one of them would drop late rows uncounted.
+std::map<QualifiedName, std::string> aggregate_sources(Session& session, const Server& server);
+/// The catalog's tables that are among those relations.
+std::vector<Table> tables_under_aggregates(Session& session, const Catalog& catalog);
 std::map<QualifiedName, std::string> sources_of_failing_aggregates(Session& session, const Server& server);
 
 /// Whether any recorded aggregate reads the table, declared here or not.

@@ -106,8 +106,7 @@ void Refresher::repeat(const StepFunction& step) {
       if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at) {
         save_progress(state_session(), aggregate_, late_age(policy_in_force(aggregate_)));
       }
-      if (before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at ||
-          before.uncounted_writes != record().uncounted_writes) {
+      if (before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at) {
         save_details(state_session(), aggregate_);
       }
     });
@@ -207,6 +206,18 @@ bool Refresher::empty_vacated_bucket() {
   return report_.steps > steps && ++vacated_ < most_vacated_buckets;
 }
 
+/// The horizon that keeps the buckets which have lost their rows, if there are any from `floor` on.
+std::optional<Instant> Refresher::loss_from(const std::optional<Instant>& floor) {
+  const auto probe = [&](const std::optional<Instant>& from) {
+    return unknown_loss(session_.db.value(lost_rows_query(aggregate_, clock_, from)), clock_, grid_);
+  };
+  if (const std::optional<Instant> horizon = probe(floor)) return horizon;
+  // If the row that used to be the oldest has gone, older rows came later, and may hide emptied buckets after it.
+  const std::optional<Instant> oldest = aggregate_.record ? record().recheck.oldest_row : std::nullopt;
+  if (!oldest || oldest < floor || slicer().first_row({*oldest, all_time.to}) == oldest) return std::nullopt;
+  return probe(grid_.ceil(*oldest + 1us));
+}
+
 void Refresher::detect_lost_rows() {
   if (std::exchange(looked_for_loss_, true)) return;
   // A row that was kept, or came late, hides any emptied buckets after it, so the search repeats from the new floor.
@@ -215,8 +226,7 @@ void Refresher::detect_lost_rows() {
     // A source that has just been rebuilt lacks rows only until its first refresh is over.
     const std::optional<AggregateRecord>& below = aggregate_.source.record;
     if (below && below->definition && !below->filled) return;
-    const std::optional<Instant> horizon =
-        unknown_loss(session_.db.value(lost_rows_query(aggregate_, clock_, floor)), clock_, grid_);
+    const std::optional<Instant> horizon = loss_from(floor);
     if (horizon <= reached) return;
     if (empty_vacated_bucket()) continue;
     reached = horizon;
@@ -271,27 +281,47 @@ void Refresher::extend(std::optional<Instant> until) {
   });
 }
 
-void Refresher::discard_final_invalidations(const Bounds& bounds) {
-  if (!bounds.floor) return;
+/// Returns whether any of them stood for a write.
+bool Refresher::discard_final_invalidations(const Bounds& bounds) {
+  if (!bounds.floor) return false;
   const QualifiedName& name = aggregate_.relation.name;
+  // A bucket that the aggregate's own retention has removed misses nothing.
+  const Instant kept_from =
+      clock_.intact_from(grid_, aggregate_.relation, aggregate_.horizon, bounds.now).value_or(ever.from);
+  const Span closed{kept_from, *bounds.floor - (clock_.time().zone ? invalidation_slack : 0h)};
   // Every refresh of a lower level invalidates the one above, so only a table's invalidations stand for writes.
-  if (!aggregate_.source.record) {
-    // A bucket that the aggregate's own retention has removed misses nothing.
-    const Instant kept_from =
-        clock_.intact_from(grid_, aggregate_.relation, aggregate_.horizon, bounds.now).value_or(ever.from);
-    const Span closed{kept_from, *bounds.floor - (clock_.time().zone ? invalidation_slack : 0h)};
-    if (const std::int64_t writes = closed.empty() ? 0 : count_invalidations(state_session(), name, closed);
-        writes > 0) {
-      record().uncounted_writes += writes;
-      report_.uncounted_before = bounds.floor;
-    }
-  }
+  const std::int64_t writes =
+      aggregate_.source.record || closed.empty() ? 0 : count_invalidations(state_session(), name, closed);
   clear_invalidations(state_session(), name, {ever.from, *bounds.floor});
+  if (writes == 0) return false;
+  add_uncounted_writes(state_session(), aggregate_, writes);
+  report_.uncounted_before = bounds.floor;
+  return true;
+}
+
+/// A write that has recorded its invalidation is reported for that, and must not be reported again for its row.
+void Refresher::discard_uncountable_writes() {
+  if (!aggregate_.record || !record().invalidated || !record().progress) return;
+  repeat([&](const Bounds& bounds) {
+    discard_final_invalidations(bounds);
+    return false;
+  });
+}
+
+void Refresher::check_final_buckets(bool thorough) {
+  discard_uncountable_writes();
+  report_.uncounted_before = std::max(report_.uncounted_before, final_rows().check(thorough));
+}
+
+std::optional<FinalRows::Closing> Refresher::count_closing_rows(Instant horizon) {
+  discard_uncountable_writes();
+  return final_rows().prepare(horizon);
 }
 
 void Refresher::refresh_invalidated() {
   detect_lost_rows();
   const QualifiedName& name = aggregate_.relation.name;
+  bool discarded = false;
   // One pass, oldest first, so that a steady stream of late rows cannot keep it going.
   repeat([&](const Bounds& bounds) {
     if (!record().invalidated) return false;
@@ -299,7 +329,8 @@ void Refresher::refresh_invalidated() {
       clear_invalidations(state_session(), name, ever);
       return false;
     }
-    discard_final_invalidations(bounds);
+    // This commits at once, since a purge writes to the same record.
+    if (discard_final_invalidations(bounds) && !std::exchange(discarded, true)) return true;
     // A later scheduled refresh computes the buckets after the window.
     const Instant computed_to = record().progress->refreshed_to;
     clear_invalidations(state_session(), name, {std::max(computed_to, bounds.due.to), ever.to});
@@ -311,6 +342,8 @@ void Refresher::refresh_invalidated() {
     compute(bounds, step);
     return !step.empty();
   });
+  // A write may have had more rows than one.
+  if (report_.uncounted_before) final_rows().check(false);
 }
 
 Span Refresher::recompute(Span span) {
@@ -322,6 +355,7 @@ void Refresher::recompute_all() {
   // Someone else's aggregate holds buckets before ebbkeep's first refresh of it.
   if (aggregate_.made() == nullptr) extend();
   if (aggregate_.record && record().progress) recompute_within({all_time.from, record().progress->refreshed_to});
+  check_final_buckets(true);
 }
 
 Span Refresher::recompute_within(Span wanted) {
@@ -359,6 +393,7 @@ void Refresher::recheck() {
   if (halted_ || !recheck_due(aggregate_, reload(session_, {&aggregate_}))) return;
   const Clock::time_point started = Clock::now();
   detect_lost_rows();
+  if (!record().recheck.resume_from) check_final_buckets(true);
   bool begun = false;
   repeat([&](const Bounds& bounds) {
     if (!record().progress || (!begun && !recheck_due(aggregate_, bounds.now))) return false;
@@ -387,6 +422,16 @@ std::optional<Instant> Refresher::expiring_until(Instant cutoff, Instant now) {
   return grid_.around(edge - 1us).to;
 }
 
+/// Removes the buckets between `end` and the next row, whose rows plain SQL has deleted. Once the rows before them have
+/// expired, they could no longer be told from buckets whose rows someone else has expired.
+void Refresher::empty_buckets_after(Instant end) {
+  const Instant computed_to = record().progress.value().refreshed_to;
+  const Span empty{end, grid_.floor(slicer().first_row({end, computed_to}).value_or(computed_to))};
+  if (empty.empty() || session_.db.value(clock_.seek(aggregate_.storage, aggregate_.bucket_column(), empty)).null())
+    return;
+  recompute(empty);
+}
+
 void Refresher::finalise(Instant cutoff) {
   const Instant last_row = clock_.latest(cutoff, aggregate_.source.relation) - 1us;
   const Instant end = grid_.around(last_row).to;
@@ -402,6 +447,7 @@ void Refresher::finalise(Instant cutoff) {
   } else if (before && before->progress) {
     recompute({all_time.from, std::min(end, before->progress->refreshed_to)});
   }
+  empty_buckets_after(grid_.ceil(last_row + 1us));
   if (record().invalidated) refresh_invalidated();
   const Instant reached = record().progress.value().refreshed_to;
   if (reached < (grid_.aligned ? end : last_row + nominal(grid_.width))) {

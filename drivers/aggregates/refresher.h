@@ -9,6 +9,7 @@
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/aggregates/bucket_writer.h"
 #include "drivers/aggregates/column_clock.h"
+#include "drivers/aggregates/final_rows.h"
 #include "drivers/aggregates/inventory.h"
 #include "drivers/aggregates/refresh_slicer.h"
 
@@ -48,6 +49,10 @@ class Refresher {
   std::optional<Instant> expiring_until(Instant cutoff, Instant now);
   /// Gives those buckets their last refresh. Throws when one cannot have it yet.
   void finalise(Instant cutoff);
+  /// As FinalRows::check, with the result in the report.
+  void check_final_buckets(bool thorough);
+  /// As FinalRows::prepare.
+  std::optional<FinalRows::Closing> count_closing_rows(Instant horizon);
   /// Sets when buckets are next finalised ahead of a native retention job.
   void schedule_ahead_of_job(Instant time);
   /// Moves the horizon past rows that someone else has removed.
@@ -76,10 +81,14 @@ class Refresher {
   bool start(const Bounds& bounds);
   void mark_refreshed(const Bounds& bounds);
   RefreshSlicer slicer() { return {session_, aggregate_.source.relation, clock_, grid_}; }
+  FinalRows final_rows() { return {session_, aggregate_, clock_, grid_}; }
   BucketWriter writer() { return {session_, server_, aggregate_, clock_, grid_}; }
   void compute(const Bounds& bounds, Span span, Recompute scope = Recompute::logged);
   Span recompute_within(Span wanted);
-  void discard_final_invalidations(const Bounds& bounds);
+  bool discard_final_invalidations(const Bounds& bounds);
+  void discard_uncountable_writes();
+  void empty_buckets_after(Instant end);
+  std::optional<Instant> loss_from(const std::optional<Instant>& floor);
   std::optional<Instant> start_of_recheck(const Bounds& bounds);
   AggregateRecord& record() { return aggregate_.record.value(); }
   Session& state_session();

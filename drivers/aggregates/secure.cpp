@@ -70,6 +70,32 @@ Problem held_by(Session& session, const Aggregate& aggregate, const RefreshRepor
 
 }  // namespace
 
+std::map<QualifiedName, std::string> aggregate_sources(Session& session, const Server& server) {
+  std::map<QualifiedName, std::string> sources;
+  for (const Aggregate& aggregate : inventory(session, server).aggregates) {
+    if (aggregate.maintained()) sources.emplace(aggregate.source.relation.name, aggregate.declared.name);
+    if (aggregate.declared.definition)
+      sources.emplace(aggregate.declared_source.relation.name, aggregate.declared.name);
+  }
+  return sources;
+}
+
+std::vector<Table> tables_under_aggregates(Session& session, const Catalog& catalog) {
+  const std::map<QualifiedName, std::string> sources = aggregate_sources(session, catalog.server);
+  std::vector<Table> tables = catalog.tables;
+  std::erase_if(tables, [&](const Table& table) { return !sources.contains(table.relation.name); });
+  return tables;
+}
+
+std::map<QualifiedName, std::string> sources_of_failing_aggregates(Session& session, const Server& server) {
+  std::map<QualifiedName, std::string> sources;
+  if (server.format == 0 || server.timescale != Timescale::full) return sources;
+  for (const Row& row : session.db.rows(sql_file("aggregates/postgres/failing.sql"))) {
+    sources.emplace(QualifiedName{row["source_schema"].text(), row["source_table"].text()}, row["name"].text());
+  }
+  return sources;
+}
+
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source,
                                          Instant cutoff) {
   const QualifiedName& name = source.relation.name;
@@ -78,26 +104,32 @@ std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalo
     if (std::optional<Problem> problem = unprotected(aggregate, source, cutoff, observed.now)) return problem;
   }
   std::vector<QualifiedName> finalised;
+  std::map<QualifiedName, FinalRows::Closing> closing;
   std::optional<Instant> horizon = cutoff;
   bool tightened = false;
   for (Aggregate& aggregate : observed.aggregates) {
     if (!aggregate.maintained() || aggregate.source.relation.name != name) continue;
     RefreshReport report;
     failed(report, [&] {
-      if (!horizon || !Refresher(session, observed.server, aggregate, report).expiring_until(*horizon, observed.now))
-        return;
-      if (may_tighten(aggregate, source, catalog.server) && !std::exchange(tightened, true)) {
+      Refresher refresher(session, observed.server, aggregate, report);
+      const bool expiring = horizon && refresher.expiring_until(*horizon, observed.now);
+      if (expiring && may_tighten(aggregate, source, catalog.server) && !std::exchange(tightened, true)) {
         horizon = tightest_cutoff(session, aggregate.source, cutoff);
       }
-      if (horizon && finalise_before(session, observed, aggregate, *horizon, report))
+      if (!horizon) return;
+      if (const std::optional<FinalRows::Closing> rows = refresher.count_closing_rows(*horizon))
+        closing.emplace(aggregate.relation.name, *rows);
+      if (expiring && finalise_before(session, observed, aggregate, *horizon, report))
         finalised.push_back(aggregate.relation.name);
     });
     if (report.error) return held_by(session, aggregate, report);
   }
   if (!horizon) return std::nullopt;
   // Under their locks, so that no step which read the old horizon is still running when rows begin to go.
-  with_locks(session, finalised, true,
-             [&] { session.db.run(advance_horizon_sql(session, name, session.db.time_literal(*horizon))); });
+  with_locks(session, finalised, true, [&] {
+    session.db.run(advance_horizon_sql(session, name, session.db.time_literal(*horizon)));
+    for (const auto& [aggregate, each] : closing) add_final_rows(session, aggregate, each.span, each.rows);
+  });
   return std::nullopt;
 }
 

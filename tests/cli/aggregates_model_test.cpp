@@ -176,8 +176,6 @@ class Story {
         if (row.event.second >= from && row.event.second <= to && row.versions.back().value)
           row.versions.push_back({horizon, value});
       }
-      // For the same reason, emptied buckets must be noticed before a purge makes them the oldest.
-      if (!value) site_.must({"refresh", "--all"});
     }
     insert(oldest, present(), 3);
     changed_plainly_ = true;

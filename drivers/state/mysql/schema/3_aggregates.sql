@@ -4,6 +4,8 @@ CREATE TABLE IF NOT EXISTS ebbkeep.aggregate_details (
   table_name VARCHAR(64) NOT NULL,
   bucket_zone TEXT,
   uncounted_writes BIGINT NOT NULL DEFAULT 0,
+  final_until DATETIME(6),
+  final_rows BIGINT,
   recheck_from DATETIME(6),
   recheck_at DATETIME(6),
   rest_until DATETIME(6),

@@ -6,6 +6,9 @@ CREATE TABLE ebbkeep.aggregate_details (
   bucket_zone text,
   -- Late writes that reached a final bucket.
   uncounted_writes bigint NOT NULL DEFAULT 0,
+  -- How many rows of the source before final_until the final buckets account for. NULL when that is not known.
+  final_until timestamptz,
+  final_rows bigint,
   -- The daemon's pass over the buckets behind the window. No aggregate's pass goes on before the latest rest_until.
   recheck_from timestamptz,
   recheck_at timestamptz,
