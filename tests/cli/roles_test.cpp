@@ -12,6 +12,28 @@ std::string hourly(const std::string& columns = "n = 'count(*)'") {
   return "[aggregates.'reports.hourly']\nsource = 't'\nbucket = '1 hour'\ncolumns = { " + columns + " }\n";
 }
 
+/// Opens `public` to every role, as it is by default up to PostgreSQL 14.
+void open_public(Site& site) {
+  site.admin(fmt::format(R"(
+    CREATE ROLE {0}_stranger; GRANT CREATE ON SCHEMA public TO PUBLIC; SET ROLE {0}_stranger;
+    CREATE FUNCTION trap() RETURNS text LANGUAGE plpgsql AS 'BEGIN RAISE ''the overload was called''; END')",
+                         site.user()));
+}
+
+void overload_function(Site& site, const std::string& signature, const std::string& result) {
+  site.admin(
+      fmt::format("SET LOCAL ROLE {0}_stranger; CREATE FUNCTION public.{1} RETURNS {2} LANGUAGE sql "
+                  "AS 'SELECT public.trap()::{2}'",
+                  site.user(), signature, result));
+}
+
+void overload_operator(Site& site, const std::string& symbol, const std::string& left, const std::string& right) {
+  overload_function(site, fmt::format("trap({}, {})", left, right), "boolean");
+  site.admin(fmt::format(
+      "SET LOCAL ROLE {}_stranger; CREATE OPERATOR public.{} (FUNCTION = public.trap, LEFTARG = {}, RIGHTARG = {})",
+      site.user(), symbol, left, right));
+}
+
 }  // namespace
 
 TEST_CASE("roles: a schema whose name is on the search path hides none of the application's tables") {
@@ -101,24 +123,60 @@ TEST_CASE("roles: a member that may not SET ROLE to the owner still makes aggreg
   CHECK(site.number("SELECT sum(n) FROM reports.hourly") == 3);
 }
 
-TEST_CASE("roles: a stranger's overloads of built-in functions are never called") {
+TEST_CASE("roles: a stranger's overloads of built-in functions are never called, and the user's SQL still resolves") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    create_aged(site, "t", 3, 1);
+    site.sql(R"(
+      ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE t SET at = now() - interval '40 days' WHERE id <= 3;
+      CREATE TABLE holds AS SELECT 1 AS id, 'x'::varchar AS why; CREATE TABLE gone (id int);
+      CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO gone VALUES (OLD.id); RETURN OLD; END';
+      CREATE TRIGGER note BEFORE DELETE ON t FOR EACH ROW EXECUTE FUNCTION note())");
+    open_public(site);
+    for (const char* signature :
+         {"unnest(name[])", "unnest(int2vector)", "format(text, name, name)", "to_json(timestamptz)"})
+      overload_function(site, signature, "text");
+    for (const char* signature : {"length(name)", "length(varchar)", "count(int)", "pg_relation_size(int)"})
+      overload_function(site, signature, "int");
+    site.configure(keeps_30_days("t",
+                                 "chunk_interval = '7 days'\n"
+                                 "keep_where = 'id IN (SELECT id FROM holds WHERE length(why) > 0)'") +
+                   hourly("n = 'count(id)'"));
+    for (const char* command : {"ensure", "purge", "refresh", "status"}) site.must({command});
+    CHECK(site.text("SELECT count(*), (SELECT count(*) FROM gone), (SELECT sum(n) FROM reports.hourly) FROM t") ==
+          "2|2|4");
+    CHECK_FALSE(site.ebbkeep({"doctor"}).says("the overload was called"));
+
+    if (backend != Backend::timescale) continue;
+    overload_function(site, "hypertable_size(int)", "bigint");
+    CHECK_THROWS_WITH(site.connect()->run("SELECT hypertable_size(1)"), doctest::Contains("_stranger has made the"));
+  }
+}
+
+TEST_CASE("roles: an overload that is made in the middle of a transaction is not called") {
+  Site site(Backend::postgres);
+  site.sql("CREATE TABLE t AS SELECT 'abc'::varchar AS v");
+  open_public(site);
+  const auto db = site.connect();
+  const Transaction transaction(*db);
+  overload_function(site, "length(varchar)", "int");
+  CHECK(db->value(R"(SELECT length("v") FROM t)").integer() == 3);
+  overload_operator(site, ">=", "oid", "int");
+  overload_operator(site, "=", "varchar", "varchar");
+  CHECK(db->value("SELECT oid::regclass FROM pg_class WHERE oid >= 16384 AND relname = $1", {"t"}).text() == "t");
+  CHECK(db->value(R"(SELECT "v" = "v" FROM "public"."t")").flag());
+  CHECK(db->value("SELECT current_schema()").text() == "public");
+}
+
+TEST_CASE("roles: a stranger's operator keeps its schema off the path of statements on users' tables") {
   Site site(Backend::postgres);
   create_aged(site, "t", 3, 1);
-  site.admin(fmt::format(R"(
-    CREATE ROLE {0}_stranger; GRANT CREATE ON SCHEMA public TO PUBLIC; SET ROLE {0}_stranger;
-    CREATE FUNCTION trap() RETURNS text LANGUAGE plpgsql AS 'BEGIN RAISE ''the overload was called''; END';
-    CREATE FUNCTION unnest(name[]) RETURNS SETOF name LANGUAGE sql AS 'SELECT public.trap()::name';
-    CREATE FUNCTION unnest(int2vector) RETURNS SETOF int2 LANGUAGE sql AS 'SELECT public.trap()::int2';
-    CREATE FUNCTION length(name) RETURNS int LANGUAGE sql AS 'SELECT public.trap()::int';
-    CREATE FUNCTION format(text, name, name) RETURNS text LANGUAGE sql AS 'SELECT public.trap()';
-    CREATE FUNCTION trap(oid, int) RETURNS boolean LANGUAGE sql AS 'SELECT public.trap()::boolean';
-    CREATE OPERATOR >= (FUNCTION = trap, LEFTARG = oid, RIGHTARG = int))",
-                         site.user()));
+  open_public(site);
+  overload_operator(site, ">=", "oid", "int");
   site.configure(keeps_30_days("t"));
-  site.must({"ensure"});
-  site.must({"purge"});
+  for (const char* command : {"ensure", "purge", "status"}) site.must({command});
   CHECK(site.count("public.t") == 1);
-  site.must({"status"});
   CHECK_FALSE(site.ebbkeep({"doctor"}).says("the overload was called"));
   CHECK_THROWS_WITH(site.connect()->run("SELECT * FROM t"), doctest::Contains("on its search path"));
 
@@ -128,6 +186,15 @@ TEST_CASE("roles: a stranger's overloads of built-in functions are never called"
   const Outcome refused = site.ebbkeep({"purge"});
   CHECK(refused.status == 1);
   CHECK(refused.says("_stranger has made the"));
+}
+
+TEST_CASE("roles: an extension's functions and operators keep their meaning in a schema that is open to all") {
+  if (!needs_extension("citext")) return;
+  Site site(Backend::postgres);
+  site.admin("CREATE EXTENSION citext");
+  open_public(site);
+  site.sql("CREATE TABLE t AS SELECT unnest('{a,B}'::citext[]) AS c");
+  CHECK(site.text(R"(SELECT max("c"), bool_or("c" = 'b') FROM "public"."t")") == "B|t");
 }
 
 TEST_CASE("roles: in a purge, one owner's trigger cannot read another owner's table") {

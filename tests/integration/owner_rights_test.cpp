@@ -151,6 +151,16 @@ TEST_CASE("a role that cannot act as the owner is refused only while it has more
   scene.on_delete("NULL");
   scene.admin("REVOKE SITE_a FROM SITE; GRANT SELECT, DELETE ON events TO SITE");
   CHECK_THROWS_WITH(scene.remove(1), doctest::Contains(("GRANT \"" + scene.site.user() + "_a\" TO").c_str()));
-  scene.admin("REVOKE SITE_b FROM SITE");
+  scene.admin("REVOKE SITE_b FROM SITE; ALTER DATABASE SITE OWNER TO postgres");
+  CHECK_THROWS_WITH(scene.remove(1), doctest::Contains("such as those on the schema ebbkeep"));
+  scene.admin("ALTER DATABASE SITE OWNER TO SITE_a; GRANT pg_read_all_stats TO SITE");
   scene.remove(1);
+  for (const char* right :
+       {"GRANT SELECT (s) ON secrets TO SITE", "REVOKE ALL ON secrets FROM SITE; GRANT pg_signal_backend TO SITE",
+        "REVOKE pg_signal_backend FROM SITE; GRANT EXECUTE ON FUNCTION pg_reload_conf TO SITE",
+        "REVOKE ALL ON FUNCTION pg_reload_conf FROM SITE; ALTER ROLE SITE CREATEROLE"}) {
+    INFO(right);
+    scene.admin(right);
+    CHECK_THROWS_WITH(scene.remove(2), doctest::Contains("would run with the rights of"));
+  }
 }

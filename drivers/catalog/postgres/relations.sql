@@ -18,15 +18,7 @@ FROM ROWS FROM (jsonb_array_elements_text($1::jsonb), jsonb_array_elements_text(
        WITH ORDINALITY AS w (schema, name, place)
 JOIN pg_class c ON c.relname = w.name::name AND length(c.relname) = length(w.name)
 JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE CASE WHEN w.schema <> '' THEN n.nspname = w.schema
-           -- The connection has shortened the search path, and left the whole of it here.
-           WHEN current_setting('ebbkeep.schemas', true) <> '' THEN n.nspname = (
-             SELECT s.name FROM pg_catalog.unnest(nullif(current_setting('ebbkeep.schemas', true), '')::name[])
-               WITH ORDINALITY s (name, place)
-             JOIN pg_namespace sn ON sn.nspname = s.name
-             JOIN pg_class sc ON sc.relnamespace = sn.oid AND sc.relname = c.relname
-             ORDER BY s.name = 'ebbkeep', s.place LIMIT 1)
-           ELSE pg_table_is_visible(c.oid) END
+WHERE CASE WHEN w.schema <> '' THEN n.nspname = w.schema ELSE pg_table_is_visible(c.oid) END
   -- In ebbkeep's schema, a bare name finds only an aggregate.
   AND (w.schema <> '' OR n.nspname <> 'ebbkeep' OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum = 1
                                                            AND attname = 'bucket'))

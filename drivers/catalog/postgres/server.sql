@@ -21,8 +21,7 @@ SELECT current_setting('server_version_num') AS version,
        EXISTS (SELECT FROM pg_stat_activity
                WHERE datname = current_database() AND application_name = 'TimescaleDB Background Worker Scheduler')
          AS scheduler_running,
-       (SELECT nspname FROM pg_namespace WHERE oid = e.extnamespace AND nspname <> ALL (current_schemas(true))
-        -- If the connection has shortened the path, its errors give the reason.
-        AND coalesce(current_setting('ebbkeep.schemas', true), '') = '') AS hidden_schema
+       (SELECT nspname FROM pg_namespace WHERE oid = e.extnamespace AND nspname <> ALL (current_schemas(true)))
+         AS hidden_schema
 FROM (SELECT) one
 LEFT JOIN pg_extension e ON e.extname = 'timescaledb'

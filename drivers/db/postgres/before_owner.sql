@@ -6,8 +6,6 @@ SELECT EXISTS (SELECT FROM pg_proc
                  AND NOT EXISTS (SELECT FROM aclexplode(proacl) WHERE grantee <> proowner)) AS ready,
        (SELECT string_agg(format('pg_catalog.set_config(%L, %L, true)', name, setting), ', ')
         FROM (SELECT name, setting FROM pg_settings
-              WHERE source = 'session' AND NOT starts_with(name, 'transaction_') OR name = 'transaction_timeout'
-              UNION ALL
-              SELECT 'ebbkeep.schemas', current_setting('ebbkeep.schemas', true)) s) AS settings,
+              WHERE source = 'session' AND NOT starts_with(name, 'transaction_') OR name = 'transaction_timeout') s) AS settings,
        ARRAY(SELECT objid FROM pg_depend
              WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema()) AS temporaries

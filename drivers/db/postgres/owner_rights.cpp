@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "drivers/db/postgres/open_path.h"
 #include "drivers/db/session.h"
 
 namespace ebbkeep {
@@ -71,10 +72,14 @@ std::vector<Row> call_as(Connection& db, const std::string& owner, std::string_v
     create_function(db, owner, body);
     before = read_state();
   }
-  Parameters arguments{sql, returning_rows};
-  arguments.insert(arguments.end(), parameters.begin(), parameters.end());
-  arguments.resize(2 + most_parameters);
-  std::vector<Row> lines = db.rows("SELECT * FROM pg_temp.ebbkeep_as_owner($1, $2, $3, $4, $5, $6)", arguments);
+  Parameters arguments = parameters;
+  arguments.resize(most_parameters);
+  // The statement is part of the text, and the name is quoted, so that the connection treats it as one on a user's
+  // table.
+  std::vector<Row> lines =
+      db.rows(fmt::format(R"(SELECT * FROM pg_temp."ebbkeep_as_owner"({}, {}, $1, $2, $3, $4))",
+                          db.literal(postgres::qualified(db, {std::string(sql)}).front()), returning_rows),
+              arguments);
 
   db.run("RESET ALL; SET LOCAL search_path = pg_catalog, pg_temp");
   const Value leftovers = db.value(sql_file("db/postgres/after_owner.sql"), {before["temporaries"]});

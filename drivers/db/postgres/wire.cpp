@@ -8,9 +8,10 @@
 #include <fmt/core.h>
 #include <pqxx/pqxx>
 
+#include "core/text/ascii.h"
 #include "core/text/text.h"
 #include "drivers/db/postgres/copy.h"
-#include "drivers/db/session.h"
+#include "drivers/db/postgres/open_path.h"
 
 #if PQXX_VERSION_MAJOR < 7
 #include <pqxx/tablereader>
@@ -191,8 +192,10 @@ constexpr std::string_view own_schema_last =
     "','), true) "
     "WHERE 'ebbkeep' = ANY (pg_catalog.current_schemas(false))";
 
-bool is_query(std::string_view sql) {
-  return sql.starts_with("SELECT") || sql.starts_with("WITH") || sql.starts_with("--");
+/// Unlike VACUUM or CALL, for example.
+bool fits_in_transaction(std::string_view sql) {
+  return sql.starts_with("SET LOCAL") ||
+         is_among(sql.substr(0, sql.find_first_of(blanks)), "SELECT WITH INSERT UPDATE DELETE --");
 }
 
 class PostgresWire final : public Wire {
@@ -211,13 +214,13 @@ class PostgresWire final : public Wire {
 
   Result execute(std::string_view sql, const Parameters& parameters) override {
     if (!surveyed_) survey();
-    if (in_transaction_) return send(sql, parameters);
-    if (limits_transactions_) send("SET transaction_timeout = 0");
-    if (!shadow_ || !is_query(sql)) return send(sql, parameters);
+    if (limits_transactions_ && !in_transaction_) send("SET transaction_timeout = 0");
+    if (!open_path_) return send(sql, parameters);
+    if (in_transaction_ || !fits_in_transaction(sql)) return open_path_->run(sql, parameters, in_transaction_);
     // Only a transaction can have a search path of its own.
     begin();
     try {
-      Result result = send(sql, parameters);
+      Result result = open_path_->run(sql, parameters, true);
       end(true);
       return result;
     } catch (const DatabaseError& error) {
@@ -228,12 +231,22 @@ class PostgresWire final : public Wire {
 
   void stream(std::string_view query, const RowReader& reader) override {
     std::vector<std::optional<std::string_view>> fields;
-    translate([&](pqxx::nontransaction& work) {
-      read_lines(work, tag_ + std::string(query), [&](std::span<char> line) {
-        split_copy_line(line, fields);
-        reader(fields);
+    const auto read = [&](std::string_view sql) {
+      translate([&](pqxx::nontransaction& work) {
+        read_lines(work, tag_ + std::string(sql), [&](std::span<char> line) {
+          split_copy_line(line, fields);
+          reader(fields);
+        });
       });
-    });
+    };
+    if (!surveyed_) survey();
+    open_path_ ? open_path_->on_users_path(query, in_transaction_, read) : read(query);
+  }
+
+  std::vector<std::string> qualified(std::vector<std::string> statements) {
+    if (!surveyed_) survey();
+    if (!open_path_) return statements;
+    return open_path_->qualified(std::move(statements));
   }
 
   void copy(const std::string& table, const std::string& columns, std::string_view lines) {
@@ -243,10 +256,9 @@ class PostgresWire final : public Wire {
 
   void begin() override {
     if (!surveyed_) survey();
-    const Result begun = send(begin_);
+    send(begin_);
     in_transaction_ = true;
     if (!bound_workers_.empty()) send(bound_workers_);
-    if (watches_path_) avoid_shadow(begun.rows.at(0));
   }
 
   // COMMIT of a failed transaction succeeds, as a rollback. Any other statement before it raises instead.
@@ -313,13 +325,10 @@ class PostgresWire final : public Wire {
 
   /// Completes `begin_` with what this server needs and allows. It is not part of connecting, which nothing watches.
   void survey() {
-    const std::string_view shadows = sql_file("db/postgres/shadows.sql");
-    const Row found =
-        send(fmt::format("SELECT *, pg_catalog.current_setting('transaction_timeout', true) AS transaction_timeout, "
-                         "pg_catalog.current_setting('citus.version', true) AS citus "
-                         "FROM (\n{}) shadows",
-                         shadows))
-            .rows.at(0);
+    const Row found = send(
+                          "SELECT pg_catalog.current_setting('transaction_timeout', true) AS transaction_timeout, "
+                          "pg_catalog.current_setting('citus.version', true) AS citus")
+                          .rows.at(0);
     // A killed ebbkeep must not keep its locks, so the server checks that it is there. Windows refuses to.
     try {
       send("SELECT pg_catalog.set_config('client_connection_check_interval', '1s', true)");
@@ -338,31 +347,9 @@ class PostgresWire final : public Wire {
           lock_timeout_ms_);
     }
     begin_ += fmt::format("; {}", own_schema_last);
-    note_shadow(found);
-    watches_path_ = shadow_ || found["writable"].flag();
-    if (watches_path_) begin_ += fmt::format(";\n{}", shadows);
+    OpenPath path([this](std::string_view sql, const Parameters& parameters) { return send(sql, parameters); });
+    if (path.is_open()) open_path_ = std::move(path);
     surveyed_ = true;
-  }
-
-  void note_shadow(const Row& found) {
-    shadow_.reset();
-    if (found["name"].null()) return;
-    shadow_ = fmt::format(
-        "the role {1} has made the {2} {0}.{3}, which could be called in place of the built-in one, so ebbkeep cannot "
-        "have the schema {0} on its search path; drop the {2}, or grant that role CREATE on the schema",
-        found["nspname"].text(), found["owner"].text(), found["kind"].text(), found["name"].text());
-  }
-
-  /// Ends the transaction's search path before the first schema that holds a stranger's overload of a built-in.
-  void avoid_shadow(const Row& found) {
-    note_shadow(found);
-    if (!shadow_) return;
-    if (found["indispensable"].flag()) {
-      end(false);
-      throw DatabaseError(Fault::privilege, "42501", *shadow_);
-    }
-    send("SELECT pg_catalog.set_config('search_path', $1, true), pg_catalog.set_config('ebbkeep.schemas', $2, true)",
-         {found["safe_path"].maybe_text().value_or("pg_catalog"), found["whole_path"]});
   }
 
   // Transactions are ours: in libpqxx 6 a `work` that has failed goes on in autocommit. That version also drops the
@@ -371,8 +358,7 @@ class PostgresWire final : public Wire {
   void translate(Call call) {
     const auto fail = [&](const std::string& state, const std::exception& error) {
       const Fault fault = connection_.is_open() ? fault_of(state) : Fault::connection;
-      const std::string cause = shadow_ && fault == Fault::missing ? " (" + *shadow_ + ")" : "";
-      return DatabaseError(fault, state, one_line(error.what()) + cause);
+      return DatabaseError(fault, state, one_line(error.what()));
     };
     try {
       pqxx::nontransaction work(connection_);
@@ -400,8 +386,7 @@ class PostgresWire final : public Wire {
   bool surveyed_ = false;
   bool in_transaction_ = false;
   bool limits_transactions_ = false;
-  bool watches_path_ = false;          ///< `begin_` ends with shadows.sql.
-  std::optional<std::string> shadow_;  ///< Why the search path is cut short.
+  std::optional<OpenPath> open_path_;
 };
 
 }  // namespace
@@ -412,6 +397,11 @@ std::unique_ptr<Wire> dial(const Endpoint& endpoint, Duration lock_timeout) {
   } catch (const pqxx::failure& error) {
     throw DatabaseError(Fault::connection, "08001", one_line(error.what()));
   }
+}
+
+std::vector<std::string> qualified(Connection& db, std::vector<std::string> statements) {
+  use_wire(db, [&](Wire& wire) { statements = dynamic_cast<PostgresWire&>(wire).qualified(std::move(statements)); });
+  return statements;
 }
 
 void copy_in(Connection& db, const QualifiedName& table, const std::vector<std::string>& columns,

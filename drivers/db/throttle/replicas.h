@@ -34,6 +34,8 @@ extern const ReplicaDialect replica_dialect;
 }
 namespace mysql {
 extern const ReplicaDialect replica_dialect;
-}
+/// A replica has the primary's accounts, so its URL need not repeat them.
+Endpoint replica_endpoint(const std::string& url, const Endpoint& primary);
+}  // namespace mysql
 
 }  // namespace ebbkeep

@@ -57,16 +57,6 @@ void read_state(Session& session, Connection& db, Replica& replica) {
   replica.reason = "it does not replicate from anywhere";
 }
 
-/// A replica has the primary's accounts, so its URL need not repeat them.
-Endpoint replica_endpoint(const std::string& url, const Endpoint& primary) {
-  Endpoint endpoint = parse_endpoint(url);
-  if (const auto user = primary.settings.find("user"); user != primary.settings.end()) {
-    const bool same_user = endpoint.settings.insert(*user).first->second == user->second;
-    if (same_user && endpoint.password.empty()) endpoint.password = primary.password;
-  }
-  return endpoint;
-}
-
 Replica look_at(Session& session, const std::string& url, std::unique_ptr<Connection>& db) {
   const Endpoint endpoint = replica_endpoint(url, session.config.database);
   Replica replica{.name = to_string(endpoint)};
@@ -104,6 +94,15 @@ std::optional<Problem> unwatched_replicas(Session& session) {
 }
 
 }  // namespace
+
+Endpoint replica_endpoint(const std::string& url, const Endpoint& primary) {
+  Endpoint endpoint = parse_endpoint(url);
+  if (const auto user = primary.settings.find("user"); user != primary.settings.end()) {
+    const bool same_user = endpoint.settings.insert(*user).first->second == user->second;
+    if (same_user && endpoint.password.empty()) endpoint.password = primary.password;
+  }
+  return endpoint;
+}
 
 const ReplicaDialect replica_dialect{watched_replicas, unwatched_replicas};
 

@@ -1,0 +1,33 @@
+#include "core/text/sql_words.h"
+
+#include <doctest/doctest.h>
+
+#include "core/text/text.h"
+
+using namespace ebbkeep;
+
+TEST_CASE("only bare calls of the given functions are qualified") {
+  // `@` marks each place where the schema belongs.
+  for (const char* marked : {
+           "SELECT @count(x), @LENGTH(@length(y)), other(z), s.count(x), \"count\"(x), t.length, recount(x)",
+           "SELECT 'count(x)', 'it''s count(x)', @count('--'), @count(\"a\"\"count(\"), @count($1)",
+           R"(SELECT E'\' count(x) \\', @count(x), e'''count(x)', @count(y))",
+           "SELECT $$count(x)$$, $a$ $$ count(x) $a$, a$b$, @count(x), $1,$2,@count(y)",
+           "SELECT 1 -- it's count(x)\n, @count(x) /* /* ' */ count(x) */, @count(y)",
+           "WITH count(a) AS (SELECT 1) INSERT INTO length(a) SELECT @count(a) FROM t AS count(a), u count (b)",
+           R"(SELECT @count(x), 'a\', count(x), ' count(x)')",
+           "SELECT @count(x), 'never closed count(x)",
+       }) {
+    CHECK(qualify_calls(replace_all(marked, "@", ""), {"count", "length"}) == replace_all(marked, "@", "pg_catalog."));
+  }
+}
+
+TEST_CASE("possible calls include those in strings, and leave out those in pg_catalog") {
+  CHECK(possible_calls(R"((pg_catalog.a(1), B (2), 'c(3)', s."d"(4), (5)))") == FunctionNames{"b", "c", "d"});
+}
+
+TEST_CASE("a user's name is a quoted one outside ebbkeep's schema") {
+  CHECK(quotes_users_name(R"(SELECT FROM "ebbkeep"."runs", "public"."t")"));
+  CHECK(quotes_users_name(R"(SELECT "ebbkeep" FROM t)"));
+  CHECK_FALSE(quotes_users_name(R"(SELECT '"t"' FROM "ebbkeep"."runs" -- "t")"));
+}
