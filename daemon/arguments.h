@@ -23,6 +23,7 @@ struct Arguments {
   std::optional<std::string> from;
   std::optional<std::string> to;
   std::optional<std::string> into;
+  std::optional<std::string> database;
   std::optional<std::string> since;
   std::optional<std::string> period;
   std::optional<std::string> reason;

@@ -1,10 +1,13 @@
 #include "core/archive/layout.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <stdexcept>
 
 #include <cctz/time_zone.h>
 #include <fmt/core.h>
+
+#include "core/text/text.h"
 
 namespace ebbkeep::archive {
 namespace {
@@ -90,24 +93,16 @@ std::optional<FileName> file_of(std::string_view key) {
   return plain && known ? std::optional(name) : std::nullopt;
 }
 
-bool is_plain_type(std::string_view type) {
-  char quote = 0;
-  int depth = 0;
-  for (const char c : type) {
-    if (c == '\\') return false;
-    if (quote != 0) {
-      if (c == quote) quote = 0;
-    } else if (c == '\'' || c == '"') {
-      quote = c;
-    } else if (c == '(' || c == ')') {
-      depth += c == '(' ? 1 : -1;
-      if (depth < 0 || depth > 1) return false;
-    } else if (!is_alphanumeric(c) &&
-               std::string_view(depth > 0 ? " _.[]," : " _.[]").find(c) == std::string_view::npos) {
-      return false;
-    }
-  }
-  return !type.empty() && quote == 0 && depth == 0;
+std::string sandbox_advice(const Location& location, std::error_code cause) {
+  const std::string& folder = location.folder;
+  const bool refused = cause == std::errc::read_only_file_system || cause == std::errc::permission_denied;
+  if (location.bucket || !refused || folder.starts_with("/var/lib/ebbkeep/")) return "";
+  const bool hidden = folder.starts_with("/home/") || folder.starts_with("/root/") || folder.starts_with("/run/user/");
+  return fmt::format(
+      "the packaged service may write only below /var/lib/ebbkeep: give the folder to the user ebbkeep, and add "
+      "{}ReadWritePaths={} with systemctl edit",
+      hidden ? "ProtectHome=read-only and " : "",
+      shell_word(std::filesystem::path(folder).parent_path().parent_path().string()));
 }
 
 }  // namespace ebbkeep::archive

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 // Where an archive's files lie. A key is a path below the table's folder.
 namespace ebbkeep::archive {
@@ -48,7 +49,7 @@ inline constexpr std::string_view staging_folder = "_staging/";
 /// The file that a key of any of the three kinds belongs to.
 std::optional<FileName> file_of(std::string_view key);
 
-/// Whether a type's name from a manifest can stand in a column definition without adding anything else to it.
-bool is_plain_type(std::string_view type);
+/// What lets the packaged service write to a folder, if its sandbox can be the cause of a failure. Otherwise empty.
+std::string sandbox_advice(const Location& location, std::error_code cause);
 
 }  // namespace ebbkeep::archive

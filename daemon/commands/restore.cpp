@@ -45,6 +45,7 @@ void print_text(const Arguments& arguments, const archive::RestoreReport& report
     print_line(fmt::format("  # an earlier run had restored {}", counted(report.earlier_rows, "row")));
   for (const std::string& note : report.notes) print_line("  # " + note);
   for (const std::string& error : report.errors) print_diagnostic(error);
+  if (report.shortfall) print_diagnostic(*report.shortfall);
   if (!report.errors.empty())
     print_diagnostic(fmt::format("{} could not be {}", counted(std::ssize(report.errors), "file"),
                                  arguments.verify ? "verified" : "restored"));
@@ -63,7 +64,9 @@ Exit restore_command(Invocation& invocation) {
   archive::RestoreReport report;
   {
     ProgressBar progress;
-    const std::vector<archive::Manifest> files = archive::find_files(*store, from, to, report);
+    if (!arguments.verify) archive::publish_for_restore(invocation.write(), *arguments.table);
+    std::vector<archive::Manifest> files = archive::find_files(*store, from, to, report);
+    if (arguments.database || !arguments.verify) archive::choose_database(files, arguments.database);
     if (arguments.verify) {
       archive::verify(*store, files, invocation.stop(), progress.callback(), report);
     } else {
@@ -72,7 +75,7 @@ Exit restore_command(Invocation& invocation) {
     }
   }
   if (arguments.json) {
-    print_json({{"ok", report.errors.empty()},
+    print_json({{"ok", report.ok()},
                 {"table", *arguments.table},
                 {"archive", location.url()},
                 {"into", arguments.verify ? Json() : Json(*arguments.into)},
@@ -81,11 +84,12 @@ Exit restore_command(Invocation& invocation) {
                 {"rows", report.rows},
                 {"earlier_rows", report.earlier_rows},
                 {"errors", report.errors},
+                {"shortfall", or_null(report.shortfall)},
                 {"notes", report.notes}});
   } else {
     print_text(arguments, report);
   }
-  return report.errors.empty() ? Exit::success : Exit::failure;
+  return report.ok() ? Exit::success : Exit::failure;
 }
 
 }  // namespace
@@ -97,6 +101,7 @@ Command describe_restore() {
                     {"--from", &Arguments::from, "The first day, in UTC", "DAY"},
                     {"--to", &Arguments::to, "The first day to leave out", "DAY"},
                     {"--into", &Arguments::into, "The table to load, which is created if missing", "TABLE"},
+                    {"--database", &Arguments::database, "Only the files that were archived from it", "NAME"},
                     {"--verify", &Arguments::verify, "Only compare the files with their manifests"}},
           .examples = {{"ebbkeep restore audit --from 2025-01-01 --to 2025-02-01 --into audit_january",
                         "Bring one month back"},

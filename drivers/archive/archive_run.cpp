@@ -151,6 +151,7 @@ class ArchiveRun {
       store_ = open_store(locate_archive(terms_.expiry.archive_to.value(), table_.declared.name), session_.config.s3,
                           session_.stop);
       store_->list(std::string(staging_folder));
+      columns_ = archive_dialect(session_).archived_columns(session_.db, table_.relation);
     }
     removal_.remover().prepare(session_, Manner::rows);
   }
@@ -240,7 +241,12 @@ class ArchiveRun {
   }
 
   std::list<ExportedFile> export_day(Session& session, Day day, std::vector<PartExport>& parts) {
-    DayExport files(*store_, table_, session.db.dialect(), day);
+    DayExport files(*store_, {.name = {day},
+                              .database = server_.database,
+                              .table = table_.declared.name,
+                              .dialect = server_.dialect,
+                              .time_column = terms_.time.name,
+                              .columns = columns_});
     for (std::size_t index = 0; index < parts.size(); ++index) {
       PartExport& each = parts[index];
       if (each.next_day != day) continue;
@@ -373,6 +379,7 @@ class ArchiveRun {
   ExpiredDays days_;
   Throttle throttle_;
   std::unique_ptr<Store> store_;
+  std::vector<ArchivedColumn> columns_;
   std::list<ExportedFile> staged_;
   std::set<QualifiedName> undroppable_;
   std::optional<Problem> unknown_;
@@ -391,7 +398,10 @@ bool archive_expired(Session& session, const Catalog& catalog, const Table& tabl
     }
     return ArchiveRun(session, catalog, table, options, log, report).go();
   } catch (const StoreError& error) {
-    throw Blocked({error.what(), "check archive_to, its free space, and ebbkeep's access to it"});
+    const std::string advice =
+        sandbox_advice(locate_archive(table.declared.expiry.archive_to.value(), table.declared.name), error.cause);
+    throw Blocked(
+        {error.what(), advice.empty() ? "check archive_to, its free space, and ebbkeep's access to it" : advice});
   }
 }
 

@@ -23,13 +23,6 @@ std::string new_id() {
 
 }  // namespace
 
-DayExport::DayExport(Store& store, const Table& table, Dialect dialect, Day day)
-    : store_(store),
-      model_{
-          .name = {day}, .table = table.declared.name, .dialect = dialect, .time_column = table.time().value().name} {
-  for (const Column& column : table.relation.columns) model_.columns.push_back({column.name, column.type});
-}
-
 CsvWriter& DayExport::writer() {
   if (!writer_) {
     files_.push_back({model_});
@@ -51,8 +44,8 @@ void DayExport::end_file() {
 void DayExport::stream(const retention::Scope& scope, const std::string& extra, const std::string& rest,
                        const RecordReader& reader) {
   std::vector<std::string> values;
-  for (const Column& column : scope.table.relation.columns)
-    values.push_back(archive_dialect(scope.session).exported(column));
+  values.reserve(model_.columns.size());
+  for (const ArchivedColumn& column : model_.columns) values.push_back(archive_dialect(scope.session).exported(column));
   stream_rows(scope.session.db, fmt::format("SELECT {}, {} FROM {}", join(values), extra, rest), [&](Record fields) {
     reader(fields.subspan(values.size()));
     unbatched_bytes_ += writer().add(fields.first(values.size()));

@@ -27,7 +27,8 @@ struct ExportedFile {
 /// Writes one day's rows, from any number of parts, to temporary files.
 class DayExport {
  public:
-  DayExport(Store& store, const Table& table, Dialect dialect, Day day);
+  /// `model` has what all the files' manifests share.
+  DayExport(Store& store, Manifest model) : store_(store), model_(std::move(model)) {}
 
   /// Exports the part's rows that meet `condition`, to be deleted in batches of `batch_rows`.
   void add_batches(const retention::Scope& scope, std::size_t part, const std::string& condition,

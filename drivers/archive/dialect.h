@@ -57,8 +57,10 @@ class ArchiveDialect {
 
   /// Makes the transaction write and read values in the archive's formats, whatever the role's settings.
   virtual void use_archive_formats(Connection& db) const = 0;
+  /// The table's columns, as manifests give them.
+  virtual std::vector<ArchivedColumn> archived_columns(Connection& db, const Relation& table) const = 0;
   /// SQL for the text from which a column's value restores exactly.
-  [[nodiscard]] virtual std::string exported(const Column& column) const = 0;
+  [[nodiscard]] virtual std::string exported(const ArchivedColumn& column) const = 0;
   /// SQL for a signed 64-bit number that changes when the row does. `heap` rows have physical addresses.
   [[nodiscard]] virtual std::string version(const Relation& table, bool heap) const = 0;
   /// Whether a drop commits together with the record of it. Otherwise parts are emptied by DELETE first.
@@ -72,12 +74,16 @@ class ArchiveDialect {
   virtual void prefer_lookups(Connection& /*db*/) const {}
   /// Makes the commit wait for the disk, and so for every earlier commit too.
   virtual void commit_durably(Connection& db) const = 0;
-  /// SQL for this connection's id; and a query that has a row while another connection has the id `$1`.
+  /// SQL for this connection's id; and a subquery for the ids of all connections.
   [[nodiscard]] virtual std::string_view connection_id() const = 0;
-  [[nodiscard]] virtual std::string_view connection_query() const = 0;
+  [[nodiscard]] virtual std::string_view connection_ids() const = 0;
 
-  /// The type to create an archived column with; `text` where the server lacks its own.
-  virtual std::string usable_type(Connection& db, const std::string& type) const = 0;
+  /// The type to create an archived column with, whose own is plain. Nothing where the server lacks it.
+  virtual std::optional<std::string> usable_type(Connection& db, const ArchivedColumn& column) const = 0;
+  /// A type that holds whatever was archived from any of these types.
+  [[nodiscard]] virtual std::string_view catch_all_type(const std::vector<std::string>& types) const = 0;
+  /// Whether a trigger can keep rows out of the table without an error.
+  virtual bool may_discard_rows(Connection& /*db*/, const Relation& /*table*/) const { return false; }
   [[nodiscard]] virtual std::string_view table_options() const = 0;
   /// Opens a table that a restore has created to those who could read the table that its rows came from.
   virtual void share(Connection& /*db*/, const QualifiedName& /*table*/, const QualifiedName& /*source*/) const {}

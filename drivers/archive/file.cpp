@@ -27,7 +27,8 @@ File File::temporary(const std::filesystem::path& folder) {
 }
 
 void File::fail(std::string_view action) const {
-  throw StoreError(fmt::format("cannot {} {}: {}", action, name_, std::generic_category().message(errno)));
+  const std::error_code cause(errno, std::generic_category());
+  throw StoreError(fmt::format("cannot {} {}", action, name_), cause);
 }
 
 void File::write(std::string_view bytes) {

@@ -8,12 +8,16 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 namespace ebbkeep::archive {
 
 /// A failure of the archive's storage. The message names the file or the URL, and the cause.
 struct StoreError : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit StoreError(const std::string& message, std::error_code system = {})
+      : std::runtime_error(system ? message + ": " + system.message() : message), cause(system) {}
+
+  std::error_code cause;  ///< Set when a system call failed.
 };
 
 /// An open file. Every failure throws StoreError.

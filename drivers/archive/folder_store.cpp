@@ -8,7 +8,7 @@ namespace {
 namespace fs = std::filesystem;
 
 void require(const std::error_code& error, std::string_view action, const fs::path& path) {
-  if (error) throw StoreError(fmt::format("cannot {} {}: {}", action, path.string(), error.message()));
+  if (error) throw StoreError(fmt::format("cannot {} {}", action, path.string()), error);
 }
 
 /// A new or renamed entry survives a crash only once its folder is synced.

@@ -27,10 +27,13 @@ Instant read_time(const Json& value) {
 
 std::string to_json(const Manifest& manifest) {
   Json columns = Json::array();
-  for (const ArchivedColumn& column : manifest.columns)
+  for (const ArchivedColumn& column : manifest.columns) {
     columns.push_back({{"name", column.name}, {"type", column.type}});
+    if (!column.charset.empty()) columns.back()["charset"] = column.charset;
+  }
   const Json document{{"format", manifest_format},
                       {"file", manifest.name.data_key()},
+                      {"database", manifest.database},
                       {"table", manifest.table},
                       {"engine", spelling(manifest.dialect).folder()},
                       {"time_column", manifest.time_column},
@@ -51,6 +54,7 @@ Manifest parse_manifest(const std::string& json) {
     if (!name) throw std::runtime_error("it names no file of this archive");
     const bool mysql = document.at("engine").get<std::string>() == spelling(Dialect::mysql).folder();
     Manifest manifest{.name = *name,
+                      .database = document.at("database"),
                       .table = document.at("table"),
                       .dialect = mysql ? Dialect::mysql : Dialect::postgres,
                       .time_column = document.at("time_column"),
@@ -60,7 +64,8 @@ Manifest parse_manifest(const std::string& json) {
                       .bytes = document.at("bytes"),
                       .sha256 = document.at("sha256")};
     for (const Json& column : document.at("columns"))
-      manifest.columns.push_back({column.at("name"), column.at("type")});
+      manifest.columns.push_back({column.at("name"), column.at("type"), column.value("charset", "")});
+    if (manifest.columns.empty() || manifest.rows < 0) throw std::runtime_error("it describes no rows");
     return manifest;
   } catch (const Json::exception& error) {
     throw std::runtime_error(error.what());

@@ -4,22 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "core/archive/columns.h"
 #include "core/archive/layout.h"
 #include "core/model/endpoint.h"
 #include "core/time/interval.h"
 
 namespace ebbkeep::archive {
 
-struct ArchivedColumn {
-  std::string name;
-  std::string type;  ///< As the source's dialect writes it.
-
-  bool operator==(const ArchivedColumn&) const = default;
-};
-
 /// What a file holds: enough to check it and to restore it without the original database.
 struct Manifest {
   FileName name;
+  std::string database;
   std::string table;
   Dialect dialect = Dialect::postgres;
   std::string time_column;

@@ -8,9 +8,12 @@
 
 #include <fmt/core.h>
 
+#include "core/model/type_fit.h"
 #include "core/text/text.h"
 #include "drivers/archive/csv_file.h"
 #include "drivers/archive/dialect.h"
+#include "drivers/archive/restore_progress.h"
+#include "drivers/archive/staging.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/db/owner_rights.h"
 #include "drivers/db/throttle.h"
@@ -25,19 +28,31 @@ namespace {
 /// Of one statement's text: well under the smallest default of MySQL's max_allowed_packet.
 constexpr std::size_t statement_bytes = std::size_t{2} << 20;
 
-/// Every column that any of the files has, with the type that it had last.
-std::vector<ArchivedColumn> all_columns(std::vector<Manifest> files) {
+/// Every column that any of the files has, each as all the files describe it, oldest first.
+std::vector<std::vector<ArchivedColumn>> all_columns(std::vector<Manifest> files) {
   // An id starts with the time at which its file was written.
   std::ranges::sort(files, {}, [](const Manifest& file) { return file.name.id; });
-  std::vector<ArchivedColumn> columns;
+  std::vector<std::vector<ArchivedColumn>> columns;
   for (const Manifest& file : files) {
     for (const ArchivedColumn& column : file.columns) {
-      const auto known = std::ranges::find(columns, column.name, &ArchivedColumn::name);
-      known == columns.end() ? columns.push_back(column) : void(known->type = column.type);
+      const auto known = std::ranges::find(columns, column.name, [](const auto& forms) { return forms.front().name; });
+      if (known == columns.end()) {
+        columns.push_back({column});
+      } else if (std::ranges::count(*known, column) == 0) {
+        known->push_back(column);
+      }
     }
   }
   return columns;
 }
+
+/// A file's rows that are loaded in one transaction.
+struct LoadBatch {
+  std::string text;
+  std::int64_t from = 0;
+  std::int64_t to = 0;
+  std::vector<std::string> sample;
+};
 
 class Restore {
  public:
@@ -59,11 +74,14 @@ class Restore {
       total_rows_ += file.rows;
     }
     open_table(into, source, files);
-    for (const ArchivedColumn& column : all_columns(files)) {
-      if (table_.column(column.name, db_.dialect()) == nullptr)
-        report_.notes.push_back(fmt::format("{} has no column {}, so its values are left out", into, column.name));
+    for (const std::vector<ArchivedColumn>& forms : all_columns(files)) {
+      const std::string& name = forms.front().name;
+      if (table_.column(name, db_.dialect()) == nullptr)
+        report_.notes.push_back(fmt::format("{} has no column {}, so its values are left out", into, name));
     }
-    const std::map<std::string, std::int64_t> restored = read_progress();
+    const std::map<std::string, std::int64_t> restored = read_progress(session_, server_, table_);
+    const bool may_discard = dialect_.may_discard_rows(db_, table_);
+    const std::int64_t rows_before = may_discard ? count_rows() : 0;
     in_parallel(session_, files.size(), [&](Session& session, std::size_t index) {
       const Manifest& file = files[index];
       const auto known = restored.find(file.name.id);
@@ -77,6 +95,10 @@ class Restore {
           ? report_.errors.push_back(fmt::format("{}: {}", store_.location.url(file.name.data_key()), failure->message))
           : void(++report_.files);
     });
+    if (const std::int64_t lost = may_discard ? rows_before + report_.rows - count_rows() : 0; lost > 0) {
+      report_.rows = std::max<std::int64_t>(report_.rows - lost, 0);
+      report_.shortfall = fmt::format("a trigger of {} kept {} out of it", into, counted(lost, "row"));
+    }
     // Unlike the batches, this commit waits for the disk.
     if (report_.rows > 0)
       log_action(session_, "restore", into,
@@ -86,6 +108,8 @@ class Restore {
 
  private:
   Relation observe_table(const QualifiedName& name) { return observe(session_, server_, {name}).at(0); }
+
+  std::int64_t count_rows() { return db_.value("SELECT count(*) FROM " + db_.quote(table_.name)).integer(); }
 
   void open_table(const std::string& into, const std::string& source, const std::vector<Manifest>& files) {
     table_ = observe_table(session_.locate(into));
@@ -110,17 +134,8 @@ class Restore {
   void create_table(const QualifiedName& name, const QualifiedName& source, const std::vector<Manifest>& files) {
     if (const auto problem = publication_problem(session_, name.schema)) throw std::runtime_error(to_string(*problem));
     std::vector<std::string> definitions;
-    for (const ArchivedColumn& column : all_columns(files)) {
-      if (!is_plain_type(column.type)) {
-        throw std::runtime_error(
-            fmt::format("the column {} has the unusual type {}; create the table yourself", column.name, column.type));
-      }
-      const std::string type = dialect_.usable_type(db_, column.type);
-      if (!type.starts_with(column.type))
-        report_.notes.push_back(
-            fmt::format("the type {} does not exist here, so {} is {}", column.type, column.name, type));
-      definitions.push_back(db_.quote(column.name) + " " + type);
-    }
+    for (const std::vector<ArchivedColumn>& forms : all_columns(files))
+      definitions.push_back(db_.quote(forms.front().name) + " " + type_for(forms));
     Transaction transaction(db_);
     db_.run(fmt::format("CREATE TABLE {} ({}){}", db_.quote(name), join(definitions), dialect_.table_options()));
     dialect_.share(db_, name, source);
@@ -128,34 +143,54 @@ class Restore {
     report_.created = true;
   }
 
-  /// A purge would remove such rows again, and archive them a second time.
-  void refuse_expired(const std::vector<Manifest>& files) {
-    const auto records = read_records(session_, table_.name);
-    const std::optional<Expiry> in_force = records.empty() ? std::nullopt : records.begin()->second.in_force;
-    if (in_force && in_force->retention && files.front().oldest < server_.now - *in_force->retention) {
-      throw std::runtime_error(
-          fmt::format("{} keeps only {}, so rows of {} would expire again; restore into another table",
-                      to_string(table_.name), to_string(*in_force->retention), format_day(files.front().name.day)));
+  /// A type that holds the column's values from every file.
+  std::string type_for(const std::vector<ArchivedColumn>& forms) {
+    ArchivedColumn column = forms.back();
+    std::vector<std::string> types;
+    for (const ArchivedColumn& form : forms) {
+      types.push_back(form.type);
+      if (form.charset != column.charset) column.charset.clear();
     }
+    column.type = widest_type(types).value_or("");
+    if (is_plain_type(column.type)) {
+      if (const std::optional<std::string> type = dialect_.usable_type(db_, column)) return *type;
+    }
+    std::string fallback(dialect_.catch_all_type(types));
+    report_.notes.push_back(fmt::format(
+        "{} was archived as {}, {}, so it is {}", column.name, join(types, " and as "),
+        column.type.empty() ? "of which none holds all its values" : "which cannot be created here", fallback));
+    return fallback;
   }
 
-  /// Rows restored so far, by file. A table that is new, or has been emptied, starts afresh.
-  std::map<std::string, std::int64_t> read_progress() {
-    const std::string rows =
-        fmt::format("FROM {} WHERE {}", session_.own("restored_files"), key_sql(session_, table_.name));
-    // One statement, so that it cannot forget a batch which another restore commits meanwhile.
-    db_.run(fmt::format("DELETE {} AND NOT EXISTS (SELECT 1 FROM {})", rows, db_.quote(table_.name)));
-    std::map<std::string, std::int64_t> restored;
-    for (const Row& row : db_.rows("SELECT id, restored_rows " + rows))
-      restored[row["id"].text()] = row["restored_rows"].integer();
-    return restored;
+  /// A purge of the table, or of one above or below it, would remove such rows again, and archive them a second time.
+  void refuse_expired(const std::vector<Manifest>& files) {
+    const auto among = [](const std::vector<QualifiedName>& names, const QualifiedName& name) {
+      return std::ranges::count(names, name) > 0;
+    };
+    for (const auto& [name, entry] : read_records(session_)) {
+      const std::optional<Interval> retention = entry.in_force ? entry.in_force->retention : std::nullopt;
+      if (!retention || files.front().oldest >= server_.now - *retention) continue;
+      if (name == table_.name || among(table_.ancestors, name) ||
+          (table_.has_children && among(observe_table(name).ancestors, table_.name))) {
+        throw std::runtime_error(
+            fmt::format("{} keeps only {}, so rows of {} would expire again; restore into another table",
+                        to_string(name), to_string(*retention), format_day(files.front().name.day)));
+      }
+    }
   }
 
   [[nodiscard]] std::vector<LoadedColumn> loaded_columns(const Manifest& file) const {
     std::vector<LoadedColumn> columns;
     for (std::size_t position = 0; position < file.columns.size(); ++position) {
       const Column* const target = table_.column(file.columns[position].name, db_.dialect());
-      if (target != nullptr && !target->generated) columns.push_back({file.columns[position], position});
+      if (target == nullptr || target->generated) continue;
+      const std::string& type = file.columns[position].type;
+      if (!report_.created && narrower(target->type, type) && !refuses_misfits(target->type, type)) {
+        throw std::runtime_error(fmt::format(
+            "its column {} is {}, which {} could round or cut; widen the column, or restore into a new table",
+            target->name, type, target->type));
+      }
+      columns.push_back({file.columns[position], position});
     }
     if (columns.empty()) throw std::runtime_error(to_string(table_.name) + " has none of its columns");
     return columns;
@@ -175,45 +210,31 @@ class Restore {
     std::future<void> loading;
     std::string text;
     std::int64_t read = 0;
-    const auto send = [&] {
+    read_rows(content, file, [&](Record row) {
+      if (read++ < done) return;
+      if (text.empty()) text.reserve(statement_bytes * 9 / 8);
+      loader->append(text, row);
+      if (text.size() < statement_bytes && read != file.rows) return;
       if (loading.valid()) loading.get();
       throttle.wait({});
-      loading = std::async(std::launch::async, [&, from = done, to = read, batch = std::exchange(text, {})] {
-        with_retry(session, [&] { load(session, file, *loader, batch, from, to); });
-        throttle.pace(to - from);
+      LoadBatch next{std::exchange(text, {}), std::exchange(done, read), read, sample_of(table_, file, row)};
+      loading = std::async(std::launch::async, [&, batch = std::move(next)] {
+        with_retry(session, [&] { load(session, file, *loader, batch); });
+        throttle.pace(batch.to - batch.from);
       });
-      done = read;
-    };
-    read_rows(content, file, [&](Record row) {
-      if (text.empty()) text.reserve(statement_bytes * 9 / 8);
-      if (read++ >= done) loader->append(text, row);
-      if (text.size() >= statement_bytes) send();
     });
-    if (!text.empty()) send();
     loading.get();
   }
 
-  /// Loads the file's rows from `from` up to `to`.
-  void load(Session& session, const Manifest& file, const Loader& loader, const std::string& batch, std::int64_t from,
-            std::int64_t to) {
-    Connection& db = session.db;
-    Transaction transaction(db);
-    transaction.lock(fmt::format("restore {} {}", to_string(table_.name), file.name.id));
-    const Value stored = db.value(fmt::format("SELECT restored_rows FROM {} WHERE {} AND id = $1",
-                                              session.own("restored_files"), key_sql(session, table_.name)),
-                                  {file.name.id});
-    if (stored.maybe_integer().value_or(0) != from) throw std::runtime_error("another ebbkeep process is restoring it");
-    dialect_.use_archive_formats(db);
+  void load(Session& session, const Manifest& file, const Loader& loader, const LoadBatch& batch) {
+    Transaction transaction(session.db);
+    record_progress(session, transaction, table_, file.name, batch.from, batch.to, batch.sample);
+    dialect_.use_archive_formats(session.db);
     retention::dialect_of(session).rows.commit_lazily(session);
-    loader.load(session, batch);
-    db.run(upsert_sql(session, "restored_files", 3,
-                      {{"schema_name", db.literal(table_.name.schema)},
-                       {"table_name", db.literal(table_.name.name)},
-                       {"id", db.literal(file.name.id)},
-                       {"restored_rows", std::to_string(to)}}));
+    loader.load(session, batch.text);
     transaction.commit();
     const std::lock_guard guard(report_mutex_);
-    report_.rows += to - from;
+    report_.rows += batch.to - batch.from;
     if (progress_) progress_("restoring", report_.rows + report_.earlier_rows, total_rows_);
   }
 
@@ -231,6 +252,14 @@ class Restore {
 };
 
 }  // namespace
+
+void publish_for_restore(Session& session, const std::string& source) {
+  // Whatever is left unpublished, find_files reports.
+  failure_of([&] {
+    publish_abandoned(session, observe(session, inspect_server(session), {session.locate(source)}).at(0).name);
+  });
+  publish_stranded(session);
+}
 
 void restore(Session& session, Store& store, const std::vector<Manifest>& files, const std::string& source,
              const std::string& into, const OnProgress& progress, RestoreReport& report) {

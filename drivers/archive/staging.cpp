@@ -1,5 +1,7 @@
 #include "drivers/archive/staging.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "drivers/archive/csv_file.h"
@@ -55,15 +57,44 @@ void publish_rows(Store& store, const Manifest& manifest, const RowRanges& remov
   store.remove(name.staged_key());
 }
 
-bool has_living_run(Session& session, const QualifiedName& table) {
-  Connection& db = session.db;
-  for (const Row& row : db.rows(fmt::format(
-           "SELECT DISTINCT connection_id FROM {} WHERE {} AND connection_id IS NOT NULL AND {} > {}",
-           session.own("staged_files"), key_sql(session, table),
-           session.sql().plus_micros("touched_at", std::to_string(longest_silence.count())), session.sql().now()))) {
-    if (!db.rows(archive_dialect(session).connection_query(), {row["connection_id"]}).empty()) return true;
+std::vector<StagedFile> staged_files(Session& session, const std::string& condition) {
+  const ArchiveDialect& dialect = archive_dialect(session);
+  std::vector<StagedFile> files;
+  for (const Row& row : session.db.rows(fmt::format(
+           "SELECT schema_name, table_name, bucket, folder, manifest, removed, connection_id, connection_id IN ({}) AS "
+           "connected, connection_id = {} AS own, {} < {} AS silent FROM {} WHERE {} ORDER BY id",
+           dialect.connection_ids(), dialect.connection_id(),
+           session.sql().plus_micros("touched_at", std::to_string(longest_silence.count())), session.sql().now(),
+           session.own("staged_files"), condition))) {
+    const Manifest manifest = parse_manifest(row["manifest"].text());
+    files.push_back({.table = {row["schema_name"].text(), row["table_name"].text()},
+                     .declared_name = manifest.table,
+                     .location = {row["bucket"].maybe_text(), row["folder"].text()},
+                     .name = manifest.name,
+                     .removed_rows = RowRanges::parse(row["removed"].text()).size(),
+                     .connection_id = row["connection_id"],
+                     .connected = row["connected"].flag(),
+                     .own = row["own"].flag(),
+                     .silent = row["silent"].flag()});
   }
-  return false;
+  return files;
+}
+
+/// False when another process has taken the file over since it was listed.
+bool take_over(Session& session, const StagedFile& file) {
+  const Result claimed = session.db.run(
+      fmt::format("UPDATE {} SET connection_id = {}, touched_at = {} WHERE id = $1 AND coalesce(connection_id, 0) = {}",
+                  session.own("staged_files"), archive_dialect(session).connection_id(), session.sql().now(),
+                  file.connection_id.maybe_integer().value_or(0)),
+      {file.name.id});
+  if (claimed.affected == 0) return false;
+  try {
+    publish(session, *open_store(file.location, session.config.s3, session.stop), file.name);
+  } catch (const StoreError&) {
+    abandon(session, file.name);
+    throw;
+  }
+  return true;
 }
 
 }  // namespace
@@ -119,24 +150,37 @@ void abandon(Session& session, const FileName& name) {
 }
 
 bool publish_abandoned(Session& session, const QualifiedName& table) {
-  const std::string query = fmt::format("SELECT bucket, folder, manifest FROM {} WHERE {} ORDER BY id",
-                                        session.own("staged_files"), key_sql(session, table));
-  if (session.db.rows(query).empty()) return true;
-  for (const auto give_up = std::chrono::steady_clock::now() + exit_patience; has_living_run(session, table);
-       session.sleep(100ms)) {
+  const auto in_use = [](const StagedFile& file) { return file.connected && !file.own && !file.silent; };
+  for (const auto give_up = std::chrono::steady_clock::now() + exit_patience;; session.sleep(100ms)) {
+    const std::vector<StagedFile> files = staged_files(session, key_sql(session, table));
+    if (std::ranges::none_of(files, in_use))
+      return std::ranges::all_of(files, [&](const StagedFile& file) { return take_over(session, file); });
     if (std::chrono::steady_clock::now() > give_up) return false;
   }
-  for (const Row& row : session.db.rows(query)) {
-    const FileName name = parse_manifest(row["manifest"].text()).name;
-    try {
-      publish(session, *open_store({row["bucket"].maybe_text(), row["folder"].text()}, session.config.s3, session.stop),
-              name);
-    } catch (const StoreError&) {
-      abandon(session, name);
-      throw;
+}
+
+std::vector<StagedFile> stranded_files(Session& session) {
+  std::vector<StagedFile> files = staged_files(session, "true");
+  std::erase_if(files, [&](const StagedFile& file) {
+    const TableDeclaration* const declared = session.config.table(file.declared_name);
+    const bool archived =
+        declared != nullptr && declared->expiry.retention && is_file_archive(declared->expiry.archive_to.value_or(""));
+    if (file.connection_id.null()) return false;
+    // While the table is archived, its run may be on another node of a cluster, whose connections this one cannot see.
+    return archived ? file.connected || !file.silent : file.connected && !file.silent;
+  });
+  return files;
+}
+
+std::vector<std::string> publish_stranded(Session& session) {
+  std::vector<std::string> failures;
+  for (const StagedFile& file : stranded_files(session)) {
+    if (const std::optional<Failure> failure = failure_of([&] { take_over(session, file); })) {
+      failures.push_back(
+          fmt::format("{}: a file of archived rows could not be published: {}", file.declared_name, failure->message));
     }
   }
-  return true;
+  return failures;
 }
 
 }  // namespace ebbkeep::archive

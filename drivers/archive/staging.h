@@ -30,4 +30,24 @@ void abandon(Session& session, const FileName& name);
 /// Publishes the table's files that no living run works on. Returns false when one does.
 bool publish_abandoned(Session& session, const QualifiedName& table);
 
+/// A file on its way to being published.
+struct StagedFile {
+  QualifiedName table;
+  std::string declared_name;
+  Location location;
+  FileName name;
+  std::int64_t removed_rows = 0;  ///< That have left the table, and are in no published file yet.
+  Value connection_id;            ///< Of the run that worked on it last, unless that has given it up.
+  bool connected = false;         ///< This server has that connection.
+  bool own = false;               ///< It is the session's own.
+  bool silent = false;            ///< The run has removed no row for a long time.
+};
+
+/// The files that no run is likely to publish: their run has ended, and their table has lost its file archive or has
+/// not been purged since. Call it only where ebbkeep's tables have the current format.
+std::vector<StagedFile> stranded_files(Session& session);
+
+/// Publishes those, whatever is declared now. Returns a message for each that it could not publish.
+std::vector<std::string> publish_stranded(Session& session);
+
 }  // namespace ebbkeep::archive

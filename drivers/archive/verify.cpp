@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text/text.h"
 #include "drivers/archive/csv_file.h"
 #include "drivers/archive/restore.h"
 
@@ -13,7 +14,8 @@ namespace {
 Manifest read_manifest(Store& store, const FileName& name, const std::set<std::string>& keys) {
   const std::string url = store.location.url(name.data_key());
   if (keys.contains(name.staged_key()) && !keys.contains(name.data_key())) {
-    throw StoreError(store.location.url(name.staged_key()) + " is not published yet; let ebbkeep purge finish");
+    throw StoreError(store.location.url(name.staged_key()) +
+                     " is not published yet; let ebbkeep purge finish, or run it");
   }
   if (!keys.contains(name.data_key())) throw StoreError(url + " is missing");
   const std::string manifest_url = store.location.url(name.manifest_key());
@@ -47,6 +49,18 @@ std::vector<Manifest> find_files(Store& store, std::optional<Day> from, std::opt
     }
   }
   return manifests;
+}
+
+void choose_database(std::vector<Manifest>& files, const std::optional<std::string>& database) {
+  std::set<std::string> found;
+  for (const Manifest& file : files) found.insert(file.database);
+  if (files.empty() || (database ? found.contains(*database) : found.size() == 1)) {
+    if (database) std::erase_if(files, [&](const Manifest& file) { return file.database != *database; });
+    return;
+  }
+  throw std::runtime_error(fmt::format("the files come from the {} {}; choose one with --database",
+                                       found.size() == 1 ? "database" : "databases",
+                                       join({found.begin(), found.end()})));
 }
 
 void verify(Store& store, const std::vector<Manifest>& files, const std::stop_token& stop, const OnProgress& progress,

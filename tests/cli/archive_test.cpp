@@ -1,6 +1,6 @@
 // Archives in files and in S3: what goes, where, and what stops it.
 #include <array>
-#include <fstream>
+#include <csignal>
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
@@ -15,11 +15,6 @@ namespace {
 
 std::string rows_of(Site& site, const std::string& from) {
   return site.text("SELECT * FROM " + from + " ORDER BY 1");
-}
-
-void declare(Site& site, const std::string& toml) {
-  site.configure(toml);
-  site.must({"ensure", "--fix"});
 }
 
 TEST_CASE("archive: whole expired days become one file each, and a late row adds another") {
@@ -210,99 +205,35 @@ TEST_CASE("archive: a table's name cannot lead outside the prefix") {
   CHECK(archived_files(site).front().parent_path().parent_path() == archive_folder(site) / "%2Fx%20y");
 }
 
-TEST_CASE("archive: every common type restores exactly") {
+TEST_CASE("archive: rows that a kill left staged are published, whatever is declared by then") {
   for (const Backend backend : engines()) {
-    INFO(to_string(backend));
     Site site(backend);
-    if (site.mysql()) {
-      site.sql(R"sql(SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO';
-CREATE TABLE t (id BIGINT UNSIGNED PRIMARY KEY, serial INT NOT NULL AUTO_INCREMENT UNIQUE, at DATETIME(6), words TEXT CHARSET utf8mb4, latin VARCHAR(9) CHARSET latin1, bytes BLOB,
-  exact DECIMAL(65, 30), single FLOAT, twice DOUBLE, bits BIT(64), doc JSON, zero DATETIME, stamp TIMESTAMP(3) NULL, span TIME, y YEAR,
-  choice ENUM('', 'a,b'), place POINT, twofold DECIMAL(65, 0) AS (id * 2.0) STORED))sql");
+    const std::string staged = site.mysql() ? "ebbkeep_staged_files" : "ebbkeep.staged_files";
+    const std::string archived = keeps_30_days("t", to_folder(site) + "batch = 10\n");
+    site.sql(fmt::format("CREATE TABLE t (id int PRIMARY KEY, at {} NULL)", instant_type(site)));
+    std::int64_t rows = 0;
+    for (const std::string how : {"undeclared", "daemon", "restore"}) {
+      INFO(to_string(backend), ", ", how);
+      site.sql(fmt::format("INSERT INTO t SELECT {} + n, {} FROM {}", rows, days_ago(site, 99), series(site, 300)));
+      rows += 300;
+      declare(site, "[limits]\nmax_rows_per_second = 10\n" + archived);
+      Process purge = site.start({"purge", "--all"});
+      REQUIRE(eventually([&] { return site.count(staged + " WHERE removed <> ''") > 0; }));
+      purge.end(SIGKILL);
+      if (how == "undeclared") {
+        site.configure("");
+        CHECK(eventually([&] { return site.ebbkeep({"doctor"}).says("not published"); }));
+        site.must({"purge"});
+        CHECK(site.count(staged) == 0);
+      } else if (how == "daemon") {
+        site.configure(replace_all(archived, "30 days", "forever"));
+        const Daemon daemon(site);
+        CHECK(eventually([&] { return site.count(staged) == 0; }));
+      }
+      site.configure(archived);
+      CHECK(restore_afresh(site).number("/rows") + site.count("t") == rows);
     }
-    const std::string columns = site.mysql()
-                                    ? "id, serial, at, hex(words), latin, hex(bytes), exact, single + 0e0, twice, "
-                                      "hex(bits), doc, zero, stamp, span, y, choice, hex(place), twofold"
-                                    : "*";
-    site.sql(site.mysql() ? R"sql(
-INSERT INTO t (id, at, words, latin, bytes, exact, single, twice, bits, doc, zero, stamp, span, y, choice, place) VALUES
-  (0, '2020-01-02', '', '', '', 0, 0, 0, 0, '{}', '0000-00-00', NULL, '-838:59:59', 0, '', POINT(1, 2)),
-  (18446744073709551615, '2020-01-02 00:00:00.000001', CONCAT('a,"b"''\\N', CHAR(10, 13, 0, 9 USING utf8mb4), '😀 '), 'é', X'00ff5c22',
-   12345678901234567890123456789012345.123456789012345678901234567891, 16777215.1, 1.7976931348623157e308, ~0, '{"a": "\\n"}', '2020-00-00',
-   '2021-01-01 00:00:00.123', '00:00:01', 2155, 'a,b', NULL);
-INSERT INTO t (id, serial, at, single) VALUES (2, 0, '2020-01-03', 1.2345678e-20))sql"
-                          : R"sql(
-CREATE TYPE mood AS ENUM ('', 'a,b');
-CREATE TABLE t (id bigint GENERATED ALWAYS AS IDENTITY, at timestamptz, words text, bytes bytea, exact numeric, single real, twice float8,
-  list text[], doc json, tree jsonb, d date, span interval, feeling mood, cash money, range tstzrange, flag boolean, twofold bigint GENERATED ALWAYS AS (id * 2) STORED);
-INSERT INTO t (at, words, bytes, exact, single, twice, list, doc, tree, d, span, feeling, cash, range, flag) VALUES
-  ('-infinity', '', '', 'NaN', '-0', 'Infinity', '{}', '""', 'null', 'infinity', '0', '', 0, 'empty', false),
-  ('2020-01-02 00:00:00.000001Z', E'a,"b"''\\N\n\r\t\\.\n😀 ', '\x00ff5c22', 1e80 + 1e-80, 1.2345678e-20, 0.1::float8 + 0.2::float8, ARRAY[NULL, 'NULL', '', '"'],
-   E'{"a" :\n 1.0}', '{"a": "\\n"}', '0044-03-04 BC', '-1 month +2 days -3 seconds', 'a,b', 1234.5, '[2020-03-04,)', true);
-INSERT INTO t (at) VALUES ('2020-01-03Z'))sql");
-    const std::string expected = site.text("SELECT " + columns + " FROM t ORDER BY 1");
-    if (!site.mysql()) {
-      site.admin(
-          replace_all("ALTER ROLE @ SET DateStyle = 'SQL, DMY'; ALTER ROLE @ SET IntervalStyle = sql_standard; ALTER "
-                      "ROLE @ SET extra_float_digits = -5; "
-                      "ALTER ROLE @ SET bytea_output = escape; ALTER ROLE @ SET TimeZone = 'Asia/Kolkata'",
-                      "@", site.user()));
-    }
-    declare(site, keeps_30_days("t", to_folder(site)));
-    site.must({"purge"});
-    REQUIRE(site.count("t") == 0);
-    if (!site.mysql()) site.admin("ALTER ROLE " + site.user() + " RESET ALL");
-    restore_afresh(site);
-    CHECK(site.text("SELECT " + columns + " FROM back ORDER BY 1") == expected);
-    site.sql(site.mysql() ? "CREATE TABLE twin LIKE t" : "CREATE TABLE twin (LIKE t INCLUDING ALL)");
-    site.must({"restore", "t", "--into", "twin"});
-    CHECK(site.text("SELECT " + columns + " FROM twin ORDER BY 1") == expected);
   }
-}
-
-TEST_CASE("archive: restore needs no original, takes whole days, and copes with changed columns") {
-  for (const Backend backend : engines()) {
-    INFO(to_string(backend));
-    Site site(backend);
-    site.sql(
-        "CREATE TABLE t (id int PRIMARY KEY, at date, old int); INSERT INTO t VALUES (1, '2020-01-01', 7), (2, "
-        "'2020-01-02', 8)");
-    declare(site, keeps_30_days("t", to_folder(site)));
-    site.must({"purge"});
-    site.sql("ALTER TABLE t DROP old, ADD fresh int; INSERT INTO t VALUES (3, '2020-01-03', 9)");
-    site.must({"purge"});
-    CHECK(site.ebbkeep({"restore", "t", "--into", "t"}).says("would expire again"));
-
-    Site other(backend);
-    other.configure(keeps_30_days("t", to_folder(site)));
-    other.must({"restore", "t", "--into", "back"});
-    CHECK(other.text("SELECT id, old, fresh FROM back ORDER BY 1") == "1|7|NULL\n2|8|NULL\n3|NULL|9");
-    other.sql("CREATE TABLE narrow (id int, extra int DEFAULT 5)");
-    CHECK(other.must({"restore", "t", "--from", "2020-01-02", "--to", "2020-01-03", "--into", "narrow"})
-              .says("no column old"));
-    CHECK(other.text("SELECT * FROM narrow") == "2|5");
-    CHECK(other.ebbkeep({"restore", "t", "--from", "2020-01-02 12:00", "--into", "narrow"}).status == 64);
-  }
-}
-
-TEST_CASE("archive: restore names a damaged or missing file, fails, and loads the others") {
-  Site site(Backend::postgres);
-  create_aged(site, "t", 50, 0);
-  declare(site, keeps_30_days("t", to_folder(site)));
-  site.must({"purge"});
-  CHECK(site.must({"restore", "t", "--verify"}).says("verified 50 rows"));
-  const auto files = archived_files(site);
-  std::string damaged = read_file(files.at(1));
-  damaged.at(20) ^= 1;
-  std::ofstream(files.at(1), std::ios::binary) << damaged;
-  std::filesystem::remove_all(files.at(2).parent_path());
-  for (const Outcome& outcome :
-       {site.ebbkeep({"restore", "t", "--verify"}), site.ebbkeep({"restore", "t", "--into", "back"})}) {
-    CHECK(outcome.status == 1);
-    CHECK(outcome.says(files.at(1).string() + ": its SHA-256"));
-    CHECK(outcome.says(files.at(2).string() + " is missing"));
-  }
-  CHECK(site.count("back") == 40);
 }
 
 }  // namespace

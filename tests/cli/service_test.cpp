@@ -131,6 +131,12 @@ TEST_CASE("service: cmake --install gives a working program and sound, hardened 
     CAPTURE(name);
     const std::string text = read_file(prefix.path() / "lib/systemd/system" / name);
     CHECK(after(text, "Environment=EBBKEEP_CONFIG=/etc/ebbkeep/") == (holds(name, "@") ? "%i.toml" : "ebbkeep.toml"));
+    // What the service may write has to outlast it, since it could be an archive.
+    for (const char* setting : {"StateDirectory=ebbkeep", "Environment=TMPDIR=/var/lib/ebbkeep", "ProtectSystem=strict",
+                                "PrivateTmp=no", "ReadOnlyPaths=/dev"}) {
+      CHECK_MESSAGE(holds(text, fmt::format("\n{}\n", setting)), setting);
+    }
+    CHECK_FALSE((holds(text, "DynamicUser") || holds(text, "TemporaryFileSystem") || holds(text, "ReadWritePaths")));
     // systemd looks for a bare name only under /usr and /usr/local.
     const fs::path unit = prefix.write(replace_all(name, "@", "@shop"),
                                        replace_all(text, "ExecStart=ebbkeep", "ExecStart=" + program.string()));
@@ -173,6 +179,8 @@ TEST_CASE("service: the package installs, upgrades keeping the configuration, an
   check_does_its_job(root / "usr/bin/ebbkeep");
 
   const fs::path settings = work.write("root/etc/ebbkeep/ebbkeep.toml", "# edited\n");
+  REQUIRE(fs::is_directory(root / "var/lib/ebbkeep"));
+  const fs::path archived = work.write("root/var/lib/ebbkeep/archive/rows", "");
   const Outcome upgrade = dpkg("--install", package);
   CHECK(upgrade.says("systemctl try-restart ebbkeep.service ebbkeep@*.service"));
   CHECK_FALSE(upgrade.says("systemctl stop"));
@@ -182,6 +190,7 @@ TEST_CASE("service: the package installs, upgrades keeping the configuration, an
   CHECK(fs::exists(settings));
   dpkg("--purge", "ebbkeep");
   CHECK_FALSE(fs::exists(settings));
+  CHECK(fs::exists(archived));
 }
 
 /// What Tab offers after these words.

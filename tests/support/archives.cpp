@@ -117,6 +117,11 @@ std::vector<std::filesystem::path> archived_files(const Site& site) {
   return files;
 }
 
+void declare(Site& site, const std::string& toml) {
+  site.configure(toml);
+  site.must({"ensure", "--fix"});
+}
+
 Outcome restore_afresh(Site& site) {
   site.sql("DROP TABLE IF EXISTS back");
   return site.must({"restore", "t", "--into", "back", "--json"});

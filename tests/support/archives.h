@@ -60,6 +60,9 @@ std::string to_folder(const Site& site);
 /// The published files of rows in that folder, oldest day first.
 std::vector<std::filesystem::path> archived_files(const Site& site);
 
+/// Configures the site, and puts that in force.
+void declare(Site& site, const std::string& toml);
+
 /// Restores all of `t` into a new table `back`.
 Outcome restore_afresh(Site& site);
 

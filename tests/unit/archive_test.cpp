@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 #include <rapidcheck.h>
 
+#include "core/archive/columns.h"
 #include "core/archive/credentials.h"
 #include "core/archive/csv.h"
 #include "core/archive/layout.h"
@@ -67,6 +68,30 @@ TEST_CASE("archive: a manifest's type cannot add to a statement") {
     CHECK(is_plain_type(type));
   for (const char* type : {"", "int); DROP TABLE t", "int, b int", "int -- x", "enum('a"})
     CHECK_FALSE(is_plain_type(type));
+}
+
+TEST_CASE("archive: a column that has had several types gets one that holds them all, or none") {
+  CHECK(widest_type({"numeric(10,2)", "numeric(12,4)", "numeric(10,4)"}) == "numeric(12,4)");
+  CHECK(widest_type({"bigint", "integer"}) == "bigint");
+  CHECK(widest_type({"timestamp with time zone", "timestamp(0) with time zone"}) == "timestamp with time zone");
+  CHECK(widest_type({"enum('a')", "enum('a','b')"}) == "enum('a','b')");
+  CHECK_FALSE(widest_type({"numeric(10,4)", "numeric(10,2)"}));
+  CHECK_FALSE(widest_type({"timestamp with time zone", "date"}));
+  CHECK_FALSE(widest_type({"int", "int unsigned"}));
+  CHECK_FALSE(widest_type({"json", "jsonb"}));
+}
+
+TEST_CASE("archive: a folder that the service's sandbox may forbid comes with the setting that allows it") {
+  const auto advice = [](const char* url, std::errc cause) {
+    return sandbox_advice(locate_archive(url, "t"), std::make_error_code(cause));
+  };
+  CHECK(advice("file:///srv/cold", std::errc::read_only_file_system)
+            .ends_with("add ReadWritePaths=/srv/cold with systemctl edit"));
+  CHECK(advice("file:///home/cold", std::errc::permission_denied)
+            .find("ProtectHome=read-only and ReadWritePaths=/home/cold") != std::string::npos);
+  CHECK(advice("file:///srv/cold", std::errc::no_space_on_device).empty());
+  CHECK(advice("file:///var/lib/ebbkeep/archive", std::errc::permission_denied).empty());
+  CHECK(advice("s3://cold", std::errc::permission_denied).empty());
 }
 
 TEST_CASE("archive: credentials are read in either usual form") {

@@ -78,8 +78,15 @@ class PostgresArchive final : public ArchiveDialect {
         "SET LOCAL array_nulls = on; SET LOCAL xmloption = content");
   }
 
+  std::vector<ArchivedColumn> archived_columns(Connection& /*db*/, const Relation& table) const override {
+    std::vector<ArchivedColumn> columns;
+    columns.reserve(table.columns.size());
+    for (const Column& column : table.columns) columns.push_back({column.name, column.type});
+    return columns;
+  }
+
   // The text of money depends on a locale.
-  [[nodiscard]] std::string exported(const Column& column) const override {
+  [[nodiscard]] std::string exported(const ArchivedColumn& column) const override {
     return quote_name(Dialect::postgres, column.name) + (column.type == "money" ? "::numeric" : "");
   }
 
@@ -118,13 +125,25 @@ class PostgresArchive final : public ArchiveDialect {
   }
 
   [[nodiscard]] std::string_view connection_id() const override { return "pg_backend_pid()"; }
-  [[nodiscard]] std::string_view connection_query() const override {
-    return "SELECT 1 FROM pg_stat_activity WHERE pid = $1::bigint AND pid <> pg_backend_pid()";
+  [[nodiscard]] std::string_view connection_ids() const override { return "SELECT pid FROM pg_stat_activity"; }
+
+  std::optional<std::string> usable_type(Connection& db, const ArchivedColumn& column) const override {
+    const ReadScope scope(db);
+    return db.value("SELECT to_regtype($1)", {column.type}).null() ? std::nullopt : std::optional(column.type);
   }
 
-  std::string usable_type(Connection& db, const std::string& type) const override {
-    const ReadScope scope(db);
-    return db.value("SELECT to_regtype($1)", {type}).null() ? "text" : type;
+  [[nodiscard]] std::string_view catch_all_type(const std::vector<std::string>& /*types*/) const override {
+    return "text";
+  }
+
+  // The bits of tgtype are those of FOR EACH ROW, BEFORE and INSERT.
+  bool may_discard_rows(Connection& db, const Relation& table) const override {
+    return db
+        .value(
+            "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgtype & 7 = 7 AND tgname <> 'ts_insert_blocker' AND "
+            "(tgrelid = $1::oid OR tgrelid IN (SELECT relid FROM pg_partition_tree($1::oid))))",
+            {table.oid})
+        .flag();
   }
 
   [[nodiscard]] std::string_view table_options() const override { return ""; }

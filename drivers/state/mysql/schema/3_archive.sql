@@ -17,5 +17,7 @@ CREATE TABLE IF NOT EXISTS ebbkeep.restored_files (
   table_name VARCHAR(64) NOT NULL,
   id VARCHAR(64) NOT NULL,
   restored_rows BIGINT NOT NULL,
+  sample TEXT NOT NULL,
+  restored_at DATETIME(6) NOT NULL,
   PRIMARY KEY (schema_name, table_name, id)
 ) ENGINE = InnoDB, CHARSET = utf8mb4, COLLATE = utf8mb4_bin;

@@ -21,5 +21,8 @@ CREATE TABLE ebbkeep.restored_files (
   table_name text NOT NULL,
   id text NOT NULL,
   restored_rows bigint NOT NULL,
+  -- Some values of the last of them, by which the table is recognised.
+  sample text NOT NULL,
+  restored_at timestamptz NOT NULL,
   PRIMARY KEY (schema_name, table_name, id)
 );
