@@ -1,10 +1,25 @@
 // The trigger that notes the application's changes.
+#include <array>
+
 #include <fmt/format.h>
 
 #include "drivers/online/table_copy.h"
 
 namespace ebbkeep::online {
 namespace {
+
+/// The settings that change what an immutable expression means, or how a value is printed.
+constexpr std::array expression_settings{"array_nulls",
+                                         "bytea_output",
+                                         "DateStyle",
+                                         "extra_float_digits",
+                                         "IntervalStyle",
+                                         "lc_monetary",
+                                         "quote_all_identifiers",
+                                         "standard_conforming_strings",
+                                         "transform_null_equals",
+                                         "xmlbinary",
+                                         "xmloption"};
 
 std::string filter_block(const TableCopy& copy) {
   if (copy.left_behind.empty()) return "";
@@ -19,10 +34,12 @@ std::string mirror_block(const TableCopy& copy) {
       copy.definition.key.empty()
           ? fmt::format("AND c.ctid = (SELECT c.ctid FROM {} c WHERE {} LIMIT 1)", copy.destination(), same_row)
           : "";
+  const std::string same_generated =
+      copy.definition.stored.empty() ? "true" : copy.hash("c.", false) + " = " + copy.hash("NEW.", false);
   return fmt::format(fmt::runtime(sql_file("online/capture_mirror.sql")), fmt::arg("copy", copy.destination()),
                      fmt::arg("log", copy.log()), fmt::arg("same_row", same_row), fmt::arg("only_one", only_one),
                      fmt::arg("search_path", copy.search_path), fmt::arg("columns", copy.columns()),
-                     fmt::arg("new_columns", copy.columns("NEW.")));
+                     fmt::arg("new_columns", copy.columns("NEW.")), fmt::arg("same_generated", same_generated));
 }
 
 }  // namespace
@@ -32,15 +49,29 @@ void define_capture(Connection& db, const TableCopy& copy, Capture mode) {
   const std::string body =
       fmt::format(fmt::runtime(sql_file("online/capture.sql")), fmt::arg("log", copy.log()),
                   fmt::arg("filter", filter_block(copy)), fmt::arg("mirror", mirroring ? mirror_block(copy) : ""));
-  // The styles are those in which a row's text reads back exactly. A custom plan visits only the row's own chunk.
+  // The function must read its body, judge a row and print it as this transaction would, whatever the application has
+  // set. A custom plan visits only the row's own chunk.
+  std::string settings;
+  for (const std::string_view name : expression_settings) settings += fmt::format("SET {} FROM CURRENT ", name);
   db.run(fmt::format(
       "CREATE OR REPLACE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
-      "SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres "
-      "SET extra_float_digits = 3 SET lc_monetary = 'C' {} AS {}",
-      copy.part("capture"),
+      "SET search_path = pg_catalog, pg_temp {} {} AS {}",
+      copy.part("capture"), settings,
       mirroring ? "SET lock_timeout = 50 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_custom_plan"
                 : "",
       db.literal(body)));
+}
+
+std::int64_t take_left_behind(Connection& db, const TableCopy& copy) {
+  if (copy.left_behind.empty()) return 0;
+  // Reading a row's image evaluates the checks of its domains.
+  const Row judged = OwnerRights(db, copy.server, copy.relation, Access::write)
+                         .rows(fmt::format(fmt::runtime(sql_file("online/judge_left.sql")),
+                                           fmt::arg("left", copy.part("ebbkeep_left")),
+                                           fmt::arg("row", copy.part("ebbkeep_row")), fmt::arg("stays", copy.stays())))
+                         .at(0);
+  if (judged["staying"].integer() > 0) throw CopyOutdated();
+  return judged["rows"].integer();
 }
 
 bool is_mirroring(Connection& db, const TableCopy& copy) {

@@ -1,4 +1,4 @@
--- Part of capture.sql: a row version that is left behind is only counted.
+-- Part of capture.sql: a row version that is left behind is only noted, for judge_left.sql.
 DECLARE
   ebbkeep_old_left boolean;
   ebbkeep_new_left boolean;
@@ -15,11 +15,11 @@ BEGIN
     NULL;
   END;
   IF ebbkeep_old_left THEN
-    INSERT INTO {left} VALUES (OLD.ctid, -1);
+    INSERT INTO {left} VALUES (OLD.ctid, -1, textin(record_out(OLD)));
     ebbkeep_remove := false;
   END IF;
   IF ebbkeep_new_left THEN
-    INSERT INTO {left} VALUES (NEW.ctid, 1);
+    INSERT INTO {left} VALUES (NEW.ctid, 1, textin(record_out(NEW)));
     ebbkeep_add := false;
   END IF;
 END;

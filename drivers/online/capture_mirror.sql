@@ -4,6 +4,7 @@ IF (ebbkeep_remove OR ebbkeep_add) AND current_setting('ebbkeep.copy_busy', true
   DECLARE
     ebbkeep_missed boolean := false;
     ebbkeep_cancelled boolean := false;
+    ebbkeep_same boolean;
   BEGIN
     SET LOCAL search_path = {search_path};
     IF ebbkeep_remove THEN
@@ -19,7 +20,11 @@ IF (ebbkeep_remove OR ebbkeep_add) AND current_setting('ebbkeep.copy_busy', true
       ebbkeep_cancelled := FOUND;
     END IF;
     IF ebbkeep_add AND NOT ebbkeep_cancelled THEN
-      INSERT INTO {copy} ({columns}) OVERRIDING SYSTEM VALUE VALUES ({new_columns});
+      INSERT INTO {copy} AS c ({columns}) OVERRIDING SYSTEM VALUE VALUES ({new_columns})
+      RETURNING {same_generated} INTO ebbkeep_same;
+      IF NOT ebbkeep_same THEN
+        RAISE 'a generated column differs';
+      END IF;
     END IF;
     SET LOCAL search_path = pg_catalog, pg_temp;
     ebbkeep_remove := ebbkeep_missed;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/text/text.h"
+#include "drivers/catalog/postgres/replacement.h"
 #include "drivers/online/table_copy.h"
 
 namespace ebbkeep::online {
@@ -11,7 +12,7 @@ namespace {
 /// The server then prints every name with its schema, and constants the same way each time.
 std::vector<Row> read_qualified(Connection& db, std::string_view file, const Parameters& parameters) {
   db.run("SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC");
-  std::vector<Row> rows = db.rows(sql_file(file), parameters);
+  std::vector<Row> rows = db.rows(postgres::replacement_sql(file), parameters);
   db.run("SET LOCAL TimeZone TO DEFAULT");
   return rows;
 }

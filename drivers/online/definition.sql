@@ -48,12 +48,8 @@ WITH t AS (
 ), triggers AS (
   SELECT g.oid, g.xmin AS version, g.tgname, g.tgenabled, g.tgparentid <> 0 AS cloned
   FROM pg_trigger g WHERE g.tgrelid = $1 AND NOT g.tgisinternal
-), views AS (
-  SELECT v.* FROM pg_class v WHERE v.relkind = 'v' AND v.oid IN (
-    SELECT r.ev_class FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
-    WHERE d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = $1)
-), statistics AS (
-  SELECT x.*, format('%s.%I', x.stxnamespace::regnamespace, x.stxname) AS name FROM pg_statistic_ext x WHERE x.stxrelid = $1
+), carried AS (
+  SELECT * FROM :replacement_statements
 ), acls AS (
   SELECT 'TABLE ' || t.copy AS target, NULL::name AS attname, t.relacl AS acl FROM t
   UNION ALL SELECT 'TABLE ' || t.copy, attname, attacl FROM t, columns
@@ -73,8 +69,7 @@ WITH t AS (
   FROM (SELECT oid, 0, '', reloptions FROM t
         UNION ALL SELECT t.oid, 0, 'toast.', c.reloptions FROM t JOIN pg_class c ON c.oid = t.reltoastrelid
         UNION ALL SELECT attrelid, attnum, '', attoptions FROM columns
-        UNION ALL SELECT indexrelid, 0, '', reloptions FROM indexes
-        UNION ALL SELECT oid, 0, '', reloptions FROM views) owners (id, attnum, prefix, settings),
+        UNION ALL SELECT indexrelid, 0, '', reloptions FROM indexes) owners (id, attnum, prefix, settings),
        pg_options_to_table(settings)
   GROUP BY id, attnum
 ), statements (step, place, phase, name, text) AS (
@@ -135,18 +130,18 @@ WITH t AS (
   UNION ALL SELECT 35, 0, 'swap', '', format('ALTER INDEX %I.%I ALTER %s SET STATISTICS %s', $2::text, relname, attnum, attstattarget)
   FROM indexes JOIN pg_attribute ON attrelid = indexrelid WHERE attstattarget >= 0
 
-  -- Views and sequences are locked by changes that change nothing: LOCK TABLE would take every table under a view.
-  UNION ALL SELECT 40, 0, 'lock', '', format('ALTER VIEW %s OWNER TO %s', oid::regclass, relowner::regrole) FROM views
+  UNION ALL SELECT 40, 0, 'lock', '', text FROM carried WHERE stage = 'lock'
   UNION ALL SELECT 41, 0, 'related', '', scope || name FROM lockable
   UNION ALL SELECT 41, (scope = '')::integer, 'lock', '', format('LOCK TABLE %s%s', scope, name) FROM lockable
   UNION ALL SELECT 42, 0, 'lock', '', format('LOCK TABLE %s', name) FROM t
+  -- A sequence is locked by a change that changes nothing.
   UNION ALL SELECT 43, 0, 'lock', '', format('ALTER SEQUENCE %s %s', s.name,
     CASE WHEN is_identity THEN 'CACHE ' || seqcache ELSE format('OWNED BY %s.%I', t.name, attname) END) FROM t, sequences s
 
   UNION ALL SELECT 50, 0, 'swap', '', format('DROP TRIGGER %I ON %s', tgname, name) FROM t, triggers WHERE NOT cloned
   UNION ALL SELECT 51, 0, 'swap', '', format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) FROM foreign_keys
   UNION ALL SELECT 51, 1, 'swap', '', format('ALTER TABLE %s DETACH PARTITION %s', parent, name) FROM t WHERE parent IS NOT NULL
-  UNION ALL SELECT 52, 0, 'swap', '', format('DROP STATISTICS %s', name) FROM statistics
+  UNION ALL SELECT 52, 0, 'swap', '', text FROM carried WHERE stage = 'drop'
   UNION ALL SELECT 53, 0, 'swap', '', format('ALTER TABLE %s ALTER %I DROP DEFAULT', name, attname)
   FROM t, columns WHERE atthasdef AND attgenerated = ''
   UNION ALL SELECT 54, 0, 'swap', '', format(
@@ -170,18 +165,9 @@ WITH t AS (
   -- Foreign keys that act on one row act in the order in which they were made.
   UNION ALL SELECT 60, k.oid::bigint, 'swap', '', format('ALTER TABLE %s ADD CONSTRAINT %I %s %s', conrelid::regclass, conname, body,
     CASE WHEN convalidated THEN 'NOT VALID' END) FROM foreign_keys k
-  UNION ALL SELECT 61, 0, 'swap', '', format('CREATE POLICY %I ON %s AS %s FOR %s TO %s %s %s', polname, name,
-    CASE WHEN polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,
-    CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
-    (SELECT string_agg(CASE role WHEN 0 THEN 'PUBLIC' ELSE role::regrole::text END, ', ') FROM unnest(polroles) AS role),
-    'USING (' || pg_get_expr(polqual, polrelid) || ')', 'WITH CHECK (' || pg_get_expr(polwithcheck, polrelid) || ')')
-  FROM t JOIN pg_policy ON polrelid = t.oid
   UNION ALL SELECT 62, 0, 'swap', '', format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', name) FROM t WHERE relrowsecurity
   UNION ALL SELECT 62, 1, 'swap', '', format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', name) FROM t WHERE relforcerowsecurity
-  UNION ALL SELECT 63, 0, 'swap', '', format('%s; ALTER STATISTICS %s SET STATISTICS %s; ALTER STATISTICS %2$s OWNER TO %4$s',
-    pg_get_statisticsobjdef(oid), name, coalesce(stxstattarget, -1), stxowner::regrole) FROM statistics
-  UNION ALL SELECT 64, 0, 'swap', '', format('CREATE OR REPLACE VIEW %s %s AS %s', oid::regclass,
-    (SELECT 'WITH (' || list || ')' FROM options WHERE id = views.oid), rtrim(pg_get_viewdef(oid), ';')) FROM views
+  UNION ALL SELECT 63, 0, 'swap', '', text FROM carried WHERE stage = 'create'
   UNION ALL SELECT 65, 0, 'swap', '', format('COMMENT ON %s %s IS %L',
     regexp_replace(object.type, '^(table|index) | object$', ''), object.identity, description)
   FROM parts JOIN pg_description ON classoid = class AND objoid = id, pg_identify_object(classoid, objoid, objsubid) object

@@ -57,6 +57,7 @@ Definition prepare_swap(Connection& db, const TableCopy& copy) {
   tables.insert(tables.end(), {copy.source(), copy.destination()});
   db.run("LOCK TABLE " + join(tables) + " IN SHARE UPDATE EXCLUSIVE MODE");
   run_generated(db, sql_file("online/private.sql"), {db.quote(copy.workspace)});
+  db.run(fmt::format("GRANT SELECT, DELETE ON {} TO {}", copy.part("ebbkeep_left"), db.quote(copy.relation.owner)));
   for (const std::string& statement : definition.grants) db.run(statement);
   return definition;
 }
@@ -96,11 +97,12 @@ Swapped swap_tables(Session& session, const TableCopy& copy, int attempt) {
   Connection& db = session.db;
   const QualifiedName& name = copy.relation.name;
   const Definition definition = prepare_swap(db, copy);
+  // Taking most of these rows now leaves few to judge under the locks.
+  const std::int64_t left_before_locks = take_left_behind(db, copy);
   take_locks(session, definition.locks, attempt);
   db.run("LOCK TABLE " + copy.destination());
   confirm_swap(db, copy, definition);
-  Swapped swapped{{name.schema, definition.old_name},
-                  db.value("SELECT coalesce(sum(sign), 0) FROM " + copy.part("ebbkeep_left")).integer()};
+  Swapped swapped{{name.schema, definition.old_name}, left_before_locks + take_left_behind(db, copy)};
   db.run(swap_sql(db, copy, definition));
   db.run("UPDATE ebbkeep.conversions SET old_table = $3, validations = $4 WHERE schema_name = $1 AND table_name = $2",
          {name.schema, name.name, definition.old_name, "[" + join(definition.validations) + "]"});

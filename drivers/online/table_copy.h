@@ -163,6 +163,9 @@ void set_converting(Connection& db, const QualifiedName& table, bool converting)
 enum class Capture { logging, mirroring };
 /// Creates or replaces the trigger's function.
 void define_capture(Connection& db, const TableCopy& copy, Capture mode);
+/// Forgets the rows that the trigger has left behind, and returns how many the application added, less those that it
+/// removed. Throws CopyOutdated if the trigger has misjudged one.
+std::int64_t take_left_behind(Connection& db, const TableCopy& copy);
 [[nodiscard]] bool is_mirroring(Connection& db, const TableCopy& copy);
 [[nodiscard]] bool log_is_empty(Connection& db, const TableCopy& copy);
 

@@ -3,8 +3,8 @@ CREATE TABLE {workspace}.ebbkeep_log (place tid NOT NULL, sign smallint NOT NULL
 CREATE INDEX ON {workspace}.ebbkeep_log (place);
 CREATE INDEX ON {workspace}.ebbkeep_log (place) WHERE sign < 0;
 
--- The same for row versions that are left behind, so that they can be counted exactly.
-CREATE TABLE {workspace}.ebbkeep_left (place tid NOT NULL, sign smallint NOT NULL);
+-- The same for row versions that are left behind, so that they can be counted and checked.
+CREATE TABLE {workspace}.ebbkeep_left (place tid NOT NULL, sign smallint NOT NULL, image text NOT NULL);
 CREATE INDEX ON {workspace}.ebbkeep_left (place);
 
 -- The heap ranges still to copy.

@@ -252,3 +252,41 @@ TEST_CASE("reclaim: a generated value that would be computed differently is neve
   CHECK(site.text("SELECT max(day) FROM app.readings") == "2100-01-02");
   CHECK(traces(site) == 0);
 }
+
+TEST_CASE("reclaim: a hold is obeyed whatever the settings of the session that places it") {
+  ReclaimSite site;
+  site.configure(
+      "[tables.app.readings]\ntime_column = 'at'\nretention = '30 days'\n"
+      R"(keep_where = """held OR note ~ '^case-\\d+$' OR big::text = '\\x41' OR quote_ident(note) = 'plain'""")");
+  Process reclaim = site.start_until(verifying);
+  SUBCASE("the trigger judges as ebbkeep does") {}
+  SUBCASE("the trigger misjudges") {
+    site.sql(fmt::format("ALTER FUNCTION {}.capture() RESET bytea_output",
+                         site.text("SELECT workspace FROM ebbkeep.conversions")));
+  }
+  const bool misjudges = site.count("pg_proc WHERE proname = 'capture' AND proconfig::text !~ 'bytea_output'") > 0;
+  const auto writer = site.connect();
+  writer->run("SET standard_conforming_strings = off; SET bytea_output = escape; SET quote_all_identifiers = on");
+  writer->run(
+      "UPDATE app.readings SET note = 'case-17' WHERE id = 2; UPDATE app.readings SET big = 'A' WHERE id = 3; "
+      "UPDATE app.readings SET note = 'plain' WHERE id = 4");
+  site.release();
+  const Outcome done = reclaim.wait();
+  CHECK_MESSAGE(done.status == 0, done.out);
+  CHECK((done.at("/purges_first") != "null") == misjudges);
+  CHECK(site.count("app.readings WHERE id IN (2, 3, 4)") == 3);
+  CHECK(site.count("app.readings") == 155);
+}
+
+TEST_CASE("reclaim: a hold in a virtual column is obeyed") {
+  ReclaimSite site;
+  const bool has_virtual = site.number("SHOW server_version_num") >= 180000;
+  site.sql(fmt::format("ALTER TABLE app.readings ADD flagged boolean GENERATED ALWAYS AS (held) {}",
+                       has_virtual ? "VIRTUAL" : "STORED"));
+  site.configure("[tables.app.readings]\ntime_column = 'at'\nretention = '30 days'\nkeep_where = 'flagged'");
+  Process reclaim = site.start_until(verifying);
+  site.sql("INSERT INTO app.readings (at, device, held) VALUES ('2020-01-01', 1, true)");
+  site.release();
+  CHECK((reclaim.wait().at("/purges_first") != "null") == has_virtual);
+  CHECK(site.count("app.readings WHERE flagged") == 3);
+}

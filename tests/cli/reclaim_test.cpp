@@ -218,6 +218,36 @@ TEST_CASE("reclaim: MySQL purges and rebuilds, and refuses a rebuild that would 
   CHECK(refused.status == 1);
   CHECK(refused.says("--in-place"));
   site.must({"reclaim", "notes", "--in-place"});
+
+  site.sql("CREATE TABLE doubles (id integer PRIMARY KEY, twice integer AS (id * 2) VIRTUAL, KEY (twice))");
+  CHECK(site.ebbkeep({"reclaim", "doubles", "--dry-run"}).status == site.ebbkeep({"reclaim", "doubles"}).status);
+}
+
+TEST_CASE("reclaim: MySQL refuses to compute a value again that depends on the writer's time zone") {
+  struct Case {
+    std::string definition;
+    bool online, in_place;
+  };
+  std::vector<Case> cases{{"day date AS (date(at)) VIRTUAL", true, true},
+                          {"day date AS (date(at)) STORED", true, false},
+                          {"day date AS (date(at)) VIRTUAL, KEY (at, day)", false, false},
+                          {"day date AS (date(at)) VIRTUAL, n integer AS (day(day)) VIRTUAL, KEY (n)", false, false}};
+  Site site(Backend::mysql);
+  if (site.text("SELECT version()").find("MariaDB") == std::string::npos) {
+    cases.push_back({"twice integer AS (id * 2) VIRTUAL, KEY (twice)", true, true});
+    cases.push_back({"KEY ((date(at)))", false, false});
+    cases.push_back({"day date AS (date(from_unixtime(id))) VIRTUAL, KEY (day)", false, false});
+  }
+  site.configure("");
+  for (const Case& each : cases) {
+    CAPTURE(each.definition);
+    site.sql("DROP TABLE IF EXISTS t; CREATE TABLE t (id integer PRIMARY KEY, at timestamp NOT NULL, " +
+             each.definition + ")");
+    const Outcome online = site.ebbkeep({"reclaim", "t"});
+    CHECK_MESSAGE((each.online ? online.status == 0 : online.says("again in UTC")), online.out, online.err);
+    const Outcome in_place = site.ebbkeep({"reclaim", "t", "--in-place"});
+    CHECK_MESSAGE((each.in_place ? in_place.status == 0 : in_place.says("again in UTC")), in_place.out);
+  }
 }
 
 TEST_CASE("reclaim: the application, backups, a replica and a subscriber notice nothing") {

@@ -35,7 +35,10 @@ class MysqlRebuilder final : public Rebuilder {
     const Row row = session.db.row(
         "SELECT ENGINE AS engine, @@innodb_file_per_table AS own_file, (SELECT MIN(INDEX_TYPE) FROM "
         "information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1 AND INDEX_TYPE IN "
-        "('FULLTEXT', 'SPATIAL')) AS index_type FROM information_schema.TABLES "
+        "('FULLTEXT', 'SPATIAL')) AS index_type, (SELECT MIN(COLUMN_NAME) FROM information_schema.COLUMNS "
+        "WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1 AND EXTRA LIKE '%VIRTUAL%' AND COLUMN_NAME IN (SELECT "
+        "COLUMN_NAME FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1)) "
+        "AS indexed_virtual FROM information_schema.TABLES "
         "WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1",
         {part.name.name});
     const std::string& engine = row["engine"].text();
@@ -50,6 +53,19 @@ class MysqlRebuilder final : public Rebuilder {
     if (!in_place && !row["index_type"].null()) {
       problems.push_back(
           {"rebuilding a table with a " + row["index_type"].text() + " index blocks its writers", "use --in-place"});
+    }
+    if (!in_place && server.mariadb && !row["indexed_virtual"].null()) {
+      problems.push_back(
+          {"rebuilding the index on the virtual column " + row["indexed_virtual"].text() + " blocks its writers",
+           "use --in-place"});
+    }
+    // Only a rebuild that blocks writers computes stored columns again.
+    for (const Row& zoned : session.db.rows(sql_file("catalog/mysql/zoned_expressions.sql"), {part.name.name})) {
+      if (zoned["is_stored"].flag() && !in_place) continue;
+      problems.push_back(
+          {fmt::format("rebuilding it would compute {} again in UTC, which can change it", zoned["name"].text()),
+           fmt::format("run ebbkeep purge --all, and then ALTER TABLE {} FORCE in the application's time zone",
+                       session.db.quote(part.name))});
     }
     if (server.galera && !in_place) {
       problems.push_back({"Galera blocks writers on every node while it rebuilds a table", "use --in-place"});

@@ -112,11 +112,30 @@ std::optional<std::string> row_only_form(Session& session, const Relation& table
   return form;
 }
 
+/// Whether `filter` reads nothing but stored columns. A trigger sees a virtual one as NULL.
+bool reads_stored_columns(Connection& db, const Relation& table, const std::string& filter) {
+  const Transaction transaction(db);
+  const Value columns = db.value(
+      "SELECT pg_catalog.string_agg(pg_catalog.quote_ident(attname::text), ', ') FROM pg_attribute "
+      "WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v'",
+      {table.oid});
+  try {
+    db.run(fmt::format("SELECT FROM (SELECT {} FROM ONLY {}) ebbkeep_stored WHERE {} LIMIT 0",
+                       columns.maybe_text().value_or(""), db.quote(table.name), filter));
+    return true;
+  } catch (const DatabaseError& error) {
+    if (error.fault() != Fault::missing) throw;
+    return false;
+  }
+}
+
 /// The row filter that leaves behind just what a purge would delete, if there is one.
 std::optional<std::string> row_filter(Session& session, const Relation& table, const ExpirySql& terms) {
   const Expiry& expiry = terms.expiry;
   if (expiry.archive_to || !expiry.delete_with.empty() || !expiry.unlink.empty()) return std::nullopt;
-  return terms.reach ? row_only_form(session, table, terms.expired) : terms.expired;
+  std::optional<std::string> filter = terms.reach ? row_only_form(session, table, terms.expired) : terms.expired;
+  if (filter && !reads_stored_columns(session.db, table, *filter)) filter.reset();
+  return filter;
 }
 
 class PostgresRebuilder final : public Rebuilder {
@@ -199,7 +218,7 @@ class PostgresRebuilder final : public Rebuilder {
     const auto terms = expected_expiry_sql(session, table, server.now);
     if (const auto* problem = std::get_if<Problem>(&terms)) return problem->fact;
     if (!row_filter(session, table.relation, std::get<ExpirySql>(terms))) {
-      return "whether a row is kept can depend on more than the row itself";
+      return "whether a row is kept can depend on more than the row's stored columns";
     }
     return std::nullopt;
   }
