@@ -72,6 +72,17 @@ std::vector<std::string_view> tokens_of(std::string_view sql) {
   return tokens;
 }
 
+/// Whether the parenthesis at `open` holds more than one argument.
+bool has_several_arguments(const std::vector<std::string_view>& tokens, std::size_t open) {
+  int depth = 1;
+  for (std::size_t i = open + 1; i < tokens.size() && depth > 0; ++i) {
+    if (tokens[i] == "," && depth == 1) return true;
+    if (tokens[i] == "(" || tokens[i] == "[") ++depth;
+    if (tokens[i] == ")" || tokens[i] == "]") --depth;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool quotes_users_name(std::string_view sql) {
@@ -109,6 +120,8 @@ std::string qualify_calls(std::string_view sql, const FunctionNames& functions) 
     const std::string_view word = tokens[i];
     if (tokens[i + 1] != "(" || tokens[i + 1].data() != word.data() + word.size()) continue;
     if (!functions.contains(lower_case(word)) || is_among(lower_case(tokens[i - 1]), before_other_names)) continue;
+    // PostgreSQL rewrites the bare `unnest(a, b)` as calls in pg_catalog, and has no function of that form.
+    if (lower_case(word) == "unnest" && has_several_arguments(tokens, i + 1)) continue;
     qualified.append(copied, word.data()).append("pg_catalog.");
     copied = word.data();
   }

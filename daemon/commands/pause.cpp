@@ -104,20 +104,27 @@ Exit pause_command(Invocation& invocation) {
   if (pause.name) pause.table = relation_of(invocation, session, *pause.name);
 
   std::vector<JobUnderPause> jobs;
+  std::vector<Problem> doubts;
   {
     ProgressBar bar;
     start_pause(session, pause, length, bar.callback());
     jobs = align_jobs_with_pauses(session, server);
     await_stopped_jobs(session, jobs, bar.callback());
+    doubts = await_replicas(session, pause, bar.callback());
   }
   const std::vector<Pause> pauses = read_pauses(session, server);
+  const bool ok = all_aligned(jobs) && doubts.empty();
   if (arguments.json) {
-    print_json({{"ok", all_aligned(jobs)}, {"pauses", pauses_json(pauses)}, {"jobs", jobs_json(jobs)}});
+    Json unconfirmed = Json::array();
+    for (const Problem& doubt : doubts) unconfirmed.push_back({{"fact", doubt.fact}, {"remedy", doubt.remedy}});
+    print_json({{"ok", ok}, {"pauses", pauses_json(pauses)}, {"jobs", jobs_json(jobs)}, {"unconfirmed", unconfirmed}});
   } else {
     print_pauses(pauses, session.config);
     print_jobs(jobs);
+    if (!doubts.empty()) print_line("The pause holds on this server, but a failover could lose it:", Colour::red);
+    for (const Problem& doubt : doubts) print_line("  " + to_string(doubt));
   }
-  return all_aligned(jobs) ? Exit::success : Exit::failure;
+  return ok ? Exit::success : Exit::failure;
 }
 
 Exit resume_command(Invocation& invocation) {

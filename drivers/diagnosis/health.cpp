@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "core/diagnosis/adoption.h"
+#include "core/plan/job_safety.h"
 #include "core/plan/planner.h"
 #include "core/text/text.h"
 #include "core/time/format.h"
@@ -47,6 +48,11 @@ std::string Examination::catch_up(const Table& table) const {
   const auto name = shell_word(table.declared.name);
   if (at_least_the_job(table, table.in_force) != table.declared.expiry)
     return "see what is waiting with: ebbkeep ensure --dry-run --table " + name;
+  if (live && live->retention_job && postponed(*live->retention_job)) {
+    return fmt::format(
+        "start the daemon, which has taken over its job, or run: SELECT alter_job({}, next_start => now())",
+        live->retention_job->id);
+  }
   if (live && live->retention_job) return fmt::format("run its job with: CALL run_job({})", live->retention_job->id);
   return "check that the daemon runs, and see what holds them with: ebbkeep purge --dry-run --table " + name;
 }

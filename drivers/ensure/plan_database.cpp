@@ -41,6 +41,15 @@ void note_undeclared(Session& session, const Catalog& catalog, std::vector<std::
   }
 }
 
+/// A restore by a role that is no superuser brings ebbkeep's records back, but neither hypertables nor their chunks.
+void note_lost_chunks(const Table& table, Plan& plan) {
+  const Step* const conversion = plan.step(StepKind::convert);
+  if (!table.record || conversion == nullptr || conversion->rows != 0 || conversion->estimated) return;
+  plan.notes.emplace_back(
+      "it is recorded, and is now an empty plain table; if it was a hypertable and comes from a restore, that lost its "
+      "rows: restore again as a superuser, between timescaledb_pre_restore() and timescaledb_post_restore()");
+}
+
 /// `a` and `public.a` can be one table, which only the server can tell.
 void block_twins(const Catalog& catalog, std::vector<Plan>& plans) {
   std::map<QualifiedName, std::vector<std::string>> names;
@@ -71,6 +80,7 @@ EnsureReport plan_database(Session& session, const Catalog& catalog, Counting co
   for (std::size_t i = 0; i < tables.size(); ++i) {
     add_partition_facts(session, server, *tables[i], facts[i]);
     Plan& plan = report.plans.emplace_back(plan_table(*tables[i], server, facts[i], config));
+    note_lost_chunks(*tables[i], plan);
     if (server.format == 0 && !server.may_create_schema && !plan.absent) plan.problems.push_back(schema_denial(server));
   }
   block_twins(catalog, report.plans);

@@ -7,6 +7,7 @@
 #include "core/text/text.h"
 #include "core/time/format.h"
 #include "drivers/history/run_log.h"
+#include "drivers/pause/replicas.h"
 #include "drivers/state/cluster_gate.h"
 #include "drivers/state/records.h"
 
@@ -49,6 +50,8 @@ void commit_patiently(Session& session, const OnProgress& progress, const std::f
   for (;;) {
     try {
       Transaction transaction(session.db);
+      // The role's own setting could lose the commit in a crash, or make it wait for a standby that is down.
+      if (session.postgres()) session.db.run("SET LOCAL synchronous_commit = local");
       work();
       return transaction.commit();
     } catch (const DatabaseError& error) {
@@ -115,6 +118,25 @@ void start_pause(Session& session, const Pause& pause, const std::optional<Inter
   });
   commit_patiently(session, progress, [&] { db.run(fill_in(session, session.dialect_file("pause", "barrier.sql"))); });
   outlast_batches_in_cluster(session);
+}
+
+std::vector<Problem> await_replicas(Session& session, const Pause& pause, const OnProgress& progress) {
+  commit_patiently(session, progress, [&] {
+    session.db.run(fmt::format("UPDATE {} SET paused_at = {} WHERE {}", session.own("pauses"), session.sql().now(),
+                               key_sql(session, pause.table)));
+  });
+  const FindLacking find_lacking =
+      for_dialect(session.db.dialect(), postgres::lacking_replicas, mysql::lacking_replicas)(session, pause);
+  const auto deadline = std::chrono::steady_clock::now() + session.config.limits.max_replica_lag;
+  std::vector<LackingReplica> lacking = find_lacking();
+  while (std::ranges::any_of(lacking, &LackingReplica::catching_up) && std::chrono::steady_clock::now() < deadline) {
+    if (progress) progress("paused here; waiting for the replicas", 0, 0);
+    session.sleep(std::chrono::milliseconds{50});
+    lacking = find_lacking();
+  }
+  std::vector<Problem> doubts(lacking.size());
+  std::ranges::transform(lacking, doubts.begin(), &LackingReplica::problem);
+  return doubts;
 }
 
 std::vector<Pause> end_pauses(Session& session, const Server& server, const std::optional<std::string>& name) {

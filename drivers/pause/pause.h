@@ -42,6 +42,10 @@ std::optional<Hold> check_pause(Session& session, Transaction& transaction, cons
 void start_pause(Session& session, const Pause& pause, const std::optional<Interval>& length,
                  const OnProgress& progress);
 
+/// Waits, for `max_replica_lag` at most, until the replicas have the pause and all that was committed before this
+/// call, so that a failover cannot lose it. Returns why that is not certain of some.
+std::vector<Problem> await_replicas(Session& session, const Pause& pause, const OnProgress& progress);
+
 /// Ends the pause of one table, or every pause. Returns those that it ended.
 std::vector<Pause> end_pauses(Session& session, const Server& server, const std::optional<std::string>& name);
 

@@ -7,6 +7,7 @@
 #include "drivers/history/run_log.h"
 #include "drivers/queue/queue.h"
 #include "drivers/state/records.h"
+#include "drivers/timescale/native_job_schedule.h"
 #include "drivers/uninstall/dialects.h"
 
 namespace ebbkeep {
@@ -91,6 +92,7 @@ Forgotten forget(Session& session, const Server& server, const std::string& name
       if (const auto obstacle = obstacle_to(session, catalog, record)) return result.obstacles.push_back(*obstacle);
     }
     for (const Recorded& record : records) remove_record(session, server, record, result);
+    for (const std::string& sql : reschedule_jobs_sql(session, server, catalog.tables)) session.db.run(sql);
     transaction.commit();
   });
   return result;

@@ -101,6 +101,24 @@ TEST_CASE("backup: ensure repairs the grants after a restore without them") {
   CHECK(dump(copy, site.user()).status == 0);
 }
 
+TEST_CASE("backup: ensure warns of a restore that lost a hypertable's chunks") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  site.sql("CREATE TABLE t (at timestamptz NOT NULL)");
+  const std::string table = "[tables.t]\ntime_column = 'at'\nchunk_interval = '1 day'";
+  site.configure(table);
+  CHECK_FALSE(site.must({"ensure"}).says("restore"));
+  site.sql("INSERT INTO t VALUES (now())");
+
+  Site copy(Backend::timescale);
+  run_program({.command = {postgres_program("psql"), "--dbname", copy.url()},
+               .input = dump(site, site.user(), {"--no-owner", "--no-acl"}).out});
+  REQUIRE(copy.count("t") == 0);
+  copy.configure(table);
+  CHECK(copy.ebbkeep({"ensure", "--dry-run"}).says("restore again as a superuser"));
+  CHECK(copy.ebbkeep({"ensure"}).says("restore again as a superuser"));
+}
+
 TEST_CASE("backup: in a schema that an administrator made and kept, the plan gives the grant that only they can") {
   Site site(Backend::postgres);
   add_roles(site);

@@ -92,4 +92,20 @@ TEST_CASE("format: the migration makes backups by ordinary roles work again") {
   }
 }
 
+TEST_CASE("format: the migration lets the owner dump a conversion that an older release left unfinished") {
+  Site site(Backend::postgres);
+  install_format(site, 2);
+  site.admin(fmt::format(R"(
+    CREATE ROLE {0}_owner LOGIN; CREATE ROLE {0}_app LOGIN; GRANT {0}_owner TO {0};
+    ALTER TABLE readings OWNER TO {0}_owner; ALTER TABLE daily OWNER TO {0}_owner; GRANT INSERT ON readings TO {0}_app)",
+                         site.user()));
+  site.sql(R"(
+    CREATE SCHEMA ebbkeep_online_1; CREATE TABLE ebbkeep_online_1.ebbkeep_log AS SELECT 'a change' AS image;
+    INSERT INTO ebbkeep.conversions VALUES ('public', 'readings', 'ebbkeep_online_1', 'readings'::regclass, 1, '', ''))");
+  site.must({"pause"});
+  const Outcome backup = dump(site, site.user() + "_owner");
+  CHECK_MESSAGE(backup.says("a change"), backup.err);
+  CHECK(failure_of([&] { site.connect(site.user() + "_app")->run("TABLE ebbkeep_online_1.ebbkeep_log"); }));
+}
+
 }  // namespace ebbkeep::test

@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "tests/cli/ensure_scene.h"
 #include "tests/support/aging.h"
 #include "tests/support/backlog.h"
@@ -20,6 +22,15 @@ void create_hypertable(Site& site, const std::string& table) {
 
 void add_expired_row(Site& site, const std::string& table) {
   site.sql(fmt::format("INSERT INTO {} VALUES (1, now() - interval '50 days', 1)", table));
+}
+
+/// Grants what ebbkeep needs to follow the replica, and returns what it needs under [limits].
+std::string watch_replica(Site& site, const DatabaseServer& replica) {
+  if (!site.mysql()) {
+    site.admin("GRANT pg_read_all_stats TO " + site.user());
+    return "";
+  }
+  return fmt::format("replicas = ['{}']\n", site.url_at(replica.port()));
 }
 
 TEST_CASE("pause: it is stored, listed in the history, and ended by resume") {
@@ -57,44 +68,52 @@ TEST_CASE("pause: no row goes once it has returned, whoever was deleting, across
                            backend == Backend::mysql ? ServerOptions{.settings = {"log-bin"}} : ServerOptions{}};
     Site site{primary, backend};
     create_aged(site, "t", 4000, 10);
-    site.configure(keeps_30_days("t", "batch = 10\nmax_batches = 1000") + "[limits]\nmax_rows_per_second = 200\n");
+    create_aged(site, "bloated", 2000, 600);
+    const auto standby = primary.replica("standby");
+    const std::string tables = keeps_30_days("t", "batch = 10\nmax_batches = 1000") +
+                               keeps_30_days("bloated", "batch = 10") + "[limits]\nmax_rows_per_second = 200\n";
+    site.configure(tables + watch_replica(site, *standby));
     if (native) create_hypertable(site, "chunked");
     site.must({"ensure"});
     if (native)
       job_field(site, "chunked", "retention",
                 "alter_job(job_id, schedule_interval => '100 ms', retry_period => '100 ms', next_start => now())");
-    const auto standby = primary.replica("standby");
 
+    Process reclaim = site.start({"reclaim", "bloated"});
+    REQUIRE(eventually(
+        [&] { return site.mysql() ? site.count("bloated") < 2600 : site.count("ebbkeep.conversions") == 1; }));
     std::optional<Daemon> first(site);
     const Daemon second(site);
     Process purge = site.start({"purge", "--all", "--table", "t"});
-    REQUIRE(eventually([&] { return site.count("t") < 3800; }));
+    REQUIRE(eventually([&] { return site.count("t") < 3950; }));
     site.must({"pause", "--reason", "a test"});
     const std::int64_t left = site.count("t");
+    const std::int64_t unreclaimed = site.count("bloated");
     CHECK(left > 10);
     if (native) add_expired_row(site, "chunked");
 
     const Outcome stopped = purge.wait();
     CHECK(stopped.status == 1);
     CHECK(stopped.says("a test"));
+    CHECK(reclaim.wait().status == (unreclaimed > 600 ? 1 : 0));
     CHECK(second.reaches(R"(throttled{reason="paused"})", 1));
     first.emplace(site);
     CHECK(goes_round(*first));
     CHECK(site.ebbkeep({"purge"}).status == 1);
     CHECK(site.count("t") == left);
+    CHECK(site.count("bloated") == unreclaimed);
 
     const auto db = standby->connect(site.database(), site.user());
     const auto rows = [&](const std::string& table) { return db->value("SELECT count(*) FROM " + table).integer(); };
-    REQUIRE(eventually([&] {
-      return rows(site.mysql() ? "ebbkeep_pauses" : "ebbkeep.pauses") == 1 && rows("t") == left &&
-             (!native || rows("chunked") == 1);
-    }));
+    if (native) REQUIRE(eventually([&] { return rows("chunked") == 1; }));
     primary.crash();
     standby->promote();
+    site.configure(tables);
     site.redirect(site.url_at(standby->port()));
     first.emplace(site);
     CHECK(goes_round(*first));
     CHECK(rows("t") == left);
+    CHECK(rows("bloated") == unreclaimed);
     if (native) CHECK(rows("chunked") == 1);
 
     site.must({"resume"});
@@ -103,6 +122,62 @@ TEST_CASE("pause: no row goes once it has returned, whoever was deleting, across
     if (native)
       CHECK(db->value("SELECT scheduled FROM timescaledb_information.jobs WHERE hypertable_name = 'chunked'").flag());
   }
+}
+
+TEST_CASE("pause: it succeeds only once the replica has it, and so a failover at that moment keeps it") {
+  for (const Backend backend : engines()) {
+    CAPTURE(to_string(backend));
+    DatabaseServer primary{backend, {.settings = {backend == Backend::mysql ? "log-bin" : "synchronous_commit=off"}}};
+    Site site{primary, backend};
+    create_aged(site, "t", 3, 1);
+    site.configure(keeps_30_days("t"));
+    site.must({"ensure"});
+    const auto standby = primary.replica("standby");
+    if (site.mysql()) site.admin("GRANT PROCESS ON *.* TO " + site.user());
+    const Outcome unseen = site.ebbkeep({"pause"});
+    CHECK(unseen.status == 1);
+    CHECK(unseen.says(site.mysql() ? "limits.replicas" : "GRANT pg_read_all_stats"));
+    site.must({"resume"});
+
+    const auto db = standby->connect(site.database());
+    const std::string history = site.mysql() ? "ebbkeep_history" : "ebbkeep.history";
+    const std::string pauses = site.mysql() ? "ebbkeep_pauses" : "ebbkeep.pauses";
+    REQUIRE(eventually([&] { return db->value("SELECT count(*) FROM " + history).integer() == site.count(history); }));
+    const std::string limits = "[limits]\n" + watch_replica(site, *standby);
+    const int receiver =
+        site.mysql() ? 0 : static_cast<int>(db->value("SELECT pid FROM pg_stat_wal_receiver").integer());
+    site.mysql() ? void(db->run("STOP REPLICA")) : void(::kill(receiver, SIGSTOP));
+    site.configure(keeps_30_days("t") + limits + "max_replica_lag = '300 ms'");
+    const Outcome lagging = site.ebbkeep({"pause"});
+    CHECK(lagging.status == 1);
+    CHECK(lagging.says("a failover could lose it"));
+    CHECK(site.ebbkeep({"purge"}).says("paused"));
+
+    site.configure(keeps_30_days("t") + limits);
+    Process pause = site.start({"pause", "--reason", "again"});
+    CHECK(eventually([&] { return site.count(pauses + " WHERE reason = 'again'") == 1; }));
+    CHECK(pause.running());
+    site.mysql() ? void(db->run("START REPLICA")) : void(::kill(receiver, SIGCONT));
+    CHECK(pause.wait().status == 0);
+    primary.crash();
+    standby->promote();
+    site.configure(keeps_30_days("t"));
+    site.redirect(site.url_at(standby->port()));
+    CHECK(site.ebbkeep({"purge"}).says("again"));
+    CHECK(db->value("SELECT count(*) FROM t").integer() == 4);
+  }
+}
+
+TEST_CASE("pause: it names a standby that is away, by its slot or from limits.replicas") {
+  DatabaseServer primary{Backend::postgres};
+  Site site{primary, Backend::postgres};
+  site.admin("SELECT pg_create_physical_replication_slot('away', true)");
+  site.configure("[limits]\nreplicas = ['named']");
+  const Outcome outcome = site.ebbkeep({"pause", "--json"});
+  CHECK(outcome.status == 1);
+  CHECK(outcome.at("/unconfirmed/0/fact") == "replica away is not connected");
+  CHECK(outcome.at("/unconfirmed/1/fact") == "replica named is not connected");
+  CHECK(outcome.size("/pauses") == 1);
 }
 
 TEST_CASE("pause: it waits for a batch that is under way, and the drain goes on") {

@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "tests/cli/ensure_scene.h"
 #include "tests/support/backlog.h"
 
@@ -118,6 +120,28 @@ TEST_CASE("uninstall: native jobs and aggregates on integer time go on working")
 
   site.must({"ensure"});
   site.must({"uninstall", "--yes"});
+}
+
+TEST_CASE("uninstall and forget: a job that a killed daemon had taken over goes back on its schedule") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  const std::string keys = "chunk_interval = \"1 day\"\nretention = \"30 days\"";
+  for (const char* table : {"old", "t"}) create_days(site, table, 3);
+  site.configure(declare("old", keys) + declare("t", keys));
+  site.must({"ensure"});
+  const auto due_soon = [&](const std::string& table) {
+    return job_field(site, table, "retention", "next_start < now() + 2 * schedule_interval") == "t";
+  };
+  Daemon daemon(site);
+  REQUIRE(eventually([&] { return site.count("timescaledb_information.jobs WHERE next_start > '9000-01-01'") == 2; }));
+  daemon.process().end(SIGKILL);
+
+  site.configure(declare("t", keys));
+  site.must({"forget", "old"});
+  CHECK(due_soon("old"));
+  CHECK_FALSE(due_soon("t"));
+  site.must({"uninstall", "--yes"});
+  CHECK(due_soon("t"));
 }
 
 TEST_CASE("forget: it removes the record of a table that is no longer declared, and nothing else") {

@@ -16,9 +16,11 @@ TEST_CASE("only bare calls of the given functions are qualified") {
            "SELECT 1 -- it's count(x)\n, @count(x) /* /* ' */ count(x) */, @count(y)",
            "WITH count(a) AS (SELECT 1) INSERT INTO length(a) SELECT @count(a) FROM t AS count(a), u count (b)",
            R"(SELECT @count(x), 'a\', count(x), ' count(x)')",
+           "SELECT FROM unnest(a, b), @unnest(ARRAY[a, f(b, c)]), d",
            "SELECT @count(x), 'never closed count(x)",
        }) {
-    CHECK(qualify_calls(replace_all(marked, "@", ""), {"count", "length"}) == replace_all(marked, "@", "pg_catalog."));
+    CHECK(qualify_calls(replace_all(marked, "@", ""), {"count", "length", "unnest"}) ==
+          replace_all(marked, "@", "pg_catalog."));
   }
 }
 

@@ -62,6 +62,9 @@ void migrate(Session& session, int stored) {
   db.run(fmt::format("SET LOCAL search_path = pg_catalog, pg_temp; {}", coordinator_only));
   // CREATE SCHEMA IF NOT EXISTS would demand the right to create one even where a DBA has already done so.
   if (db.value("SELECT to_regnamespace('ebbkeep')").null()) db.run("CREATE SCHEMA ebbkeep");
+  if (stored > 0 && stored < current_format) {
+    for (const Row& row : db.rows(sql_file("state/postgres/older_copies.sql"))) db.run(row["statement"].text());
+  }
   act_as_keeper(db);
   for (const std::string_view script : schema_scripts(session, stored)) db.run(script);
   for (const std::string_view script : state_scripts(session, "routines/")) db.run(script);

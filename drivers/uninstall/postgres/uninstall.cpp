@@ -3,6 +3,7 @@
 #include "core/text/append.h"
 #include "core/text/text.h"
 #include "drivers/partition/partition.h"
+#include "drivers/timescale/native_job_schedule.h"
 #include "drivers/uninstall/dialects.h"
 
 namespace ebbkeep::postgres {
@@ -88,6 +89,7 @@ void plan_drop(Session& session, const Server& server, const std::set<std::strin
   check_unfinished_work(session.db, tables, plan);
   append(plan.obstacles, partition::unfinished(session, server));
   if (server.has_hypertables()) move_clocks(session, plan);
+  append(plan.sql, reschedule_jobs_sql(session, server));
   drop_objects(session, plan);
 }
 
