@@ -15,7 +15,8 @@ Answer answer(Connection& db, const std::string& query) {
   try {
     return {.value = query.starts_with(db.sql().explain("")) ? explained_rows(db.row(query)) : db.value(query)};
   } catch (const DatabaseError& error) {
-    if (error.ends_session()) throw;
+    // A deadlock has rolled the whole transaction back.
+    if (error.ends_session() || (error.fault() == Fault::conflict && db.in_transaction())) throw;
     return {.error = error.what(), .busy = error.fault() == Fault::lock_timeout};
   }
 }

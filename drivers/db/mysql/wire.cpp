@@ -96,26 +96,12 @@ class MysqlWire final : public Wire {
   }
 
   Result execute(std::string_view sql, const Parameters& parameters) override {
-    const std::string text = "/* ebbkeep */ " + bind(sql, parameters);
-    // The server would hang up, and the row at fault would never be found.
-    if (text.size() + 2 > packet_limit_) {
-      throw DatabaseError(Fault::bad_row, "1153",
-                          fmt::format("a statement of {} is over the server's max_allowed_packet; raise that",
-                                      format_bytes(std::ssize(text))));
-    }
-    MYSQL* const handle = handle_.get();
-    if (mysql_real_query(handle, text.data(), text.size()) != 0) throw last_error();
-    Result result;
-    for (int next = 0; next == 0;) {
-      const std::unique_ptr<MYSQL_RES, decltype(&mysql_free_result)> rows(mysql_store_result(handle),
-                                                                          mysql_free_result);
-      if (!rows && mysql_field_count(handle) != 0) throw last_error();
-      result = rows ? decode(*rows) : Result();
-      result.affected = static_cast<std::int64_t>(mysql_affected_rows(handle));
-      next = mysql_next_result(handle);
-      if (next > 0) throw last_error();
-    }
-    return result;
+    const std::string text = bind(sql, parameters);
+    if (!cluster_) return send(text);
+    const auto status = [this](unsigned flag) { return (handle_->server_status & flag) != 0; };
+    return run_singly(
+        text, !status(SERVER_STATUS_NO_BACKSLASH_ESCAPES), [&] { return status(SERVER_STATUS_IN_TRANS); },
+        [this](std::string_view statement) { return send(statement); });
   }
 
   void stream(std::string_view query, const RowReader& reader) override {
@@ -139,7 +125,13 @@ class MysqlWire final : public Wire {
 
   void end(bool commit) override {
     const std::string sql = commit ? "COMMIT" : "ROLLBACK";
-    execute(std::exchange(holds_locks_, false) ? sql + "; DO RELEASE_ALL_LOCKS()" : sql, {});
+    if (!std::exchange(holds_locks_, false)) return void(execute(sql, {}));
+    try {
+      execute(sql + "; DO RELEASE_ALL_LOCKS()", {});
+    } catch (const DatabaseError& error) {
+      if (!error.ends_session()) execute("DO RELEASE_ALL_LOCKS()", {});
+      throw;
+    }
   }
 
   bool lock(std::string_view name, bool wait) override {
@@ -147,7 +139,7 @@ class MysqlWire final : public Wire {
     const std::string key =
         fmt::format("CONCAT('ebbkeep ', LEFT(SHA2(CONCAT(HEX(DATABASE()), ' ', HEX({})), 256), 48))",
                     quote_text(Dialect::mysql, name));
-    return lock_on_node(key, wait) && (!cluster_ || lock_in_cluster(key));
+    return lock_on_node(key, wait) && (!cluster_ || lock_across_nodes(*this, name));
   }
 
   [[nodiscard]] bool folds_names() const override { return folds_names_; }
@@ -171,6 +163,29 @@ class MysqlWire final : public Wire {
   [[nodiscard]] int socket() const override { return socket_; }
 
  private:
+  Result send(std::string_view sql) {
+    const std::string text = "/* ebbkeep */ " + std::string(sql);
+    // The server would hang up, and the row at fault would never be found.
+    if (text.size() + 2 > packet_limit_) {
+      throw DatabaseError(Fault::bad_row, "1153",
+                          fmt::format("a statement of {} is over the server's max_allowed_packet; raise that",
+                                      format_bytes(std::ssize(text))));
+    }
+    MYSQL* const handle = handle_.get();
+    if (mysql_real_query(handle, text.data(), text.size()) != 0) throw last_error();
+    Result result;
+    for (int next = 0; next == 0;) {
+      const std::unique_ptr<MYSQL_RES, decltype(&mysql_free_result)> rows(mysql_store_result(handle),
+                                                                          mysql_free_result);
+      if (!rows && mysql_field_count(handle) != 0) throw last_error();
+      result = rows ? decode(*rows) : Result();
+      result.affected = static_cast<std::int64_t>(mysql_affected_rows(handle));
+      next = mysql_next_result(handle);
+      if (next > 0) throw last_error();
+    }
+    return result;
+  }
+
   /// What another connection sees of this one. The id alone could be someone else's on a server that has restarted.
   Row look_from(Wire& observer) const {
     return observer
@@ -200,21 +215,6 @@ class MysqlWire final : public Wire {
       if (!cluster_ || std::string_view(error.what()).find("GET_LOCK") == std::string_view::npos) throw;
       has_named_locks_ = false;
       return true;
-    }
-  }
-
-  /// A lock on one node means nothing on the others, but a written row does: of two transactions that have written it
-  /// on different nodes, only one can commit. The other gets a deadlock error.
-  bool lock_in_cluster(const std::string& key) {
-    try {
-      execute(fmt::format("INSERT INTO ebbkeep_locks VALUES ({}, 0) ON DUPLICATE KEY UPDATE taken = taken + 1", key),
-              {});
-      return true;
-    } catch (const DatabaseError& error) {
-      if (error.fault() == Fault::lock_timeout) return false;
-      // Whatever writes creates the table first, so this is a dry run.
-      if (error.fault() == Fault::missing) return true;
-      throw;
     }
   }
 

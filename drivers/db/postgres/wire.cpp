@@ -215,12 +215,14 @@ class PostgresWire final : public Wire {
   Result execute(std::string_view sql, const Parameters& parameters) override {
     if (!surveyed_) survey();
     if (limits_transactions_ && !in_transaction_) send("SET transaction_timeout = 0");
-    if (!open_path_) return send(sql, parameters);
-    if (in_transaction_ || !fits_in_transaction(sql)) return open_path_->run(sql, parameters, in_transaction_);
-    // Only a transaction can have a search path of its own.
+    const auto run = [&] {
+      return open_path_ ? open_path_->run(sql, parameters, in_transaction_) : send(sql, parameters);
+    };
+    // An open search path and Citus need settings, and only a transaction can have its own.
+    if (in_transaction_ || (!open_path_ && bound_workers_.empty()) || !fits_in_transaction(sql)) return run();
     begin();
     try {
-      Result result = open_path_->run(sql, parameters, true);
+      Result result = run();
       end(true);
       return result;
     } catch (const DatabaseError& error) {
@@ -339,8 +341,10 @@ class PostgresWire final : public Wire {
     // From PostgreSQL 17. It would end the session in the middle of a conversion, as it would pg_dump's.
     limits_transactions_ = found["transaction_timeout"].maybe_text().value_or("0") != "0";
     if (!found["transaction_timeout"].null()) begin_ += "; SET LOCAL transaction_timeout = 0";
-    // Citus sends its workers the whole text that holds a propagated SET, so this one travels by itself.
     if (!found["citus"].null()) {
+      // Citus writes constants for its workers in these styles, and a zone's abbreviation can mean several zones.
+      begin_ += "; SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres";
+      // Citus sends its workers the whole text that holds a propagated SET, so this one travels by itself.
       bound_workers_ = fmt::format(
           "SET LOCAL citus.propagate_set_commands = local; SET LOCAL lock_timeout = {}; "
           "SET LOCAL citus.propagate_set_commands = none",

@@ -1,4 +1,5 @@
 #include "core/text/text.h"
+#include "drivers/db/mysql/cluster.h"
 #include "drivers/uninstall/dialects.h"
 
 namespace ebbkeep::mysql {
@@ -30,11 +31,13 @@ void plan_drop(Session& session, const Server& server, const std::set<std::strin
       "AND TABLE_NAME LIKE '%ebbkeep_format' AND TABLE_NAME <> $1";
   if (server.galera && session.db.rows(others, {session.locate("ebbkeep.format").name}).empty()) {
     plan.objects.emplace_back("table ebbkeep_locks");
-    plan.sql.emplace_back("UNLOCK TABLES; DROP TABLE IF EXISTS ebbkeep_locks");
+    plan.sql.emplace_back("DROP TABLE IF EXISTS ebbkeep_locks");
   }
 }
 
 void lock(Session& session, const std::vector<std::string>& tables) {
+  // On a Galera node, DDL under LOCK TABLES hangs for good if another node writes to a locked table.
+  if (in_cluster(session.db)) return;
   session.db.run("LOCK TABLES " + join(tables, " WRITE, ") + " WRITE");
 }
 
