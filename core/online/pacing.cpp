@@ -1,26 +1,22 @@
 #include "core/online/pacing.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace ebbkeep {
 namespace {
 
 constexpr std::int64_t page_bytes = 8192;
-constexpr std::int64_t piece_bytes = std::int64_t{2} << 20;
+constexpr std::int64_t piece_bytes = std::int64_t{8} << 20;
 constexpr std::int64_t bulk_index_limit = std::int64_t{16} << 30;
 constexpr std::int64_t usual_rows_per_page = 100;
-/// The rows that stay may all lie together, so a piece never grows further than this allows.
-constexpr double least_staying_share = 0.25;
 constexpr Duration slow_commit = std::chrono::milliseconds{50};
 constexpr Duration longest_pause = std::chrono::seconds{2};
 
 }  // namespace
 
-std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits, double staying_share) {
+std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits) {
   const std::int64_t pages = std::max<std::int64_t>(heap.pages, 1);
   std::int64_t piece = piece_bytes / std::max(heap.bytes / pages, page_bytes);
-  piece *= std::llround(1 / std::clamp(staying_share, least_staying_share, 1.0));
   if (limits.max_rows_per_second) {
     const std::int64_t rows_per_page = heap.rows > 0 ? (heap.rows + pages - 1) / pages : usual_rows_per_page;
     piece = std::min(piece, *limits.max_rows_per_second / rows_per_page);

@@ -14,9 +14,8 @@ struct HeapSize {
   std::int64_t rows = 0;   ///< From statistics; not positive when there are none.
 };
 
-/// How many heap pages one transaction copies: enough to write a few megabytes, given the share of rows that stay, and
-/// no more than a second of the allowed rate.
-std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits, double staying_share = 1);
+/// How many heap pages one transaction copies: a few megabytes, and no more than a second of the allowed rate.
+std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits);
 
 /// How long bulk work rests after a commit that took this long. The application's commits wait for the same disk, so a
 /// slow one means that the disk needs time to catch up.

@@ -59,6 +59,13 @@ std::vector<Problem> read_obstacles(Connection& db, std::uint32_t table, bool to
   return problems;
 }
 
+std::set<std::string> read_traits(Connection& db, const QualifiedName& table) {
+  std::set<std::string> traits;
+  for (const Row& row : read_qualified(db, "catalog/postgres/traits.sql", {db.quote(table)}))
+    traits.insert(row["trait"].text());
+  return traits;
+}
+
 std::optional<std::string> read_delete_effect(Connection& db, std::uint32_t table) {
   const std::vector<Row> rows = read_qualified(db, "online/delete_effect.sql", {table});
   return rows.empty() ? std::nullopt : rows[0]["effect"].maybe_text();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,8 @@ struct Definition {
 Definition read_definition(Connection& db, const TableCopy& copy);
 /// What a swap could not carry over to a plain table, or to a hypertable.
 std::vector<Problem> read_obstacles(Connection& db, std::uint32_t table, bool to_hypertable);
+/// What the application can notice of the table of that name.
+std::set<std::string> read_traits(Connection& db, const QualifiedName& table);
 /// What deleting a row of the table does besides removing it, if anything.
 std::optional<std::string> read_delete_effect(Connection& db, std::uint32_t table);
 

@@ -34,7 +34,8 @@ WITH t AS (
   WHERE i.indrelid = $1
 ), key_columns AS (
   SELECT indexrelid, indnkeyatts, attname, place, format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) AS equality
-  FROM indexes, unnest(indkey::int2[], indclass::oid[], indcollation::oid[]) WITH ORDINALITY k (attnum, class, collates, place)
+  FROM indexes, ROWS FROM (unnest(indkey::int2[]), unnest(indclass::oid[]), unnest(indcollation::oid[]))
+       WITH ORDINALITY k (attnum, class, collates, place)
   JOIN columns USING (attnum) JOIN pg_opclass o ON o.oid = class
   JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype AND amopstrategy = 3
   JOIN pg_operator p ON p.oid = amopopr

@@ -37,10 +37,10 @@ void build_index(Session& session, const TableCopy& copy, const IndexStatement& 
   copy_transaction(session, copy, [&] {
     Connection& db = session.db;
     if (!db.value("SELECT to_regclass($1)", {copy.part(index.name)}).null()) return;
-    // For a small chunk, starting the server's parallel workers costs more than they save. Unless someone has
+    // The server's parallel workers cost more than they save on a build that takes seconds. Unless someone has
     // chosen the memory for sorting, the build gets enough for some millions of rows.
     db.run(
-        "SET LOCAL min_parallel_table_scan_size = '128MB'; SELECT set_config(name, '256MB', true) FROM pg_settings "
+        "SET LOCAL min_parallel_table_scan_size = '1GB'; SELECT set_config(name, '256MB', true) FROM pg_settings "
         "WHERE name = 'maintenance_work_mem' AND source = 'default'");
     // The server evaluates an index's expressions as the table's owner.
     on_users_path(db, copy, [&] { db.run(index.sql); });

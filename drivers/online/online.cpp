@@ -1,7 +1,5 @@
 #include "drivers/online/online.h"
 
-#include <limits>
-
 #include <fmt/core.h>
 
 #include "core/text/text.h"
@@ -15,7 +13,6 @@ namespace {
 using namespace online;
 
 constexpr int most_restarts = 10;
-constexpr int cleanup_attempts = 8;
 
 std::optional<QualifiedName> kept_table(Connection& db, const QualifiedName& table) {
   const Value name = db.value("SELECT old_table FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2",
@@ -72,19 +69,25 @@ QualifiedName convert_online(Session& session, const Server& server, const Table
                  .relation = table.relation,
                  .hypertable = HypertableTarget{table, table.declared.expiry.time.column, chunk_length(table.declared)},
                  .progress = progress};
+  const auto without_copy = [&](const std::exception& error) {
+    return std::runtime_error(
+        fmt::format("{}; {}; ensure --online starts afresh", error.what(), remove_copy(session, copy)));
+  };
+  QualifiedName old_table;
   try {
-    QualifiedName old_table = convert(session, copy, table.declared.name);
-    finish_swap(session, table.relation.name, progress);
-    return old_table;
+    old_table = convert(session, copy, table.declared.name);
   } catch (const CopyInvalid& error) {
-    abandon(session, table.relation.name, std::numeric_limits<int>::max());
-    throw std::runtime_error(fmt::format("{}; the copy was removed, and ensure --online starts afresh", error.what()));
+    throw without_copy(error);
+  } catch (const GaveUp& error) {
+    throw without_copy(error);
   }
+  finish_swap(session, table.relation.name, progress);
+  return old_table;
 }
 
 void finish_conversion(Session& session, const Table& table) {
   // A copy that was never swapped in has been overtaken by a conversion in place.
-  if (!abandon(session, table.relation.name, cleanup_attempts)) finish_swap(session, table.relation.name, {});
+  if (!abandon(session, table.relation.name)) finish_swap(session, table.relation.name, {});
 }
 
 Cleanup clean_up(Session& session, const QualifiedName& table) {
@@ -97,7 +100,7 @@ Cleanup clean_up(Session& session, const QualifiedName& table) {
       {table.schema, table.name});
   if (schema.null()) return {};
   const QualifiedName name{schema.text(), table.name};
-  if (abandon(session, name, cleanup_attempts)) return {.abandoned = true};
+  if (abandon(session, name)) return {.abandoned = true};
 
   finish_swap(session, name, {});
   Cleanup cleanup;

@@ -1,5 +1,6 @@
 // Applying the log to the copy.
 #include <limits>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -95,10 +96,25 @@ std::int64_t replay(Connection& db, const TableCopy& copy, Changes changes) {
 
 void catch_up(Session& session, const TableCopy& copy) {
   Throttle throttle(session);
+  WaitLimit period(session.config.limits);
+  std::int64_t backlog = 0;
+  const auto count_log = [&] {
+    std::int64_t entries = 0;
+    copy_transaction(session, copy,
+                     [&] { entries = session.db.value("SELECT count(*) FROM " + copy.log()).integer(); });
+    return entries;
+  };
   for (std::int64_t done = 0, taken = 0;; done += taken) {
-    throttle.wait(copy.progress);
+    period.excluding([&] { copy.swap_wait.excluding([&] { throttle.wait(copy.progress); }); });
     source_transaction(session, copy, [&] { taken = replay(session.db, copy, Changes::one_batch); });
     if (taken < batch_entries) return;
+    if (done == 0 || period.reached()) {
+      const std::int64_t earlier = std::exchange(backlog, count_log());
+      if (done > 0 && backlog >= earlier) {
+        period.check([] { return "the application writes faster than its changes can be replayed"; });
+      }
+      period = WaitLimit(session.config.limits);
+    }
     copy.report("replaying changes", done + taken);
     throttle.pace(taken);
   }

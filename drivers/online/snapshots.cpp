@@ -4,6 +4,11 @@
 // the copy as it was at that snapshot, without whatever was replayed later, and its updates would miss those rows. So
 // nothing may be replayed after the oldest live snapshot. For that to be possible while writes go on, the trigger
 // mirrors each change into the copy in the writer's own transaction.
+//
+// The primary cannot list its standbys' snapshots, but vacuum has to respect them. So a marker row is written after the
+// last replay, and the swap waits until VACUUM has frozen it. That happens once no snapshot is older than the marker,
+// here or on a standby that sends feedback. Any other standby meets the freezing in the WAL before the swap, and first
+// waits for its older snapshots or cancels them, as it does for every vacuum.
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -17,28 +22,36 @@ using namespace std::chrono_literals;
 
 constexpr int most_collisions = 20;
 
-/// The transactions of other users of this database that hold a snapshot. Every role may see this much.
-constexpr std::string_view snapshot_holders =
-    "FROM pg_stat_activity a JOIN pg_locks l ON l.pid = a.pid AND l.locktype = 'virtualxid' AND l.granted "
-    "WHERE a.datname = current_database() AND a.backend_xmin IS NOT NULL AND a.usesysid IS NOT NULL "
-    "AND a.pid <> pg_backend_pid() AND a.pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)";
-
-Value ask(Connection& db, const std::string& query, const Parameters& parameters = {}) {
-  const Transaction transaction(db);
-  db.run("SET LOCAL search_path = pg_catalog, pg_temp");
-  return db.value(query, parameters);
+bool freeze_marker(Session& session, const TableCopy& copy, const Value& marker) {
+  const std::string markers = copy.part("ebbkeep_markers");
+  // Truncating would take an exclusive lock, on standbys too.
+  session.db.run("VACUUM (FREEZE, SKIP_LOCKED, TRUNCATE false) " + markers);
+  bool frozen = false;
+  copy_transaction(session, copy, [&] {
+    frozen = session.db
+                 .value("SELECT age(relfrozenxid) < age($1::xid) FROM pg_class WHERE oid = to_regclass($2)",
+                        {marker, markers})
+                 .flag();
+  });
+  return frozen;
 }
 
 /// Waits until the snapshots that exist now have ended. Calls `go_on` after each look, and gives up if that is false.
 bool outlast_snapshots(Session& session, const TableCopy& copy, const std::function<bool()>& go_on) {
-  const Value old = ask(session.db, fmt::format("SELECT array_agg(l.virtualxid) {}", snapshot_holders));
-  const std::string remaining =
-      fmt::format("SELECT string_agg(DISTINCT a.pid::text, ', ') {} AND l.virtualxid = ANY ($1)", snapshot_holders);
+  Value marker;
+  copy_transaction(session, copy, [&] {
+    // A standby cannot report a later snapshot before it has received this commit.
+    marker = session.db.value(
+        fmt::format("SET LOCAL synchronous_commit = local; INSERT INTO {} DEFAULT VALUES RETURNING xmin",
+                    copy.part("ebbkeep_markers")));
+  });
   for (Duration pause = 10ms;; pause = std::min<Duration>(pause * 2, 1s)) {
-    const Value processes = old.null() ? old : ask(session.db, remaining, {old});
+    const bool outlasted = freeze_marker(session, copy, marker);
     if (!go_on()) return false;
-    if (processes.null()) return true;
-    copy.report("waiting for the older snapshot of process " + processes.text());
+    if (outlasted) return true;
+    const std::string holder = oldest_snapshot(session.db);
+    copy.swap_wait.check([&] { return holder + " is older than the copy"; });
+    copy.report("waiting for " + holder);
     session.sleep(pause);
   }
 }
@@ -90,6 +103,7 @@ void align_snapshots(Session& session, const TableCopy& copy) {
       if (!key_taken || ++collisions == most_collisions) throw;
     }
     if (outlast_with_empty_log(session, copy)) return;
+    copy.swap_wait.check([] { return "the application kept making changes that could not be mirrored in the copy"; });
   }
 }
 

@@ -1,8 +1,10 @@
 // Putting the copy in the table's place, and what follows that.
 #include <algorithm>
 #include <condition_variable>
+#include <iterator>
 #include <mutex>
 #include <random>
+#include <set>
 #include <thread>
 
 #include <fmt/core.h>
@@ -88,6 +90,15 @@ std::string swap_sql(const Connection& db, const TableCopy& copy, const Definiti
   return join(statements, ";\n");
 }
 
+/// The swap's statements fire the database's event triggers, which can change the new table in any way.
+void confirm_traits(const std::set<std::string>& before, const std::set<std::string>& after) {
+  std::vector<std::string> differences;
+  std::ranges::set_symmetric_difference(before, after, std::back_inserter(differences));
+  if (differences.empty()) return;
+  throw CopyInvalid(fmt::format("the new table would differ from it in {}, as when an event trigger changes new tables",
+                                join(differences)));
+}
+
 struct Swapped {
   QualifiedName old_table;
   std::int64_t left_since_capture = 0;  ///< Rows left behind that the application added, less those that it removed.
@@ -103,7 +114,9 @@ Swapped swap_tables(Session& session, const TableCopy& copy, int attempt) {
   db.run("LOCK TABLE " + copy.destination());
   confirm_swap(db, copy, definition);
   Swapped swapped{{name.schema, definition.old_name}, left_before_locks + take_left_behind(db, copy)};
+  const std::set<std::string> traits = read_traits(db, name);
   db.run(swap_sql(db, copy, definition));
+  confirm_traits(traits, read_traits(db, name));
   db.run("UPDATE ebbkeep.conversions SET old_table = $3, validations = $4 WHERE schema_name = $1 AND table_name = $2",
          {name.schema, name.name, definition.old_name, "[" + join(definition.validations) + "]"});
   yield_to_backups(db);
@@ -123,16 +136,15 @@ std::int64_t build_copy(Session& session, const TableCopy& copy) {
     build_replay_indexes(session, copy);
     catch_up(session, copy);
   }
-  const std::int64_t left_behind = verify(session, copy, idle ? indexes : Tasks{});
-  analyze(session, copy);
-  return left_behind;
+  return verify(session, copy, idle ? indexes : Tasks{});
 }
 
 QualifiedName build_and_swap(Session& session, const TableCopy& copy, const SwapTransaction& transaction) {
   const std::int64_t left_at_capture = build_copy(session, copy);
   Swapped swapped;
   bool aligned = false;
-  retry_until_locked(session, [&](int attempt) {
+  copy.swap_wait = WaitLimit(session.config.limits);
+  retry_until_locked(session, copy.relation.name, copy.swap_wait, [&](int attempt) {
     if (aligned) source_transaction(session, copy, [&] { aligned = log_is_empty(session.db, copy); });
     if (!aligned) align_snapshots(session, copy);
     aligned = true;
@@ -186,8 +198,17 @@ void validate_key(Session& session, const QualifiedName& table, const std::strin
     watcher = {};
     transaction.commit();
   } catch (const DatabaseError& error) {
-    if (error.fault() == Fault::statement_timeout) try_later("gave way to a write");
+    if (error.fault() == Fault::statement_timeout) try_later("validating " + key + " kept giving way to writes");
     throw;
+  }
+}
+
+void retry_after_swap(Session& session, const QualifiedName& table, const std::function<void(int)>& transaction) {
+  try {
+    retry_until_locked(session, table, WaitLimit(session.config.limits), transaction);
+  } catch (const GaveUp& error) {
+    throw std::runtime_error(
+        fmt::format("{}; the copy is swapped in, and the next ensure validates its foreign keys", error.what()));
   }
 }
 
@@ -226,9 +247,10 @@ void finish_swap(Session& session, const QualifiedName& table, const OnProgress&
                                     unfinished,
                                 name)) {
     if (progress) progress("validating " + key["name"].text(), 0, 0);
-    retry_until_locked(session, [&](int) { validate_key(session, table, key["holder"].text(), key["name"].text()); });
+    retry_after_swap(session, table,
+                     [&](int) { validate_key(session, table, key["holder"].text(), key["name"].text()); });
   }
-  retry_until_locked(session, [&](int) {
+  retry_after_swap(session, table, [&](int) {
     Transaction transaction(db);
     lock_workspace(db, table, Sharing::exclusive);
     // A swap made under format 2 left its workspace.

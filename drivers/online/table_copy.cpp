@@ -1,7 +1,6 @@
 #include "drivers/online/table_copy.h"
 
 #include <algorithm>
-#include <limits>
 #include <set>
 
 #include <fmt/core.h>
@@ -132,21 +131,14 @@ Duration lock_budget(Session& session, int attempt) {
   return ebbkeep::lock_budget(attempt, session.config.limits, Duration{deadlock_timeout.integer()}) * 3 / 4;
 }
 
-void retry_until_locked(Session& session, const std::function<void(int)>& transaction) {
-  int attempt = 0;
-  with_retry(
-      session, [&] { transaction(attempt++); }, std::numeric_limits<int>::max());
-}
-
 void check_runner(Connection& db, const TableCopy& copy) {
   const Row row = db.row(
       "SELECT (SELECT runner FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2) AS runner, "
       "to_regclass($3) AS copy",
       {copy.relation.name.schema, copy.relation.name.name, copy.destination()});
-  if (row["runner"].maybe_text().value_or(copy.runner) != copy.runner) {
-    throw std::runtime_error("another command has taken over the copy");
-  }
-  if (row["runner"].null() || row["copy"].null()) throw std::runtime_error("the copy was abandoned meanwhile");
+  const std::string runner = row["runner"].maybe_text().value_or("");
+  if (!runner.empty() && runner != copy.runner) throw std::runtime_error("another command has taken over the copy");
+  if (runner.empty() || row["copy"].null()) throw std::runtime_error("the copy was abandoned meanwhile");
 }
 
 void check_source(Connection& db, const TableCopy& copy, bool thorough) {
@@ -177,7 +169,7 @@ void copy_transaction(Session& session, const TableCopy& copy, const std::functi
   if (const auto pause = copy.paused_until.load() - Clock::now(); pause > 0s) {
     session.sleep(std::chrono::ceil<Duration>(pause));
   }
-  retry_until_locked(session, [&](int) {
+  retry_until_locked(session, copy.relation.name, copy.swap_wait, [&](int) {
     Transaction transaction(session.db);
     lock_workspace(session.db, copy.relation.name, Sharing::shared);
     check_runner(session.db, copy);

@@ -14,6 +14,7 @@
 #include "drivers/db/owner_rights.h"
 #include "drivers/db/session.h"
 #include "drivers/online/definition.h"
+#include "drivers/online/waiting.h"
 
 // Copies a PostgreSQL table while the application uses it, and swaps the copy in. The online conversion and `reclaim`
 // both work this way. One equation holds in every snapshot, for the ranges of the heap copied so far:
@@ -59,7 +60,6 @@ struct TableCopy {
   /// The row filter: SQL on unqualified columns that is true for the rows to leave behind. It must be immutable.
   /// Empty: every row stays.
   std::string left_behind;
-  double staying_share = 1;  ///< Roughly how much of the heap is copied.
   OnProgress progress;
 
   // Set by start_or_resume.
@@ -73,6 +73,8 @@ struct TableCopy {
   mutable std::atomic<Clock::time_point> definition_checked_at;
   mutable std::atomic<Clock::time_point> commit_timed_at;
   mutable std::atomic<Clock::time_point> paused_until;
+  /// Set once the copy is built. Until then, the command's own index builds may keep its other connections waiting.
+  mutable WaitLimit swap_wait;
 
   // SQL for the table and for the parts of the workspace.
   [[nodiscard]] std::string source() const;
@@ -107,9 +109,6 @@ void lock_workspace(Connection& db, const QualifiedName& table, Sharing sharing)
 void limit_lock_waits(Connection& db, Duration limit);
 Duration lock_budget(Session& session, int attempt);
 
-/// Runs a whole transaction again, for as long as it takes to get its locks.
-void retry_until_locked(Session& session, const std::function<void(int attempt)>& transaction);
-
 /// Throws unless the copy is still this command's.
 void check_runner(Connection& db, const TableCopy& copy);
 /// Keeps the table's definition and storage as they are until the transaction ends, and throws CopyInvalid or
@@ -139,12 +138,11 @@ void copy_rows(Session& session, const TableCopy& copy);
 Tasks index_tasks(const TableCopy& copy);
 /// Builds the indexes that only replaying and mirroring need. The swap drops them.
 void build_replay_indexes(Session& session, const TableCopy& copy);
-/// Replays the log in batches until little is left.
+/// Replays the log in batches until little is left. Throws GaveUp if the application writes faster than that.
 void catch_up(Session& session, const TableCopy& copy);
-/// Throws CopyMismatch unless the equation holds, and runs `indexes` meanwhile. Returns how many rows were left behind
-/// when the capture began.
+/// Throws CopyMismatch unless the equation holds. Meanwhile it runs `indexes`, and then analyzes the copy. Returns how
+/// many rows were left behind when the capture began.
 std::int64_t verify(Session& session, const TableCopy& copy, const Tasks& indexes);
-void analyze(Session& session, const TableCopy& copy);
 
 /// Runs `swap` in a transaction and commits. `swap` returns how many rows it left behind.
 using SwapTransaction = std::function<void(const std::function<std::int64_t()>& swap)>;
@@ -154,7 +152,10 @@ QualifiedName copy_and_swap(Session& session, const TableCopy& copy, const SwapT
 void finish_swap(Session& session, const QualifiedName& table, const OnProgress& progress);
 
 /// Removes every trace of a copy that has not been swapped in, and says whether there was one.
-bool abandon(Session& session, const QualifiedName& table, int attempts);
+/// If a lock prevents that, the trigger that is left does nothing, and the next `ensure` removes it.
+bool abandon(Session& session, const QualifiedName& table);
+/// Abandons this command's copy after a failure, even one that ended the session, and says how that went.
+std::string remove_copy(const Session& failed, const TableCopy& copy);
 /// Pauses or resumes purge and drain, once their running transactions end.
 void set_converting(Connection& db, const QualifiedName& table, bool converting);
 
@@ -173,8 +174,8 @@ enum class Changes { one_batch, all_removals, all };
 /// Applies changes from the log to the copy, in the caller's transaction, and returns how many entries it read.
 std::int64_t replay(Connection& db, const TableCopy& copy, Changes changes);
 
-/// Returns once the log is empty and no snapshot is older than the last replay. From then on, and for as long as the
-/// log stays empty, every snapshot sees the same rows in the copy as in the table.
+/// Returns once the log is empty and no snapshot, here or on a standby, is older than the last replay. From then on,
+/// and for as long as the log stays empty, every snapshot sees the same rows in the copy as in the table.
 void align_snapshots(Session& session, const TableCopy& copy);
 
 }  // namespace ebbkeep::online

@@ -6,7 +6,7 @@
 namespace ebbkeep::online {
 namespace {
 
-constexpr std::int64_t pieces_per_range = 8;
+constexpr std::int64_t pieces_per_range = 2;
 constexpr std::int64_t beyond_any_heap = 0xFFFFFFFF;
 
 /// A count and a sum of hashes: equal for equal sets of rows, however they are divided.
@@ -76,14 +76,24 @@ std::vector<std::string> copy_portions(Connection& db, const TableCopy& copy) {
   return portions;
 }
 
+void analyze(Connection& db, const TableCopy& copy, const std::string& heap) {
+  // Rough statistics serve a chunk's first queries. Naming the columns leaves it due for autovacuum's proper ones.
+  const std::string sql =
+      copy.hypertable ? fmt::format("SET LOCAL default_statistics_target = 5; ANALYZE {} ({})", heap, copy.columns())
+                      : "ANALYZE " + heap;
+  on_users_path(db, copy, [&] { db.run(sql); });
+}
+
 }  // namespace
 
 std::int64_t verify(Session& session, const TableCopy& copy, const Tasks& indexes) {
   std::vector<PageRange> ranges;
   std::vector<std::string> portions;
+  std::vector<std::string> heaps;
   source_transaction(session, copy, [&] {
     ranges = page_ranges(measure_heap(session.db, copy.relation));
     portions = copy_portions(session.db, copy);
+    heaps = heaps_of(session.db, copy);
   });
   Checksum expected;
   Checksum found;
@@ -109,25 +119,13 @@ std::int64_t verify(Session& session, const TableCopy& copy, const Tasks& indexe
       found.add(sums);
     });
   }
+  for (const std::string& heap : heaps) {
+    tasks.emplace_back(
+        [&](Session& worker) { copy_transaction(worker, copy, [&] { analyze(worker.db, copy, heap); }); });
+  }
   run_tasks(session, copy, indexes.empty() ? "verifying" : "building indexes and verifying", tasks);
   if (found.rows != expected.rows || found.hash != expected.hash) throw CopyMismatch();
   return left_behind;
-}
-
-void analyze(Session& session, const TableCopy& copy) {
-  std::vector<std::string> heaps;
-  copy_transaction(session, copy, [&] { heaps = heaps_of(session.db, copy); });
-  Tasks tasks;
-  for (const std::string& heap : heaps) {
-    // Rough statistics serve a chunk's first queries. Naming the columns leaves it due for autovacuum's proper ones.
-    const std::string sql =
-        copy.hypertable ? fmt::format("SET LOCAL default_statistics_target = 5; ANALYZE {} ({})", heap, copy.columns())
-                        : "ANALYZE " + heap;
-    tasks.emplace_back([&copy, sql](Session& worker) {
-      copy_transaction(worker, copy, [&] { on_users_path(worker.db, copy, [&] { worker.db.run(sql); }); });
-    });
-  }
-  run_tasks(session, copy, "analysing", tasks);
 }
 
 }  // namespace ebbkeep::online

@@ -1,5 +1,5 @@
 // Making, resuming and removing the schema that holds a table's copy.
-#include <limits>
+#include <memory>
 
 #include <fmt/format.h>
 
@@ -10,6 +10,8 @@
 
 namespace ebbkeep::online {
 namespace {
+
+constexpr int removal_attempts = 6;
 
 /// The table's columns and size as they are now, which may be later than the plan saw them.
 void observe_source(Session& session, TableCopy& copy) {
@@ -54,6 +56,9 @@ void create_log(Connection& db, const TableCopy& copy) {
   db.run(fmt::format(fmt::runtime(sql_file("online/workspace.sql")), fmt::arg("workspace", workspace)));
   define_capture(db, copy, Capture::logging);
   run_generated(db, sql_file("online/private.sql"), {workspace});
+  if (const Value undone = db.value(sql_file("online/private.sql"), {workspace}); !undone.null()) {
+    throw std::runtime_error("an event trigger keeps changing the copy's tables, and undoes: " + undone.text());
+  }
   run_generated(db, sql_file("online/share.sql"), {workspace, copy.relation.oid});
 }
 
@@ -83,7 +88,7 @@ void start(Session& session, TableCopy& copy, int attempt) {
   copy.heap = measure_heap(db, copy.relation);
   db.run("INSERT INTO " + copy.part("ebbkeep_pieces") +
              " SELECT page, least(page + $2, $1) FROM generate_series(0, $1::bigint - 1, $2::bigint) AS page",
-         {copy.heap.pages, pages_per_piece(copy.heap, session.config.limits, copy.staying_share)});
+         {copy.heap.pages, pages_per_piece(copy.heap, session.config.limits)});
   copy.definition = read_definition(db, copy);
   db.run(
       "INSERT INTO ebbkeep.conversions (schema_name, table_name, workspace, source, filenode, fingerprint, runner, "
@@ -131,6 +136,21 @@ Value lock_unswapped(Connection& db, const QualifiedName& table) {
   return db.value(
       "SELECT workspace FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2 AND old_table IS NULL",
       {table.schema, table.name});
+}
+
+/// Makes the trigger do nothing and lets purge and drain go on, without a lock on the table. No command can swap the
+/// copy in afterwards, and what is left of it counts as a killed `reclaim`'s, which any `ensure` removes.
+void stop_capture(Connection& db, const QualifiedName& table) {
+  Transaction transaction(db);
+  const Value workspace = lock_unswapped(db, table);
+  if (workspace.null()) return;
+  db.run("UPDATE ebbkeep.conversions SET runner = '', reclaiming = true WHERE schema_name = $1 AND table_name = $2",
+         {table.schema, table.name});
+  db.run(fmt::format(
+      "CREATE OR REPLACE FUNCTION {}.capture() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'",
+      db.quote(workspace.text())));
+  set_converting(db, table, false);
+  transaction.commit();
 }
 
 /// Gives the copy's space back. It adds no row anywhere and needs no lock on the table, so it works on a full disk.
@@ -183,21 +203,45 @@ void start_or_resume(Session& session, TableCopy& copy) {
     copy.search_path = quote_names(Dialect::postgres, schemas);
   }
   copy.report("waiting for a lock");
-  retry_until_locked(session, [&](int attempt) {
+  copy.swap_wait = {};
+  retry_until_locked(session, copy.relation.name, WaitLimit(session.config.limits), [&](int attempt) {
     if (copy.hypertable && resume(session, copy)) return;
-    abandon(session, copy.relation.name, std::numeric_limits<int>::max());
+    abandon(session, copy.relation.name);
     start(session, copy, attempt);
   });
 }
 
-bool abandon(Session& session, const QualifiedName& table, int attempts) {
+bool abandon(Session& session, const QualifiedName& table) {
+  // This can fail on a full disk, which the next step relieves.
+  failure_of([&] { stop_capture(session.db, table); });
   bool found = false;
   const auto give_space_back = [&] { found = drop_copy(session.db, table); };
-  with_retry(session, give_space_back, attempts);
+  with_retry(session, give_space_back, removal_attempts);
   int attempt = 0;
   const auto remove_the_rest = [&] { drop_workspace(session, table, attempt++); };
-  if (found) with_retry(session, remove_the_rest, attempts);
+  if (found) with_retry(session, remove_the_rest, removal_attempts);
   return found;
+}
+
+std::string remove_copy(const Session& failed, const TableCopy& copy) {
+  const QualifiedName& table = copy.relation.name;
+  const std::string removed = "the copy was removed, and the table is as it was";
+  const std::string cleanup = "as does: ebbkeep cleanup " + shell_word(to_string(table));
+  try {
+    const std::unique_ptr<Connection> db = connect(failed.config.database, failed.config.limits.lock_timeout, {});
+    Session session{*db, failed.config, {}};
+    const Value runner = db->value("SELECT runner FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2",
+                                   {table.schema, table.name});
+    try {
+      if (runner.maybe_text() != copy.runner || abandon(session, table)) return removed;
+      return "the copy was swapped in, and the next ensure validates its foreign keys";
+    } catch (const DatabaseError&) {
+      if (!db->value("SELECT pg_catalog.to_regclass($1)", {copy.destination()}).null()) throw;
+      return removed + "; the next ensure removes the trigger ebbkeep_capture, " + cleanup;
+    }
+  } catch (const DatabaseError&) {
+    return "the next ensure removes the copy, " + cleanup;
+  }
 }
 
 }  // namespace ebbkeep::online

@@ -10,6 +10,9 @@ CREATE INDEX ON {workspace}.ebbkeep_left (place);
 -- The heap ranges still to copy.
 CREATE TABLE {workspace}.ebbkeep_pieces (first_page bigint PRIMARY KEY, end_page bigint NOT NULL);
 
+-- A row for each moment whose snapshots have been waited for: see snapshots.cpp.
+CREATE TABLE {workspace}.ebbkeep_markers ();
+
 -- The net changes being replayed. Images are read as a row type of ebbkeep's, to which no user can attach a cast.
 CREATE TABLE {workspace}.ebbkeep_row (LIKE {workspace}.ebbkeep_copy);
 CREATE UNLOGGED TABLE {workspace}.ebbkeep_batch (item {workspace}.ebbkeep_row, copies bigint NOT NULL);

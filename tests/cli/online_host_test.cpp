@@ -211,3 +211,42 @@ TEST_CASE("online: a workspace of format 2 is replaced, or cleaned up") {
   CHECK(is_hypertable(site));
   CHECK(checksum(site, "app.readings") == rows);
 }
+
+TEST_CASE("online: what an event trigger adds to new tables does not reach the swapped one") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+    const bool converts = backend == Backend::timescale;
+    const std::vector<std::string> command =
+        converts ? ensure_online : std::vector<std::string>{"reclaim", "app.readings"};
+    Site site(backend);
+    create_readings(site, 100);
+    site.configure(converts ? declared_readings : "");
+    const std::string schema = schema_of(site);
+    site.admin(R"(
+      CREATE FUNCTION swallow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+      CREATE FUNCTION guard() RETURNS event_trigger LANGUAGE plpgsql AS $$
+      DECLARE
+        name text;
+      BEGIN
+        FOR name IN SELECT DISTINCT object_identity FROM pg_event_trigger_ddl_commands()
+                    WHERE object_type = 'table' AND schema_name NOT IN ('ebbkeep', 'pg_temp') LOOP
+          IF TG_TAG = 'CREATE TABLE' THEN
+            EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY; CREATE POLICY nobody ON %1$s USING (false); '
+                           'CREATE TRIGGER swallow BEFORE INSERT ON %1$s FOR EACH ROW EXECUTE FUNCTION public.swallow()', name);
+          ELSIF name = 'app.readings' AND current_query() LIKE '%SET SCHEMA%' THEN
+            GRANT SELECT ON app.readings TO PUBLIC;
+          END IF;
+        END LOOP;
+      END $$;
+      CREATE EVENT TRIGGER created ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION guard();
+      CREATE EVENT TRIGGER altered ON ddl_command_end WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION guard())");
+    const Outcome refused = site.ebbkeep(command);
+    CHECK_MESSAGE(refused.says("would differ from it in the grant of SELECT to PUBLIC"), refused.out);
+    CHECK(traces(site) == 0);
+
+    site.admin("DROP EVENT TRIGGER altered");
+    site.must(command);
+    if (converts) site.must({"cleanup", "app.readings"});
+    CHECK(site.count("app.readings") == 100);
+    CHECK(schema_changes(site, schema) == "");
+  }
+}

@@ -4,8 +4,6 @@
 
 #include <random>
 
-#include "core/online/pacing.h"
-
 using namespace ebbkeep;
 
 TEST_CASE("a compact size never exceeds the present one, and grows with the rows that stay") {
@@ -35,10 +33,4 @@ TEST_CASE("only a clear gain is worth a rebuild, and only a large one a mention"
   CHECK(worth_mentioning(500 << 20, 1000 << 20));
   CHECK_FALSE(worth_mentioning(100 << 20, 1000 << 20));
   CHECK_FALSE(worth_mentioning(1 << 20, 1 << 20));
-}
-
-TEST_CASE("a piece of the copy covers more pages when few rows stay") {
-  const HeapSize heap{.pages = 100'000, .bytes = 819'200'000};
-  CHECK(pages_per_piece(heap, {}, 0.5) == 2 * pages_per_piece(heap, {}));
-  CHECK(pages_per_piece(heap, {}, 0) == 4 * pages_per_piece(heap, {}));
 }

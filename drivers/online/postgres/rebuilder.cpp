@@ -43,24 +43,7 @@ class ReclaimLock {
 };
 
 void remove_or_finish(Session& session, const QualifiedName& table) {
-  if (!abandon(session, table, lock_attempts)) finish_swap(session, table, {});
-}
-
-/// Removes the copy after a failure, even one that ended the session, and says how that went.
-std::string remove_copy(const Session& failed, const TableCopy& copy) {
-  const QualifiedName& table = copy.relation.name;
-  try {
-    const std::unique_ptr<Connection> db = connect(failed.config.database, failed.config.limits.lock_timeout, {});
-    Session session{*db, failed.config, {}};
-    const Value runner = db->value("SELECT runner FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2",
-                                   {table.schema, table.name});
-    if (runner.maybe_text() != copy.runner || abandon(session, table, lock_attempts)) {
-      return "the copy was removed, and the table is as it was";
-    }
-    return "the copy was swapped in, and the next ensure validates its foreign keys";
-  } catch (const DatabaseError&) {
-    return "the next ensure removes the copy, as does: ebbkeep cleanup " + shell_word(to_string(table));
-  }
+  if (!abandon(session, table)) finish_swap(session, table, {});
 }
 
 /// Copies the table and swaps the copy in. Throws CopyOutdated when that has to be tried again.
@@ -246,11 +229,7 @@ class PostgresRebuilder final : public Rebuilder {
                        return RunChanges{.deleted_rows = rows};
                      });
     };
-    TableCopy copy{.server = catalog.server,
-                   .relation = table.relation,
-                   .left_behind = *filter,
-                   .staying_share = part.rows > 0 ? part.staying_rows / part.rows : 1,
-                   .progress = progress};
+    TableCopy copy{.server = catalog.server, .relation = table.relation, .left_behind = *filter, .progress = progress};
     try {
       copy_once(session, copy, through_the_gate);
     } catch (const CopyOutdated&) {
@@ -263,7 +242,8 @@ class PostgresRebuilder final : public Rebuilder {
   void clean_up_interrupted(Session& session) const override {
     for (const Row& row : session.db.rows("SELECT schema_name, table_name FROM ebbkeep.conversions WHERE reclaiming")) {
       const QualifiedName table{row["schema_name"].text(), row["table_name"].text()};
-      if (const ReclaimLock lock(session, table); lock.held()) remove_or_finish(session, table);
+      // What a lock keeps from being removed now is left for the next time.
+      if (const ReclaimLock lock(session, table); lock.held()) failure_of([&] { remove_or_finish(session, table); });
     }
   }
 };

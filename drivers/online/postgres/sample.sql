@@ -12,7 +12,8 @@ WITH sample AS (
                   AND ctid < pg_catalog.format('(%s,0)', ebbkeep_page + 1)::tid OFFSET 0) found (stays, widths, inline)
 ), widths AS (
   SELECT name, avg(width) AS width
-  FROM (SELECT widths FROM sample WHERE stays LIMIT 2000) some_rows, unnest(widths, {names}::name[]) pair (width, name)
+  FROM (SELECT widths FROM sample WHERE stays LIMIT 2000) some_rows,
+       ROWS FROM (unnest(widths), unnest({names}::name[])) pair (width, name)
   GROUP BY name
 ), options AS (
   SELECT c.oid, (SELECT option_value::integer / 100.0 FROM pg_catalog.pg_options_to_table(reloptions)
