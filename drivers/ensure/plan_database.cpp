@@ -6,6 +6,7 @@
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/ensure/ensure.h"
+#include "drivers/ensure/lost_chunks.h"
 #include "drivers/ensure/step_sql.h"
 #include "drivers/state/records.h"
 #include "drivers/state/schema.h"
@@ -41,13 +42,10 @@ void note_undeclared(Session& session, const Catalog& catalog, std::vector<std::
   }
 }
 
-/// A restore by a role that is no superuser brings ebbkeep's records back, but neither hypertables nor their chunks.
 void note_lost_chunks(const Table& table, Plan& plan) {
   const Step* const conversion = plan.step(StepKind::convert);
-  if (!table.record || conversion == nullptr || conversion->rows != 0 || conversion->estimated) return;
-  plan.notes.emplace_back(
-      "it is recorded, and is now an empty plain table; if it was a hypertable and comes from a restore, that lost its "
-      "rows: restore again as a superuser, between timescaledb_pre_restore() and timescaledb_post_restore()");
+  if (table.record && conversion != nullptr && conversion->rows == 0 && !conversion->estimated)
+    plan.notes.emplace_back(lost_chunks_note);
 }
 
 /// `a` and `public.a` can be one table, which only the server can tell.

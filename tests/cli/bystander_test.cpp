@@ -4,6 +4,7 @@
 
 #include "core/text/text.h"
 #include "tests/support/aging.h"
+#include "tests/support/archives.h"
 #include "tests/support/bystanders.h"
 #include "tests/support/late_rows.h"
 
@@ -16,7 +17,7 @@ void check_unharmed(Bystanders& bystanders) {
   CHECK(report.transactions >= 6);
 }
 
-void install_purge_drain_and_refresh(Backend backend) {
+void do_each_job(Backend backend) {
   if (!available(backend)) return;
   Bystanders bystanders(backend, {.subscriber = backend == Backend::postgres});
   Site& site = bystanders.site();
@@ -57,25 +58,34 @@ void install_purge_drain_and_refresh(Backend backend) {
   CHECK(site.count("events WHERE user_id = 500") == 200);
   bystanders.run({"refresh"});
   CHECK(site.number("SELECT max(events) FROM daily") > 200);
+
+  site.configure(table + chunks + "retention = '25 days'\n" + to_folder(site) + "\n" + daily);
+  bystanders.run({"ensure", "--fix"});
+  // The application keeps changing the old rows of the first users, and a row is archived only as it was exported.
+  CHECK(eventually([&] {
+    site.ebbkeep({"purge", "--all"});
+    return site.count("events WHERE user_id > 30 AND at < " + days_ago(site, hypertable ? 36 : 27)) == 0;
+  }));
+  bystanders.run({"restore", "events", "--verify"});
   check_unharmed(bystanders);
 }
 
 }  // namespace
 
 TEST_CASE("bystanders: PostgreSQL") {
-  install_purge_drain_and_refresh(Backend::postgres);
+  do_each_job(Backend::postgres);
 }
 
 TEST_CASE("bystanders: TimescaleDB") {
-  install_purge_drain_and_refresh(Backend::timescale);
+  do_each_job(Backend::timescale);
 }
 
 TEST_CASE("bystanders: TimescaleDB's Apache edition") {
-  install_purge_drain_and_refresh(Backend::apache);
+  do_each_job(Backend::apache);
 }
 
 TEST_CASE("bystanders: MySQL") {
-  install_purge_drain_and_refresh(Backend::mysql);
+  do_each_job(Backend::mysql);
 }
 
 }  // namespace ebbkeep::test

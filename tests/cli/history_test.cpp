@@ -91,6 +91,41 @@ TEST_CASE("history: after kills, its counts equal the partitions that are gone a
   });
 }
 
+TEST_CASE("history: after kills, its counts equal MySQL's partitions that are gone, although DDL commits by itself") {
+  Site site{Backend::mysql};
+  std::string partitions;
+  for (int end = 1; end <= 80; ++end)
+    partitions += fmt::format("PARTITION p{0} VALUES LESS THAN (1600000000 + {0}), ", end);
+  site.sql("CREATE TABLE t (at timestamp NOT NULL) PARTITION BY RANGE (UNIX_TIMESTAMP(at)) (" + partitions +
+           "PARTITION rest VALUES LESS THAN MAXVALUE);"
+           "INSERT INTO t SELECT FROM_UNIXTIME(1600000000 + n % 80) FROM " +
+           series(site, 240));
+  site.configure(keeps_30_days("t", "drop_partitions = true"));
+  site.must({"ensure"});
+  purge_with_kills(site, 6, [&](Totals sums) {
+    CHECK(sums.deleted["t"] == 240 - site.count("t"));
+    CHECK(sums.dropped ==
+          81 - site.count("information_schema.PARTITIONS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = 't'"));
+  });
+}
+
+TEST_CASE("history: after kills, its counts equal the chunks that are gone and their rows") {
+  if (!available(Backend::apache)) return;
+  Site site{Backend::apache};
+  site.sql("CREATE TABLE t (at timestamptz NOT NULL)");
+  site.configure(keeps_30_days("t", "chunk_interval = '1 day'"));
+  site.must({"ensure"});
+  site.sql("INSERT INTO t SELECT date '2020-01-02' + n % 150 FROM generate_series(1, 450) n");
+  // A drop that takes this long leaves time for a kill before the last.
+  site.sql(
+      R"(CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.01); RETURN NULL; END';
+              CREATE TRIGGER slow AFTER INSERT ON ebbkeep.history EXECUTE FUNCTION slow())");
+  purge_with_kills(site, 9, [&](Totals sums) {
+    CHECK(sums.deleted["t"] == 450 - site.count("t"));
+    CHECK(sums.dropped == 150 - site.count("timescaledb_information.chunks"));
+  });
+}
+
 TEST_CASE("history: it counts the rows that a reclaim left behind, and none for one that was killed") {
   for (const Backend backend : engines()) {
     CAPTURE(to_string(backend));
