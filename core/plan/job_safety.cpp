@@ -33,6 +33,8 @@ std::optional<std::string> job_hazard(const Table& table, const TimeColumn& time
     return fmt::format("a function of {} bounds its chunks, so a native job cannot tell their age", time.name);
   }
   if (environment.created_before) {
+    if (environment.aggregate)
+      return fmt::format("the native job would drop rows before {} has counted them", *environment.aggregate);
     // A zoneless column's wall clock can be up to a day from UTC.
     const Duration needed = longest(retention) + environment.chunk_lead + std::chrono::days{1};
     if (never_shorter(*environment.created_before, from_duration(needed))) return std::nullopt;

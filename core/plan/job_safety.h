@@ -27,6 +27,7 @@ struct JobEnvironment {
   bool tiered = false;                    ///< Some rows are in foreign storage.
   bool clock_reads_only_the_time = true;  ///< Of the `integer_now` function.
   bool stopped_by_pause = false;          ///< The job reads as paused, but `ebbkeep resume` will restart it.
+  std::optional<std::string> aggregate;   ///< One that must count the table's rows. Only read with `created_before`.
   std::optional<std::string> failing_aggregate;  ///< One over the table whose last refresh failed.
   std::optional<Interval> created_before;        ///< The setting of a job that counts from when chunks were created.
   Duration chunk_lead{};                         ///< The most by which a chunk's end can lie after its creation.

@@ -161,6 +161,7 @@ Json report_json(const PurgeReport& report) {
           {"archive_to", or_null(report.archive)},
           {"dropped", report.dropped},
           {"undropped", or_null(report.undropped)},
+          {"uncounted", report.uncounted},
           {"batches", report.batches},
           {"pinned_rows", report.skipped.pinned},
           {"pinned_by", pins_json(report.pins)},

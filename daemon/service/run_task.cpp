@@ -4,8 +4,11 @@
 
 #include <fmt/core.h>
 
+#include "core/plan/job_safety.h"
+#include "core/text/append.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/archive/archive_run.h"
+#include "drivers/archive/staging.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/catalog/patterns.h"
 #include "drivers/ensure/install.h"
@@ -164,6 +167,18 @@ void reschedule_jobs(Session& session, const Server& server, const std::vector<T
   for (const std::string& sql : reschedule_jobs_sql(session, server, kept)) session.db.run(sql);
 }
 
+std::vector<std::string> leave_database(Session& session) {
+  const Catalog catalog = inspect(session);
+  const std::vector<Table> kept = tables_under_aggregates(session, catalog);
+  reschedule_jobs(session, catalog.server, kept);
+  std::vector<std::string> names;
+  for (const Table& table : kept) {
+    const std::optional<NativeJob> job = table.relation.hypertable.value_or(Hypertable{}).retention_job;
+    if (job && postponed(*job)) names.push_back(table.declared.name);
+  }
+  return names;
+}
+
 Overview sample_figures(Session& session, const Catalog& catalog, const std::set<std::string>& caught_up) {
   const auto behind = [&](const Table& table) { return !caught_up.contains(table.declared.name); };
   Catalog measured{catalog.server};
@@ -217,6 +232,7 @@ DriftCheck check_drift(Session& session, const Config& loaded, ClockWatch& clock
   DriftCheck check{.clock_hold = clock_hold(judge_clock(session, server, clock))};
   if (check.clock_hold) return check;
   align_jobs(session, server, check);
+  append(check.troubles, archive::publish_stranded(session));
   if (const auto failure = failure_of([&] { keep_history(session, server); })) {
     check.troubles.push_back("the history could not be kept up to date: " + failure->message);
   }

@@ -18,7 +18,11 @@ namespace ebbkeep {
 std::optional<Hold> check_clock(Session& session, const Server& server, ClockWatch& clock);
 
 /// Puts the retention jobs that a daemon postponed back on their schedule, except those of the tables in `kept`.
-void reschedule_jobs(Session& session, const Server& server, const std::vector<Table>& kept = {});
+void reschedule_jobs(Session& session, const Server& server, const std::vector<Table>& kept);
+
+/// Gives the jobs back when the daemon leaves a database. Those over an aggregate's source stay postponed, since they
+/// would drop late rows uncounted; it returns their tables' names.
+std::vector<std::string> leave_database(Session& session);
 
 /// The figures behind the gauges. The backlog of the tables in `caught_up` is taken to be none, without a look.
 Overview sample_figures(Session& session, const Catalog& catalog, const std::set<std::string>& caught_up);

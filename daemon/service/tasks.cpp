@@ -29,8 +29,9 @@ struct Sample {
   Overview overview;
 };
 
-TaskOutcome leave_database(Session& session) {
-  reschedule_jobs(session, inspect_server(session));
+TaskOutcome leave(Session& session) {
+  for (const std::string& table : leave_database(session))
+    log(Severity::info, table + ": an aggregate reads it, so its retention job stays postponed until a daemon runs");
   return {};
 }
 
@@ -62,7 +63,7 @@ void Tasks::adopt(const Config& config) {
   };
   dispatcher_.stop_if([&](const Unit& unit) { return outdated(unit.name); });
   if (previous && previous->database != config.database && holds_jobs_)
-    dispatcher_.start({Task::sample, "leaving"}, leave_database, [](const TaskOutcome&) {});
+    dispatcher_.start({Task::sample, "leaving"}, leave, [](const TaskOutcome&) {});
   jobs_reviewed_ = false;
   std::erase_if(cursors_, [&](const auto& entry) { return outdated(entry.first); });
   std::erase_if(agenda_.taken_over, [&](const auto& entry) { return outdated(entry.first.name); });
@@ -83,7 +84,7 @@ void Tasks::stop() {
   try {
     const std::unique_ptr<Connection> db = connect(config_->database, config_->limits.lock_timeout, {});
     Session session{*db, *config_, {}};
-    leave_database(session);
+    leave(session);
   } catch (const std::exception& error) {
     log(Severity::error, std::string("the retention jobs stay postponed until the daemon runs again: ") + error.what());
   }

@@ -154,7 +154,8 @@ class TableProbes {
     if (cheaply || !facts_.has_rows) return;
     const std::string column = session_.db.quote(time_.name);
     exists({fmt::format("{} WHERE {}", name_,
-                        time_.is_epoch() ? column + " IS NULL" : fmt::format("isfinite({}) IS NOT TRUE", column))},
+                        time_.is_epoch() ? column + " IS NULL"
+                                         : fmt::format("{0} IS NULL OR {0} IN ('infinity', '-infinity')", column))},
            facts_.undated_rows);
   }
 

@@ -11,7 +11,7 @@ namespace ebbkeep::retention {
 
 class PurgeRun::BulkDelete {
  public:
-  BulkDelete(PurgeRun& run, PartScan& scan) : run_(run), scan_(scan) {}
+  BulkDelete(PurgeRun& run, PartScan& scan, bool splits) : run_(run), scan_(scan), splits_(splits) {}
 
   void work(Session& session) {
     const bool first = &session == &run_.session_;
@@ -100,13 +100,20 @@ class PurgeRun::BulkDelete {
     return changes && changes->deleted_rows > batch.limit ? std::nullopt : changes;
   }
 
-  static std::optional<RunChanges> delete_unlocked(Removal& removal, const Window& window) {
+  std::optional<RunChanges> delete_unlocked(Removal& removal, const Window& window) const {
     const Scope& scope = removal.scope();
     const std::string rows = scope.rows(window.with(scope.terms.expired), window.index);
     const std::optional<Reach> reach = find_reach(scope, removal.references(), 0, rows, most_reached_rows(scope.table));
     if (!reach || too_many_bytes(scope, rows) || (window.first != 0 && !reach->empty())) return std::nullopt;
     return delete_with_reach(removal, *reach, "",
-                             [&] { return RunChanges{.deleted_rows = removal.delete_rows(window)}; });
+                             [&] { return RunChanges{.deleted_rows = delete_rows(removal, window)}; });
+  }
+
+  /// A range that stops short of the window's last row locks that row, rather than the next worker's first.
+  std::int64_t delete_rows(Removal& removal, const Window& window) const {
+    if (!splits_ || !window.split) return removal.delete_rows(window);
+    const std::int64_t rows = removal.delete_rows({.where = window.split->first, .index = window.index});
+    return rows + removal.delete_rows({.where = window.split->second, .index = window.index});
   }
 
   /// Leaves a window that is already behind the cursor to be tried again.
@@ -124,19 +131,22 @@ class PurgeRun::BulkDelete {
 
   PurgeRun& run_;
   PartScan& scan_;
+  bool splits_;
   std::mutex mutex_;  ///< Over all that follows, and the state of the run and the scan.
   bool over_ = false;
   std::int64_t under_way_ = 0;
 };
 
 void PurgeRun::delete_in_bulk(PartScan& scan) {
+  const bool splits = dialect_of(session_).rows.locks_beyond_window();
+  const bool keeps_apart = !splits || (scan.walk->splits_windows() && !needs_locks());
   // More workers would only get in each other's way where they share a scan, locks, compressed rows or cascades.
   // Citus runs one DELETE across shards at a time.
   const bool shared = !options_.background && !session_.config.limits.max_rows_per_second && !scan.part.compressed &&
-                      !table_.relation.distributed && !dialect_of(session_).rows.locks_beyond_window() &&
+                      !table_.relation.distributed && keeps_apart &&
                       (scan.part.heap || scan.part.time_index || identifying_index(table_.relation) != nullptr) &&
                       std::ranges::all_of(remover_.references().links, &References::Link::listed);
-  BulkDelete bulk(*this, scan);
+  BulkDelete bulk(*this, scan, shared && splits);
   in_parallel(session_, shared ? static_cast<std::size_t>(session_.config.daemon.workers) : 1,
               [&](Session& own, std::size_t) { bulk.work(own); });
 }

@@ -77,7 +77,7 @@ struct RowAccess : Stateless {
   [[nodiscard]] virtual std::string among(std::string_view columns, const std::vector<Tuple>& values) const = 0;
 
   [[nodiscard]] virtual bool archives_in_bulk() const = 0;
-  /// Whether deleting a window also locks the first row of the next, so that two workers would make each other fail.
+  /// Whether deleting a range also locks the first row past it. Two workers then need windows with a `split`.
   [[nodiscard]] virtual bool locks_beyond_window() const { return false; }
   /// Whether the role may lock the table's rows before it deletes them.
   [[nodiscard]] virtual bool may_lock(const Relation& table) const = 0;

@@ -37,8 +37,9 @@ class Key {
   /// The values of the rows in `from_where`, leaving out those with a NULL.
   [[nodiscard]] std::vector<Tuple> fetch(Connection& db, std::string_view from_where) const;
 
-  /// These two also take just the first parts of a value.
+  /// These three also take just the first parts of a value.
   [[nodiscard]] std::string after(const Tuple& value) const { return beyond(value, ">", ">"); }
+  [[nodiscard]] std::string before(const Tuple& value) const { return beyond(value, "<", "<"); }
   [[nodiscard]] std::string through(const Tuple& value) const { return beyond(value, "<", "<="); }
   [[nodiscard]] std::string among(const std::vector<Tuple>& values) const { return among(values, columns()); }
   /// The same test on other columns, such as those of a foreign key.

@@ -34,6 +34,17 @@ std::string stored_pass(const Session& session, const Table& table, const Expiry
                      session.db.literal(policy_of(table, terms)));
 }
 
+/// The old rows that a pass has left. They are counted up to one step. Beyond that the planner's figure will do, which
+/// still includes the rows that the pass deleted.
+std::int64_t kept_rows(Session& session, const Table& table, const ExpirySql& terms, std::int64_t deleted) {
+  const std::string rows = session.db.quote(table.relation.name) + " WHERE " + terms.old_enough;
+  const std::vector<Answer> answers =
+      probe(session, {fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s", rows, rows_per_step),
+                      estimate_query(session, rows, table.relation.distributed)});
+  const std::int64_t counted = answers[0].value.maybe_integer().value_or(0);
+  return counted < rows_per_step ? counted : std::max(counted, estimated_rows(answers[1]) - deleted);
+}
+
 }  // namespace
 
 std::string clean_pass_query(const Session& session, const Server& server, const Table& table, const ExpirySql& terms) {
@@ -77,15 +88,12 @@ std::vector<Part> confine_to_pass(const Session& session, const ExpirySql& terms
   return bands;
 }
 
-void note_clean_pass(Session& session, const Table& table, const ExpirySql& terms, const PassExtent& extent) {
+void note_clean_pass(Session& session, const Table& table, const ExpirySql& terms, const PassExtent& extent,
+                     std::int64_t deleted) {
   if (!extent.worth_noting) return;
   Instant due = extent.full_pass_due.value_or(extent.started);
   if (!extent.since && (has_chunks(table) || table.relation.index_on(terms.time.name) != nullptr)) {
-    const Answer kept = probe(session, {fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} WHERE {} LIMIT {}) s",
-                                                    session.db.quote(table.relation.name), terms.old_enough,
-                                                    longest_rest / rest_per_step * rows_per_step)})
-                            .front();
-    due += kept.value.maybe_integer().value_or(0) / rows_per_step * rest_per_step;
+    due += std::min(kept_rows(session, table, terms, deleted) / rows_per_step * rest_per_step, longest_rest);
   }
   const Connection& db = session.db;
   session.db.run(upsert_sql(session, "passes", 2,

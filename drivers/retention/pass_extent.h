@@ -24,7 +24,8 @@ PassExtent plan_pass(Session& session, const Server& server, const Table& table,
 std::vector<Part> confine_to_pass(const Session& session, const ExpirySql& terms, const PassExtent& extent,
                                   std::vector<Part> parts);
 
-void note_clean_pass(Session& session, const Table& table, const ExpirySql& terms, const PassExtent& extent);
+void note_clean_pass(Session& session, const Table& table, const ExpirySql& terms, const PassExtent& extent,
+                     std::int64_t deleted);
 
 /// A probe for when a pass under the table's declaration last left nothing behind. Empty when none is ever stored.
 std::string clean_pass_query(const Session& session, const Server& server, const Table& table, const ExpirySql& terms);

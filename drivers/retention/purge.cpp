@@ -53,6 +53,7 @@ void run_once(Session& session, const Catalog& catalog, const Table& table, Prog
     } else {
       retention::PurgeRun run(session, catalog, table, progress, options, log, report);
       report.more = !run.go();
+      for (std::string& sentence : run.uncounted()) report.uncounted.insert(std::move(sentence));
       if (!report.more) end_pass(table, progress, run.met_self_reference(), report);
     }
   } catch (const retention::Blocked& blocked) {

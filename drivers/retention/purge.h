@@ -65,6 +65,7 @@ struct PurgeReport {
   std::optional<std::string> archive;
   bool chunks = false;                   ///< What it drops are chunks.
   std::optional<std::string> undropped;  ///< Why one of them was purged by rows instead.
+  std::set<std::string> uncounted;       ///< A sentence for each aggregate that lacks some late rows.
   Duration took{};
 
   bool more = false;                 ///< The run ended with backlog left.

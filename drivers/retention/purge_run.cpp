@@ -67,7 +67,7 @@ bool PurgeRun::go() {
   if (pass_.deleted > 0 && drops && !drop_expired(list())) return false;
   if (unknown) throw Blocked(*unknown);
   if (!pass_.failed && !report_.error && pass_.skipped.pinned + pass_.skipped.locked == 0) {
-    note_clean_pass(session_, table_, terms, *pass_.extent);
+    note_clean_pass(session_, table_, terms, *pass_.extent, pass_.deleted);
   }
   return true;
 }

@@ -20,6 +20,7 @@ class PurgeRun {
   bool go();
 
   [[nodiscard]] bool met_self_reference() const { return remover_.references().any(&References::Link::self); }
+  [[nodiscard]] std::vector<std::string> uncounted() const { return remover_.uncounted(session_); }
 
  private:
   class BulkDelete;

@@ -62,7 +62,7 @@ std::optional<RunChanges> Removal::drop_part() {
 std::string Removal::take_history_sql(const Session& session, RunChanges changes) {
   logged_ = true;
   changes.cutoff = scope_.terms.cutoff;
-  return remover_.log_.add_sql(session, changes);
+  return remover_.tally_.value().sql(session, changes) + remover_.log_.add_sql(session, changes);
 }
 
 Remover::Remover(const Catalog& catalog, const Table& table, RunLog& log, const RemoverOptions& options)
@@ -107,7 +107,12 @@ void Remover::prepare_once(Session& session, const ExpirySql& terms) {
                        .empty()) {
     throw Held(gap_hold(*clock.gap));
   }
+  tally_.emplace(session, table_.relation.name);
   if (const auto problem = secure_aggregates(session, catalog_, table_, terms.cutoff)) throw Blocked(*problem);
+}
+
+std::vector<std::string> Remover::uncounted(Session& session) const {
+  return tally_ ? tally_->finish(session, catalog_.server) : std::vector<std::string>{};
 }
 
 std::vector<QualifiedName> Remover::tables_reached() const {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/purge/clock_watch.h"
+#include "drivers/aggregates/removal_tally.h"
 #include "drivers/history/run_log.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/gate.h"
@@ -79,6 +80,8 @@ class Remover {
   [[nodiscard]] const References& references() const { return schema_guard_.references(); }
   /// Whether `remove` has found that `prepare` must be called again.
   [[nodiscard]] bool stale() const { return schema_guard_.stale(); }
+  /// After the run, outside a transaction: a sentence for each aggregate that lacks some of the rows that went.
+  [[nodiscard]] std::vector<std::string> uncounted(Session& session) const;
 
   /// Runs `work` in a transaction, and commits it with its entry in the history. Before the work, it locks the pause,
   /// the policy in force and the part, which must still be the table's. After a DELETE, it confirms that the schema was
@@ -97,6 +100,7 @@ class Remover {
   Gate gate_;
   SchemaGuard schema_guard_;
   std::map<std::shared_ptr<const Table>, Gate> other_gates_;  ///< Of the declared tables that a delete reaches.
+  std::optional<RemovalTally> tally_;
   bool prepared_ = false;
 };
 

@@ -59,6 +59,7 @@ void PurgeReport::extend(const PurgeReport& next) {
   dropped += earlier.dropped;
   batches += earlier.batches;
   add_other_tables(earlier.other_tables);
+  uncounted.insert(earlier.uncounted.begin(), earlier.uncounted.end());
   took += earlier.took;
   idle = idle && earlier.idle;
   if (!error) error = earlier.error;
@@ -78,6 +79,7 @@ std::string to_string(const PurgeReport& report) {
   if (skipped.locked > 0) parts.push_back(counted(skipped.locked, "row") + " locked by other transactions");
   if (skipped.undated > 0) parts.push_back(counted(skipped.undated, "row") + " with no time kept");
   if (report.undropped) parts.push_back(*report.undropped);
+  parts.insert(parts.end(), report.uncounted.begin(), report.uncounted.end());
   if (report.hold) parts.push_back("paused: " + report.hold->detail);
   if (report.blocked) parts.push_back("blocked: " + to_string(*report.blocked));
   if (report.error) parts.push_back("failed: " + *report.error);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "drivers/retention/key.h"
 #include "drivers/retention/parts.h"
@@ -36,6 +37,8 @@ struct Window {
   std::int64_t undated = 0;
   std::int64_t span = 0;  ///< Its rows, expired or not, where the walk knows.
   bool presumed = false;  ///< To have expired throughout, without a look.
+  /// Where the walk knows the window's last row: `where` without it, and that row alone.
+  std::optional<std::pair<std::string, std::string>> split;
 
   /// `where`, and that the row has expired.
   [[nodiscard]] std::string with(std::string_view expired) const;
@@ -54,6 +57,8 @@ class Walk {
   virtual void advance() = 0;
   /// Says how many rows went from a window. Later ones may have been taken meanwhile.
   virtual void learn(const Window& /*window*/, std::int64_t /*deleted*/) {}
+  /// Whether its full windows come with a `split`.
+  [[nodiscard]] virtual bool splits_windows() const { return false; }
   /// Whether updates may have moved rows behind the cursor.
   [[nodiscard]] virtual bool rows_may_have_moved(Session& /*session*/, const Part& /*part*/) const { return false; }
 };

@@ -31,6 +31,10 @@ class KeyWalk final : public Walk {
       }
       // After a window that had expired throughout, the next is taken to be the same.
       Window window{.where = range(), .index = index_, .span = span, .presumed = solid_ && end_};
+      if (end_ && !from) {
+        window.split = {all_of({filter_, at_ ? key_.after(*at_) : "", key_.before(*end_)}),
+                        all_of({filter_, key_.among({*end_})})};
+      }
       if (window.presumed) return window;
       const Census found = census(scope, window.where);
       reach_ = std::min({most_rows_passed, span * 8, span * limit * 9 / (found.expired * 10 + 1)});
@@ -51,6 +55,8 @@ class KeyWalk final : public Walk {
     solid_ = window.span > 0 && deleted >= window.span;
     if (window.presumed && !solid_) uncounted_.push_back(window.where);
   }
+
+  [[nodiscard]] bool splits_windows() const override { return true; }
 
  private:
   struct Census {

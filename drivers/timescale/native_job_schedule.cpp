@@ -6,20 +6,29 @@
 
 #include "core/plan/job_safety.h"
 #include "core/schedule/schedule.h"
+#include "core/text/text.h"
+#include "drivers/state/records.h"
 #include "drivers/timescale/ddl.h"
 
 namespace ebbkeep {
+
+std::vector<std::string> job_horizon_sql(const Session& session, const Table& table) {
+  if (postponed(table.relation.hypertable.value().retention_job.value())) return {};
+  return {advance_horizon_sql(session, table.relation.name, job_reach_sql(table))};
+}
 
 std::vector<std::string> postpone_retention_jobs(Session& session, const Catalog& catalog) {
   std::vector<std::string> troubles;
   for (const Table& table : catalog.tables) {
     const std::optional<Instant> start = retention_job_start(table, catalog.server);
     if (!start) continue;
-    const std::int64_t job = table.relation.hypertable.value().retention_job.value().id;
-    const std::string sql = alter_job_sql(catalog.server, job, "next_start => " + session.db.time_literal(*start));
-    if (const auto failure = failure_of([&] { session.db.run(sql); })) {
+    const NativeJob& job = table.relation.hypertable.value().retention_job.value();
+    std::vector<std::string> sql;
+    if (!job.by_creation) sql = job_horizon_sql(session, table);
+    sql.push_back(alter_job_sql(catalog.server, job.id, "next_start => " + session.db.time_literal(*start)));
+    if (const auto failure = failure_of([&] { session.db.run(join(sql, ";\n")); })) {
       troubles.push_back(fmt::format("{}: the next start of retention job {} could not be set: {}", table.declared.name,
-                                     job, failure->message));
+                                     job.id, failure->message));
     }
   }
   return troubles;
