@@ -221,9 +221,23 @@ class Planner {
     if (!obstacles.empty()) return false;
     add({.kind = StepKind::enable_compression,
          .risk = inherited_,
-         .summary = fmt::format("enable compression ({})", describe(wanted))});
+         .summary = fmt::format("enable compression ({})", describe(wanted)),
+         .consequences = merged_spellings()});
     warn_of_sparse_segments();
     return true;
+  }
+
+  /// TimescaleDB stores a segment's key, and each entry of a dictionary, once for all the values that equal it.
+  [[nodiscard]] std::vector<Consequence> merged_spellings() const {
+    const std::vector<std::string> segmentby = declared_.layout.segmentby.value_or(std::vector<std::string>{});
+    std::vector<Consequence> found;
+    for (const Column& column : table_.relation.columns) {
+      const bool scaled = column.type == "numeric" && std::ranges::count(segmentby, column.name) > 0;
+      if (scaled || column.type.ends_with("citext") || column.type.starts_with("interval"))
+        found.push_back(
+            {fmt::format("values of {} that are equal but spelt differently will get one spelling", column.name)});
+    }
+    return found;
   }
 
   void warn_of_sparse_segments() {

@@ -5,7 +5,8 @@
 
 namespace ebbkeep {
 
-inline constexpr std::array hold_reasons{"replica_lag", "replica_missing", "window", "paused", "clock", "archiving"};
+inline constexpr std::array hold_reasons{"replica_lag", "replica_missing", "window",    "paused",
+                                         "clock",       "archiving",       "other_node"};
 
 /// Why bulk work waits.
 struct Hold {

@@ -16,6 +16,7 @@
 #include "daemon/output/plan_text.h"
 #include "daemon/output/terminal.h"
 #include "drivers/archive/archive_run.h"
+#include "drivers/archive/staging.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/ensure/ensure.h"
 #include "drivers/online/reclaimable.h"
@@ -321,6 +322,7 @@ Exit purge_command(Invocation& invocation) {
   if (arguments.dry_run) ensured = plan_database(session, catalog, Counting::cheap, arguments.table);
 
   std::vector<Task> tasks = make_tasks(catalog, ensured, arguments.table);
+  std::vector<std::string> unpublished;
   if (arguments.dry_run) {
     in_parallel(session, tasks.size(), [&](Session& own, std::size_t i) {
       const std::optional<Problem> problem = plan_problem(tasks[i]);
@@ -328,11 +330,13 @@ Exit purge_command(Invocation& invocation) {
     });
   } else {
     Purge(session, catalog, tasks, arguments.all).go();
+    unpublished = archive::publish_stranded(session);
+    for (const std::string& failure : unpublished) print_diagnostic(failure);
   }
   arguments.json ? print_document(tasks, catalog.server, arguments.dry_run)
                  : print_text(tasks, session.config, arguments);
   if (!arguments.json) advise_reclaiming(session, catalog.server, tasks);
-  return std::ranges::any_of(tasks, failed) ? Exit::failure : Exit::success;
+  return std::ranges::any_of(tasks, failed) || !unpublished.empty() ? Exit::failure : Exit::success;
 }
 
 Command describe_purge() {

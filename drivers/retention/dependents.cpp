@@ -6,6 +6,7 @@
 
 #include "core/plan/planner.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/retention/dialect.h"
 #include "drivers/retention/refusal.h"
 
 namespace ebbkeep::retention {
@@ -74,6 +75,7 @@ void Dependents::add_deleted(const Dependent& dependent) {
     throw Blocked({"delete_with names the table itself", "to free rows that other rows of it refer to, use unlink"});
   }
   if (dependent.archive_to) {
+    require_every_column(session_, server_, entry.table);
     entry.archive = observe(session_, server_, {session_.locate(*dependent.archive_to)}).at(0);
     const std::vector<Problem> problems = archive_defects(entry.table, *entry.archive, *dependent.archive_to, server_);
     if (!problems.empty()) throw Blocked(problems.front());

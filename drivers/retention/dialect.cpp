@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "drivers/retention/refusal.h"
+
 namespace ebbkeep::retention {
 
 RetentionDialect dialect_of(Dialect dialect) {
@@ -22,6 +24,10 @@ std::string archived_columns(Dialect dialect, const Relation& table, const Relat
     if (target == nullptr ? !column.generated : !target->generated) names.push_back(column.name);
   }
   return quote_names(dialect, names);
+}
+
+void require_every_column(Session& session, const Server& server, const Relation& table) {
+  if (const auto problem = dialect_of(session).checks.hidden_columns(session, server, table)) throw Blocked(*problem);
 }
 
 std::int64_t require_archived(std::int64_t deleted, std::int64_t archived, const Relation& archive) {

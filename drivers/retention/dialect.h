@@ -114,6 +114,11 @@ struct SchemaChecks : Stateless {
   virtual Duration cascades_trusted_for(Session& /*session*/, const Server& /*server*/) const { return {}; }
   /// The table's present columns, as rows of a name and a type.
   virtual std::vector<Row> columns(Session& session, const Relation& table) const = 0;
+  /// Why an archive of the table would lack some of its columns.
+  virtual std::optional<Problem> hidden_columns(Session& /*session*/, const Server& /*server*/,
+                                                const Relation& /*table*/) const {
+    return std::nullopt;
+  }
   /// A trigger that plainly deletes from a declared table, where the audit could miss that or come too late.
   virtual std::optional<Problem> deleting_trigger(Session& /*session*/, const References& /*references*/) const {
     return std::nullopt;
@@ -165,6 +170,8 @@ std::string values_sql(const Session& session, const Relation& table, const Time
 
 /// The columns to copy to an archive: all but those that it computes for itself or that can be computed again.
 std::string archived_columns(Dialect dialect, const Relation& table, const Relation& archive);
+/// Throws Blocked if an archive of the table would lack columns that are hidden from the role.
+void require_every_column(Session& session, const Server& server, const Relation& table);
 /// Returns `deleted`, or throws Fault::bad_row if the archive took another number.
 std::int64_t require_archived(std::int64_t deleted, std::int64_t archived, const Relation& archive);
 

@@ -95,6 +95,7 @@ void Remover::prepare_once(Session& session, const ExpirySql& terms) {
   if (terms.expiry.archive_to && !terms.expiry.archives_to_table() && !options_.exported) {
     throw Blocked({"its rows have not been exported to " + *terms.expiry.archive_to, "run: ebbkeep purge"});
   }
+  if (terms.expiry.archive_to) require_every_column(session, server, table_.relation);
   if (const auto problem = dialect_of(session).parts.other_manager(session, table_.relation)) throw Blocked(*problem);
   // These come before the aggregates, whose buckets would become final.
   if (const auto hold = hold_of(read_pauses(session, server), tables_reached())) throw Held(*hold);

@@ -22,6 +22,18 @@ TEST_CASE("purge: on MySQL an application that updates by a secondary index is n
   CHECK(site.count("t") == 100);
 }
 
+TEST_CASE("purge: on MySQL two workers share a table by its key, and each window's last row is judged like the rest") {
+  Site site(Backend::mysql);
+  create_aged(site, "t", 6000, 100, ", hold boolean");
+  site.sql("UPDATE t SET hold = id % 700 = 0; ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, at)");
+  site.configure(keeps_30_days("t", "batch = 100\nkeep_where = 'hold'"));
+  const Outcome purged = site.must({"purge", "--all", "--json"});
+  CHECK(ids(site, "t WHERE id <= 6000") == "700 1400 2100 2800 3500 4200 4900 5600");
+  CHECK(site.count("t") == 108);
+  CHECK(purged.number("/tables/0/deleted_rows") == 5992);
+  CHECK(purged.number("/tables/0/locked_rows") == 0);
+}
+
 TEST_CASE("purge: a row with very many children loses them in bounded transactions, and only if it goes") {
   for (const std::string keys : {"CASCADE", "NO ACTION"}) {
     on_both_engines([&](Site& site) {

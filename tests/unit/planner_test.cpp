@@ -144,6 +144,20 @@ TEST_CASE("planner: the engine covers a hypertable that a foreign key references
   CHECK(mechanism(table, {.timescale = Timescale::full}) == Mechanism::engine);
 }
 
+TEST_CASE("planner: enabling compression names the columns whose equal values would get one spelling") {
+  Table table = with_job(recorded(keeping("30 days"), keeping("30 days")), std::nullopt);
+  table.declared.compress_after = parse_interval("7 days");
+  table.declared.layout.segmentby = {{"rate"}};
+  table.relation.columns.insert(table.relation.columns.end(),
+                                {{"mail", "citext"}, {"rate", "numeric"}, {"sum", "numeric"}});
+  const Plan plan = plan_table(table, {.timescale = Timescale::full}, {}, Config{});
+  const Step* step = plan.step(StepKind::enable_compression);
+  REQUIRE(step != nullptr);
+  REQUIRE(step->consequences.size() == 2);
+  CHECK(step->consequences[0].what.starts_with("values of mail"));
+  CHECK(step->consequences[1].what.starts_with("values of rate"));
+}
+
 TEST_CASE("expiry: what two rules have in common reaches no further than either, on any date") {
   std::mt19937 random(7);
   const auto draw = [&] {

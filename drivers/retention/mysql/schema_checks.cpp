@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text/ascii.h"
 #include "core/text/text.h"
 #include "drivers/retention/dialect.h"
 
@@ -95,6 +96,19 @@ class MysqlChecks final : public SchemaChecks {
 
   std::vector<Row> columns(Session& session, const Relation& table) const override {
     return session.db.rows("SHOW COLUMNS FROM " + session.db.quote(table.name));
+  }
+
+  // The catalog leaves out the columns on which the role has no right. The table's definition has a line for each.
+  std::optional<Problem> hidden_columns(Session& session, const Server& server, const Relation& table) const override {
+    const std::string name = session.db.quote(table.name);
+    std::string definition;
+    const auto failure = failure_of([&] { definition = session.db.row("SHOW CREATE TABLE " + name)[1].text(); });
+    if (failure && failure->fault != Fault::privilege) throw std::runtime_error(failure->message);
+    const auto is_column = [](std::string_view line) { return line.starts_with("  `") || line.starts_with("  \""); };
+    if (!failure && std::ranges::count_if(split_at(definition, '\n'), is_column) <= std::ssize(table.columns))
+      return std::nullopt;
+    return Problem{"ebbkeep cannot read every column of " + to_string(table.name) + ", so its archive would lose some",
+                   fmt::format("GRANT SELECT ON {} TO {}", name, server.user)};
   }
 
   [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) const override {
