@@ -12,7 +12,7 @@ using namespace test;
 
 /// The seconds that a method takes on a fresh table, half of which has expired.
 double measure(CitusCluster& cluster, int shards, const std::function<void(Site&)>& method) {
-  const std::int64_t rows = scaled(2'000'000);
+  const std::int64_t rows = scaled(4'000'000);
   const auto site = cluster.site();
   site->sql("CREATE TABLE t (id bigint, at timestamptz NOT NULL, payload text) WITH (autovacuum_enabled = false)");
   site->sql(fmt::format("SELECT create_distributed_table('t', 'id', shard_count => {})", shards));

@@ -34,8 +34,7 @@ void create_spread(Site& site, const std::string& table, Shape shape) {
 
 TEST_CASE("citus: each shape of table loses exactly its expired rows") {
   if (!CitusCluster::available()) return;
-  CitusCluster cluster;
-  const auto site = cluster.site();
+  const auto site = CitusCluster::shared().emptied_site();
   struct Case {
     std::string table;
     Shape shape;
@@ -84,8 +83,8 @@ TEST_CASE("citus: each shape of table loses exactly its expired rows") {
   // The workers could judge this one otherwise than the coordinator does.
   create_spread(*site, "zoned", Shape::indexed);
   site->configure(keeps_30_days("zoned", "keep_where = 'at::date = current_date - 40'"));
-  site->ebbkeep({"ensure"});
-  CHECK(site->ebbkeep({"purge"}).says("STABLE functions"));
+  CHECK(site->ebbkeep({"ensure"}).says("use only IMMUTABLE functions"));
+  CHECK(site->ebbkeep({"purge"}).says("blocked"));
   CHECK(site->count("zoned") == 3000);
 
   // These need row locks.
@@ -99,42 +98,164 @@ TEST_CASE("citus: each shape of table loses exactly its expired rows") {
     CHECK(refused.says("blocked"));
     CHECK(site->count("zoned") == 3000);
   }
+  CHECK(site->ebbkeep({"reclaim", "plain"}).says("VACUUM FULL"));
 }
 
-TEST_CASE("citus: a worker that dies fails the run, and nothing is lost or repeated") {
+TEST_CASE("citus: no transaction takes more than a batch from each shard, however the rows bunch up") {
   if (!CitusCluster::available()) return;
-  CitusCluster cluster;
+  const auto site = CitusCluster::shared().emptied_site();
+  // One row an hour, then 12,000 in twelve seconds, then 6,000 at one time, then ten that stay.
+  const std::string age =
+      "CASE WHEN n <= 6000 THEN interval '400 days' - n * interval '1 hour' "
+      "WHEN n <= 18000 THEN interval '100 days' - n * interval '1 ms' "
+      "WHEN n <= 24000 THEN interval '50 days' ELSE interval '1 day' END";
+  for (const std::string table : {"indexed", "bare"}) {
+    CAPTURE(table);
+    site->sql(
+        fmt::format("CREATE TABLE {0} (id bigint, at timestamptz); SELECT create_distributed_table('{0}', 'id');"
+                    "INSERT INTO {0} SELECT n, now() - {1} FROM generate_series(1, 24010) n;"
+                    "CREATE TABLE {0}_cold (LIKE {0}, batch bigint DEFAULT txid_current())",
+                    table, age));
+    if (table == "indexed") site->sql("CREATE INDEX ON indexed (at)");
+    site->configure(keeps_30_days(table, fmt::format("archive_to = '{}_cold'\nbatch = 500", table)));
+    CHECK(site->must({"purge", "--dry-run", "--json"}).number("/tables/0/expired_rows") == 24'000);
+    site->must({"purge", "--all"});
+    CHECK(site->count(table) == 10);
+    CHECK(site->count(table + "_cold") == 24'000);
+    const std::int64_t largest =
+        site->number(fmt::format("SELECT count(*) FROM {}_cold GROUP BY batch ORDER BY 1 DESC LIMIT 1", table));
+    CHECK(largest > 500);
+    CHECK(largest <= 4 * 500);
+  }
+}
+
+TEST_CASE("citus: sizes and backlogs cover all shards") {
+  if (!CitusCluster::available()) return;
+  const auto site = CitusCluster::shared().emptied_site();
+  std::string toml;
+  for (const std::string table : {"bare", "indexed"}) {
+    create_aged(*site, table, 30'000, 10'000);
+    site->sql("SELECT create_distributed_table($1, 'id')", {table});
+    site->sql("SELECT truncate_local_data_after_distributing_table($1)", {table});
+    toml += keeps_30_days(table);
+  }
+  site->sql("CREATE INDEX ON indexed (at)");
+  site->sql("VACUUM ANALYZE bare, indexed");
+  site->configure(toml);
+  const Daemon daemon(*site);
+  for (const std::string table : {"bare", "indexed"}) {
+    const auto metric = [&](const std::string& name) {
+      return daemon.metric(fmt::format(R"({}{{table="{}"}})", name, table));
+    };
+    INFO(table);
+    REQUIRE(eventually([&] { return metric("retention_backlog_rows") && metric("table_size_bytes"); }));
+    CHECK(metric("retention_backlog_rows").value_or(0) == doctest::Approx(30'000).epsilon(0.2));
+    CHECK(metric("table_size_bytes") == site->number(fmt::format("SELECT citus_total_relation_size('{}')", table)));
+  }
+}
+
+TEST_CASE("citus: a row that is locked on a worker is left for later, and holds up no other") {
+  if (!CitusCluster::available()) return;
+  const auto site = CitusCluster::shared().emptied_site();
+  site->sql("CREATE TABLE t (id bigint, at timestamptz); SELECT create_distributed_table('t', 'id')");
+  fill_aged(*site, "t", 40, 5);
+  site->configure(keeps_30_days("t") + "[limits]\nlock_timeout = '100 ms'");
+  const auto application = site->connect();
+  {
+    const Transaction open(*application);
+    application->run("SELECT 1 FROM t WHERE id = 7 FOR UPDATE");
+    CHECK(site->ebbkeep({"purge", "--json"}).number("/tables/0/locked_rows") == 1);
+    CHECK(site->text("SELECT id FROM t WHERE id <= 40") == "7");
+  }
+  site->must({"purge"});
+  CHECK(site->count("t") == 5);
+}
+
+TEST_CASE("citus: the cutoff reaches the workers unchanged, whatever the session's date style and zone") {
+  if (!CitusCluster::available()) return;
+  const auto site = CitusCluster::shared().emptied_site();
+  site->sql(
+      "CREATE TABLE t (id int, at timestamptz); SELECT create_distributed_table('t', 'id');"
+      "INSERT INTO t SELECT n, now() - (720.5 - n) * interval '1 hour' FROM generate_series(-19, 20) n");
+  site->configure(keeps_30_days("t"));
+  // The workers would read China's CST as America's.
+  must_run({{binary(), "-c", site->config_file(), "purge"}, "", {"PGDATESTYLE=SQL, MDY", "PGTZ=Asia/Shanghai"}});
+  CHECK(site->text("SELECT count(*), min(id) FROM t") == "20|1");
+}
+
+TEST_CASE("citus: a role with rights on a partitioned table alone purges all its partitions") {
+  if (!CitusCluster::available()) return;
+  const auto site = CitusCluster::shared().emptied_site();
+  const std::string owner = site->user() + "_owner";
+  create_spread(*site, "t", Shape::partitioned);
+  site->admin("CREATE ROLE " + owner);
+  for (const Row& table : site->sql("SELECT relid FROM pg_partition_tree('t')").rows)
+    site->admin(fmt::format("ALTER TABLE {} OWNER TO {}", table["relid"].text(), owner));
+  site->admin("GRANT SELECT, DELETE ON t TO " + site->user());
+  site->configure(keeps_30_days("t"));
+  const Outcome purged = site->ebbkeep({"purge", "--json"});
+  INFO(purged.out, purged.err);
+  CHECK(purged.status == 0);
+  CHECK(site->text("SELECT count(*), max(id % 60) FROM t") == "1500|29");
+  site->admin("DROP TABLE t");
+}
+
+TEST_CASE("citus: a node that dies in mid-purge and mid-drain fails the run, and nothing is lost or repeated") {
+  if (!CitusCluster::available()) return;
+  // A commit that does not wait for the disk is certain to be lost in a crash.
+  CitusCluster cluster({.settings = {"wal_writer_delay=10s", "citus.recover_2pc_interval=500ms"}});
   const auto site = cluster.site();
   create_spread(*site, "t", Shape::indexed);
-  site->sql("CREATE TABLE cold (LIKE t)");
-  site->sql("SELECT create_distributed_table('cold', 'id')");
-  site->configure(keeps_30_days("t", "archive_to = 'cold'\ndeferred_writes = true") +
-                  "\n[aggregates.daily]\nsource = 't'\nbucket = '1 day'\ncolumns = { n = 'count(*)' }\n"
-                  "[limits]\nmax_rows_per_second = 500\n");
+  // Nothing but ebbkeep keeps a row from landing twice in these. The archive is on the coordinator.
+  site->sql("CREATE TABLE cold (LIKE t); CREATE TABLE late (LIKE t); SELECT create_distributed_table('late', 'id')");
+  const auto rollup = [](const std::string& table) {
+    return fmt::format("[aggregates.{0}_daily]\nsource = '{0}'\nbucket = '1 day'\ncolumns = {{ n = 'count(*)' }}\n",
+                       table);
+  };
+  const std::string tables = keeps_30_days("t", "archive_to = 'cold'\nbatch = 20") +
+                             "[tables.late]\ntime_column = 'at'\ndeferred_writes = true\n" + rollup("t") +
+                             rollup("late");
+  site->configure(tables + "[limits]\nmax_rows_per_second = 100\n");
   site->must({"ensure"});
   std::vector<std::string> late;
   const std::string at = site->text("SELECT now() - interval '5 days'");
-  for (int id = 5001; id <= 5100; ++id) late.push_back(fmt::format(R"({{"id":{},"at":"{}"}})", id, at));
-  enqueue(*site, late, "t");
+  for (int id = 1; id <= 12'000; ++id) late.push_back(fmt::format(R"({{"id":{},"at":"{}"}})", id, at));
+  enqueue(*site, late, "late");
 
+  {
+    Process purge = site->start({"purge", "--all"});
+    REQUIRE(eventually([&] { return site->count("cold") > 100; }));
+    cluster.coordinator().crash();
+    CHECK(purge.wait().status != 0);
+    cluster.coordinator().start();
+    site->reconnect();
+    CHECK(eventually([&] { return site->count("cold") + site->count("t") == 3000; }));
+  }
+
+  const std::int64_t archived = site->count("cold");
   Process purge = site->start({"purge", "--all"});
-  REQUIRE(eventually([&] { return site->count("cold") > 0 || !purge.running(); }));
+  REQUIRE(eventually([&] { return site->count("cold") > archived; }));
+  site->configure(tables + "[limits]\nmax_rows_per_second = 2000\n");
+  Process drain = site->start({"drain"});
+  REQUIRE(eventually([&] { return site->count("late") > 0; }));
   cluster.worker(1).crash();
-  const Outcome interrupted = purge.wait();
-  INFO(interrupted.out, interrupted.err);
-  CHECK(interrupted.status != 0);
-  CHECK(site->ebbkeep({"drain"}).status != 0);
+  for (Process* process : {&purge, &drain}) {
+    const Outcome interrupted = process->wait();
+    INFO(interrupted.out, interrupted.err);
+    CHECK(interrupted.status != 0);
+  }
   CHECK(site->number("SELECT ebbkeep.failed()") == 0);
 
+  site->configure(tables);
+  const Daemon daemon(*site);
   cluster.worker(1).start();
   site->reconnect();
-  site->admin("SELECT recover_prepared_transactions()");
-  site->must({"purge", "--all"});
-  site->must({"drain"});
-  site->must({"refresh"});
+  CHECK(eventually([&] { return site->count("t") == 1500 && site->count("late") >= 12'000; }));
   CHECK(site->text("SELECT count(*), count(DISTINCT id) FROM cold") == "1500|1500");
-  CHECK(site->text("SELECT count(*), count(DISTINCT id) FROM t") == "1600|1600");
-  CHECK(site->number("SELECT sum(n) FROM daily WHERE bucket < now() - interval '3 days'") ==
+  CHECK(site->text("SELECT count(*), count(DISTINCT id) FROM late") == "12000|12000");
+  CHECK(site->count(queue_table(*site)) == 0);
+  CHECK(eventually([&] { return site->text("SELECT sum(n) FROM late_daily") == "12000"; }));
+  CHECK(site->number("SELECT sum(n) FROM t_daily WHERE bucket < now() - interval '3 days'") ==
         site->count("t WHERE date_trunc('day', at) < now() - interval '3 days'") + 1500);
 }
 

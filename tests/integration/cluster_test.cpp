@@ -1,4 +1,6 @@
 // ebbkeep's own schema and locks on Citus and Galera.
+#include <future>
+
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
@@ -53,21 +55,11 @@ TEST_CASE("cluster: ebbkeep's schema stays on a Citus coordinator, and the catal
 TEST_CASE(
     "cluster: of transactions that take one lock on different Galera nodes, one commits and the other is retried") {
   if (!GaleraCluster::available()) return;
-  GaleraCluster cluster;
+  GaleraCluster& cluster = GaleraCluster::shared();
   Site site(cluster.node(0), Backend::mysql);
   create_aged(site, "t", 3, 1);
   site.sql("CREATE TABLE work (node int PRIMARY KEY)");
   site.configure(keeps_30_days("t"));
-  std::vector<Process> installs;
-  for (std::size_t node = 0; node < 3; ++node) {
-    installs.push_back(site.start({"--url", site.url_at(cluster.node(node).port()), "ensure"}));
-  }
-  for (Process& install : installs) {
-    const Outcome outcome = install.wait();
-    INFO(outcome.out, outcome.err);
-    // No lock outlasts DDL there, so one installation can abort another's statement.
-    CHECK((outcome.status == 0 || outcome.says("Deadlock")));
-  }
   site.must({"ensure"});
 
   const auto here = site.connect();
@@ -96,6 +88,34 @@ TEST_CASE(
   });
   CHECK(attempts == 2);
   CHECK(site.text("SELECT node FROM work") == "0");
+}
+
+TEST_CASE("cluster: on Galera, a transaction that loses a conflict says so, and none of it stays") {
+  if (!GaleraCluster::available()) return;
+  GaleraCluster& cluster = GaleraCluster::shared();
+  Site site(cluster.node(0), Backend::mysql);
+  site.sql(
+      "CREATE TABLE counter (id int PRIMARY KEY, n int); INSERT INTO counter VALUES (1, 0);"
+      "CREATE TABLE log (id int AUTO_INCREMENT PRIMARY KEY)");
+  const auto commit_many = [&](std::size_t node) {
+    const auto db = cluster.node(node).connect(site.database(), site.user());
+    int committed = 0;
+    for (int attempt = 0; attempt < 300; ++attempt) {
+      const std::optional<Failure> failure = failure_of([&] {
+        Transaction transaction(*db);
+        transaction.lock("on this node");
+        db->run("UPDATE counter SET n = n + 1; INSERT INTO log VALUES ()");
+        transaction.commit();
+      });
+      if (!failure) ++committed;
+    }
+    return committed;
+  };
+  auto other = std::async(std::launch::async, commit_many, 1);
+  const int committed = commit_many(2) + other.get();
+  CHECK(committed > 0);
+  CHECK(site.number("SELECT n FROM counter") == committed);
+  CHECK(site.count("log") == committed);
 }
 
 }  // namespace ebbkeep::test

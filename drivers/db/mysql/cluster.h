@@ -27,10 +27,21 @@ Result run_singly(std::string_view sql, bool backslash_escapes, const std::funct
 /// A named lock means nothing on other nodes, so Transaction::lock also writes a row of this table: of two transactions
 /// that have written it on different nodes, only one can commit. Like the locks, the table is one for the database,
 /// whatever the table prefix.
+///
+/// Conflicts waste work, and under a steady stream of them a node's applier can stall. So the row is also a lease: for
+/// two seconds after a node has committed it, the others leave the lock alone.
 inline constexpr std::string_view create_lock_table =
-    "CREATE TABLE IF NOT EXISTS ebbkeep_locks (name VARBINARY(64) PRIMARY KEY, taken BIGINT NOT NULL) ENGINE = InnoDB";
+    "CREATE TABLE IF NOT EXISTS ebbkeep_locks (name VARBINARY(64) PRIMARY KEY, taken BIGINT NOT NULL, "
+    "node VARBINARY(320) NOT NULL, taken_at DATETIME(6) NOT NULL) ENGINE = InnoDB";
 
 /// Writes that row in the open transaction. False when another node keeps using the lock, or the row is locked.
 bool lock_across_nodes(Wire& wire, std::string_view name);
+
+/// Waits until no other node has the lock's lease. False as soon as that node renews it.
+bool await_lease(Connection& db, std::string_view name);
+
+/// Takes the lease, from whichever node has it. Outside a transaction that commits at once, and no transaction that
+/// held the lock on another node can commit afterwards.
+void take_lease(Connection& db, std::string_view name);
 
 }  // namespace ebbkeep::mysql

@@ -43,6 +43,8 @@ std::string with_own_names(const Session& session, std::string_view script) {
 
 /// DDL commits at once, so a migration that was interrupted finds some of its columns and indexes changed already.
 void run_repeatably(Session& session, const std::string& statement) {
+  // The first statement ends the transaction that held the lock, so only its lease keeps other nodes waiting.
+  if (in_cluster(session.db)) take_lease(session.db, "schema");
   try {
     session.db.run(with_own_names(session, statement));
   } catch (const DatabaseError& error) {
