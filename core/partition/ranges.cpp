@@ -13,6 +13,11 @@ std::vector<Range>::const_iterator reaching(const std::vector<Range>& existing, 
   return std::ranges::upper_bound(existing, position, {}, &Range::upper);
 }
 
+/// Whether `ranges` leave no gap in `span`, which starts in one of them.
+bool covers(const std::vector<Range>& ranges, const Range& span) {
+  return ranges_from(ranges, span.lower).back().upper >= span.upper;
+}
+
 }  // namespace
 
 std::vector<Range> ranges_from(const std::vector<Range>& existing, Position present) {
@@ -48,32 +53,30 @@ std::vector<Range> missing_ranges(const std::vector<Range>& existing, Position p
   return missing;
 }
 
-Change plan_change(const std::vector<Range>& wanted, const RowCounter& rows, const Freedom& freedom) {
-  const std::int64_t movable = freedom.may_detach ? freedom.movable_rows : 0;
-  Change moving;
-  std::vector<Range> considered;
-  std::optional<Range> fullest;
-  std::int64_t most = 0;
-  std::int64_t moved = 0;
+Change plan_change(const std::vector<Range>& wanted, const RowFinder& rows, const CatchAll& catch_all) {
+  std::vector<Range> vacant;
+  std::vector<Range> occupied;
   for (const Range& range : wanted) {
-    if (moving.created.size() == most_per_change) break;
-    considered.push_back(range);
-    const std::int64_t inside = rows.inside(range, movable + 1);
-    if (inside > most || (freedom.is_whole_table && !fullest)) {
-      fullest = range;
-      most = freedom.is_whole_table ? highest : inside;
-    }
-    if (moved + inside > movable) continue;
-    moved += inside;
-    moving.created.push_back(range);
+    if (vacant.size() == most_per_change) break;
+    // A table that is being converted starts the first range even if it is empty.
+    const bool first_of_table = catch_all.origin == CatchAll::Origin::whole_table && occupied.empty();
+    (first_of_table || rows.any_inside(range) ? occupied : vacant).push_back(range);
   }
-  moving.moves_rows = moved > 0;
-  if (!fullest || !freedom.may_detach) return moving;
+  if (occupied.empty() || !catch_all.may_detach) return {.created = vacant};
 
-  const std::int64_t outside = rows.outside(*fullest, movable + 1);
-  if (outside > movable || outside >= most) return moving;
-  std::erase(considered, *fullest);
-  return {.catch_all_becomes = fullest, .created = considered, .moves_rows = outside > 0};
+  const Range span{occupied.front().lower, occupied.back().upper};
+  if (covers(wanted, span) && !rows.any_outside(span)) {
+    std::erase_if(vacant, [&](const Range& range) { return span.contains(range.lower); });
+    return {.catch_all_becomes = span, .created = vacant};
+  }
+  const bool only_converted_rows =
+      catch_all.origin == CatchAll::Origin::converted_table && occupied.back().lower == lowest;
+  if (!vacant.empty() || !catch_all.may_copy || catch_all.origin == CatchAll::Origin::whole_table ||
+      only_converted_rows) {
+    return {.created = vacant};
+  }
+  occupied.resize(std::min(occupied.size(), most_per_change));
+  return {.created = occupied, .copies_catch_all = true};
 }
 
 }  // namespace ebbkeep::partition

@@ -31,17 +31,23 @@ std::optional<Range> gap_at(const std::vector<Range>& existing, Position positio
 std::vector<Range> missing_ranges(const std::vector<Range>& existing, Position present, std::int64_t ahead,
                                   const std::function<Position(Position)>& next, Position greatest);
 
-/// Counts rows of the catch-all partition, or of a table that is about to be partitioned, up to `limit`.
-struct RowCounter {
-  std::function<std::int64_t(const Range&, std::int64_t limit)> inside;
-  std::function<std::int64_t(const Range&, std::int64_t limit)> outside;  ///< With those whose key is NULL.
+/// Looks for rows in the catch-all partition, or in a table that is about to be partitioned.
+struct RowFinder {
+  std::function<bool(const Range&)> any_inside;
+  std::function<bool(const Range&)> any_outside;  ///< A NULL key is outside every range.
 };
 
-/// What may be done to the catch-all partition while writers wait.
-struct Freedom {
+/// What the catch-all partition is, and what may be done to it.
+struct CatchAll {
+  enum class Origin {
+    other,
+    whole_table,      ///< The table itself, which is being converted.
+    converted_table,  ///< The rows that it held at the conversion are no reason to copy it.
+  };
+
+  Origin origin = Origin::other;
   bool may_detach = true;
-  std::int64_t movable_rows = 0;
-  bool is_whole_table = false;  ///< It becomes the first range even if it is empty.
+  bool may_copy = false;
 };
 
 /// What one transaction does.
@@ -49,13 +55,14 @@ struct Change {
   /// The catch-all becomes the partition for this range, with its rows where they are, and a new one takes over.
   std::optional<Range> catch_all_becomes;
   std::vector<Range> created;
-  bool moves_rows = false;  ///< Some rows of the catch-all belong in another partition afterwards.
+  bool copies_catch_all = false;  ///< Its rows are copied to the created ranges and to a new catch-all.
 
   [[nodiscard]] bool empty() const { return !catch_all_becomes && created.empty(); }
 };
 
-/// Makes as many of the `wanted` ranges as it can while moving at most `freedom.movable_rows`. The rows of a range that
-/// is left out stay in the catch-all.
-Change plan_change(const std::vector<Range>& wanted, const RowCounter& rows, const Freedom& freedom);
+/// The next step towards the `wanted` ranges, which are in order. If the catch-all's rows all lie in neighbouring ones,
+/// it becomes a partition for those. Else the ranges without rows are made, and last the others, by copying. Where that
+/// is not allowed they are left out, and their rows stay in the catch-all.
+Change plan_change(const std::vector<Range>& wanted, const RowFinder& rows, const CatchAll& catch_all);
 
 }  // namespace ebbkeep::partition

@@ -18,6 +18,8 @@ namespace {
 
 constexpr int conversion_attempts = 16;
 constexpr int upkeep_attempts = 6;
+/// Writers can use partitions up as fast as they are made, so a run makes only so many changes after it has caught up.
+constexpr int most_further_changes = 2;
 
 const Backend& backend(const Session& session) {
   return for_dialect(session.db.dialect(), postgres_backend, mysql_backend);
@@ -76,15 +78,18 @@ class PartitionedTable {
     return present_position(*key_->time, server_.now + elapsed);
   }
 
-  /// The range that is being written to and those that follow it.
-  std::vector<Range> ranges_in_use(Position present) const { return ranges_from(ranges_, present); }
+  /// The range that is being written to and those that follow it. The catch-all can stand in for the first.
+  std::vector<Range> ranges_in_use(Position present) {
+    std::vector<Range> ranges = ranges_;
+    const std::optional<Range> gap = gap_at(ranges, present);
+    if (gap && table_.declared.partition_interval && gap->upper <= next_bound(present, present)) {
+      ranges.insert(std::ranges::upper_bound(ranges, *gap), *gap);
+    }
+    return ranges_from(ranges, present);
+  }
 
   std::vector<Range> missing(Position present) {
-    const auto next = [&](Position position) {
-      if (key_->time) return next_time_bound(*key_->time, table_.declared.partition_interval.value(), position);
-      if (!id_width_) id_width_ = ids().width(present);
-      return next_id_bound(*id_width_, position);
-    };
+    const auto next = [&](Position position) { return next_bound(present, position); };
     return missing_ranges(ranges_, present, table_.declared.partitions_ahead, next, greatest_bound(key_.value()));
   }
 
@@ -101,6 +106,13 @@ class PartitionedTable {
  private:
   [[nodiscard]] bool plain() const { return table_.relation.kind == RelationKind::table; }
   IdHistory ids() { return {session_, table_, key_.value(), ranges_}; }
+
+  Position next_bound(Position present, Position position) {
+    const std::optional<TimeColumn>& time = key_.value().time;
+    if (time) return next_time_bound(*time, table_.declared.partition_interval.value(), position);
+    if (!id_width_) id_width_ = ids().width(present);
+    return next_id_bound(*id_width_, position);
+  }
 
   void find_key() {
     if (plain()) {
@@ -157,11 +169,14 @@ Upkeep keep_up(Session& session, const Server& server, const Table& table, Copyi
   PartitionedTable partitioned(session, server, table);
   if (!partitioned.obstacles().empty()) return upkeep;
   try {
-    for (Work work; !(work = apply_next(session, partitioned, copying, upkeep_attempts)).empty();
-         partitioned.reread()) {
+    const Position start = partitioned.present();
+    for (int further = 0; further <= most_further_changes; further += partitioned.missing(start).empty() ? 1 : 0) {
+      const Work work = apply_next(session, partitioned, copying, upkeep_attempts);
+      if (work.empty()) break;
       upkeep.done.push_back("created " + counted(work.new_partitions(), "partition") +
                             (work.empties_catch_all() ? ", and took rows out of the catch-all" : ""));
       log_action(session, "partitions", table.declared.name, upkeep.done.back());
+      partitioned.reread();
     }
   } catch (const Postponed& reason) {
     upkeep.postponed = reason.what();
@@ -196,7 +211,7 @@ PartitionFacts examine(Session& session, const Server& server, const Table& tabl
   facts.column = partitioned.key()->column;
   facts.by_time = partitioned.key()->time.has_value();
   if (table.relation.kind == RelationKind::table) {
-    facts.cautions = partitioned.dialect().cautions();
+    facts.cautions = partitioned.dialect().cautions(partitioned.missing(partitioned.present()));
     facts.copies_rows = partitioned.dialect().conversion_copies_rows();
     return facts;
   }
@@ -263,7 +278,12 @@ std::vector<std::pair<QualifiedName, Problem>> running_out(Session& session, con
         return;
       const Position present = partitioned.present();
       std::optional<Problem> problem = shortage(*key, present, partitioned.ranges_in_use(present));
-      if (problem && table.declared.partition_interval) problem->remedy = "run: ebbkeep ensure";
+      if (problem && table.declared.partition_interval) {
+        problem->remedy =
+            !partitioned.obstacles().empty() || !partitioned.due().empty()
+                ? "run: ebbkeep ensure"
+                : "its catch-all holds rows for the missing ranges; raise partitions_ahead to reach past them";
+      }
       if (problem) found.emplace_back(table.relation.name, *problem);
     });
   }

@@ -19,7 +19,7 @@ struct Work {
   bool copies_many_rows = false;
 
   [[nodiscard]] bool empty() const { return change.empty() && !adds_catch_all; }
-  [[nodiscard]] bool empties_catch_all() const { return change.catch_all_becomes || change.moves_rows; }
+  [[nodiscard]] bool empties_catch_all() const { return change.catch_all_becomes || change.copies_catch_all; }
   [[nodiscard]] std::int64_t new_partitions() const {
     return std::ssize(change.created) + (adds_catch_all || change.catch_all_becomes ? 1 : 0);
   }
@@ -30,6 +30,11 @@ class Postponed : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
+
+/// Has the work planned again.
+[[noreturn]] inline void throw_changed(const std::string& what) {
+  throw DatabaseError(Fault::conflict, "", what + " changed while partitions were being made");
+}
 
 /// One dialect's way to read and change one table's partitions.
 class Partitioner {
@@ -48,8 +53,8 @@ class Partitioner {
   virtual std::optional<Position> last_generated_id() = 0;
   /// What stands in the way of converting the table, or of adding partitions to it.
   virtual std::vector<Problem> obstacles() = 0;
-  /// What the application may notice after a conversion.
-  virtual std::vector<std::string> cautions() { return {}; }
+  /// What to know before a conversion that makes the `wanted` ranges.
+  virtual std::vector<std::string> cautions(const std::vector<Range>& /*wanted*/) { return {}; }
   [[nodiscard]] virtual bool conversion_copies_rows() const = 0;
 
   /// How to make the `missing` ranges, and one for any gap within `past` for which rows wait in the catch-all.

@@ -65,6 +65,7 @@ TEST_CASE("partitioning: the ordinary table is partitioned by id, and keeps its 
 TEST_CASE("partitioning: each kind of time column") {
   for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
     Site site{backend};
+    if (site.mysql()) site.admin("GRANT PROCESS ON *.* TO " + site.user());
     const std::string epoch = site.mysql() ? "unix_timestamp()" : "extract(epoch FROM now())";
     const std::vector<std::array<std::string, 3>> kinds{
         {"timestamp", "now()", "time_zone = 'Asia/Kolkata'"},
@@ -76,8 +77,8 @@ TEST_CASE("partitioning: each kind of time column") {
          "time_format = 'yyyymmdd'"}};
     std::string toml;
     for (std::size_t i = 0; i < kinds.size(); ++i) {
-      site.sql(fmt::format("CREATE TABLE t{0} (at {1} NULL); INSERT INTO t{0} VALUES ({2}), (NULL)", i, kinds[i][0],
-                           kinds[i][1]));
+      site.sql(fmt::format("CREATE TABLE t{0} (at {1} NULL); INSERT INTO t{0} VALUES ({2}){3}", i, kinds[i][0],
+                           kinds[i][1], site.mysql() ? ", (NULL)" : ""));
       toml += declare(fmt::format("t{}", i), "partition_interval = '1 week'\n" + kinds[i][2]);
     }
     site.configure(toml);
@@ -85,8 +86,8 @@ TEST_CASE("partitioning: each kind of time column") {
     check_in_line(site);
     for (std::size_t i = 0; i < kinds.size(); ++i) {
       CAPTURE(i);
-      CHECK(site.count(site.mysql() ? fmt::format("t{} PARTITION (initial)", i)
-                                    : fmt::format("(TABLE t{0}_initial UNION ALL TABLE t{0}_default) s", i)) == 2);
+      CHECK(site.count(site.mysql() ? fmt::format("t{} PARTITION (initial)", i) : fmt::format("t{}_initial", i)) ==
+            (site.mysql() ? 2 : 1));
     }
   }
 }
@@ -104,8 +105,7 @@ TEST_CASE("partitioning: everything defined on the table comes through, and noth
     CREATE INDEX by_note ON t (lower(note)) WHERE kind = 1;
     CREATE STATISTICS together ON kind, note FROM t;
     INSERT INTO t (note) SELECT repeat('x', 200) FROM generate_series(1, 20000);
-    INSERT INTO t (id, note) OVERRIDING SYSTEM VALUE VALUES (9000000000, 'stray');
-    CREATE TABLE child (t bigint REFERENCES t ON DELETE CASCADE); INSERT INTO child VALUES (1), (9000000000);
+    CREATE TABLE child (t bigint REFERENCES t ON DELETE CASCADE); INSERT INTO child VALUES (1), (2);
     CREATE TABLE fired (op text);
     CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS 'BEGIN INSERT INTO fired VALUES (TG_OP); RETURN NULL; END';
     CREATE TRIGGER audit AFTER INSERT OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION fire();
@@ -125,7 +125,7 @@ TEST_CASE("partitioning: everything defined on the table comes through, and noth
   CHECK(definition(site) == before);
   CHECK(site.text("SELECT pg_relation_filenode('t_initial'), pg_relation_filenode('t_initial_pkey')") == files);
   CHECK(site.text("SELECT (SELECT count(*) FROM fired), (SELECT count(*) FROM child)") == "0|2");
-  CHECK(catch_all_rows(site) == 1);
+  CHECK(catch_all_rows(site) == 0);
   CHECK(misplaced_rows(site) == 0);
   CHECK_FALSE(proof_exists(site));
   CHECK(site.count("pg_stats WHERE tablename = 't' AND inherited") > 0);
@@ -138,11 +138,11 @@ TEST_CASE("partitioning: everything defined on the table comes through, and noth
 
   const auto as_app = site.connect(app);
   CHECK(as_app->value("INSERT INTO t (note) VALUES ('a') RETURNING id").integer() == 20001);
-  CHECK(as_app->value("SELECT count(*) FROM t").integer() == 2);
+  CHECK(as_app->value("SELECT count(*) FROM t").integer() == 1);
   CHECK(as_app->value("SELECT count(*) FROM t_initial").integer() == 0);
   CHECK(site.count("fired") == 1);
-  CHECK(site.count("recent") == 20002);
-  site.sql("DELETE FROM t WHERE id = 9000000000");
+  CHECK(site.count("recent") == 20001);
+  site.sql("DELETE FROM t WHERE id = 2");
   CHECK(site.count("child") == 1);
   CHECK_THROWS(site.sql("INSERT INTO child VALUES (-1)"));
 }
@@ -170,9 +170,20 @@ TEST_CASE("partitioning: a table that cannot be partitioned is blocked, unchange
             "does not increase"},
            {Backend::postgres, row_trigger("BEFORE", "RETURN json_populate_record(NEW, NULL)"), "may set id"},
            {Backend::postgres, row_trigger("AFTER", "PERFORM TG_TABLE_NAME; RETURN NULL"), "pg_partition_root"},
+           {Backend::postgres, "CREATE VIEW v AS SELECT * FROM ONLY t", "view public.v names it with ONLY"},
+           {Backend::postgres, "CREATE FUNCTION n() RETURNS bigint LANGUAGE sql AS 'select count(*) from only (t)'",
+            "function public.n() names it with ONLY"},
+           {Backend::postgres,
+            row_trigger("AFTER", "DELETE FROM t WHERE ctid IN (SELECT min(ctid) FROM t); RETURN NULL"), "uses ctid"},
+           {Backend::postgres,
+            "CREATE FUNCTION n() RETURNS bool LANGUAGE sql AS 'INSERT INTO t DEFAULT VALUES RETURNING xmax = 0'",
+            "returns xmax"},
            {Backend::mysql, "ALTER TABLE t ADD seen timestamp NULL, ADD day date AS (date(seen)) STORED",
             "compute day again"},
            {Backend::mysql, "CREATE TABLE c (t bigint, FOREIGN KEY (t) REFERENCES t (id))", "DROP FOREIGN KEY"},
+           {Backend::mysql,
+            "ALTER TABLE t ADD seen timestamp NULL, ADD day date AS (date(seen)) VIRTUAL, ADD KEY (note, day)",
+            "compute day again"},
            {Backend::mysql, "CREATE FULLTEXT INDEX words ON t (note)", "FULLTEXT"}}) {
     CAPTURE(each.change);
     Site site{each.backend};
@@ -186,6 +197,39 @@ TEST_CASE("partitioning: a table that cannot be partitioned is blocked, unchange
     site.must({"purge", "--all"});
     CHECK(site.count("t") == 200);
   }
+}
+
+TEST_CASE("partitioning: a declaration that reads the table with ONLY blocks it") {
+  Site site{Backend::postgres};
+  create_log(site, 400, 20);
+  declare_partitions(site, "retention = '10 days'\nkeep_where = 'id = (SELECT min(id) FROM ONLY t)'");
+  CHECK(site.ebbkeep({"ensure"}).says("names it with ONLY"));
+  CHECK(partition_count(site) == 0);
+}
+
+TEST_CASE("partitioning: a foreign key whose triggers are disabled blocks it") {
+  Site site{Backend::postgres};
+  create_log(site, 10, 2);
+  site.sql("CREATE TABLE child (t bigint REFERENCES t ON DELETE CASCADE)");
+  site.admin("ALTER TABLE t DISABLE TRIGGER ALL");
+  declare_partitions(site);
+  CHECK(site.ebbkeep({"ensure"}).says("ENABLE TRIGGER ALL"));
+  CHECK(partition_count(site) == 0);
+}
+
+TEST_CASE("partitioning: an event trigger that secures new tables hides no row") {
+  Site site{Backend::postgres};
+  create_log(site, 10, 2);
+  site.admin(R"(
+    CREATE FUNCTION secure() RETURNS event_trigger LANGUAGE plpgsql AS $$BEGIN
+      EXECUTE coalesce((SELECT DISTINCT format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY', object_identity)
+                        FROM pg_event_trigger_ddl_commands() WHERE schema_name = 'public' AND object_type = 'table'), 'SELECT'); END$$;
+    CREATE EVENT TRIGGER secure ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION secure())");
+  declare_partitions(site);
+  site.must({"ensure"});
+  CHECK(partition_count(site) == 6);
+  CHECK(site.count("t") == 10);
+  CHECK(site.count("pg_class WHERE relrowsecurity OR relforcerowsecurity") == 0);
 }
 
 TEST_CASE("partitioning: a kill leaves nothing that rejects a row, and the next run finishes") {
@@ -227,15 +271,35 @@ TEST_CASE("partitioning: a large table is not read under the lock") {
   CHECK(log.find(R"(verifying table "t_initial")") == std::string::npos);
 }
 
-TEST_CASE("partitioning: a table with too many undated rows to move becomes the catch-all") {
+TEST_CASE("partitioning: rows of the coming days widen the first partition") {
   Site site{Backend::postgres};
-  create_log(site, 25000, 20, "UNIQUE (id, at)");
-  site.sql("UPDATE t SET at = NULL WHERE id % 4 = 0");
+  create_log(site, 100, 3, "PRIMARY KEY (id, at)");
+  site.sql("INSERT INTO t (at) VALUES (now() + interval '2 days'); ALTER TABLE t ADD CHECK (note IS NULL) NOT VALID");
   declare_partitions(site);
   site.must({"ensure"});
   check_in_line(site);
+  CHECK(site.count("t_initial") == 101);
+  CHECK(partition_count(site) == 6);
+}
+
+TEST_CASE("partitioning: a table with undated rows becomes the catch-all, and a range once they have gone") {
+  Site site{Backend::postgres};
+  create_log(site, 400, 20, "UNIQUE (id, at)");
+  site.sql("UPDATE t SET at = NULL WHERE id % 4 = 0; ALTER TABLE t ADD CHECK (note IS NULL) NOT VALID");
+  const std::string file = site.text("SELECT pg_relation_filenode('t')");
+  declare_partitions(site, "retention = '10 days'");
+  CHECK(site.must({"ensure", "--dry-run"}).says("becomes the catch-all"));
+  site.must({"ensure"});
+  check_in_line(site);
+  CHECK_FALSE(site.ebbkeep({"doctor"}).says("partitions_running_out"));
   site.sql("INSERT INTO t (at) VALUES (now() + interval '1 day')");
-  CHECK(catch_all_rows(site) == 25000);
+  CHECK(catch_all_rows(site) == 400);
+  site.must({"purge", "--all"});
+  CHECK(catch_all_rows(site) == 250);
+  site.sql("DELETE FROM t WHERE at IS NULL");
+  site.must({"ensure"});
+  CHECK(catch_all_rows(site) == 0);
+  CHECK(site.text("SELECT pg_relation_filenode('t_initial')") == file);
   CHECK(misplaced_rows(site) == 0);
 }
 

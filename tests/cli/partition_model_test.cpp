@@ -133,6 +133,7 @@ class Application {
 void run_model(Backend backend, bool by_id, unsigned seed) {
   INFO(to_string(backend), ", by id ", by_id, ", seed ", seed);
   Site site{backend};
+  if (site.mysql()) site.admin("GRANT PROCESS ON *.* TO " + site.user());
   const std::string key = by_id ? "PRIMARY KEY (id)" : "UNIQUE (id, at)";
   // Large enough, on PostgreSQL, to be attached without being read under the lock.
   create_log(site, site.mysql() ? 2000 : 21000, 1, key);

@@ -30,14 +30,13 @@ TEST_CASE("partition upkeep: rows that piled up after a jump of the sequence get
                           : "SELECT setval('t_id_seq', 1000000000)");
     for (int copy = 0; copy < 4; ++copy)
       site.sql("INSERT INTO t (at, note) SELECT now(), note FROM t WHERE id <= 6000");
-    if (!site.mysql())
-      site.sql("INSERT INTO t (id) VALUES (9000000000); INSERT INTO child VALUES (1000000001), (9000000000)");
+    if (!site.mysql()) site.sql("INSERT INTO child VALUES (1), (1000000001)");
     const std::string file = site.mysql() ? "" : site.text("SELECT pg_relation_filenode('t_default')");
     CHECK(steps_of(dry_run(site)) == "create_partitions:safe");
     site.must({"ensure"});
     check_in_line(site);
-    CHECK(site.count("t") == 30001);
-    CHECK(catch_all_rows(site) == (site.mysql() ? 0 : 1));
+    CHECK(site.count("t") == (site.mysql() ? 30001 : 30000));
+    CHECK(catch_all_rows(site) == 0);
     if (site.mysql()) continue;
     CHECK(misplaced_rows(site) == 0);
     CHECK(site.text("SELECT pg_relation_filenode(tableoid) FROM t WHERE id = 1000000001") == file);
@@ -247,42 +246,15 @@ TEST_CASE("partitioned tables: conversion, upkeep and expiry harm no bystander")
   }
 }
 
-TEST_CASE("partition upkeep: MySQL leaves an older snapshot, such as a backup's, able to read the table") {
-  DatabaseServer server{Backend::mysql};
-  Site site{server, Backend::mysql};
-  site.admin("GRANT PROCESS ON *.* TO " + site.user());
-  create_log(site, 100, 3, "PRIMARY KEY (id, at)");
-  declare_partitions(site);
-  site.must({"ensure"});
-  declare_partitions(site, "partitions_ahead = 6");
-  const auto backup = site.connect();
-  backup->run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT");
-  CHECK(site.must({"ensure"}).says("perhaps a backup"));
-  CHECK(backup->value("SELECT count(note) FROM t").integer() == 100);
-  backup->run("COMMIT");
-  site.must({"ensure"});
-  CHECK(partition_count(site) == 8);
-}
-
-TEST_CASE("partition upkeep: no row moves while an older snapshot could miss it, and the other partitions are made") {
+TEST_CASE("partition upkeep: a catch-all that is declared itself keeps its name and its rows") {
   Site site{Backend::postgres};
-  create_log(site, 100, 3, "PRIMARY KEY (id, at)");
-  declare_partitions(site);
+  create_daily_partitions(site, 1);
+  site.sql("CREATE TABLE legacy PARTITION OF t DEFAULT; INSERT INTO t VALUES (9, now() - interval '400 days')");
+  declare_partitions(site, "retention = '2 years'\n" + declare("legacy", "retention = '10 years'"));
   site.must({"ensure"});
-  site.sql("INSERT INTO t (at) VALUES (now() + interval '6 days'), ('9999-01-01')");
-  declare_partitions(site, "partitions_ahead = 8");
-  const auto reader = site.connect();
-  reader->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
-  CHECK(site.must({"ensure"}).says("rows cannot move"));
-  CHECK(partition_count(site) == 9);
-  CHECK(reader
-            ->value("SELECT count(*) FROM t WHERE at BETWEEN now() + interval '6 days' - interval '1 minute' AND now() "
-                    "+ interval '6 days'")
-            .integer() == 1);
-  reader->run("COMMIT");
-  site.must({"ensure"});
-  CHECK(partition_count(site) == 10);
-  CHECK(catch_all_rows(site) == 1);
+  check_in_line(site);
+  CHECK(site.count("legacy") == 1);
+  CHECK(partition_count(site) == 7);
 }
 
 }  // namespace ebbkeep::test

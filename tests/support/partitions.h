@@ -31,6 +31,28 @@ inline void create_log(Site& site, std::int64_t rows, int days, const std::strin
       site.mysql() ? "now(6) - INTERVAL " + age + " SECOND" : "now() - " + age + " * interval '1 second'", numbers));
 }
 
+/// `t (id, at)`, partitioned by hand for today and each of the last `days` days, with one row in each: `id` days old.
+inline void create_daily_partitions(Site& site, int days) {
+  std::string partitions;
+  std::string rows;
+  for (int age = days; age >= 0; --age) {
+    const auto day = [&](int offset) {
+      return site.text(fmt::format("SELECT CAST(now() - INTERVAL '{}' DAY AS date)", age - offset));
+    };
+    const std::string_view comma = age == days ? "" : ",";
+    partitions += site.mysql() ? fmt::format("{} PARTITION d{} VALUES LESS THAN ('{}')", comma, age, day(1))
+                               : fmt::format("; CREATE TABLE t_{} PARTITION OF t FOR VALUES FROM ('{}') TO ('{}')", age,
+                                             day(0), day(1));
+    rows += fmt::format("{} ({}, '{} 23:59:59')", comma, age, day(0));
+  }
+  site.sql(site.mysql()
+               ? "CREATE TABLE t (id bigint, at datetime, PRIMARY KEY (id, at)) PARTITION BY RANGE COLUMNS (at) (" +
+                     partitions + ")"
+               : "CREATE TABLE t (id bigint, at timestamptz, PRIMARY KEY (id, at)) PARTITION BY RANGE (at)" +
+                     partitions);
+  site.sql("INSERT INTO t VALUES" + rows);
+}
+
 inline void declare_partitions(Site& site, const std::string& keys = "", const std::string& interval = "1 day") {
   site.configure(fmt::format("[tables.t]\ntime_column = 'at'\n{}partition_interval = '{}'\n{}\n",
                              site.mysql() ? "time_zone = 'UTC'\n" : "", interval, keys));

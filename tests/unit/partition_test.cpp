@@ -80,7 +80,7 @@ TEST_CASE("partition key: time where every unique key has it, else the increasin
   CHECK(chosen({{"id", "at"}}) == "id");
 }
 
-TEST_CASE("partition ranges property: changes never overlap, move few rows, and come to an end") {
+TEST_CASE("partition ranges property: changes never overlap, misplace no row, and come to an end") {
   std::mt19937 random(11);
   for (int round = 0; round < 2000; ++round) {
     CAPTURE(round);
@@ -94,32 +94,30 @@ TEST_CASE("partition ranges property: changes never overlap, move few rows, and 
       if (const Position row = draw(200); gap_at(existing, row)) rows.push_back(row);
     }
     const Position present = draw(150);
-    const Freedom freedom{.may_detach = draw(5) > 0, .movable_rows = draw(2) * 12 + draw(3)};
+    const CatchAll catch_all{.may_detach = draw(5) > 0, .may_copy = draw(2) > 0};
     const auto inside = [&](const Range& range) {
       return std::ranges::count_if(rows, [&](Position row) { return range.contains(row); });
     };
-    const RowCounter counter{
-        [&](const Range& range, std::int64_t limit) { return std::min(inside(range), limit); },
-        [&](const Range& range, std::int64_t limit) { return std::min(std::ssize(rows) - inside(range), limit); }};
+    const RowFinder finder{[&](const Range& range) { return inside(range) > 0; },
+                           [&](const Range& range) { return inside(range) < std::ssize(rows); }};
     for (int pass = 0;; ++pass) {
       REQUIRE(pass < 16);
       const auto next = [](Position position) { return position / 10 * 10 + 10; };
-      Change change = plan_change(missing_ranges(existing, present, 10, next, highest - 1), counter, freedom);
+      Change change = plan_change(missing_ranges(existing, present, 10, next, highest - 1), finder, catch_all);
       if (change.empty()) break;
-      std::int64_t moved = 0;
-      for (const Range& range : change.created) moved += inside(range);
+      for (const Range& range : change.created) REQUIRE((inside(range) > 0) == change.copies_catch_all);
+      if (change.copies_catch_all) REQUIRE((catch_all.may_copy && catch_all.may_detach));
       if (change.catch_all_becomes) {
-        moved = std::ssize(rows) - inside(*change.catch_all_becomes);
+        REQUIRE(catch_all.may_detach);
+        REQUIRE(inside(*change.catch_all_becomes) == std::ssize(rows));
         change.created.push_back(*change.catch_all_becomes);
       }
-      REQUIRE(moved <= (freedom.may_detach ? freedom.movable_rows : 0));
-      REQUIRE(change.moves_rows == (moved > 0));
       existing.insert(existing.end(), change.created.begin(), change.created.end());
       std::ranges::sort(existing);
       for (std::size_t i = 1; i < existing.size(); ++i) REQUIRE(existing[i - 1].upper <= existing[i].lower);
       std::erase_if(rows, [&](Position row) { return !gap_at(existing, row); });
     }
-    if (freedom.may_detach && freedom.movable_rows >= 12) REQUIRE(ranges_from(existing, present).size() >= 11);
+    if (catch_all.may_detach && catch_all.may_copy) REQUIRE(ranges_from(existing, present).size() >= 11);
   }
 }
 

@@ -73,6 +73,11 @@ SELECT format('constraint %I is not validated', conname),
        format('ALTER TABLE %s VALIDATE CONSTRAINT %I', t.oid::regclass, conname), false
 FROM t JOIN pg_constraint ON conrelid = t.oid WHERE contype = 'n' AND NOT convalidated
 UNION
+SELECT format('a trigger of foreign key %I is disabled, and would be enabled again', conname),
+       format('ALTER TABLE %s ENABLE TRIGGER ALL', tgrelid::regclass), false
+FROM t JOIN pg_constraint k ON t.oid IN (conrelid, confrelid) JOIN pg_trigger ON tgconstraint = k.oid
+WHERE contype = 'f' AND tgenabled <> 'O'
+UNION
 SELECT fact, NULL, false
 FROM t, LATERAL (VALUES
   ('it is a typed table', t.reloftype <> 0),

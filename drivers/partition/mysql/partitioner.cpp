@@ -2,13 +2,13 @@
 #include "drivers/partition/partitioner.h"
 
 #include <algorithm>
-#include <set>
 
 #include <fmt/core.h>
 
 #include "core/partition/bounds.h"
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "drivers/catalog/mysql/snapshots.h"
 #include "drivers/catalog/partitions.h"
 #include "drivers/partition/mysql/expression.h"
 
@@ -60,6 +60,10 @@ class MysqlPartitioner final : public Partitioner {
   }
 
   std::vector<Problem> obstacles() override {
+    if (server_.galera) {
+      return {{"Galera cannot change partitions without holding up writers on every node",
+               "remove partition_interval; expired rows are then deleted in batches"}};
+    }
     std::vector<Problem> problems;
     if (!expression_.resolves(table_.declared.partition_interval.value())) {
       problems.push_back({fmt::format("it is partitioned by {}, which cannot tell such short partitions apart",
@@ -69,12 +73,10 @@ class MysqlPartitioner final : public Partitioner {
     if (partitions_.size() >= most_partitions) {
       problems.push_back({"it has all the 8,192 partitions that MySQL allows", "shorten its retention"});
     }
-    if (std::ranges::any_of(table_.relation.columns, &Column::generated)) {
-      for (const Row& row : db_.rows(sql_file("partition/mysql/zoned_columns.sql"), {table_.relation.name.name})) {
-        problems.push_back(
-            {fmt::format("copying its rows would compute {} again in UTC, which can change it", row["name"].text()),
-             "make it an ordinary column, or remove partition_interval"});
-      }
+    for (const Row& row : db_.rows(sql_file("catalog/mysql/zoned_expressions.sql"), {table_.relation.name.name})) {
+      problems.push_back(
+          {fmt::format("copying its rows would compute {} again in UTC, which can change it", row["name"].text()),
+           "keep that value in an ordinary column, or remove partition_interval"});
     }
     if (!plain()) return problems;
     const TimeKind stored = table_.relation.column(key_.column)->time_kind;
@@ -99,7 +101,7 @@ class MysqlPartitioner final : public Partitioner {
           db_.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} PARTITION ({}) LIMIT {}) s", name_,
                                 db_.quote(partitions_.back().name.name), few_rows + 1))
               .integer();
-      work.change.moves_rows = rows > 0;
+      work.change.copies_catch_all = rows > 0;
       work.copies_many_rows = rows > few_rows;
     }
     return work;
@@ -121,15 +123,17 @@ class MysqlPartitioner final : public Partitioner {
   }
 
   void apply(const Work& work, int) override {
-    const bool running_out = std::ssize(work.change.created) >= table_.declared.partitions_ahead;
-    if (plain() || !running_out) outlast_snapshots();
+    // A snapshot cannot read a partition that is newer than itself. The catch-all takes new rows meanwhile.
+    if (const std::optional<std::string> snapshot = mysql::lasting_snapshot(session_)) {
+      throw Postponed("new partitions wait for " + *snapshot);
+    }
     // The ALTER commits, but a named lock lasts until this ends.
     Transaction transaction(db_);
     transaction.lock("partition " + table_.relation.name.name);
     const std::vector<Partition> now = list_partitions(session_, table_.relation);
     if (!std::ranges::equal(now, partitions_, {}, &Partition::upper, &Partition::upper)) {
       if (plain()) throw std::runtime_error("it has just been partitioned");
-      throw DatabaseError(Fault::conflict, "", "its partitions have just changed");
+      throw_changed("its partitions");
     }
     const bool locked = server_.mariadb && lock_without_waiting();
     const std::optional<Failure> failure = failure_of([&] { db_.run(statements(work).front()); });
@@ -158,32 +162,6 @@ class MysqlPartitioner final : public Partitioner {
       session_.sleep(3ms);
     }
     return false;
-  }
-
-  /// A snapshot cannot read a partition that is newer than itself, so a backup under way would fail. Seeing other
-  /// transactions takes the PROCESS privilege.
-  void outlast_snapshots() {
-    const auto snapshots = [&] {
-      // The server refreshes the list only after 100 ms without a reader.
-      session_.sleep(150ms);
-      std::set<std::pair<std::int64_t, std::string>> open;
-      failure_of([&] {
-        for (const Row& row :
-             db_.rows("SELECT trx_mysql_thread_id AS thread, trx_started AS started FROM information_schema.INNODB_TRX "
-                      "WHERE trx_isolation_level = 'REPEATABLE READ' AND trx_mysql_thread_id <> 0")) {
-          open.emplace(row["thread"].integer(), row["started"].text());
-        }
-      });
-      return open;
-    };
-    auto older = snapshots();
-    for (int looks = 20; looks > 0 && !older.empty(); --looks) {
-      std::erase_if(older, [open = snapshots()](const auto& snapshot) { return !open.contains(snapshot); });
-    }
-    if (older.empty()) return;
-    throw Postponed(fmt::format(
-        "new partitions wait for the transaction of connection {}, perhaps a backup, which could not read them",
-        older.begin()->first));
   }
 
   Session& session_;

@@ -84,17 +84,9 @@ bool proof_is_ready(Session& session, const ProofTarget& target) {
   return constraint_is_valid(session.db, target).flag() && index_is_ready(session.db, target);
 }
 
-std::string drop_proof_sql(const Session& session, const ProofTarget& target, const QualifiedName& name) {
-  return fmt::format("ALTER TABLE {} DROP CONSTRAINT IF EXISTS ebbkeep_attach; DROP INDEX IF EXISTS {}",
-                     session.db.quote(name), session.db.quote(index_name(target)));
-}
-
-std::vector<LeftoverProof> leftover_proofs(Session& session, const std::optional<std::uint32_t>& table) {
-  std::vector<LeftoverProof> proofs;
-  for (const Row& row : session.db.rows(sql_file("partition/postgres/leftovers.sql"), {table})) {
-    proofs.push_back({row["name"].text(), row["removal"].text()});
-  }
-  return proofs;
+std::vector<std::string> drop_proof_sql(const Session& session, const ProofTarget& target, const QualifiedName& name) {
+  return {fmt::format("ALTER TABLE {} DROP CONSTRAINT ebbkeep_attach", session.db.quote(name)),
+          "DROP INDEX IF EXISTS " + session.db.quote(index_name(target))};
 }
 
 }  // namespace ebbkeep::partition

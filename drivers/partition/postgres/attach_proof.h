@@ -30,18 +30,10 @@ void prepare_proof(Session& session, const Key& key, const ProofTarget& target, 
 /// Whether they are still there. Call it under the lock.
 bool proof_is_ready(Session& session, const ProofTarget& target);
 
-/// From here to the end of the transaction, the server takes the table for empty.
-inline constexpr std::string_view use_proof_sql = "SET LOCAL ebbkeep.attaching = on";
+/// With this setting, the server takes the table for empty.
+inline constexpr std::string_view use_proof_setting = "ebbkeep.attaching = on";
 
 /// Removes the constraint and the index from the table, which is called `name` by then.
-std::string drop_proof_sql(const Session& session, const ProofTarget& target, const QualifiedName& name);
-
-struct LeftoverProof {
-  std::string table;
-  std::string removal;
-};
-
-/// Those on a table and its partitions, or on any table.
-std::vector<LeftoverProof> leftover_proofs(Session& session, const std::optional<std::uint32_t>& table);
+std::vector<std::string> drop_proof_sql(const Session& session, const ProofTarget& target, const QualifiedName& name);
 
 }  // namespace ebbkeep::partition

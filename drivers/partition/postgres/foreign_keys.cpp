@@ -26,6 +26,7 @@ ForeignKeys read_foreign_keys(Session& session, const Relation& table) {
     const std::string& referring = row["referring_table"].text();
     keys.drop.push_back(fmt::format("ALTER TABLE {} DROP CONSTRAINT {}", referring, db.quote(name)));
     keys.add_again.push_back(row["add_again"].text());
+    if (!row["comment_again"].null()) keys.add_again.push_back(row["comment_again"].text());
     if (row["validated"].flag()) {
       keys.add_again.push_back(fmt::format(
           "INSERT INTO ebbkeep.unvalidated_keys VALUES ({}, {}, {}, {}) ON CONFLICT DO NOTHING",
@@ -34,6 +35,9 @@ ForeignKeys read_foreign_keys(Session& session, const Relation& table) {
     const std::string key = fmt::format("foreign key {} of {}", name, referring);
     if (!row["missing_grant"].null()) {
       keys.obstacles.push_back({key + " cannot be pointed at the partitioned table", row["missing_grant"].text()});
+    } else if (!row["disabled_on"].null() && table.kind == RelationKind::partitioned) {
+      keys.obstacles.push_back({key + " has a disabled trigger, which would be enabled again",
+                                fmt::format("ALTER TABLE {} ENABLE TRIGGER ALL", row["disabled_on"].text())});
     } else if (row["checked_at_once"].flag()) {
       keys.obstacles.push_back({key + " would be checked again with writers locked out, before PostgreSQL 18",
                                 "drop it for the conversion and add it again afterwards: " + keys.drop.back()});

@@ -1,6 +1,7 @@
 -- The statements that create the tables named in $3 (a JSON array) in the schema of table $1, with the columns and checks
 -- of $1 and the settings and grants of table $2. With a column in $4 the one new table is partitioned by it, and takes
--- its columns from $5, the name that $1 has by then. Run with search_path = pg_catalog.
+-- its columns from $5, the name that $1 has by then. With $6 they get all of the model's indexes at once.
+-- Run with search_path = pg_catalog.
 WITH t AS (
   SELECT c.*, coalesce(c.relnamespace::regnamespace || '.' || quote_ident($5::text), c.oid::regclass::text) AS source
   FROM pg_class c WHERE c.oid = $1
@@ -27,7 +28,7 @@ WITH t AS (
           WHERE k.conindid = i.indexrelid AND k.conrelid = i.indrelid AND k.contype IN ('p', 'u', 'x')) AS constraint_body
   FROM model JOIN pg_index i ON i.indrelid = model.oid JOIN pg_class c ON c.oid = i.indexrelid
   WHERE $4::text IS NULL AND i.indisvalid AND c.relname <> 'ebbkeep_attach_' || model.oid
-    AND (i.indisreplident OR (model.relispartition AND NOT c.relispartition))
+    AND ($6::boolean OR i.indisreplident OR (model.relispartition AND NOT c.relispartition))
 ), grants AS (
   SELECT attname, a.* FROM (SELECT NULL::name, coalesce(relacl, acldefault('r', relowner)) FROM model
                             UNION ALL SELECT attname, attacl FROM columns) lists (attname, acl), aclexplode(acl) a
@@ -52,7 +53,10 @@ WITH t AS (
     WHEN EXISTS (SELECT FROM indexes WHERE indisreplident) THEN 'USING INDEX ' || quote_ident(made.relname || '_id') ELSE 'NOTHING' END)
   FROM made, model WHERE relreplident <> 'd'
   -- The parent's policies do not guard a partition that is read by its own name, so there only the owner sees rows.
-  UNION ALL SELECT place, 6, format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', name) FROM made, t WHERE t.relrowsecurity
+  -- An event trigger may have enabled or forced it.
+  UNION ALL SELECT place, 6, format('ALTER TABLE %s %s ROW LEVEL SECURITY, NO FORCE ROW LEVEL SECURITY', name,
+    CASE WHEN t.relrowsecurity THEN 'ENABLE' ELSE 'DISABLE' END)
+  FROM made, t WHERE t.relrowsecurity OR EXISTS (SELECT FROM pg_event_trigger)
   UNION ALL SELECT place, 7, format('ALTER TABLE %s OWNER TO %s', name, relowner::regrole) FROM made, t
   -- Default privileges of ebbkeep's role must add nothing.
   UNION ALL SELECT place, 8, format('REVOKE ALL ON %s FROM PUBLIC, %s%s', name, relowner::regrole, (
@@ -64,4 +68,5 @@ WITH t AS (
     CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
   FROM made, t, model, grants GROUP BY place, name, grantee, is_grantable, t.relowner, model.relowner
 )
-SELECT text FROM statements ORDER BY place, step, text LIKE '% TO ' || (SELECT relowner::regrole FROM t) DESC, text COLLATE "C"
+SELECT text, step = 2 AND text LIKE '% NOT VALID' AS unvalidated_check
+FROM statements ORDER BY place, step, text LIKE '% TO ' || (SELECT relowner::regrole FROM t) DESC, text COLLATE "C"

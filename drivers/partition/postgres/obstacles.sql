@@ -1,5 +1,5 @@
 -- (fact, remedy) for each thing that stops ebbkeep from adding partitions to table $1, or from converting it if it is
--- plain. $2 is the partition column, and $3 whether that is a time.
+-- plain. $2 is the partition column, and $3 whether that is a time. $4 is a JSON array of the declarations' SQL.
 WITH target AS (
   SELECT c.*, format('%s.%I', c.relnamespace::regnamespace, c.relname) AS name FROM pg_class c WHERE c.oid = $1
 ), t AS (
@@ -15,6 +15,24 @@ WITH target AS (
   JOIN pg_proc p ON p.oid = g.tgfoid JOIN pg_language l ON l.oid = p.prolang
 ), column_pattern (word) AS (
   SELECT '"?' || regexp_replace($2::text, '[^[:alnum:]_]', '.', 'g') || '"?'
+), table_pattern (word) AS (
+  SELECT '(?<![[:alnum:]_])' || regexp_replace(relname, '[^[:alnum:]_]', '.', 'g') || '(?![[:alnum:]_])' FROM t
+), code (object, text) AS (
+  -- The SQL in the database and in the declarations that may read or change the table.
+  SELECT format('view %s', ev_class::regclass), pg_get_viewdef(ev_class)
+  FROM t JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = t.oid
+  JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid AND r.rulename = '_RETURN'
+  UNION
+  SELECT format('policy %I', polname), concat_ws(' ', pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid))
+  FROM t JOIN pg_policy ON polrelid = t.oid
+  UNION
+  SELECT format('function %s', p.oid::regprocedure), regexp_replace(prosrc, '--.*', '', 'gn')
+  FROM table_pattern, pg_proc p
+  WHERE pronamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema', 'ebbkeep')
+    AND (prosrc ~* word OR p.oid IN (SELECT tgfoid FROM triggers))
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
+  UNION
+  SELECT format('the declared SQL "%s"', value), value FROM table_pattern, jsonb_array_elements_text($4::jsonb) WHERE value ~* word
 )
 SELECT format('publication %I sends each partition under its own name, which its subscribers do not have', pubname) AS fact,
        format('ALTER PUBLICATION %I SET (publish_via_partition_root = true)', pubname) AS remedy
@@ -39,6 +57,16 @@ SELECT format('%s inherits from it', inhrelid::regclass), format('ALTER TABLE %s
 FROM t JOIN pg_inherits ON inhparent = t.oid
 UNION
 SELECT fact, coalesce(remedy, 'remove partition_interval') FROM :replacement_obstacles WHERE EXISTS (TABLE t)
+UNION
+SELECT format('%s names it with ONLY, which finds no rows in a partitioned table', object), 'remove ONLY there'
+FROM code, table_pattern
+WHERE text ~* ('(from|join|update|using|truncate|into|,)[[:space:](]*only[[:space:](]+(("[^"]*"|[[:alnum:]_]+)[.])?"?' || word)
+UNION
+SELECT format('%s uses ctid, which repeats across partitions', object), 'let it use a key, or tableoid together with ctid'
+FROM code WHERE text ~* '[[:<:]]ctid[[:>:]]' AND text !~* 'tableoid'
+UNION
+SELECT format('%s returns xmax, which an INSERT into a partitioned table cannot', object), 'let it tell new rows by a column of the table'
+FROM code WHERE text ~* 'insert[^;]*returning[^;]*[[:<:]]xmax[[:>:]]'
 UNION
 -- Bits 1, 2 and 4 of tgtype are FOR EACH ROW, BEFORE and INSERT.
 SELECT format('row trigger %I has a transition table, which a partitioned table cannot have', tgname),

@@ -1,5 +1,7 @@
-// On PostgreSQL the default partition is the catch-all. It is never copied: when rows have piled up in it, it becomes
-// a range partition as it is, just as a plain table becomes the first one.
+// On PostgreSQL the default partition is the catch-all. When rows have piled up in it, it becomes a range partition as
+// it is, just as a plain table becomes the first one. No row is ever deleted from it to be inserted elsewhere, since an
+// older snapshot would look for that row in its new partition and not see it there. Rows that fit no one range are
+// sorted out as catch_all_copy.h describes, or stay.
 #include "drivers/partition/partitioner.h"
 
 #include <algorithm>
@@ -11,24 +13,36 @@
 #include "core/text/text.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/catalog/postgres/replacement.h"
-#include "drivers/db/owner_rights.h"
 #include "drivers/partition/postgres/attach_proof.h"
+#include "drivers/partition/postgres/catch_all_copy.h"
 #include "drivers/partition/postgres/foreign_keys.h"
+#include "drivers/partition/postgres/leftovers.h"
 #include "drivers/partition/postgres/locks.h"
 #include "drivers/partition/postgres/script.h"
+#include "drivers/retention/declared_tables.h"
 
 namespace ebbkeep::partition {
 namespace {
 
-/// What may be done while the application waits: each takes some tens of milliseconds.
-constexpr std::int64_t most_moved_rows = 5000;
+/// How much of the catch-all may be read while the application waits: as a matter of course, and to replace it by a
+/// copy.
 constexpr std::int64_t most_scanned_bytes = std::int64_t{4} << 20;
+constexpr std::int64_t most_copied_bytes = std::int64_t{32} << 20;
+constexpr int swap_attempts = 6;
 
 /// Before PostgreSQL 18, analyzing a parent locks all its partitions in one transaction.
 constexpr std::size_t most_analyzed_partitions = 1000;
 
-[[noreturn]] void changed(std::string_view what) {
-  throw DatabaseError(Fault::conflict, "", fmt::format("{} changed while partitions were being made", what));
+/// The SQL with which the declarations choose rows, as a JSON array.
+std::string declared_sql(const Config& config) {
+  std::vector<std::string> sql;
+  for (const TableDeclaration& table : config.tables) {
+    for (const auto& text : {table.expiry.keep_where, table.expiry.retention_from}) {
+      if (text) sql.push_back(*text);
+    }
+    for (const RetentionRule& rule : table.expiry.rules) sql.push_back(rule.where);
+  }
+  return json_list(sql);
 }
 
 class PostgresPartitioner final : public Partitioner {
@@ -56,9 +70,19 @@ class PostgresPartitioner final : public Partitioner {
   }
 
   std::vector<Problem> obstacles() override {
+    if (plain() && relation_.distributed) {
+      return {{"Citus distributes it, so it cannot be partitioned in place",
+               fmt::format("create a table with PARTITION BY RANGE ({}), distribute that, and move the rows to it; or "
+                           "remove partition_interval",
+                           db_.quote(set_.key.column))}};
+    }
+    if (set_.catch_all && !set_.catch_all->is_default && catch_all_is_declared()) {
+      return {{fmt::format("its last partition {} is declared itself, and would be renamed",
+                           to_string(set_.catch_all->name)),
+               "give that partition an upper bound, or remove partition_interval"}};
+    }
     const CatalogPath path(db_);
     std::vector<Problem> problems = catalog_obstacles();
-    if (relation_.distributed) problems.push_back({"Citus distributes it", "remove partition_interval"});
     if (plain() && !relation_.rights.sees_every_row) problems.push_back(hidden_rows(relation_, server_.user));
     if (set_.catch_all && set_.catch_all->storage != Partition::Storage::rows) {
       problems.push_back({fmt::format("its catch-all partition {} is no plain table", to_string(set_.catch_all->name)),
@@ -73,15 +97,19 @@ class PostgresPartitioner final : public Partitioner {
     return problems;
   }
 
-  std::vector<std::string> cautions() override {
+  std::vector<std::string> cautions(const std::vector<Range>& wanted) override {
     std::vector<std::string> cautions;
-    if (!set_.key.time) return cautions;
-    // Bit 1 of tgtype is FOR EACH ROW, and bits 4 and 8 are INSERT and DELETE.
-    for (const Row& row : db_.rows("SELECT tgname FROM pg_trigger WHERE tgrelid = $1 AND NOT tgisinternal AND tgtype & "
-                                   "1 = 1 AND tgtype & 12 <> 0 ORDER BY 1",
-                                   {relation_.oid})) {
-      cautions.push_back(fmt::format("trigger {} will also fire when an UPDATE of {} moves a row to another partition",
-                                     row["tgname"].text(), set_.key.column));
+    const ReadScope reading(db_);
+    describe_catch_all();
+    if (!wanted.empty() && (indexed_ || !large_) &&
+        any_row(relation_.name, set_.outside(session_, {lowest, wanted.back().upper}))) {
+      cautions.push_back(fmt::format(
+          "some rows have a NULL or far-off {}, so the table becomes the catch-all partition, which is never dropped",
+          set_.key.column));
+    }
+    for (const Row& row : db_.rows(sql_file("partition/postgres/trigger_cautions.sql"),
+                                   {relation_.oid, set_.key.column, set_.key.time.has_value()})) {
+      cautions.push_back(row["caution"].text());
     }
     return cautions;
   }
@@ -91,49 +119,40 @@ class PostgresPartitioner final : public Partitioner {
   Work plan(std::vector<Range> missing, const Range& past) override {
     const bool adds_catch_all = !set_.catch_all || !set_.catch_all->is_default;
     if (!set_.catch_all) {
-      const auto none = [](const Range&, std::int64_t) -> std::int64_t { return 0; };
+      const auto none = [](const Range&) { return false; };
       return {plan_change(missing, {none, none}, {}), adds_catch_all};
     }
+    const bool declared = catch_all_is_declared();
     CatalogPath path(db_);
     if (const std::optional<Range> gap = occupied_gap(missing, past)) missing.insert(missing.begin(), *gap);
     if (missing.empty() && !adds_catch_all) return {};
-    const Row about =
-        db_.row(sql_file("partition/postgres/catch_all.sql"), {relation_.oid, set_.catch_all->oid, set_.key.column});
-    large_ = about["bytes"].integer() > most_scanned_bytes;
-    indexed_ = about["indexed"].flag();
-    const bool moves_wait = !plain() && snapshots_met_ >= 2;
-    freedom_ = {.may_detach = read_foreign_keys(session_, relation_).obstacles.empty(),
-                .movable_rows = about["moves_are_seen"].flag() || moves_wait ? 0 : most_moved_rows,
-                .is_whole_table = plain()};
+    CatchAll catch_all = describe_catch_all();
+    catch_all.may_detach = !declared && read_foreign_keys(session_, relation_).obstacles.empty();
     path.restore();
     const QualifiedName& name = set_.catch_all->name;
-    const RowCounter rows{
-        [&](const Range& range, std::int64_t limit) { return count(name, {set_.inside(session_, range)}, limit); },
-        [&](const Range& range, std::int64_t limit) { return count(name, set_.outside(session_, range), limit); }};
-    Work work{plan_change(missing, rows, freedom_), adds_catch_all};
-    if (work.empty() && moves_wait) throw Postponed(waiting_reason_);
-    return work;
+    const RowFinder rows{[&](const Range& range) { return any_row(name, {set_.inside(session_, range)}); },
+                         [&](const Range& range) { return any_row(name, set_.outside(session_, range)); }};
+    return {plan_change(missing, rows, catch_all), adds_catch_all};
   }
 
   std::vector<std::string> statements(const Work& work) override {
-    const CatalogPath path(db_);
-    const Script script = write_script(session_, relation_, set_, work);
-    std::vector<std::string> sql{"BEGIN"};
-    for (const auto* part : {&script.locks, &script.prepare, &script.moves, &script.attach}) append(sql, *part);
+    const Script script = script_for(work);
+    std::vector<std::string> sql;
+    for (const auto* part : {&script.copy.create, &script.copy.fill, &script.copy.add_checks}) append(sql, *part);
+    sql.emplace_back("BEGIN");
+    for (const auto* part : {&script.locks, &script.prepare, &script.attach}) append(sql, *part);
     sql.emplace_back("COMMIT");
     return sql;
   }
 
   void apply(const Work& work, int attempt) override {
+    if (work.change.copies_catch_all) return replace_catch_all(work);
     const std::optional<ProofTarget> proof = proof_for(work);
     if (proof) prepare_proof(session_, set_.key, *proof, attempt);
 
     Transaction transaction(db_);
-    lock_definition(session_, db_.quote(relation_.name));
-    if (set_.catch_all) lock_definition(session_, db_.quote(set_.catch_all->name));
-    check_unchanged();
-    if (proof && !proof_is_ready(session_, *proof)) changed("its constraint ebbkeep_attach");
-    const OwnerRights owner(db_, server_, relation_, Access::write);
+    lock_definitions();
+    if (proof && !proof_is_ready(session_, *proof)) throw_changed("its constraint ebbkeep_attach");
     CatalogPath path(db_);
     Script script = write_script(session_, relation_, set_, work);
     lock_out_application(session_, script.locks, attempt);
@@ -144,32 +163,26 @@ class PostgresPartitioner final : public Partitioner {
       }
       script = write_script(session_, relation_, set_, work);
     }
-    db_.run(join(script.prepare, ";\n"));
+    run(script.prepare);
     path.restore();
-    if (set_.catch_all) move_misplaced_rows(work, script, owner);
-    if (proof) db_.run(use_proof_sql);
-    db_.run(join(script.attach, ";\n"));
-    if (set_.catch_all) {
-      db_.run(drop_proof_sql(session_, {set_.catch_all->oid, set_.catch_all->name}, script.former_catch_all));
+    // With the proof in use, the server does not look for misplaced rows itself.
+    db_.run("SET LOCAL row_security = off");
+    if (set_.catch_all && any_row(script.former_catch_all, misplaced(work))) {
+      throw_changed("the rows of its catch-all partition");
     }
+    if (proof) set_everywhere(db_, {std::string(use_proof_setting)});
+    run(script.attach);
+    if (proof) run(drop_proof_sql(session_, *proof, script.former_catch_all));
     transaction.commit();
   }
 
   bool unfinished() override {
-    return !leftover_proofs(session_, relation_.oid).empty() ||
+    return !find_leftovers(session_, &relation_).empty() ||
            !unvalidated_keys(session_, server_, relation_.name).empty();
   }
 
   void finish() override {
-    for (const LeftoverProof& proof : leftover_proofs(session_, relation_.oid)) {
-      int attempt = 0;
-      with_retry(session_, [&] {
-        Transaction transaction(db_);
-        lock_definition(session_, proof.table);
-        lock_out_application(session_, {proof.removal}, attempt++);
-        transaction.commit();
-      });
-    }
+    remove_leftovers(session_, relation_);
     for (const UnvalidatedKey& key : unvalidated_keys(session_, server_, relation_.name)) {
       with_retry(session_, [&] { validate(session_, key); });
     }
@@ -190,35 +203,64 @@ class PostgresPartitioner final : public Partitioner {
 
   std::vector<Problem> catalog_obstacles() {
     std::vector<Problem> problems;
-    for (const Row& row : db_.rows(postgres::replacement_sql("partition/postgres/obstacles.sql"),
-                                   {relation_.oid, set_.key.column, set_.key.time.has_value()})) {
+    for (const Row& row :
+         db_.rows(postgres::replacement_sql("partition/postgres/obstacles.sql"),
+                  {relation_.oid, set_.key.column, set_.key.time.has_value(), declared_sql(session_.config)})) {
       problems.push_back({row["fact"].text(), row["remedy"].text()});
     }
     return problems;
   }
 
-  /// Conditions are counted one by one, so that each can use an index.
-  std::int64_t count(const QualifiedName& table, const std::vector<std::string>& conditions, std::int64_t limit) {
-    std::vector<std::string> selections;
-    selections.reserve(conditions.size());
-    for (const std::string& condition : conditions) {
-      selections.push_back(fmt::format("SELECT FROM {} WHERE {}", db_.quote(table), condition));
-    }
-    if (selections.empty()) return 0;
-    return db_
-        .value(fmt::format("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; "
-                           "SELECT count(*) FROM ({} LIMIT {}) s",
-                           join(selections, " UNION ALL "), limit))
-        .integer();
+  /// Its rows would come under the table's retention if it lost its name or its rows. Needs the usual search path.
+  bool catch_all_is_declared() {
+    if (plain()) return false;
+    const Partition& catch_all = set_.catch_all.value();
+    const bool visible = db_.value("SELECT pg_table_is_visible($1)", {catch_all.oid}).flag();
+    return retention::DeclaredTables(session_, server_).find(catch_all.name, visible).has_value();
+  }
+
+  /// In one round trip, except on Citus, which sends its workers the whole message that holds an ALTER TABLE.
+  void run(const std::vector<std::string>& statements) {
+    if (!server_.citus) return void(db_.run(join(statements, ";\n")));
+    for (const std::string& statement : statements) db_.run(statement);
+  }
+
+  Script script_for(const Work& work) {
+    const CatalogPath path(db_);
+    return write_script(session_, relation_, set_, work);
+  }
+
+  /// Also sets `large_` and `indexed_`.
+  CatchAll describe_catch_all() {
+    const std::uint32_t oid = set_.catch_all.value().oid;
+    const Row about = db_.row(sql_file("partition/postgres/catch_all.sql"), {relation_.oid, oid, set_.key.column});
+    const std::int64_t bytes =
+        db_.value(relation_.distributed ? "SELECT citus_relation_size($1::oid)" : "SELECT pg_relation_size($1::oid)",
+                  {oid})
+            .integer();
+    large_ = bytes > most_scanned_bytes;
+    indexed_ = about["indexed"].flag();
+    return {.origin = plain()               ? CatchAll::Origin::whole_table
+                      : oid < relation_.oid ? CatchAll::Origin::converted_table
+                                            : CatchAll::Origin::other,
+            .may_copy = about["replaceable"].flag() && bytes <= most_copied_bytes && !relation_.distributed};
+  }
+
+  /// Conditions are tried one by one, so that each can use an index.
+  bool any_row(const QualifiedName& table, const std::vector<std::string>& conditions) {
+    set_everywhere(db_, {"enable_seqscan = off", "enable_bitmapscan = off", "jit = off"});
+    return std::ranges::any_of(conditions, [&](const std::string& condition) {
+      return !db_.rows(fmt::format("SELECT 1 FROM {} WHERE {} LIMIT 1", db_.quote(table), condition)).empty();
+    });
   }
 
   /// The newest gap between partitions, before the present, for which the catch-all holds rows.
   std::optional<Range> occupied_gap(const std::vector<Range>& missing, Range past) {
     if (!missing.empty()) past.upper = std::min(past.upper, missing.front().lower);
     if (past.lower >= past.upper) return std::nullopt;
-    const Value newest = db_.value(fmt::format("SELECT {0}::text FROM {1} t WHERE {2} ORDER BY t.{0} DESC LIMIT 1",
-                                               db_.quote(set_.key.column), db_.quote(set_.catch_all.value().name),
-                                               set_.inside(session_, past)));
+    const Value newest =
+        db_.value(fmt::format("SELECT {0} FROM {1} WHERE {2} ORDER BY {0} DESC LIMIT 1", db_.quote(set_.key.column),
+                              db_.quote(set_.catch_all.value().name), set_.inside(session_, past)));
     const std::optional<Position> position = newest.null() ? std::nullopt : position_of(set_.key.time, newest.text());
     const std::optional<Range> gap = position ? gap_at(set_.ranges, *position) : std::nullopt;
     return gap && gap->upper != highest ? gap : std::nullopt;
@@ -241,7 +283,10 @@ class PostgresPartitioner final : public Partitioner {
     return target;
   }
 
-  void check_unchanged() {
+  /// Keeps the table and its catch-all as they are, and confirms that they are as they were read.
+  void lock_definitions() {
+    lock_definition(session_, db_.quote(relation_.name));
+    if (set_.catch_all) lock_definition(session_, db_.quote(set_.catch_all->name));
     const Relation now = observe(session_, server_, {relation_.name}).at(0);
     if (now.oid != relation_.oid) throw std::runtime_error("it has just been replaced by another table");
     if (!std::ranges::equal(now.columns, relation_.columns, {}, &Column::name, &Column::name) ||
@@ -251,26 +296,31 @@ class PostgresPartitioner final : public Partitioner {
     const PartitionSet current = read_partition_set(session_, relation_, set_.key);
     if (current.ranges != set_.ranges ||
         !std::ranges::equal(current.partitions, set_.partitions, {}, &Partition::oid, &Partition::oid)) {
-      changed("its partitions");
+      throw_changed("its partitions");
     }
   }
 
-  /// After this no row of the former catch-all is misplaced, which `use_proof_sql` keeps the server from checking.
-  void move_misplaced_rows(const Work& work, const Script& script, const OwnerRights& owner) {
-    db_.run("SET LOCAL row_security = off");
-    const std::int64_t movable = detaches(set_, work) ? freedom_.movable_rows : 0;
-    const std::int64_t rows = count(script.former_catch_all, misplaced(work), movable + 1);
-    if (rows > movable) changed("the rows of its catch-all partition");
-    if (rows == 0) return;
-    // An older snapshot would look for a moved row in its new partition, and not see it there.
-    if (const std::optional<std::int64_t> process = lasting_snapshot(session_)) {
-      ++snapshots_met_;
-      waiting_reason_ =
-          fmt::format("rows cannot move to their partitions until the transaction of process {} ends", *process);
-      throw DatabaseError(Fault::conflict, "", waiting_reason_);
-    }
-    for (const std::string& move : script.moves) owner.run(move);
-    if (count(script.former_catch_all, misplaced(work), 1) > 0) throw std::logic_error("a misplaced row was not moved");
+  void replace_catch_all(const Work& work) {
+    remove_leftovers(session_, relation_);
+    CatchAllCopy copy(session_, server_, relation_, set_, script_for(work).copy);
+    copy.make();
+    int attempt = 0;
+    with_retry(
+        session_,
+        [&] {
+          Transaction transaction(db_);
+          lock_definitions();
+          CatalogPath path(db_);
+          const Script script = write_script(session_, relation_, set_, work);
+          lock_out_application(session_, script.locks, attempt++);
+          if (!describe_catch_all().may_copy) throw Postponed("its catch-all partition has just been altered");
+          copy.confirm(script.copy);
+          run(script.prepare);
+          path.restore();
+          run(script.attach);
+          transaction.commit();
+        },
+        swap_attempts);
   }
 
   Session& session_;
@@ -278,9 +328,6 @@ class PostgresPartitioner final : public Partitioner {
   const Server& server_;
   const Relation& relation_;
   PartitionSet set_;
-  Freedom freedom_;
-  int snapshots_met_ = 0;
-  std::string waiting_reason_;
   bool large_ = false;    ///< Of the catch-all, as is the next.
   bool indexed_ = false;  ///< By the key.
 };
@@ -302,9 +349,9 @@ std::vector<QualifiedName> range_partitioned_tables(Session& session) {
 
 std::vector<Problem> leftovers(Session& session, const Server& server) {
   std::vector<Problem> problems;
-  for (const LeftoverProof& proof : leftover_proofs(session, std::nullopt)) {
-    problems.push_back({"an interrupted run left the constraint ebbkeep_attach on " + proof.table,
-                        "run ebbkeep ensure, or: " + proof.removal});
+  for (const Leftover& leftover : find_leftovers(session, nullptr)) {
+    problems.push_back(
+        {"an interrupted run left " + leftover.description, "run ebbkeep ensure, or: " + leftover.removal});
   }
   for (const UnvalidatedKey& key : unvalidated_keys(session, server, std::nullopt)) {
     problems.push_back({fmt::format("foreign key {} of {} is not validated yet", key.name, key.referring_table),

@@ -9,6 +9,7 @@
 #include "core/text/text.h"
 #include "drivers/catalog/postgres/replacement.h"
 #include "drivers/partition/postgres/foreign_keys.h"
+#include "drivers/partition/postgres/leftovers.h"
 
 namespace ebbkeep::partition {
 namespace {
@@ -16,16 +17,15 @@ namespace {
 /// Of a name's 63 bytes, this leaves room for a label and for what an index adds.
 constexpr std::size_t longest_stem = 34;
 
-/// Gives out names for a table's partitions that nothing in its schema has.
+/// Gives out names for a table's partitions that nothing in its schema has, apart from copies of its catch-all.
 class PartitionNames {
  public:
   PartitionNames(Connection& db, const QualifiedName& table) : schema_(table.schema), stem_(table.name) {
     std::size_t length = std::min(stem_.size(), longest_stem);
     while (length < stem_.size() && (static_cast<unsigned char>(stem_[length]) & 0xc0U) == 0x80U) --length;
     stem_.resize(length);
-    for (const Row& row : db.rows("SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace($1) AND "
-                                  "relkind NOT IN ('i', 'I') AND starts_with(relname, $2)",
-                                  {db.quote(schema_), stem_})) {
+    for (const Row& row :
+         db.rows(sql_file("partition/postgres/taken_names.sql"), {db.quote(schema_), stem_, copy_comment(table)})) {
       taken_.insert(row["relname"].text());
     }
   }
@@ -34,7 +34,11 @@ class PartitionNames {
 
   QualifiedName take(const std::string& label) {
     std::string name = fmt::format("{}_{}", stem_, label);
-    for (int number = 2; !taken_.insert(name).second; ++number) name = fmt::format("{}_{}_{}", stem_, label, number);
+    // like.sql gives the second name to the index of a replica identity.
+    for (int number = 2; taken_.contains(name) || taken_.contains(name + "_id"); ++number) {
+      name = fmt::format("{}_{}_{}", stem_, label, number);
+    }
+    taken_.insert(name);
     return {schema_, name};
   }
 
@@ -73,18 +77,32 @@ class ScriptWriter {
     // A writer that had already chosen the catch-all would fail once its row belonged in a new partition.
     script_.locks.push_back(fmt::format("LOCK TABLE ONLY {} IN {} MODE", parent_, mode));
     if (set_.catch_all) script_.locks.back() += "; LOCK TABLE " + db_.quote(set_.catch_all->name);
-    add_partitions(detaching);
+    if (work_.change.copies_catch_all) {
+      replace_with_copies();
+    } else {
+      add_partitions(detaching);
+    }
     if (detaching) append(script_.attach, keys_.add_again);
     return std::move(script_);
   }
 
  private:
-  void create_like(std::uint32_t model, const std::vector<std::string>& names, const Value& partition_column,
-                   const Value& source) {
-    for (const Row& row : db_.rows(sql_file("partition/postgres/like.sql"),
-                                   {table_.oid, model, json_list(names), partition_column, source})) {
-      script_.prepare.push_back(row["text"].text());
-    }
+  /// The parameters of like.sql.
+  struct Likeness {
+    std::uint32_t model = 0;
+    std::vector<std::string> names;
+    Value partition_column;
+    Value source;
+    bool all_indexes = false;
+  };
+
+  std::vector<Row> create_like(const Likeness& like) {
+    return db_.rows(sql_file("partition/postgres/like.sql"), {table_.oid, like.model, json_list(like.names),
+                                                              like.partition_column, like.source, like.all_indexes});
+  }
+
+  void create_empty(const Likeness& like) {
+    for (const Row& row : create_like(like)) script_.prepare.push_back(row["text"].text());
   }
 
   void replace_with_parent() {
@@ -96,7 +114,8 @@ class ScriptWriter {
       const std::string& phase = row["phase"].text();
       (phase == "lock" ? script_.locks : phase == "before" ? script_.prepare : after).push_back(row["text"].text());
     }
-    create_like(table_.oid, {table_.name.name}, set_.key.column, first);
+    create_empty(
+        {.model = table_.oid, .names = {table_.name.name}, .partition_column = set_.key.column, .source = first});
     append(script_.prepare, after);
   }
 
@@ -115,31 +134,55 @@ class ScriptWriter {
     for (const Range& range : work_.change.created) {
       const QualifiedName name = names_.take(range_label(set_.key, range.lower));
       made.push_back(name.name);
-      if (detaching) move(set_.inside(session_, range), name);
       attach(name, range);
     }
     if (becomes_) attach(script_.former_catch_all, becomes_);
     if (becomes_ || !set_.catch_all) {
       const QualifiedName name = names_.take("default");
       made.push_back(name.name);
-      if (becomes_) {
-        for (const std::string& condition : set_.outside(session_, *becomes_)) move(condition, name);
-      }
       attach(name, std::nullopt);
     } else if (detaching) {
       attach(script_.former_catch_all, std::nullopt);
     }
-    create_like(set_.model, made, {}, {});
+    create_empty({.model = set_.model, .names = made});
   }
 
-  void move(const std::string& condition, const QualifiedName& target) {
+  void replace_with_copies() {
+    const Partition& former = set_.catch_all.value();
+    script_.prepare.push_back("DROP TABLE " + db_.quote(former.name));
+    std::vector<std::string> conditions;
+    for (const Range& range : work_.change.created) {
+      conditions.push_back(set_.inside(session_, range));
+      attach(copy(range_label(set_.key, range.lower), set_.model, conditions.back()), range);
+    }
+    const QualifiedName rest = copy("default", former.oid, "((" + join(conditions, ") OR (") + ")) IS NOT TRUE");
+    attach(rest, std::nullopt);
+    if (former.is_default && former.name.schema == rest.schema) {
+      script_.attach.push_back(
+          fmt::format("ALTER TABLE {} RENAME TO {}", db_.quote(rest), db_.quote(former.name.name)));
+    }
+  }
+
+  /// Adds a table that is filled with the catch-all's rows for which `condition` is true.
+  QualifiedName copy(const std::string& label, std::uint32_t model, const std::string& condition) {
+    QualifiedName name = names_.take(label);
+    Script::Copy& copy = script_.copy;
+    copy.tables.push_back(name);
+    for (const Row& row : create_like({.model = model, .names = {name.name}, .all_indexes = true})) {
+      (row["unvalidated_check"].flag() ? copy.add_checks : copy.create).push_back(row["text"].text());
+    }
+    const std::string comment = fmt::format("COMMENT ON TABLE {} IS ", db_.quote(name));
+    copy.create.push_back(comment + db_.literal(copy_comment(table_.name)));
+    script_.prepare.push_back(comment + "NULL");
+
     std::vector<std::string> columns;
     for (const Column& column : table_.columns) {
       if (!column.generated) columns.push_back(column.name);
     }
-    script_.moves.push_back(fmt::format(
-        "WITH moved AS (DELETE FROM {0} WHERE {1} RETURNING {2}) INSERT INTO {3} ({2}) TABLE moved",
-        db_.quote(script_.former_catch_all), condition, quote_names(Dialect::postgres, columns), db_.quote(target)));
+    copy.fill.push_back(fmt::format("INSERT INTO {0} ({1}) SELECT {1} FROM {2} WHERE {3}", db_.quote(name),
+                                    quote_names(Dialect::postgres, columns), db_.quote(script_.former_catch_all),
+                                    condition));
+    return name;
   }
 
   void attach(const QualifiedName& name, const std::optional<Range>& range) {

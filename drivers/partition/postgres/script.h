@@ -8,12 +8,21 @@
 
 namespace ebbkeep::partition {
 
-/// The statements of one transaction that changes a table's partitions, in their order. New partitions are made as
-/// tables of their own, and rows move while both ends are unattached, so that no trigger or cascade sees them move.
+/// The statements that change a table's partitions, in their order. New partitions are made as tables of their own.
 struct Script {
-  std::vector<std::string> locks;
+  /// What fills the tables that replace the catch-all, before the transaction that attaches them.
+  struct Copy {
+    std::vector<QualifiedName> tables;
+    std::vector<std::string> create;
+    std::vector<std::string> fill;
+    std::vector<std::string> add_checks;  ///< Those that are NOT VALID, which old rows need not pass.
+
+    bool operator==(const Copy&) const = default;
+  };
+
+  Copy copy;
+  std::vector<std::string> locks;  ///< The one transaction that changes the table starts here.
   std::vector<std::string> prepare;
-  std::vector<std::string> moves;
   std::vector<std::string> attach;
   QualifiedName former_catch_all;  ///< Its name after `prepare`.
 };

@@ -4,6 +4,7 @@
 
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "drivers/catalog/mysql/snapshots.h"
 #include "drivers/catalog/partitions.h"
 #include "drivers/db/time_sql.h"
 #include "drivers/retention/removal.h"
@@ -51,6 +52,48 @@ std::string weight(const Connection& db, const Table& table, const ExpirySql& te
   return terms.expiry.archive_to ? join(sizes, " + ") : "";
 }
 
+/// A drop takes a partition's rows from older snapshots too. A backup may lack expired rows, but not those whose
+/// archive, dependents or aggregates it holds as they were before.
+bool backups_need_rows(const Scope& scope) {
+  const Expiry& expiry = scope.terms.expiry;
+  const auto summarises = [&](const AggregateDeclaration& aggregate) {
+    return aggregate.definition && scope.session.locate(aggregate.definition->source) == scope.table.relation.name;
+  };
+  return expiry.archive_to || !expiry.delete_with.empty() || !expiry.unlink.empty() ||
+         std::ranges::any_of(scope.session.config.aggregates, summarises);
+}
+
+/// A BEFORE DELETE trigger may protect rows. Whoever declares `drop_partitions` has chosen to pass triggers by.
+bool may_refuse_deletes(Connection& db, const Table& table) {
+  return table.declared.partition_interval &&
+         !db.rows(
+                "SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND "
+                "EVENT_OBJECT_TABLE = $1 AND EVENT_MANIPULATION = 'DELETE' AND ACTION_TIMING = 'BEFORE'",
+                {table.relation.name.name})
+              .empty();
+}
+
+/// MariaDB's counter is the highest of its partitions', so it could fall back with the one that is about to go.
+void keep_auto_increment(Connection& db, const Scope& scope) {
+  const std::string& name = scope.table.relation.name.name;
+  const Value column = db.value(
+      "SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() "
+      "AND TABLE_NAME = $1 AND EXTRA LIKE '%auto_increment%'",
+      {name});
+  if (column.null()) return;
+  const std::string table = db.quote(scope.table.relation.name);
+  const std::string next =
+      db.value(
+            "SELECT AUTO_INCREMENT FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = $1",
+            {name})
+          .text();
+  const auto holds_last_id = [&](const std::string& from) {
+    return !db.rows(fmt::format("SELECT 1 FROM {} WHERE {} = {} - 1", from, db.quote(column.text()), next)).empty();
+  };
+  if (holds_last_id(table) && !holds_last_id(scope.part.from)) return;
+  db.run(fmt::format("ALTER TABLE {} AUTO_INCREMENT = {}, ALGORITHM = INSTANT", table, next));
+}
+
 /// DDL commits at once, which would unlock the policy in force, so a second connection does the dropping.
 std::optional<RunChanges> drop_partition(Removal& removal, bool only_if_empty) {
   const Scope& scope = removal.scope();
@@ -63,22 +106,29 @@ std::optional<RunChanges> drop_partition(Removal& removal, bool only_if_empty) {
     return !db->rows(fmt::format("SELECT 1 FROM {} WHERE {} LIMIT 1", rows, condition)).empty();
   };
   // Under LOCK TABLES, SQL that reads other tables cannot run.
-  only_if_empty = only_if_empty || terms.reads_other_rows();
+  only_if_empty = only_if_empty || terms.reads_other_rows() || may_refuse_deletes(*db, scope.table);
   const std::string stays = only_if_empty ? "true" : terms.expired + " IS NOT TRUE";
   const std::string census =
       fmt::format("SELECT count(*) AS total, count(CASE WHEN {} THEN 1 END) AS staying FROM {}", stays, rows);
   const auto started = std::chrono::steady_clock::now();
   Row count = db->row(census);
   if (count["staying"].integer() > 0) return std::nullopt;
+  const auto census_took = std::chrono::steady_clock::now() - started;
+  if (backups_need_rows(scope)) {
+    if (const std::optional<std::string> snapshot = ebbkeep::mysql::lasting_snapshot(dropper)) {
+      throw DatabaseError(Fault::lock_timeout, "", "it waits for " + *snapshot);
+    }
+  }
 
   // The whole table waits from here on, so a partition that is slow to read is judged again by its time index alone.
   const Duration patience = scope.session.config.limits.lock_timeout;
-  const bool by_index = (std::chrono::steady_clock::now() - started) * 2 > patience && scope.part.time_index &&
-                        !terms.reach && !terms.time.format && !only_if_empty;
+  const bool by_index =
+      census_took * 2 > patience && scope.part.time_index && !terms.reach && !terms.time.format && !only_if_empty;
   const double seconds = std::chrono::duration<double>(patience).count();
   db->run(scope.server.mariadb ? fmt::format("SET max_statement_time = {}", seconds)
                                : fmt::format("SET max_execution_time = {:.0f}", seconds * 1000));
-  db->run("LOCK TABLES " + table + " WRITE");
+  // Without autocommit InnoDB locks the table too, which waits for prepared transactions whose client has gone.
+  db->run("SET autocommit = 0, innodb_table_locks = 1; LOCK TABLES " + table + " WRITE; SET autocommit = 1");
   if (!by_index) count = db->row(census);
   if (by_index ? any_row(terms.column + " >= " + terms.bound) || any_row(terms.undated)
                : count["staying"].integer() > 0)
@@ -89,6 +139,7 @@ std::optional<RunChanges> drop_partition(Removal& removal, bool only_if_empty) {
           : scope.server.version < 110500 ? "SET max_statement_time = 0, alter_algorithm = 'DEFAULT'"
                                           : "SET max_statement_time = 0");
 
+  if (scope.server.mariadb) keep_auto_increment(*db, scope);
   RunChanges changes{.deleted_rows = count["total"].integer(), .dropped = {to_string(scope.part.name)}};
   // One round trip, so that a kill cannot come between the drop and its entry in the history.
   db->run(fmt::format("ALTER TABLE {} DROP PARTITION {}; UNLOCK TABLES; {}", table, db->quote(scope.part.name),
@@ -98,12 +149,14 @@ std::optional<RunChanges> drop_partition(Removal& removal, bool only_if_empty) {
 
 class MysqlParts final : public PartAccess {
  public:
-  std::vector<Part> list(Session& session, const Server& /*server*/, const Table& table,
+  std::vector<Part> list(Session& session, const Server& server, const Table& table,
                          const ExpirySql& terms) const override {
     Part whole = whole_table(session, table);
     whole.weight = weight(session.db, table, terms);
-    const std::vector<Partition> partitions =
-        table.declared.drops_partitions() ? list_partitions(session, table.relation) : std::vector<Partition>{};
+    // On Galera no lock keeps out the writers of other nodes, so a drop could take a row that has just been kept.
+    const std::vector<Partition> partitions = table.declared.drops_partitions() && !server.galera
+                                                  ? list_partitions(session, table.relation)
+                                                  : std::vector<Partition>{};
     if (partitions.empty() || !partitions[0].key) return {whole};
 
     const Column* const key = table.relation.column(*partitions[0].key, Dialect::mysql);

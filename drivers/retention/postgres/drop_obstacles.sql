@@ -10,4 +10,8 @@ SELECT EXISTS (SELECT FROM pg_depend d JOIN pg_constraint k ON k.oid = d.objid
                  AND (c.relkind NOT IN ('r', 'p') OR EXISTS (
                         SELECT FROM ebbkeep.tables WHERE schema_name = n.nspname::text COLLATE "default"
                                                      AND table_name = c.relname::text COLLATE "default")))
-         AS foreign_or_declared
+         AS foreign_or_declared,
+       row_security_active($1::oid) AS may_hide_rows,
+       -- Bits 1, 2 and 8 of tgtype are FOR EACH ROW, BEFORE and DELETE.
+       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (ARRAY(SELECT oid FROM tree)) AND tgtype & 11 = 11 AND tgenabled IN ('O', 'A'))
+         AS may_refuse_deletes

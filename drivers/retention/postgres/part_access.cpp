@@ -62,7 +62,6 @@ std::string belongs_sql(const Scope& scope) {
   return sql;
 }
 
-/// Whether a foreign key refers to the part, and whether anything below it is no ordinary table or has a policy.
 Row survey_for_drop(const Scope& scope) {
   std::vector<std::string> line{std::to_string(scope.part.oid)};
   for (const Part::Ancestor& each : scope.part.ancestors) line.push_back(std::to_string(each.oid));
@@ -128,9 +127,12 @@ class PostgresParts final : public PartAccess {
     Connection& db = scope.session.db;
     const Row obstacles = survey_for_drop(scope);
     const bool referenced = obstacles["referenced"].flag();
-    if (obstacles["foreign_or_declared"].flag() || ((only_if_empty || referenced) && any_row(db, own_rows(scope))))
-      return std::nullopt;
-    std::optional<RunChanges> changes = only_if_empty || referenced ? RunChanges{} : judge_rows(scope);
+    if (obstacles["foreign_or_declared"].flag() || obstacles["may_hide_rows"].flag()) return std::nullopt;
+    // A trigger may protect rows. Whoever declares `drop_partitions` has chosen to pass triggers by.
+    only_if_empty = only_if_empty || referenced ||
+                    (scope.table.declared.partition_interval && obstacles["may_refuse_deletes"].flag());
+    if (only_if_empty && any_row(db, own_rows(scope))) return std::nullopt;
+    std::optional<RunChanges> changes = only_if_empty ? RunChanges{} : judge_rows(scope);
     if (!changes) return std::nullopt;
     const std::string name = db.quote(scope.part.name);
     // A foreign key has a copy of itself on each partition, which only detaching removes.

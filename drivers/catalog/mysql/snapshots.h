@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "drivers/db/session.h"
+
+namespace ebbkeep::mysql {
+
+/// Waits a few seconds for the snapshots that are open now to end, and describes one that may not have. Those on
+/// `limits.replicas` count where the PROCESS privilege shows them.
+std::optional<std::string> lasting_snapshot(Session& session);
+
+}  // namespace ebbkeep::mysql
