@@ -13,6 +13,7 @@
 #include "daemon/output/terminal.h"
 #include "drivers/ensure/install.h"
 #include "drivers/queue/queue.h"
+#include "drivers/queue/superseded.h"
 
 namespace ebbkeep {
 namespace {
@@ -95,6 +96,9 @@ std::int64_t print_failed(const Arguments& arguments, Session& session, Listing 
 
 /// Runs a listing, within one JSON document that starts with `head` when that is asked for.
 Exit show_failed(const Arguments& arguments, Session& session, Listing listing, const std::string& head) {
+  if (const auto failure = failure_of([&] { mark_all_superseded(session, arguments.table); })) {
+    print_diagnostic("more of these rows may be superseded than are marked so: " + failure->message);
+  }
   if (arguments.json) print_raw("{" + head + ":[\n");
   std::optional<std::string> error;
   try {

@@ -29,6 +29,8 @@ struct QueueBackend {
   std::string (*queued_at_sql)(Session&, std::string_view created);
   /// Inside a transaction: makes a table's retriable rows pending again, and returns how many.
   std::int64_t (*retry_failed)(Session&, const Queue&, const std::string& table);
+  /// Inside a transaction: marks the failed rows that a table's written keys supersede, and removes those keys.
+  void (*apply_written_keys)(Session&, const QueuedTable&);
   ErrorKind (*kind_of)(const DatabaseError&);
   /// Writes a bounded share of a table's pending rows.
   void (*drain_round)(Session&, const QueuedTable&, DrainReport&);
@@ -41,6 +43,7 @@ const QueueBackend& queue_backend(const Session& session);
 
 namespace postgres {
 extern const QueueBackend queue_backend;
+void apply_written_keys(Session& session, const QueuedTable& queued);
 void drain_round(Session& session, const QueuedTable& queued, DrainReport& report);
 void compact_chunks(Session& session, const QueuedTable& queued, DrainReport& report);
 std::unique_ptr<RowWriter> row_writer(Session& session, const QueuedTable& queued,
@@ -49,6 +52,7 @@ std::unique_ptr<RowWriter> row_writer(Session& session, const QueuedTable& queue
 
 namespace mysql {
 extern const QueueBackend queue_backend;
+void apply_written_keys(Session& session, const QueuedTable& queued);
 void drain_round(Session& session, const QueuedTable& queued, DrainReport& report);
 std::unique_ptr<RowWriter> row_writer(Session& session, const QueuedTable& queued,
                                       const std::optional<std::string>& zone);

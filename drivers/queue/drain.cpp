@@ -8,6 +8,7 @@
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/queue/backend.h"
+#include "drivers/queue/superseded.h"
 #include "drivers/retention/expiry_sql.h"
 #include "drivers/state/records.h"
 
@@ -32,6 +33,7 @@ void drain_table(Session& session, const Catalog& catalog, const Table& table, c
       &log};
   if (waiting) reporting_errors(report, [&] { queue_backend(session).drain_round(session, queued, report); });
   queue_backend(session).compact(session, queued, report);
+  apply_written_keys_when_due(session, queued);
   for (std::string& note : refresh_late_buckets(session, catalog, table)) report.uncounted.insert(std::move(note));
 }
 
@@ -124,7 +126,8 @@ std::set<std::string> tables_to_drain(Session& session, const Catalog& catalog) 
   }
   if (deferred.empty()) return {};
   const Queue queue = find_queue(session);
-  std::string sql = fmt::format("SELECT DISTINCT tablename AS name FROM {} WHERE status = 0", queue.table);
+  std::string sql = fmt::format("SELECT DISTINCT tablename AS name FROM {} WHERE status = 0 UNION {}", queue.table,
+                                tables_with_written_keys_sql(session));
   if (catalog.server.has_hypertables()) sql += " UNION SELECT name FROM " + session.own("unsettled");
   std::set<std::string> waiting;
   for (const Row& row : session.db.rows(sql)) waiting.insert(row["name"].maybe_text().value_or(""));

@@ -6,6 +6,7 @@
 
 #include "core/text/text.h"
 #include "drivers/queue/backend.h"
+#include "drivers/queue/superseded.h"
 
 namespace ebbkeep {
 namespace {
@@ -58,6 +59,9 @@ void take_over(Session& session, const std::string& from, const Queue& queue, bo
   Transaction transaction(session.db);
   transaction.lock("queue");
   queue_backend(session).move_rows(session, from, queue.table, typed);
+  // The moved rows have new ids, and the keys written after they failed must still follow them.
+  session.db.run(fmt::format("UPDATE {} SET before_id = (SELECT coalesce(max(id), 0) + 1 FROM {})",
+                             session.own("written_keys"), queue.table));
   transaction.commit();
 }
 
@@ -173,6 +177,7 @@ std::int64_t retry_failed(Session& session, const std::string& table) {
   const auto attempt = [&] {
     Transaction transaction(session.db);
     transaction.lock("drain " + table);
+    apply_written_keys(session, table);
     retried = queue_backend(session).retry_failed(session, queue, table);
     transaction.commit();
   };

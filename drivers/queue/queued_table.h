@@ -30,9 +30,6 @@ struct QueuedTable {
 
 inline constexpr std::string_view expired_error = "the row is older than the table's retention";
 
-/// The most failed rows of a table whose `targetdate` one round checks.
-inline constexpr int most_redated_rows = 1000;
-
 /// Why no row can be written to a table.
 std::optional<Problem> write_obstacle(const Table& table, const Server& server);
 

@@ -16,16 +16,21 @@ std::vector<std::string> corrections(int devices, int day) {
   return rows;
 }
 
-/// Makes a write of device 1 wait for as long as the returned connection lives.
-std::unique_ptr<Connection> stall_writes(Site& site) {
+/// Makes a row's `event` wait, if the row meets `condition`, for as long as the returned connection lives.
+std::unique_ptr<Connection> stall(Site& site, const std::string& event, const std::string& condition) {
   site.sql(
-      "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$BEGIN "
-      "WHILE NEW.device = 1 AND NOT pg_try_advisory_xact_lock_shared(7) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN "
-      "NEW; END$$;"
-      "CREATE TRIGGER stall BEFORE INSERT ON readings FOR EACH ROW EXECUTE FUNCTION stall()");
+      fmt::format("CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$BEGIN "
+                  "WHILE {} AND NOT pg_try_advisory_xact_lock_shared(7) LOOP PERFORM pg_sleep(0.01); END LOOP; "
+                  "IF TG_OP = 'DELETE' THEN RETURN OLD; END IF; RETURN NEW; END$$;"
+                  "CREATE TRIGGER stall {} FOR EACH ROW EXECUTE FUNCTION stall()",
+                  condition, event));
   auto holder = site.connect();
   holder->run("SELECT pg_advisory_lock(7)");
   return holder;
+}
+
+std::unique_ptr<Connection> stall_writes(Site& site) {
+  return stall(site, "BEFORE INSERT ON readings", "NEW.device = 1");
 }
 
 bool stalled(Site& site, int drains) {
@@ -81,6 +86,7 @@ TEST_CASE("drain: a backlog of many pages enters each chunk in one transaction, 
   CHECK(site.must({"drain", "--json"}).number("/tables/0/written") == 60'000);
   CHECK(site.text("SELECT count(*), sum(value), min(note) FROM readings") == "30000|30000|second");
   CHECK(site.count("landings") == 2);
+  CHECK(site.count("pg_class WHERE reloptions::text LIKE '%fillfactor%'") == 0);
   CHECK(site.text("SELECT tablename FROM ebbkeep.deferredwrites") == "another");
 }
 
@@ -154,6 +160,30 @@ TEST_CASE("drain: two drains work on two chunks each at once, and one is killed"
   CHECK(outcome.number("/tables/0/written") == 22);
   CHECK(site.text("SELECT count(*), sum(value) FROM readings") == "12000|22");
   CHECK(eventually([&] { return site.must({"drain"}).status == 0 && untidy_chunks(site) == 0; }));
+}
+
+TEST_CASE("drain: after a kill in mid-write or mid-compaction, the next leaves a chunk that no vacuum makes grow") {
+  if (!available(Backend::timescale)) return;
+  // Ten corrections open the chunk, and one is written directly.
+  for (const auto& [devices, table] : {std::pair{10, "deferredwrites"}, {1, "deferredwrites"}, {1, "unsettled"}}) {
+    const std::string what = fmt::format("{} rows, killed while deleting from {}", devices, table);
+    INFO(what);
+    Site site(Backend::timescale);
+    declare_readings(site);
+    fill_readings(site, 1, 10, 300);
+    enqueue(site, corrections(devices, 0));
+    auto holder = stall(site, fmt::format("BEFORE DELETE ON ebbkeep.{}", table), "true");
+    Process doomed = site.start({"drain"});
+    REQUIRE(stalled(site, 1));
+    doomed.end(SIGKILL);
+    holder.reset();
+    CHECK(eventually([&] { return site.must({"drain"}).status == 0 && site.count("ebbkeep.unsettled") == 0; }));
+    // A vacuum that finds an index's pages deleted by an earlier one adds a free space map to the index.
+    site.sql("SELECT pg_current_xact_id()");
+    site.sql("VACUUM readings");
+    CHECK(untidy_chunks(site) == 0);
+    CHECK(site.number("SELECT sum(value) FROM readings") == devices);
+  }
 }
 
 TEST_CASE("drain: a small chunk's emptied indexes are rebuilt, so that a later vacuum does not grow them") {

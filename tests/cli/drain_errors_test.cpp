@@ -129,6 +129,83 @@ TEST_CASE("drain: rows that a trigger skips are counted apart, and supersede no 
   CHECK(written.number("/skipped") == 1);
 }
 
+TEST_CASE("drain: among many failed rows, a retry leaves just those that a later write has superseded") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    for (const std::string key : {"device, at", "device"}) {
+      INFO(to_string(backend), " ", key);
+      Site site(backend);
+      site.sql(fmt::format("CREATE TABLE readings (device integer, at {} NOT NULL, value integer, PRIMARY KEY ({}))",
+                           site.mysql() ? "TIMESTAMP(6)" : "timestamptz", key));
+      site.configure(fmt::format("[tables.readings]\ntime_column = 'at'\ndeferred_writes = true\nconflict = [{}]",
+                                 key == "device" ? "'device'" : "'device', 'at'"));
+      site.must({"ensure"});
+      // As another program would fail them, with a `targetdate` that is not their time.
+      const auto fail_devices = [&](int first, int last) {
+        std::vector<std::string> rows;
+        for (int device = first; device <= last; ++device) rows.push_back(reading(device, 0, R"("value":1)"));
+        enqueue(site, rows);
+        site.sql("UPDATE " + queue_table(site) + " SET status = 2");
+      };
+      fail_devices(1, 1200);
+      enqueue(site,
+              {reading(1, 0, R"("value":7)"), reading(1200, 0, R"("value":7)"), reading(2000, 0, R"("value":7)")});
+      CHECK(site.must({"drain"}).says("wrote 3 rows"));
+      site.must({"write", "readings"}, reading(1199, 0, R"("value":7)"));
+      // This one comes after the write of its key, which therefore does not supersede it.
+      fail_devices(2000, 2000);
+      if (!site.mysql() && key == "device") {
+        CHECK(site.number("SELECT ebbkeep.retry_failed()") == 1198);
+      } else {
+        CHECK(site.must({"drain", "--retry-failed", "--json"}).number("/retried") == 1198);
+      }
+      site.must({"drain"});
+      CHECK(site.text("SELECT device FROM readings WHERE value = 7 ORDER BY 1") == "1\n1199\n1200");
+      CHECK(site.count("readings") == 1201);
+      CHECK(site.count(site.mysql() ? "ebbkeep_written_keys" : "ebbkeep.written_keys") == 0);
+    }
+  }
+}
+
+TEST_CASE("drain: the kept keys are compared once they are as many as the failed rows, or those are listed") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    Site site(backend);
+    declare_readings(site);
+    const auto queue_range = [&](int first, int last) {
+      std::vector<std::string> rows;
+      for (int device = first; device <= last; ++device) rows.push_back(reading(device, 0, R"("value":1)"));
+      enqueue(site, rows);
+    };
+    const auto superseded = [&] { return site.count(queue_table(site) + " WHERE errormessage LIKE 'superseded %'"); };
+    queue_range(1, 1100);
+    site.sql("UPDATE " + queue_table(site) + " SET status = 2");
+    for (const int first : {501, 1101}) {
+      queue_range(first, first + 599);
+      site.must({"drain"});
+      CHECK(superseded() == (first == 501 ? 0 : 600));
+    }
+    queue_range(1, 1);
+    site.must({"drain"});
+    CHECK(site.must({"drain", "--show-failed", "--json"}).at("/failed/0/superseded") == "true");
+  }
+}
+
+TEST_CASE("drain: rows that break a constraint are tried alone, and other bad rows are still found") {
+  Site site(Backend::postgres);
+  declare_readings(site);
+  std::vector<std::string> rows;
+  for (int device = 1; device <= 200; ++device) {
+    const std::string_view value = device % 20 == 0 ? "-1" : device % 50 == 1 ? "null" : "1";
+    const std::string note(device == 77 ? 30 : 1, 'x');
+    rows.push_back(reading(device, 0, fmt::format(R"("value":{},"note":"{}")", value, note)));
+  }
+  enqueue(site, rows);
+  const std::string suspects = site.text(
+      "SELECT ebbkeep.suspects_sql(ebbkeep.target('readings'), '{device,at,value,note}', 'ebbkeep.deferredwrites q')");
+  CHECK(site.count("(" + suspects + ") s") == 14);
+  CHECK(site.ebbkeep({"drain"}).says("wrote 185 rows, 15 failed"));
+  CHECK(site.count("ebbkeep.deferredwrites WHERE errormessage LIKE '%violates check constraint%'") == 10);
+}
+
 TEST_CASE("drain: one row beside many failed ones reads few of them") {
   for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
     Site site(backend);

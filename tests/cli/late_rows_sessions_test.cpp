@@ -64,6 +64,24 @@ TEST_CASE("ebbkeep.write: a default for a column that the role may not set is le
   CHECK(site.text("SELECT who FROM readings") == site.user() + "_app");
 }
 
+TEST_CASE("ebbkeep.write: a late row keeps a default of JSON's null, and its session's reading of NULL in an array") {
+  if (!available(Backend::timescale)) return;
+  Site site(Backend::timescale);
+  declare_readings(site);
+  site.sql(R"(ALTER TABLE readings ADD tags text[], ADD meta jsonb;
+              ALTER TABLE readings ALTER meta SET DEFAULT current_setting('app.meta')::jsonb)");
+  const auto app = application(site);
+  app->run("SET array_nulls = off; SET app.meta = '1'");
+  CHECK(write(*app, reading(1, 0, R"("value":1,"tags":"{NULL,a}")")) == "f");
+  CHECK(write(*app, reading(2, 0, R"("value":1,"tags":[null,"a"])")) == "f");
+  app->run("SET app.meta = 'null'");
+  CHECK(write(*app, reading(3, 0, R"("value":1,"tags":[])")) == "t");
+  site.admin("ALTER ROLE " + site.user() + " SET array_nulls = off");
+  site.must({"drain"});
+  CHECK(site.text("SELECT tags, jsonb_typeof(meta) FROM readings ORDER BY device") ==
+        "{\"NULL\",a}|number\n{NULL,a}|number\n{}|null");
+}
+
 TEST_CASE("ebbkeep.write: a table whose code may read the session is written directly") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);
@@ -90,6 +108,62 @@ TEST_CASE("ebbkeep.write: a table whose code may read the session is written dir
   CHECK(write(*app, reading(1, 2, R"("value":1)")) == "f");
   site.sql("ALTER TABLE readings ADD CHECK (note <> current_user)");
   CHECK(write(*app, reading(1, 3, R"("value":1)")) == "t");
+}
+
+TEST_CASE("ebbkeep.write: a transaction's old snapshot does not let it overtake a row queued since") {
+  Site site(Backend::postgres);
+  declare_readings(site);
+  const auto app = application(site);
+  const auto queue_behind_snapshot = [&](const char* level, int second, const char* value) {
+    app->run(fmt::format("BEGIN ISOLATION LEVEL {}; SELECT count(*) FROM readings", level));
+    enqueue(site, {reading(1, second, value)});
+    site.sql("UPDATE ebbkeep.deferredwrites SET targetdate = (data ->> 'at')::timestamp");
+  };
+  int second = 0;
+  for (const char* level : {"REPEATABLE READ", "SERIALIZABLE"}) {
+    queue_behind_snapshot(level, ++second, R"("value":1,"note":"first")");
+    CHECK(write(*app, reading(1, second, R"("value":2)")) == "f");
+    CHECK(app->value("SELECT written || '|' || queued FROM ebbkeep.write_many('readings', $1)",
+                     {fmt::format("[{},{}]", reading(1, second, R"("value":3)"), reading(2, -second, R"("value":0)"))})
+              .text() == "1|1");
+    app->run("COMMIT");
+    site.must({"drain"});
+  }
+  CHECK(site.text("SELECT value, note FROM readings WHERE device = 1") == "3|first\n3|first");
+
+  // With a trigger the row cannot be queued, so the transaction fails.
+  site.sql(R"(CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RETURN NEW; END$$;
+              CREATE TRIGGER pass BEFORE INSERT ON readings FOR EACH ROW EXECUTE FUNCTION pass())");
+  queue_behind_snapshot("REPEATABLE READ", 3, R"("value":1)");
+  CHECK(write(*app, reading(2, 3, R"("value":2)")) == "t");
+  CHECK(write(*app, reading(1, 3, R"("value":2)")) == "55006");
+  app->run("ROLLBACK");
+  queue_behind_snapshot("REPEATABLE READ", 4, R"("value":-1)");
+  CHECK(site.ebbkeep({"drain"}).says("1 failed"));
+  CHECK(write(*app, reading(1, 4, R"("value":2)")) == "40001");
+  app->run("ROLLBACK");
+}
+
+TEST_CASE("ebbkeep.write: serializable writers of other keys all commit, and a key without the time is searched too") {
+  Site site(Backend::postgres);
+  site.sql("CREATE TABLE t (id integer PRIMARY KEY, at timestamp NOT NULL DEFAULT '2024-01-01', note text)");
+  site.configure(keyed_by_id);
+  site.must({"ensure"});
+  const auto one = site.connect();
+  const auto other = site.connect();
+  const auto write_id = [](Connection& db, int id) {
+    return db.value("SELECT ebbkeep.write('t', jsonb_build_object('id', $1::integer, 'note', 'direct'))", {id}).flag();
+  };
+  for (Connection* db : {one.get(), other.get()}) db->run("BEGIN ISOLATION LEVEL SERIALIZABLE");
+  for (int id = 1; id <= 4; ++id) CHECK(write_id(id % 2 == 0 ? *one : *other, id));
+  other->run("COMMIT");
+  one->run("COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+  enqueue(site, {R"({"id":5,"note":"queued"})"}, "t");
+  CHECK_FALSE(write_id(*one, 5));
+  one->run("COMMIT");
+  site.must({"drain"});
+  CHECK(site.count("t WHERE note = 'direct'") == 5);
+  CHECK(site.count("ebbkeep.searches") == 0);
 }
 
 TEST_CASE("drain and write: a trigger has only its owner's rights") {

@@ -45,10 +45,15 @@ ErrorKind kind_of(const DatabaseError& error) {
 
 }  // namespace
 
-const QueueBackend queue_backend{find_table,   [](Session&, const Queue&) {},
-                                 move_rows,    queued_at_sql,
-                                 retry_failed, kind_of,
-                                 drain_round,  [](Session&, const QueuedTable&, DrainReport&) {},
+const QueueBackend queue_backend{find_table,
+                                 [](Session&, const Queue&) {},
+                                 move_rows,
+                                 queued_at_sql,
+                                 retry_failed,
+                                 apply_written_keys,
+                                 kind_of,
+                                 drain_round,
+                                 [](Session&, const QueuedTable&, DrainReport&) {},
                                  row_writer};
 
 }  // namespace ebbkeep::mysql

@@ -159,7 +159,6 @@ void require_rollback(Session& session, const QueuedTable& queued) {
 void drain_round(Session& session, const QueuedTable& queued, DrainReport& report) {
   require_rollback(session, queued);
   RowSql sql(session, queued, session.config.queue.time_zone);
-  with_retry(session, [&] { redate_failed_rows(session, queued, sql); });
   Throttle throttle(session);
   ErrorJudge judge;
   Contention contention = Contention::transient;

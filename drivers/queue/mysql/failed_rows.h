@@ -11,10 +11,8 @@ namespace ebbkeep::mysql {
 /// Inside a transaction: marks a pending row as failed.
 void mark_failed(Connection& db, const QueuedTable& queued, RowSql& sql, const JsonRow& row, std::string_view error);
 
-/// Corrects the `targetdate` of a bounded number of failed rows, which another program may have failed.
-void redate_failed_rows(Session& session, const QueuedTable& queued, RowSql& sql);
-
-/// Inside the transaction that wrote rows: marks the failed rows of their keys whose ids are below their places.
+/// Inside the transaction that wrote rows: marks the failed rows of their keys whose ids are below their places, or
+/// keeps the keys to do so later.
 void mark_superseded(Session& session, const QueuedTable& queued, RowSql& sql, JsonRows written);
 
 }  // namespace ebbkeep::mysql

@@ -37,7 +37,7 @@ class MysqlWriter final : public RowWriter {
       }
     }
     sql_.write(direct);
-    if (!queued_.key_has_time()) mark_superseded(session_, queued_, sql_, direct);
+    mark_superseded(session_, queued_, sql_, direct);
     if (!waiting.empty()) {
       db_.run(fmt::format("INSERT INTO {} (tablename, targetdate, data) VALUES {}", queued_.queue.table,
                           fmt::join(waiting, ",")));

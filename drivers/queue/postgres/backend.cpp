@@ -53,7 +53,7 @@ ErrorKind kind_of(const DatabaseError& error) {
 
 }  // namespace
 
-const QueueBackend queue_backend{find_table, bind,        move_rows,      queued_at_sql, retry_failed,
-                                 kind_of,    drain_round, compact_chunks, row_writer};
+const QueueBackend queue_backend{find_table,         bind,    move_rows,   queued_at_sql,  retry_failed,
+                                 apply_written_keys, kind_of, drain_round, compact_chunks, row_writer};
 
 }  // namespace ebbkeep::postgres

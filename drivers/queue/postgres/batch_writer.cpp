@@ -1,6 +1,7 @@
 #include "drivers/queue/postgres/batch_writer.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
 #include <variant>
@@ -10,6 +11,7 @@
 #include "core/drain/bisect.h"
 #include "drivers/queue/postgres/failed_rows.h"
 #include "drivers/queue/postgres/queued_sql.h"
+#include "drivers/queue/superseded.h"
 
 namespace ebbkeep::postgres {
 namespace {
@@ -67,23 +69,23 @@ class BatchWriter {
 
   [[nodiscard]] std::string rows_by_id_sql() const { return source_sql(queued_, "(SELECT $1::bigint[])::bigint[]"); }
 
-  const Upsert& upsert_for(const std::string& columns) {
-    if (const auto known = upserts_.find(columns); known != upserts_.end()) return known->second;
+  const Upsert& upsert_for(const std::string& columns, bool by_key = false) {
+    const std::pair wanted(columns, by_key);
+    if (const auto known = upserts_.find(wanted); known != upserts_.end()) return known->second;
     // The table's owner may not read the queue, so a statement that runs with its rights is given the rows.
     const std::string source = batch_.rights.confined()
                                    ? "pg_catalog.jsonb_array_elements($1::jsonb) WITH ORDINALITY q (data, id)"
                                    : rows_by_id_sql();
     std::string sql;
     const std::optional<DatabaseError> error = try_rows(batch_.session, [&] {
-      sql =
-          db_.value(fmt::format("SELECT ebbkeep.upsert_sql({}, $1, $2, $3, $4, $5)", target_),
-                    {columns, source, within_sql(db_, queued_, batch_.backlog), queued_.queue.of_application, by_key_})
-              .text();
+      sql = db_.value(fmt::format("SELECT ebbkeep.upsert_sql({}, $1, $2, $3, $4, $5)", target_),
+                      {columns, source, within_sql(db_, queued_, batch_.backlog), queued_.queue.of_application, by_key})
+                .text();
       return true;
     });
-    if (!error) return upserts_.emplace(columns, sql).first->second;
+    if (!error) return upserts_.emplace(wanted, sql).first->second;
     const Fault fault = error->fault() == Fault::missing ? Fault::bad_row : error->fault();
-    return upserts_.emplace(columns, DatabaseError(fault, error->code(), error->what())).first->second;
+    return upserts_.emplace(wanted, DatabaseError(fault, error->code(), error->what())).first->second;
   }
 
   /// Returns how many rows the server counted.
@@ -104,12 +106,48 @@ class BatchWriter {
   void take_step(const std::optional<std::string>& columns, Ids ids) {
     if (batch_.backlog.expired) return fail(ids, std::string(expired_error));
     if (!columns) return fail(ids, "the row is not a JSON object that PostgreSQL can read");
-    const auto attempt = [&](std::size_t first, std::size_t last) {
-      return try_upsert(upsert_for(*columns), ids.subspan(first, last - first));
-    };
-    const auto proceed = [&] { return !report_.error && (Clock::now() < deadline_ || report_.finished_rows() == 0); };
-    const bool complete = bisect_failures(ids.size(), ids.size(), attempt, proceed) == ids.size();
+    const bool complete = write_step(*columns, ids);
     report_.more = !complete || report_.error;
+  }
+
+  [[nodiscard]] bool may_proceed() const {
+    return !report_.error && (Clock::now() < deadline_ || report_.finished_rows() == 0);
+  }
+
+  /// False when it stopped early, as is the next.
+  bool write_step(const std::string& columns, Ids ids) {
+    if (ids.size() < worth_sorting || !may_proceed()) return bisect(columns, ids, ids.size());
+    if (try_upsert(upsert_for(columns, true), ids)) return true;
+    const std::vector<std::int64_t> suspects = find_suspects(columns, ids);
+    if (suspects.empty()) return bisect(columns, ids, ids.size() / 2);
+    std::vector<std::int64_t> others;
+    std::ranges::set_difference(ids, suspects, std::back_inserter(others));
+    const bool others_good = others.size() > 1 && try_upsert(upsert_for(columns, true), others);
+    return (others_good || bisect(columns, others, others.size())) && bisect(columns, suspects, 1);
+  }
+
+  // These statements are not sorted, since they would then read all their rows before they met a bad one.
+  bool bisect(const std::string& columns, Ids ids, std::size_t largest) {
+    const auto attempt = [&](std::size_t first, std::size_t last) {
+      return try_upsert(upsert_for(columns), ids.subspan(first, last - first));
+    };
+    return bisect_failures(ids.size(), largest, attempt, [&] { return may_proceed(); }) == ids.size();
+  }
+
+  /// The rows that are best tried alone. Finding a bad row among good ones takes about ten statements.
+  std::vector<std::int64_t> find_suspects(const std::string& columns, Ids ids) {
+    std::vector<std::int64_t> suspects;
+    // The query would run the functions in the table's checks with ebbkeep's rights.
+    if (batch_.rights.confined()) return suspects;
+    const auto search = [&] {
+      const Value sql =
+          db_.value(fmt::format("SELECT ebbkeep.suspects_sql({}, $1, $2)", target_), {columns, rows_by_id_sql()});
+      if (sql.null()) return false;
+      for (const Row& row : db_.rows(sql.text(), {array_text(ids)})) suspects.push_back(row["id"].integer());
+      return false;
+    };
+    try_rows(batch_.session, search, batch_.contention);
+    return suspects;
   }
 
   /// False when it wrote nothing. A single row is then failed, unless the error is the table's.
@@ -120,12 +158,10 @@ class BatchWriter {
       const std::int64_t stored = run_upsert(upsert, ids);
       if (traits_["may_skip"].flag()) skipped = std::ssize(ids) - stored;
       // A skipped row supersedes nothing, so beside failed rows it must be known which were skipped.
-      kept = skipped == 0 || stored == 0 || (failures_.empty() && !has_failed_keys(db_, queued_));
+      kept = skipped == 0 || stored == 0 || (failures_.empty() && count_failed_keys(db_, queued_, 1) == 0);
       return kept;
     };
     if (const std::optional<DatabaseError> error = try_rows(batch_.session, write, batch_.contention)) {
-      // A sorted statement reads all its rows before it meets a bad one, which would slow the search for that one.
-      if (std::exchange(by_key_, false)) upserts_.clear();
       if (ids.size() == 1) judge(ids.front(), *error);
       return false;
     }
@@ -177,7 +213,7 @@ class BatchWriter {
   void remove_finished() {
     if (!written_.empty()) {
       tell_aggregates("note_written", written_);
-      mark_superseded(batch_.session, queued_, written_);
+      mark_superseded(db_, queued_, written_);
     }
     std::vector<std::int64_t> ids = std::exchange(written_, {});
     ids.insert(ids.end(), skipped_.begin(), skipped_.end());
@@ -213,9 +249,8 @@ class BatchWriter {
   const QueuedTable& queued_;
   std::string target_;
   Row traits_;
-  bool by_key_ = batch_.backlog.ids.size() >= worth_sorting;
   std::optional<Clock::time_point> deadline_;  ///< Set once the chunks are locked.
-  std::map<std::string, Upsert> upserts_;
+  std::map<std::pair<std::string, bool>, Upsert> upserts_;
   std::vector<std::int64_t> written_;  ///< Not yet removed from the queue, as are the next.
   std::vector<std::int64_t> skipped_;
   std::vector<RowFailure> failures_;  ///< Not yet marked in the queue.

@@ -16,8 +16,11 @@ constexpr std::int64_t compressed_bit = 1;
 constexpr std::int64_t frozen_bit = 4;
 constexpr std::int64_t partial_bit = 8;
 
-/// Below this share of replaced batches, their space is left for autovacuum to make reusable.
-constexpr double worth_rewriting = 0.12;
+/// Below this share of replaced batches, their space is only made reusable.
+constexpr double worth_rewriting = 0.2;
+
+/// A crash that loses a step of compaction also loses the later commit that records it as done.
+constexpr std::string_view commit_without_waiting = "SET LOCAL synchronous_commit = off; ";
 
 /// A row of ebbkeep.unsettled: a range of time that a drain wrote to.
 struct TouchedRange {
@@ -63,7 +66,7 @@ void recompress(Session& session, const QueuedTable& queued, Compaction& compact
   compaction.taken = false;
   if (!needs_it()) return;
   // If the compression job got there first, compress_chunk would wait for it and then fail.
-  db.run("LOCK TABLE " + chunk.front().text() + " IN SHARE UPDATE EXCLUSIVE MODE");
+  db.run(fmt::format("{}LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE", commit_without_waiting, chunk.front().text()));
   if (!needs_it()) return;
   OwnerRights(db, queued.server, queued.table.relation, Access::write)
       .run("SELECT compress_chunk($1::regclass, true)", chunk);
@@ -115,7 +118,7 @@ void free_dead_space(Session& session, Compaction& compaction) {
   }
   if (bloated["indexes"].flag()) {
     Transaction transaction(db);
-    db.run("REINDEX TABLE " + chunk);
+    db.run(fmt::format("{}REINDEX TABLE {}", commit_without_waiting, chunk));
     transaction.commit();
   }
   if (compaction.rewritten < worth_rewriting) return;

@@ -6,7 +6,6 @@
 
 #include "drivers/queue/backend.h"
 #include "drivers/queue/postgres/batch_writer.h"
-#include "drivers/queue/postgres/failed_rows.h"
 #include "drivers/queue/postgres/load.h"
 #include "drivers/queue/postgres/pending_rows.h"
 #include "drivers/queue/postgres/queued_sql.h"
@@ -117,6 +116,14 @@ class ChunkDrain {
     return !report_.more;
   }
 
+  /// A corrected row that finds room on its own page needs no new index entries. So for many rows, a chunk is
+  /// decompressed into pages that are not full.
+  std::vector<Row> chunks_to_space_out() {
+    constexpr std::size_t many_rows = 10'000;
+    if (left_.size() < many_rows || queued_.rule().conflict.empty()) return {};
+    return db_.rows(sql_file("queue/postgres/fillfactor.sql"), {json_list(compressed_)});
+  }
+
   /// After contention the next try writes directly, which needs no lock that readers hold up.
   DrainReport write_in_open_chunks(const Batch& batch, IdRange& ids) {
     const auto call_on_chunks = [&](std::string_view function) {
@@ -125,7 +132,15 @@ class ChunkDrain {
           {json_list(compressed_)});
     };
     try {
-      DrainReport done = write_batch(batch, ids, ids.size(), [&] { call_on_chunks("decompress_chunk"); });
+      const std::vector<Row> spaced = chunks_to_space_out();
+      const auto alter_spaced = [&](std::string_view change) {
+        for (const Row& row : spaced) db_.run(fmt::format("ALTER TABLE {} {}", row["chunk"].text(), change));
+      };
+      DrainReport done = write_batch(batch, ids, ids.size(), [&] {
+        alter_spaced("SET (fillfactor = 90)");
+        call_on_chunks("decompress_chunk");
+      });
+      alter_spaced("RESET (fillfactor)");
       call_on_chunks("compress_chunk");
       return done;
     } catch (const DatabaseError& error) {
@@ -185,10 +200,7 @@ class ChunkDrain {
 void drain_round(Session& session, const QueuedTable& queued, DrainReport& report) {
   const Clock::time_point started = Clock::now();
   Round round{queued, {}, {}, {}};
-  with_retry(session, [&] {
-    redate_failed_rows(session, queued);
-    round.pending = sort_pending_rows(session, queued);
-  });
+  with_retry(session, [&] { round.pending = sort_pending_rows(session, queued); });
   report.more = round.pending.partial;
   const Clock::time_point listed = Clock::now();
   round.deadline = listed + std::max<Clock::duration>(round_time, listings_per_round * (listed - started));

@@ -14,7 +14,8 @@ namespace {
 /// Before this version any row whose key has to be checked decompresses its batch, whether or not the key is there.
 constexpr int checks_keys_in_memory = 21600;
 constexpr std::size_t sampled_keys = 24;
-constexpr std::size_t sampled_rows = 4000;
+/// With this many sampled rows in each of its batches, a sample has found nearly all the batches that are touched.
+constexpr std::int64_t saturating_rows = 10;
 
 /// What is not declared, the server chooses for each chunk.
 Layout layout_of(Connection& db, const QueuedTable& queued, const Chunk& chunk) {
@@ -124,16 +125,18 @@ ChunkLoad load_of(Session& session, const QueuedTable& queued, const ChunkBacklo
 ChunkLoad measure_load(Session& session, const QueuedTable& queued, const ChunkBacklog& backlog) {
   Connection& db = session.db;
   const Layout layout = layout_of(db, queued, *std::ranges::find(backlog.chunks, true, &Chunk::compressed));
-  if (backlog.ids.size() > 2 * sampled_rows) {
+  ChunkLoad load;
+  for (const std::size_t rows : {std::size_t{400}, std::size_t{4000}, most_ids}) {
+    if (rows < most_ids && backlog.ids.size() <= 2 * rows) continue;
+    load = load_of(session, queued, backlog, backlog.ids.all().sample(rows), layout);
     // If some of the rows are reason enough to open the chunk, all of them are.
-    ChunkLoad part = load_of(session, queued, backlog, backlog.ids.all().sample(sampled_rows), layout);
-    if (choose_strategy(part) == WriteStrategy::open) return part;
+    if (choose_strategy(load) == WriteStrategy::open) return load;
+    if (std::ranges::all_of(load.touches, [](const auto& touch) { return touch.rows_each >= saturating_rows; })) break;
   }
-  const std::vector<std::int64_t> ids = backlog.ids.all().sample(most_ids);
-  ChunkLoad load = load_of(session, queued, backlog, ids, layout);
+  const std::int64_t sampled = std::max<std::int64_t>(load.queued_rows(), 1);
   // So many rows have shown which batches are touched, and the rest are taken to fall where they do.
   for (ChunkLoad::Touch& touch : load.touches) {
-    touch.rows_each = touch.rows_each * static_cast<std::int64_t>(backlog.ids.size()) / std::ssize(ids);
+    touch.rows_each = touch.rows_each * static_cast<std::int64_t>(backlog.ids.size()) / sampled;
   }
   return load;
 }

@@ -12,7 +12,7 @@ void use_drain_settings(Session& session) {
   // A deferred constraint must name its row now, rather than fail the commit.
   std::string sql =
       "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '64MB'; SET LOCAL maintenance_work_mem = '256MB'; "
-      "SET LOCAL max_parallel_workers_per_gather = 0; "
+      "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL array_nulls = on; "
       "SET LOCAL timescaledb.max_tuples_decompressed_per_dml_transaction = 0";
   if (const auto& zone = session.config.queue.time_zone) sql += "; SET LOCAL TimeZone = " + session.db.literal(*zone);
   session.db.run(sql);

@@ -190,15 +190,16 @@ class PostgresWriter final : public RowWriter {
     return true;
   }
 
-  /// Whether any row between two times might have to be queued.
+  /// Whether any row between two times might have to be queued, or supersede a failed one.
   bool might_queue(Instant oldest, Instant newest) {
     if (!queued_.rule().deferred) return false;
     const std::string near = fmt::format(
         "targetdate BETWEEN timezone('UTC', {}) - interval '1 day' AND timezone('UTC', {}) + interval '1 day'",
         db_.time_literal(oldest), db_.time_literal(newest));
     return db_
-        .value(fmt::format("SELECT {} < ebbkeep.write_cutoff($1) OR $2 AND EXISTS "
-                           "(SELECT FROM {} WHERE status IN (0, 2) AND tablename = $1 AND {})",
+        .value(fmt::format("SELECT {} < ebbkeep.write_cutoff($1) OR $2 AND (EXISTS "
+                           "(SELECT FROM {} WHERE status IN (0, 2) AND tablename = $1 AND {}) "
+                           "OR ebbkeep.lookups_miss_failed_rows($1))",
                            db_.time_literal(oldest), queued_.queue.table, queued_.key_has_time() ? near : "true"),
                {queued_.name(), !queued_.rule().conflict.empty()})
         .flag();

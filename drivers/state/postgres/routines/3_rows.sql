@@ -54,7 +54,9 @@ RETURN CASE WHEN jsonb_typeof(data) IS DISTINCT FROM 'object' THEN 'a row must b
 
 -- SQL for the time column's value in q.data; NULL for an epoch, which is read like any other column.
 CREATE OR REPLACE FUNCTION ebbkeep.time_sql(time_column text, time_type oid, zone text) RETURNS text LANGUAGE sql STABLE
-RETURN CASE WHEN time_type = 'timestamptz'::regtype THEN format('ebbkeep.as_instant(q.data -> %L::text)', time_column)
+RETURN CASE WHEN time_type = 'timestamptz'::regtype THEN format(
+              '(CASE pg_catalog.jsonb_typeof(q.data -> %1$L::text) WHEN ''string'' THEN (q.data ->> %1$L::text)::pg_catalog.timestamptz'
+              ' ELSE ebbkeep.as_instant(q.data -> %1$L::text) END)', time_column)
             WHEN time_type IN ('timestamp'::regtype, 'date'::regtype)
             THEN format('ebbkeep.as_wall_time(q.data -> %L::text, %L)', time_column, zone) END;
 
@@ -295,6 +297,26 @@ BEGIN
     ' ON CONFLICT (' || array_to_string(keys, ', ') || ') DO '
       || coalesce('UPDATE SET ' || array_to_string(assignments, ', '), 'NOTHING'));
 END $$;
+
+-- A query for the ids of a source's rows that seem to break a CHECK or a NOT NULL on the `given` columns. It only guides
+-- the search for bad rows, and is NULL unless the rows may be tried in any order.
+CREATE OR REPLACE FUNCTION ebbkeep.suspects_sql(target ebbkeep.targets, given text[], source text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+  WITH named AS (
+    SELECT attnum, attname, attnotnull FROM pg_attribute
+    WHERE attrelid = target.relation AND attnum > 0 AND attname::text = ANY (given)
+  ), checks AS (
+    SELECT conkey, pg_get_expr(conbin, conrelid) AS condition FROM pg_constraint
+    WHERE conrelid = target.relation AND contype = 'c' AND conkey <@ ARRAY(SELECT attnum FROM named)
+  )
+  SELECT format('SELECT q.id FROM %s WHERE %s OR (SELECT NOT (%s) FROM (SELECT %s) proposed) ORDER BY q.id', source,
+                coalesce((SELECT string_agg(format('q.data ->> %L::text IS NULL', attname), ' OR ') FROM named WHERE attnotnull),
+                         'false'),
+                coalesce((SELECT string_agg(format('(%s)', condition), ' AND ') FROM checks), 'true'),
+                (SELECT string_agg(format('%s AS %I', ebbkeep.key_sql(target, attname, false), attname), ', ') FROM named
+                 WHERE attnum IN (SELECT unnest(conkey) FROM checks)))
+  WHERE ebbkeep.may_reorder_rows(target)
+$$;
 
 -- The source for rows that a statement gets as its parameter, an array of jsonb.
 CREATE OR REPLACE FUNCTION ebbkeep.parameter_source() RETURNS text LANGUAGE sql IMMUTABLE

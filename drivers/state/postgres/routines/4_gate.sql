@@ -91,33 +91,32 @@ ALTER VIEW ebbkeep.time_lookups ALTER caller SET DEFAULT current_user;
 
 -- The queue grows and empties faster than its statistics follow, so the planner is given no choice but the index. The
 -- cost that it then puts on reading the binding would start the JIT compiler.
-CREATE OR REPLACE FUNCTION ebbkeep.look_up_times() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+CREATE OR REPLACE FUNCTION ebbkeep.search_times(asked ebbkeep.time_lookups) RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
   bound record;
   target ebbkeep.targets;
+  places bigint[];
 BEGIN
   -- Most writes end after this one query, whose plan is kept. No clock is a day away from UTC.
   SELECT queue, time_zone, queue <> 'ebbkeep.deferredwrites'::regclass OR EXISTS (
            SELECT FROM ebbkeep.deferredwrites
-           WHERE status IN (0, 2) AND tablename = NEW.name
-             AND targetdate BETWEEN (SELECT min(m) AT TIME ZONE 'UTC' - interval '1 day' FROM unnest(NEW.moments) m)
-                                AND (SELECT max(m) AT TIME ZONE 'UTC' + interval '1 day' FROM unnest(NEW.moments) m)) AS near
+           WHERE status IN (0, 2) AND tablename = asked.name
+             AND targetdate BETWEEN (SELECT min(m) AT TIME ZONE 'UTC' - interval '1 day' FROM unnest(asked.moments) m)
+                                AND (SELECT max(m) AT TIME ZONE 'UTC' + interval '1 day' FROM unnest(asked.moments) m)) AS near
   INTO bound FROM ebbkeep.bound_queue;
   IF bound.near THEN
-    target := ebbkeep.target(NEW.name);
-    PERFORM ebbkeep.require_writer(NEW.caller, target, '{}');
+    target := ebbkeep.target(asked.name);
+    PERFORM ebbkeep.require_writer(asked.caller, target, '{}');
     EXECUTE format(
       'SELECT array_agg(DISTINCT place) FROM unnest($1) WITH ORDINALITY m (moment, place),'
       ' unnest(ebbkeep.queue_marks(moment, $2, $3)) mark,'
       ' LATERAL (SELECT FROM %s WHERE status IN (0, 2) AND tablename = $4 AND targetdate = mark LIMIT 1) found', bound.queue)
-    INTO NEW.places USING NEW.moments, bound.time_zone, target.time_zone, target.name;
+    INTO places USING asked.moments, bound.time_zone, target.time_zone, target.name;
   END IF;
-  RETURN NEW;
+  RETURN places;
 END $$;
-CREATE OR REPLACE TRIGGER look_up_times INSTEAD OF INSERT ON ebbkeep.time_lookups
-FOR EACH ROW EXECUTE FUNCTION ebbkeep.look_up_times();
 
 -- Gives the `id`, `status` and key (as `data`) of queued rows, to a role that may read the table's keys. It gives those
 -- in the seconds of `moments`, or any when that is NULL; and of each status at most `most`, unless that is NULL.
@@ -126,37 +125,195 @@ SELECT NULL::name AS caller, NULL::text AS name, NULL::timestamptz[] AS moments,
 WHERE false;
 ALTER VIEW ebbkeep.key_lookups ALTER caller SET DEFAULT current_user;
 
-CREATE OR REPLACE FUNCTION ebbkeep.look_up_keys() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+-- SQL for the key of q.data as a JSON object, which means the same in every time zone.
+CREATE OR REPLACE FUNCTION ebbkeep.key_json_sql(target ebbkeep.targets) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT format('pg_catalog.jsonb_build_object(%s)', string_agg(format(
+                 CASE WHEN key = (target).time_column AND (target).time_type = 'timestamptz'::regtype
+                      THEN '%1$L, ebbkeep.try_moment(q.data -> %1$L::text, %2$s, NULL, NULL)'
+                      ELSE '%1$L, q.data -> %1$L::text' END, key, (target).time_type), ', '))
+        FROM jsonb_array_elements_text((target).conflict) key);
+
+CREATE OR REPLACE FUNCTION ebbkeep.search_keys(asked ebbkeep.key_lookups) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET TimeZone = 'UTC' AS $$
 DECLARE
   target ebbkeep.targets;
   bound ebbkeep.bound_queue := (SELECT b FROM ebbkeep.bound_queue b);
+  keys jsonb;
 BEGIN
   -- Most writes end here, without planning a query.
   IF bound.queue = 'ebbkeep.deferredwrites'::regclass
-     AND NOT EXISTS (SELECT FROM ebbkeep.deferredwrites WHERE status IN (0, 2) AND tablename = NEW.name) THEN
-    RETURN NEW;
+     AND NOT EXISTS (SELECT FROM ebbkeep.deferredwrites WHERE status IN (0, 2) AND tablename = asked.name) THEN
+    RETURN NULL;
   END IF;
-  target := ebbkeep.target(NEW.name);
-  PERFORM ebbkeep.require_writer(NEW.caller, target, '{}'), set_config('TimeZone', bound.time_zone, true);
+  target := ebbkeep.target(asked.name);
+  PERFORM ebbkeep.require_writer(asked.caller, target, '{}'), set_config('TimeZone', bound.time_zone, true);
   EXECUTE format($sql$
-    SELECT jsonb_agg(jsonb_build_object('id', id, 'status', wanted, 'data', (
-             SELECT jsonb_object_agg(key, CASE WHEN key = $1 AND $2 = 'timestamptz'::regtype
-                                               THEN to_jsonb(ebbkeep.try_moment(data -> key, $2, NULL, NULL))
-                                               ELSE data -> key END)
-             FROM jsonb_array_elements_text($3) key)))
+    SELECT jsonb_agg(jsonb_build_object('id', id, 'status', wanted, 'data', %s))
     FROM unnest('{0,2}'::smallint[]) wanted,
-         (SELECT DISTINCT unnest(ebbkeep.queue_marks(moment, $5, $6)) FROM unnest(coalesce($4, '{NULL}')) moment) m (mark),
+         (SELECT DISTINCT unnest(ebbkeep.queue_marks(moment, $2, $3)) FROM unnest(coalesce($1, ARRAY[NULL::timestamptz])) moment) m (mark),
          LATERAL (SELECT id, ebbkeep.try_cast(data::text, NULL::jsonb) AS data FROM %s
-                  WHERE status = wanted AND tablename = $7 AND ($4 IS NULL OR targetdate = mark) LIMIT $8) q$sql$,
-    bound.queue)
-  INTO NEW.keys USING target.time_column, target.time_type, target.conflict, NEW.moments, bound.time_zone,
-                      target.time_zone, target.name, NEW.most;
+                  WHERE status = wanted AND tablename = $4 AND ($1 IS NULL OR targetdate = mark) LIMIT $5) q$sql$,
+    ebbkeep.key_json_sql(target), bound.queue)
+  INTO keys USING asked.moments, bound.time_zone, target.time_zone, target.name, asked.most;
+  RETURN keys;
+END $$;
+
+-- Whether the transaction's statements all share its first snapshot.
+CREATE OR REPLACE FUNCTION ebbkeep.keeps_snapshot() RETURNS boolean LANGUAGE sql STABLE
+RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
+
+-- Repeats a lookup among the rows that have committed by now, which such a transaction does not otherwise see. PostgreSQL
+-- runs a foreign key's cascade in a new snapshot at every isolation level, and a STABLE function reads in the snapshot of
+-- the statement that calls it. So the search is made by a STABLE trigger on a cascade, with a setting to carry the
+-- question and the answer, which is a JSON array or null. Nothing here reads what another search writes, so no
+-- SERIALIZABLE transaction fails for it.
+CREATE OR REPLACE FUNCTION ebbkeep.search_latest(asked jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+  made tid;
+  answer jsonb;
+BEGIN
+  PERFORM set_config('ebbkeep.search', asked::text, true);
+  INSERT INTO ebbkeep.searches DEFAULT VALUES RETURNING ctid INTO made;
+  DELETE FROM ebbkeep.searches WHERE ctid = made;
+  answer := nullif(current_setting('ebbkeep.search'), '');
+  PERFORM set_config('ebbkeep.search', '', true);
+  RETURN answer;
+END $$;
+
+CREATE OR REPLACE FUNCTION ebbkeep.answer_search() RETURNS trigger
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  asked constant jsonb := nullif(current_setting('ebbkeep.search', true), '');
+  answer jsonb;
+BEGIN
+  IF asked ? 'places' THEN
+    answer := to_jsonb(ebbkeep.search_times(jsonb_populate_record(NULL::ebbkeep.time_lookups, asked)));
+  ELSIF asked ? 'keys' THEN
+    answer := ebbkeep.search_keys(jsonb_populate_record(NULL::ebbkeep.key_lookups, asked));
+  END IF;
+  PERFORM set_config('ebbkeep.search', coalesce(answer::text, ''), true);
+  RETURN NULL;
+END $$;
+CREATE OR REPLACE TRIGGER answer_search BEFORE DELETE ON ebbkeep.search_cascades EXECUTE FUNCTION ebbkeep.answer_search();
+
+-- Rows in the transaction's own snapshot count too, here and below. If a drain has written one since, a direct write of
+-- its key would fail to serialize.
+CREATE OR REPLACE FUNCTION ebbkeep.look_up_times() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  NEW.places := ebbkeep.search_times(NEW);
+  IF ebbkeep.keeps_snapshot() THEN
+    SELECT array_agg(place ORDER BY place) INTO NEW.places
+    FROM (SELECT unnest(NEW.places) UNION SELECT jsonb_array_elements(ebbkeep.search_latest(to_jsonb(NEW)))::bigint) u (place);
+  END IF;
+  RETURN NEW;
+END $$;
+CREATE OR REPLACE TRIGGER look_up_times INSTEAD OF INSERT ON ebbkeep.time_lookups
+FOR EACH ROW EXECUTE FUNCTION ebbkeep.look_up_times();
+
+CREATE OR REPLACE FUNCTION ebbkeep.look_up_keys() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  asked constant jsonb := to_jsonb(NEW);
+BEGIN
+  NEW.keys := ebbkeep.search_keys(NEW);
+  IF ebbkeep.keeps_snapshot() THEN
+    SELECT jsonb_agg(entry) INTO NEW.keys
+    FROM (SELECT jsonb_array_elements(NEW.keys) UNION SELECT jsonb_array_elements(ebbkeep.search_latest(asked))) u (entry);
+  END IF;
   RETURN NEW;
 END $$;
 CREATE OR REPLACE TRIGGER look_up_keys INSTEAD OF INSERT ON ebbkeep.key_lookups
 FOR EACH ROW EXECUTE FUNCTION ebbkeep.look_up_keys();
+
+-- Marks the failed rows whose key a later row has written. `written` is a statement that returns those rows, each with
+-- an id that is above the ids of the rows that it follows. Grouping, unlike a join, stays linear whatever the planner
+-- guesses about either side.
+CREATE OR REPLACE FUNCTION ebbkeep.mark_superseded(target ebbkeep.targets, queue regclass, written text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  careful boolean;
+  key record;
+BEGIN
+  FOREACH careful IN ARRAY '{false,true}'::boolean[] LOOP
+    key := ebbkeep.keys_sql(target, careful);
+    BEGIN
+      EXECUTE format($sql$
+        WITH written (id, data) AS (%2$s)
+        UPDATE %1$s SET errormessage = concat('superseded by a later write of its key; it had failed with: ', errormessage)
+        WHERE status + 0 = 2 AND NOT starts_with(coalesce(errormessage, ''), 'superseded ') AND id = ANY (ARRAY(
+          SELECT id
+          FROM (SELECT unnest(array_agg(id) FILTER (WHERE failed)) AS id, max(id) FILTER (WHERE NOT failed) AS latest
+                FROM (SELECT q.id, true, %3$s
+                      FROM (SELECT id, %5$s FROM %1$s WHERE status = 2 AND tablename = $1 OFFSET 0) q (id, data)
+                      UNION ALL
+                      SELECT q.id, false, %3$s FROM written q
+                      OFFSET 0) keyed (id, failed, %4$s)
+                WHERE ROW(%4$s) IS NOT NULL
+                GROUP BY %4$s HAVING bool_or(failed)) clashes
+          WHERE id < latest))$sql$,
+        queue, written, coalesce(key.list, 'NULL::integer'), coalesce(key.names, 'no_key'),
+        CASE WHEN careful THEN 'ebbkeep.try_cast(data::text, NULL::jsonb)' ELSE 'data::jsonb' END)
+      USING target.name;
+      RETURN;
+    EXCEPTION WHEN OTHERS THEN
+      IF careful OR SQLSTATE IN ('55P03', '40P01', '40001') THEN RAISE; END IF;
+    END;
+  END LOOP;
+END $$;
+
+-- Marks the failed rows that a table's written keys supersede, and removes those keys.
+CREATE OR REPLACE FUNCTION ebbkeep.apply_written_keys(target ebbkeep.targets) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET work_mem = '64MB' AS $$
+BEGIN
+  PERFORM set_config('TimeZone', time_zone, true) FROM ebbkeep.bound_queue;
+  PERFORM ebbkeep.mark_superseded(target, queue, 'DELETE FROM ebbkeep.written_keys WHERE name = $1 RETURNING before_id, data')
+  FROM ebbkeep.bound_queue WHERE EXISTS (SELECT FROM ebbkeep.written_keys WHERE name = target.name);
+END $$;
+
+-- Whether a table may have failed rows that the lookups miss. They read 1,000 at most, and go by `targetdate`, which may
+-- be wrong in a row that an application's own drain failed.
+CREATE OR REPLACE FUNCTION ebbkeep.lookups_miss_failed_rows(wanted text) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+  bound record;
+BEGIN
+  SELECT queue, queue = 'ebbkeep.deferredwrites'::regclass AS own,
+         EXISTS (SELECT FROM ebbkeep.deferredwrites WHERE status = 2 AND tablename = wanted OFFSET 1000) AS missed
+  INTO bound FROM ebbkeep.bound_queue;
+  IF NOT bound.own THEN
+    EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE status = 2 AND tablename = $1)', bound.queue)
+    INTO bound.missed USING wanted;
+  END IF;
+  RETURN bound.missed;
+END $$;
+
+-- Takes rows of the same columns that were written directly, and keeps their keys if a lookup may have missed a failed row.
+CREATE OR REPLACE VIEW ebbkeep.direct_writes AS SELECT NULL::name AS caller, NULL::text AS name, NULL::jsonb[] AS rows WHERE false;
+ALTER VIEW ebbkeep.direct_writes ALTER caller SET DEFAULT current_user;
+
+CREATE OR REPLACE FUNCTION ebbkeep.keep_keys() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  target ebbkeep.targets;
+  queue regclass;
+BEGIN
+  IF ebbkeep.lookups_miss_failed_rows(NEW.name) THEN
+    target := ebbkeep.target(NEW.name);
+    queue := (SELECT b.queue FROM ebbkeep.bound_queue b);
+    PERFORM ebbkeep.require_writer(NEW.caller, target, ARRAY(SELECT jsonb_object_keys(NEW.rows[1])));
+    -- The sequence is ahead of the rows that this transaction's snapshot does not show, too.
+    EXECUTE format('INSERT INTO ebbkeep.written_keys (name, before_id, data)'
+                   ' SELECT $1, (SELECT greatest(max(id) + 1, nextval($2)) FROM %s), %s FROM unnest($3) q (data)',
+                   queue, ebbkeep.key_json_sql(target))
+    USING target.name, pg_get_serial_sequence(queue::text, 'id')::regclass, NEW.rows;
+  END IF;
+  RETURN NEW;
+END $$;
+CREATE OR REPLACE TRIGGER keep_keys INSTEAD OF INSERT ON ebbkeep.direct_writes FOR EACH ROW EXECUTE FUNCTION ebbkeep.keep_keys();
 
 -- Marks failed rows as superseded by a direct write that sets the `given` columns.
 CREATE OR REPLACE VIEW ebbkeep.supersessions AS
@@ -167,12 +324,22 @@ CREATE OR REPLACE FUNCTION ebbkeep.supersede() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   target ebbkeep.targets := ebbkeep.target(NEW.name);
+  queue regclass := (SELECT b.queue FROM ebbkeep.bound_queue b);
+  seen boolean;
 BEGIN
   PERFORM ebbkeep.require_writer(NEW.caller, target, NEW.given);
+  IF ebbkeep.keeps_snapshot() THEN
+    EXECUTE format('SELECT $1 <@ ARRAY(SELECT id::bigint FROM %s WHERE id = ANY ($1) AND status + 0 = 2)', queue)
+    INTO seen USING NEW.ids;
+    IF NOT seen THEN
+      RAISE serialization_failure USING MESSAGE =
+        format('%s: could not serialize access due to a concurrent queued write of this key', target.name);
+    END IF;
+  END IF;
   EXECUTE format($sql$
     UPDATE %s SET errormessage = concat('superseded by a later write of its key; it had failed with: ', errormessage)
     WHERE id = ANY ($1) AND tablename = $2 AND status = 2 AND NOT starts_with(coalesce(errormessage, ''), 'superseded ')$sql$,
-    (SELECT queue FROM ebbkeep.bound_queue))
+    queue)
   USING NEW.ids, target.name;
   RETURN NEW;
 END $$;
@@ -191,7 +358,13 @@ BEGIN
     SELECT FROM ebbkeep.targets t WHERE t.name = NEW.name AND t.queues
       AND ebbkeep.may_write(NEW.caller, t, ARRAY(SELECT name FROM ebbkeep.columns c WHERE c.relation = t.relation)))
   THEN
+    IF ebbkeep.keeps_snapshot() AND ebbkeep.lookups_miss_failed_rows(NEW.name) THEN
+      RAISE invalid_transaction_state USING MESSAGE =
+        format('%s: this transaction cannot see which failed rows are superseded by now; retry them under READ COMMITTED',
+               NEW.name);
+    END IF;
     INSERT INTO ebbkeep.retry_counts AS r VALUES (NEW.name, 1) ON CONFLICT (name) DO UPDATE SET retries = r.retries + 1;
+    PERFORM ebbkeep.apply_written_keys(t) FROM ebbkeep.targets t WHERE t.name = NEW.name;
     EXECUTE format($sql$
       UPDATE %s SET status = 0, processedat = NULL, errormessage = NULL
       WHERE status = 2 AND tablename = $1 AND NOT starts_with(coalesce(errormessage, ''), 'superseded ')$sql$,
@@ -222,5 +395,6 @@ GRANT EXECUTE ON FUNCTION ebbkeep.count_queue(text, integer) TO PUBLIC;
 GRANT INSERT (name, rows) ON ebbkeep.intake TO PUBLIC;
 GRANT INSERT (name, moments), SELECT (places) ON ebbkeep.time_lookups TO PUBLIC;
 GRANT INSERT (name, moments, most), SELECT (keys) ON ebbkeep.key_lookups TO PUBLIC;
+GRANT INSERT (name, rows) ON ebbkeep.direct_writes TO PUBLIC;
 GRANT INSERT (name, given, ids) ON ebbkeep.supersessions TO PUBLIC;
 GRANT INSERT (name), SELECT (retried) ON ebbkeep.retries TO PUBLIC;

@@ -23,6 +23,16 @@ SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO' SET IntervalStyle = 
   SELECT to_jsonb(value::text)
 $$;
 
+-- The default of a jsonb column. In a queued row, JSON's null would stand for NULL.
+CREATE OR REPLACE FUNCTION ebbkeep.queueable(value jsonb) RETURNS jsonb LANGUAGE plpgsql STRICT
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  IF value = 'null' THEN
+    RAISE null_value_not_allowed USING MESSAGE = 'a row whose default is the JSON value null cannot be queued';
+  END IF;
+  RETURN value;
+END $$;
+
 -- Queues rows as the caller's session understands them. Values are read now, so that the caller hears of a bad one and
 -- its settings decide what a time means. Defaults that depend on the session are computed now too.
 CREATE OR REPLACE FUNCTION ebbkeep.enqueue(target ebbkeep.targets, rows jsonb, path text) RETURNS void LANGUAGE plpgsql
@@ -39,7 +49,8 @@ BEGIN
   PERFORM ebbkeep.upsert_sql(target, given, 'q');
   FOR c IN
     SELECT a.name, a.type, a.type_id, a.default_tree, t.typcategory,
-           (SELECT provolatile <> 'i' FROM pg_proc WHERE oid = coalesce(element.typinput, t.typinput)) AS reads_settings
+           (SELECT provolatile <> 'i' FROM pg_proc WHERE oid = coalesce(element.typinput, t.typinput))
+             OR t.typcategory = 'A' AND NOT current_setting('array_nulls')::boolean AS reads_settings
     FROM ebbkeep.columns a
     JOIN pg_type t ON t.oid = a.type_id
     LEFT JOIN pg_type element ON element.oid = t.typelem AND t.typcategory = 'A'
@@ -56,7 +67,7 @@ BEGIN
     END IF;
     IF c.name = ANY (defaulted) THEN
       fields := fields || format(field, 'NOT', c.name, concat(
-        format(CASE c.type_id WHEN 'jsonb'::regtype THEN '(%s)::%s' ELSE 'ebbkeep.portable((%s)::%s)' END,
+        format(CASE c.type_id WHEN 'jsonb'::regtype THEN 'ebbkeep.queueable((%s)::%s)' ELSE 'ebbkeep.portable((%s)::%s)' END,
                pg_get_expr(c.default_tree, target.relation), format_type(c.type_id, -1)),
         CASE WHEN target.conflict <> '[]' AND NOT target.conflict ? c.name
              THEN format(', %L, true', 'ebbkeep: default ' || c.name) END));
@@ -74,10 +85,11 @@ END $$;
 -- a serialization failure is the caller's to handle.
 CREATE OR REPLACE FUNCTION ebbkeep.lost_race(state text) RETURNS boolean LANGUAGE sql STABLE
 RETURN state IN ('55P03', '40P01', '53400')
-    OR state = '40001' AND current_setting('transaction_isolation') = 'read committed';
+    OR state = '40001' AND NOT ebbkeep.keeps_snapshot();
 
 -- For each key that both `rows` and the queue hold: its places in `rows`, whether a row of it is pending, and the ids of
--- its failed rows. Once `most` rows are pending, every key is taken to be among them.
+-- its failed rows. Once `most` rows are pending, every key is taken to be among them. So it is with that many failed
+-- rows in a transaction that keeps its snapshot, where ebbkeep.direct_writes might count fewer and keep no keys.
 CREATE OR REPLACE FUNCTION ebbkeep.queued_keys(target ebbkeep.targets, rows jsonb, most integer)
 RETURNS TABLE (places bigint[], pending boolean, failed bigint[]) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -90,7 +102,8 @@ BEGIN
                    + target.rounding) FILTER (WHERE target.conflict ? target.time_column)
   FROM jsonb_array_elements(rows) data
   RETURNING keys INTO queued;
-  IF (SELECT count(*) FROM jsonb_array_elements(queued) entry WHERE entry -> 'status' = '0') >= most THEN
+  IF EXISTS (SELECT FROM jsonb_array_elements(queued) entry WHERE entry -> 'status' = '0' OR ebbkeep.keeps_snapshot()
+             GROUP BY entry -> 'status' HAVING count(*) >= most) THEN
     RETURN QUERY SELECT ARRAY(SELECT generate_series(1::bigint, jsonb_array_length(rows))), true, NULL::bigint[];
   ELSIF queued IS NOT NULL THEN
     key := ebbkeep.keys_sql(target, true);
@@ -134,8 +147,8 @@ BEGIN
     BEGIN
       PERFORM ebbkeep.enqueue(target, rows, path);
       RETURN true;
-    EXCEPTION WHEN insufficient_privilege THEN
-      -- A direct write may still get a default that the caller may not compute or set.
+    EXCEPTION WHEN insufficient_privilege OR null_value_not_allowed THEN
+      -- A direct write may still get a default that the caller may not compute or set, or that the queue cannot hold.
     END;
   END IF;
   IF target.conflict = '[]' THEN
@@ -157,6 +170,18 @@ BEGIN
   RETURN false;
 END $$;
 
+-- Runs the statement that writes rows of the same columns, and returns how many it stored. Those supersede failed rows.
+CREATE OR REPLACE FUNCTION ebbkeep.store(target ebbkeep.targets, statement text, rows jsonb[], path text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  stored constant bigint := ebbkeep.run_on_rows(statement, rows, path);
+BEGIN
+  IF stored > 0 AND target.queues AND target.conflict <> '[]' THEN
+    INSERT INTO ebbkeep.direct_writes (name, rows) VALUES (target.name, store.rows);
+  END IF;
+  RETURN stored;
+END $$;
+
 -- Writes the rows at `places` to the table, as if one by one. Returns how many a trigger skipped.
 CREATE OR REPLACE FUNCTION ebbkeep.write_directly(target ebbkeep.targets, rows jsonb, places bigint[], path text)
 RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -172,7 +197,7 @@ BEGIN
     part := ARRAY(SELECT rows -> (id::integer - 1) FROM unnest(step.ids) id);
     PERFORM ebbkeep.note_replaced(target, part) WHERE target.feeds;
     skipped := skipped + cardinality(part)
-             - ebbkeep.run_on_rows(ebbkeep.upsert_sql(target, step.columns, ebbkeep.parameter_source()), part, path);
+             - ebbkeep.store(target, ebbkeep.upsert_sql(target, step.columns, ebbkeep.parameter_source()), part, path);
     PERFORM ebbkeep.note_written(target, part) WHERE target.feeds;
   END LOOP;
   RETURN CASE WHEN skipped > 0 AND ebbkeep.may_skip_rows(target) THEN skipped ELSE 0 END;
@@ -224,11 +249,11 @@ BEGIN
     END IF;
     -- An exception block costs a subtransaction, so it is entered only where there can be a race.
     IF cutoff IS NULL THEN
-      done := ebbkeep.run_on_rows(statement, ARRAY[data], path);
+      done := ebbkeep.store(target, statement, ARRAY[data], path);
       RETURN true;
     END IF;
     BEGIN
-      done := ebbkeep.run_on_rows(statement, ARRAY[data], path);
+      done := ebbkeep.store(target, statement, ARRAY[data], path);
       RETURN true;
     EXCEPTION WHEN OTHERS THEN
       IF NOT ebbkeep.lost_race(SQLSTATE) THEN RAISE; END IF;

@@ -37,3 +37,11 @@ END $$;
 DROP VIEW IF EXISTS ebbkeep.queued, ebbkeep.queue_counts, ebbkeep.queue;
 DROP FUNCTION IF EXISTS ebbkeep.queue_marks, ebbkeep.may_see, ebbkeep.is_behind, ebbkeep.upsert_sql, ebbkeep.enqueue,
   ebbkeep.count_rows, ebbkeep.locate, ebbkeep.timescale_lists, ebbkeep.needed_columns;
+
+-- Keys that were written while their table had too many failed rows to compare them with at once. Each supersedes the
+-- failed rows of its key whose id is below `before_id`.
+CREATE TABLE ebbkeep.written_keys (name text, id bigserial, before_id bigint NOT NULL, data jsonb, PRIMARY KEY (name, id));
+
+-- Neither table ever holds a committed row. ebbkeep.search_latest explains the cascade between them.
+CREATE TABLE ebbkeep.searches (id uuid PRIMARY KEY DEFAULT pg_catalog.gen_random_uuid());
+CREATE TABLE ebbkeep.search_cascades (id uuid PRIMARY KEY REFERENCES ebbkeep.searches ON DELETE CASCADE);
