@@ -6,6 +6,7 @@
 #include "core/text/text.h"
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/ensure/lost_chunks.h"
 #include "drivers/ensure/step_sql.h"
 #include "drivers/history/run_log.h"
 #include "drivers/online/online.h"
@@ -53,7 +54,11 @@ class EnsureRun {
   EnsureReport run() {
     failure_of([&] { clean_up_interrupted_reclaims(session_, inspect_server(session_)); });
     replan(counting_);
-    for (const Plan& plan : report_.plans) outcome(plan).foreseen = plan.steps;
+    for (const Plan& plan : report_.plans) {
+      outcome(plan).foreseen = plan.steps;
+      // This note disappears once the table is converted, and the user must still see it.
+      if (std::ranges::count(plan.notes, lost_chunks_note) > 0) outcome(plan).notes.emplace_back(lost_chunks_note);
+    }
     if (!report_.plans.empty()) succeeds(report_.plans.front(), [&] { repair_grants(report_.plans.front()); });
     for_plans(false, [&](const Plan& plan) { finish_online(plan); });
     const bool aggregates_first = has_aggregate_steps(report_);
@@ -73,6 +78,7 @@ class EnsureRun {
     for (Plan& plan : report_.plans) {
       const Outcome& done = outcome(plan);
       plan.steps.insert(plan.steps.begin(), done.applied.begin(), done.applied.end());
+      std::erase(plan.notes, lost_chunks_note);
       plan.notes.insert(plan.notes.end(), done.notes.begin(), done.notes.end());
       if (done.hold) plan.problems.push_back(*done.hold);
       plan.error = done.error;

@@ -49,7 +49,12 @@ class Tour {
       command("recompress t");
     }
     command("cleanup t");
+    for (const char* words : {"pause", "resume", "history"}) command(words);
+    if (site_.mysql() || site_.backend() == Backend::postgres)
+      for (const char* words : {"reclaim t --dry-run", "reclaim t"}) command(words);
     timers();
+    archive();
+    for (const char* words : {"forget t", "uninstall --dry-run", "uninstall --yes"}) command(words);
     return times_;
   }
 
@@ -121,12 +126,26 @@ columns = {{ mean = 'avg(value)' }})",
     times_.emplace_back(name, median_of(11, [&] { site_.sql("SELECT ebbkeep." + call); }));
   }
 
+  /// A table of the surviving rows is partitioned, and half of it is archived to files and restored.
+  void archive() {
+    site_.sql("CREATE TABLE log AS SELECT * FROM t; CREATE INDEX log_at ON log (at)");
+    site_.configure(fmt::format(R"([tables.log]
+time_column = "at"
+time_zone = "UTC"
+retention = "15 days"
+partition_interval = "1 day"
+archive_to = "file://{}")",
+                                (site_.folder().path() / "archive").string()));
+    times_.emplace_back("ensure, partitioning", site_.must({"ensure", "--in-place"}).seconds);
+    times_.emplace_back("purge --all, to files", site_.must({"purge", "--all"}).seconds);
+    for (const char* words : {"restore log --verify", "restore log --into restored"}) command(words);
+  }
+
   /// With nothing left to do but refresh the window: the mean of a few runs.
   void timers() {
     Daemon daemon(site_);
     for (const std::string task : {"sample", "drift", "retention", "drain", "refresh"}) {
-      // Native jobs do these two.
-      if (compresses() && (task == "retention" || task == "refresh")) continue;
+      if (compresses() && task == "refresh") continue;  // A native job does it.
       const auto figure = [&](const char* part) {
         return daemon.metric(fmt::format("task_duration_seconds_{}{{task=\"{}\"}}", part, task)).value_or(0);
       };
