@@ -2,7 +2,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 
+#include "core/schedule/hold.h"
 #include "drivers/db/mysql/cluster.h"
 #include "drivers/state/records.h"
 
