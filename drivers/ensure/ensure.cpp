@@ -12,6 +12,7 @@
 #include "drivers/online/online.h"
 #include "drivers/online/reclaim.h"
 #include "drivers/partition/partition.h"
+#include "drivers/state/cluster_gate.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/native_job_pause.h"
 
@@ -248,6 +249,7 @@ class EnsureRun {
     const QualifiedName name = catalog_.table(plan.name)->relation.name;
     std::vector<Plan> fresh;
     const auto attempt = [&] {
+      claim_gate_in_cluster(session_, name);
       Transaction transaction(db);
       transaction.lock("ensure " + to_string(name));
       claim_entry(session_, name);

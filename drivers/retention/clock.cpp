@@ -66,12 +66,15 @@ std::optional<Hold> watch_clock(Session& session, const Server& server, ClockWat
 
 void accept_clock(Session& session, const Server& server) {
   if (server.format < first_format_with_clock) return;
-  Transaction transaction(session.db);
-  session.db.run(fmt::format("UPDATE {0} SET believed_at = {1}, accepted_at = {1}, accepted_lead = {2}",
-                             session.own("clock"), session.db.time_literal(server.now),
-                             (server.now - reading_of(server).host).count()));
-  repair_horizons(session, server.now);
-  transaction.commit();
+  const auto attempt = [&] {
+    Transaction transaction(session.db);
+    session.db.run(fmt::format("UPDATE {0} SET believed_at = {1}, accepted_at = {1}, accepted_lead = {2}",
+                               session.own("clock"), session.db.time_literal(server.now),
+                               (server.now - reading_of(server).host).count()));
+    repair_horizons(session, server.now);
+    transaction.commit();
+  };
+  with_retry(session, attempt, 8);
 }
 
 }  // namespace ebbkeep

@@ -14,6 +14,7 @@
 namespace ebbkeep::retention {
 
 std::variant<ExpirySql, Problem> Gate::open(Session& session, Transaction& transaction) {
+  if (const auto hold = await_gate_in_cluster(session, table_.relation.name)) throw Held(*hold);
   if (lock_gate_in_cluster(session, transaction, table_.relation.name) && latest()) {
     // A pause from another node may have arrived since the batch looked. The first opening removes nothing.
     if (const auto hold = hold_of(read_pauses(session, server_), {table_.relation.name})) throw Held(*hold);
