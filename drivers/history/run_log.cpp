@@ -97,6 +97,11 @@ void RunLog::finish(Session& session, bool succeeded, std::string_view summary) 
   }
 }
 
+void RunLog::finish(Session& session, bool succeeded, std::string_view summary, const RunChanges& changes) {
+  session.db.run(insert_sql(session, changes, succeeded ? "success" : "failure", summary) + "; " +
+                 record_run_sql(session, task_, name_, succeeded, summary));
+}
+
 void log_action(Session& session, std::string_view task, std::string_view name, std::string_view summary,
                 const RunChanges& changes) {
   session.db.run(RunLog(std::string(task), std::string(name)).insert_sql(session, changes, "success", summary));

@@ -49,6 +49,8 @@ class RunLog {
   /// Ends the run: it enters the history if a transaction that called `add` committed, and becomes the task's last run
   /// for `status`. A run that changed nothing and ended like the one before writes nothing.
   void finish(Session& session, bool succeeded, std::string_view summary);
+  /// The same in one round trip, for a run that made these changes and never called `add`.
+  void finish(Session& session, bool succeeded, std::string_view summary, const RunChanges& changes);
   /// Like `finish`, for work that is no periodic task and has no last run.
   void close(Session& session, bool succeeded, std::string_view summary);
 

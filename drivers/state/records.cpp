@@ -140,15 +140,20 @@ std::string advance_horizon_sql(const Session& session, const QualifiedName& tab
                      session.sql().upsert({"schema_name", "table_name"}, {later}));
 }
 
+std::string record_run_sql(const Session& session, std::string_view task, std::string_view name, bool succeeded,
+                           std::string_view summary) {
+  const Connection& db = session.db;
+  return upsert_sql(session, "runs", 2,
+                    {{"name", db.literal(name)},
+                     {"task", db.literal(task)},
+                     {"finished_at", now_sql(session)},
+                     {"succeeded", truth(succeeded)},
+                     {"summary", db.literal(summary)}});
+}
+
 void record_run(Session& session, std::string_view task, std::string_view name, bool succeeded,
                 std::string_view summary) {
-  session.db.run(upsert_sql(session, "runs", 2,
-                            {{"name", "$1"},
-                             {"task", "$2"},
-                             {"finished_at", now_sql(session)},
-                             {"succeeded", truth(succeeded)},
-                             {"summary", "$3"}}),
-                 {name, task, summary});
+  session.db.run(record_run_sql(session, task, name, succeeded, summary));
 }
 
 std::vector<LastRun> read_runs(Session& session) {

@@ -45,6 +45,8 @@ struct LastRun {
 /// Notes how a task just ended, for `status`.
 void record_run(Session& session, std::string_view task, std::string_view name, bool succeeded,
                 std::string_view summary);
+std::string record_run_sql(const Session& session, std::string_view task, std::string_view name, bool succeeded,
+                           std::string_view summary);
 std::vector<LastRun> read_runs(Session& session);
 
 // SQL for any of ebbkeep's own tables.

@@ -180,6 +180,9 @@ TEST_CASE("roles: a stranger's operator keeps its schema off the path of stateme
   CHECK_FALSE(site.ebbkeep({"doctor"}).says("the overload was called"));
   CHECK_THROWS_WITH(site.connect()->run("SELECT * FROM t"), doctest::Contains("on its search path"));
 
+  site.admin("REVOKE CREATE ON SCHEMA public FROM PUBLIC");
+  site.must({"status"});
+
   // Leaving the schema out would now change what `=` means.
   if (!needs_extension("citext")) return;
   site.admin("CREATE EXTENSION citext");

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "core/text/text.h"
@@ -70,14 +71,19 @@ Server inspect_server(Session& session) {
   server.may_create_schema = row["may_create"].flag();
   server.citus = row["citus"].flag();
   if (row["timescale_version"].null()) {
-    server.timescale = row["timescale_available"].flag() ? Timescale::available : Timescale::absent;
+    // Listing the available extensions reads a file for each, so it is left out where it makes no difference.
+    if (std::ranges::any_of(session.config.tables, &TableDeclaration::wants_hypertable) &&
+        !session.db.rows("SELECT FROM pg_available_extensions WHERE name = 'timescaledb'").empty()) {
+      server.timescale = Timescale::available;
+    }
     return server;
   }
-  server.timescale = row["apache"].flag() ? Timescale::apache : Timescale::full;
+  const Row extension = session.db.row(sql_file("catalog/timescale/server.sql"));
+  server.timescale = extension["apache"].flag() ? Timescale::apache : Timescale::full;
   server.timescale_version = version_number(row["timescale_version"].text());
-  server.restoring = row["restoring"].flag();
-  server.scheduler_running = row["scheduler_running"].flag();
-  server.hidden_schema = row["hidden_schema"].maybe_text();
+  server.restoring = extension["restoring"].flag();
+  server.scheduler_running = extension["scheduler_running"].flag();
+  server.hidden_schema = extension["hidden_schema"].maybe_text();
   return server;
 }
 

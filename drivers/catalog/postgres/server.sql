@@ -8,20 +8,4 @@ SELECT current_setting('server_version_num') AS version,
        has_database_privilege(current_database(), 'CREATE')
          OR EXISTS (SELECT FROM pg_namespace WHERE nspname = 'ebbkeep' AND has_schema_privilege(oid, 'CREATE')) AS may_create,
        EXISTS (SELECT FROM pg_extension WHERE extname = 'citus') AS citus,
-       e.extversion AS timescale_version,
-       -- Listing the available extensions reads a folder, so it is left out where it can be.
-       CASE WHEN e.oid IS NULL THEN EXISTS (SELECT FROM pg_available_extensions WHERE name = 'timescaledb') END
-         AS timescale_available,
-       current_setting('timescaledb.license', true) = 'apache' AS apache,
-       -- A restore sets this on the database, which sessions that were already open never see.
-       current_setting('timescaledb.restoring', true) = 'on'
-         OR EXISTS (SELECT FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase
-                    WHERE datname = current_database() AND setrole = 0
-                      AND setconfig && '{timescaledb.restoring=on,timescaledb.restoring=true}') AS restoring,
-       EXISTS (SELECT FROM pg_stat_activity
-               WHERE datname = current_database() AND application_name = 'TimescaleDB Background Worker Scheduler')
-         AS scheduler_running,
-       (SELECT nspname FROM pg_namespace WHERE oid = e.extnamespace AND nspname <> ALL (current_schemas(true)))
-         AS hidden_schema
-FROM (SELECT) one
-LEFT JOIN pg_extension e ON e.extname = 'timescaledb'
+       (SELECT extversion FROM pg_extension WHERE extname = 'timescaledb') AS timescale_version

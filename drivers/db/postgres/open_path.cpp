@@ -90,11 +90,8 @@ std::string describe(const Row& overload) {
 }  // namespace
 
 bool OpenPath::is_open() const {
-  const Result writable = send_(
-      "SELECT FROM pg_catalog.unnest(pg_catalog.current_schemas(false)) s "
-      "WHERE pg_catalog.has_schema_privilege('public', s::pg_catalog.text, 'CREATE')",
-      {});
-  return !writable.rows.empty() || Overloads(send_, "").any_strangers();
+  const Row path = send_(sql_file("db/postgres/open_path.sql"), {}).rows.at(0);
+  return path["writable"].flag() || (path["has_routines"].flag() && Overloads(send_, "").any_strangers());
 }
 
 Result OpenPath::run(std::string_view sql, const Parameters& parameters, bool in_transaction) const {

@@ -1,5 +1,7 @@
 #include "drivers/pause/replicas.h"
 
+#include <memory>
+
 #include <fmt/core.h>
 
 #include "drivers/db/throttle/replicas.h"
@@ -10,7 +12,8 @@ namespace {
 
 /// Whether anything reads the binary log. MariaDB tells any user; MySQL only one who has PROCESS.
 bool has_replicas(Connection& db) {
-  for (const Row& row : db.rows("SHOW GLOBAL STATUS LIKE 'Slaves_connected'")) return row["Value"].integer() > 0;
+  const std::vector<Row> status = db.rows("SHOW GLOBAL STATUS LIKE 'Slaves_connected'");
+  if (!status.empty()) return status[0]["Value"].integer() > 0;
   return !db.rows("SELECT 1 FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'").empty();
 }
 
