@@ -230,6 +230,14 @@ TEST_CASE("partitioning: an event trigger that secures new tables hides no row")
   CHECK(partition_count(site) == 6);
   CHECK(site.count("t") == 10);
   CHECK(site.count("pg_class WHERE relrowsecurity OR relforcerowsecurity") == 0);
+
+  site.sql("CREATE TABLE other (at timestamptz)");
+  site.sql("ALTER TABLE other DISABLE ROW LEVEL SECURITY, NO FORCE ROW LEVEL SECURITY");
+  site.admin(R"(CREATE OR REPLACE FUNCTION secure() RETURNS event_trigger LANGUAGE plpgsql AS $$BEGIN
+                DROP POLICY IF EXISTS added ON public.other; CREATE POLICY added ON public.other USING (false); END$$)");
+  site.configure(declare("other", "partition_interval = '1 day'"));
+  CHECK(site.ebbkeep({"ensure"}).says("would differ in policy added"));
+  CHECK(site.count("pg_class WHERE relname = 'other' AND relkind = 'r'") == 1);
 }
 
 TEST_CASE("partitioning: a kill leaves nothing that rejects a row, and the next run finishes") {

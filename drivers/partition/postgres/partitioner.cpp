@@ -5,6 +5,8 @@
 #include "drivers/partition/partitioner.h"
 
 #include <algorithm>
+#include <iterator>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -163,6 +165,7 @@ class PostgresPartitioner final : public Partitioner {
       }
       script = write_script(session_, relation_, set_, work);
     }
+    const std::set<std::string> traits = plain() ? read_traits() : std::set<std::string>{};
     run(script.prepare);
     path.restore();
     // With the proof in use, the server does not look for misplaced rows itself.
@@ -173,6 +176,7 @@ class PostgresPartitioner final : public Partitioner {
     if (proof) set_everywhere(db_, {std::string(use_proof_setting)});
     run(script.attach);
     if (proof) run(drop_proof_sql(session_, *proof, script.former_catch_all));
+    if (plain()) require_traits(traits);
     transaction.commit();
   }
 
@@ -223,6 +227,26 @@ class PostgresPartitioner final : public Partitioner {
   void run(const std::vector<std::string>& statements) {
     if (!server_.citus) return void(db_.run(join(statements, ";\n")));
     for (const std::string& statement : statements) db_.run(statement);
+  }
+
+  /// What the application can notice of the table that has the declared name now.
+  std::set<std::string> read_traits() {
+    const CatalogPath path(db_);
+    std::set<std::string> traits;
+    for (const Row& row : db_.rows(sql_file("catalog/postgres/traits.sql"), {db_.quote(relation_.name)})) {
+      if (row["trait"].text().find("ebbkeep_attach") == std::string::npos) traits.insert(row["trait"].text());
+    }
+    return traits;
+  }
+
+  void require_traits(const std::set<std::string>& traits) {
+    std::vector<std::string> differences;
+    std::ranges::set_symmetric_difference(traits, read_traits(), std::back_inserter(differences));
+    if (differences.empty()) return;
+    throw std::runtime_error(
+        fmt::format("it was left as it is, because the partitioned table would differ in {}; disable any event trigger "
+                    "that alters new tables",
+                    join(differences)));
   }
 
   Script script_for(const Work& work) {
