@@ -9,6 +9,7 @@ constexpr std::int64_t page_bytes = 8192;
 constexpr std::int64_t piece_bytes = std::int64_t{8} << 20;
 constexpr std::int64_t bulk_index_limit = std::int64_t{16} << 30;
 constexpr std::int64_t usual_rows_per_page = 100;
+constexpr std::int64_t beyond_any_heap = 0xFFFFFFFF;
 constexpr Duration slow_commit = std::chrono::milliseconds{50};
 constexpr Duration longest_pause = std::chrono::seconds{2};
 
@@ -22,6 +23,20 @@ std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits) {
     piece = std::min(piece, *limits.max_rows_per_second / rows_per_page);
   }
   return std::max<std::int64_t>(piece, 1);
+}
+
+std::vector<PageRange> page_ranges(const HeapSize& heap, const std::vector<PageRange>& omitted) {
+  // Reading is cheaper than copying.
+  const std::int64_t length = 2 * pages_per_piece(heap, {});
+  std::vector<PageRange> ranges;
+  std::int64_t first = 0;
+  for (const PageRange& gap : omitted) {
+    for (; first < gap.first; first += length) ranges.push_back({first, std::min(first + length, gap.first)});
+    first = gap.end;
+  }
+  for (; first + length < heap.pages; first += length) ranges.push_back({first, first + length});
+  ranges.push_back({first, beyond_any_heap});
+  return ranges;
 }
 
 Duration pause_after_commit(Duration commit_time) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <vector>
 
 #include "core/model/declaration.h"
 
@@ -16,6 +16,17 @@ struct HeapSize {
 
 /// How many heap pages one transaction copies: a few megabytes, and no more than a second of the allowed rate.
 std::int64_t pages_per_piece(const HeapSize& heap, const Limits& limits);
+
+/// Heap pages from `first` up to, and without, `end`.
+struct PageRange {
+  std::int64_t first = 0;
+  std::int64_t end = 0;
+
+  bool operator==(const PageRange&) const = default;
+};
+
+/// Ranges for one transaction each that cover a heap, however it grows, except for `omitted`, which is sorted.
+std::vector<PageRange> page_ranges(const HeapSize& heap, const std::vector<PageRange>& omitted = {});
 
 /// How long bulk work rests after a commit that took this long. The application's commits wait for the same disk, so a
 /// slow one means that the disk needs time to catch up.

@@ -12,8 +12,9 @@ struct Copied {
   std::int64_t rows = 0;
 };
 
-/// Copies the first piece from page `start` on that nobody else is copying.
-Copied copy_piece(Connection& db, const TableCopy& copy, std::int64_t start) {
+/// Copies the first piece from page `start` on that nobody else is copying. If it is `likely_empty`, its checksum
+/// is taken first, so that a piece without a row to copy is read only once.
+Copied copy_piece(Connection& db, const TableCopy& copy, std::int64_t start, bool likely_empty) {
   const std::vector<Row> claimed =
       db.rows(fmt::format("SET LOCAL enable_seqscan = off; "
                           "DELETE FROM {0} WHERE first_page = (SELECT first_page FROM {0} WHERE first_page >= {1} "
@@ -22,12 +23,13 @@ Copied copy_piece(Connection& db, const TableCopy& copy, std::int64_t start) {
   if (claimed.empty()) return {};
   const std::int64_t first = claimed[0]["first_page"].integer();
   const std::int64_t end = claimed[0]["end_page"].integer();
+  Copied copied{.pages = end - first};
+  if (likely_empty && skip_if_nothing_stays(db, copy, {first, end})) return copied;
   const std::string sql = fmt::format(fmt::runtime(sql_file("online/copy_piece.sql")), fmt::arg("log", copy.log()),
                                       fmt::arg("source", copy.source()), fmt::arg("copy", copy.destination()),
                                       fmt::arg("stays", copy.stays()), fmt::arg("columns", copy.columns()),
                                       fmt::arg("first", page_start(first)), fmt::arg("end", page_start(end)));
   const OwnerRights rights = copy_rights(db, copy);
-  Copied copied{.pages = end - first};
   on_users_path(db, copy, [&] { copied.rows = rights.run(sql); });
   return copied;
 }
@@ -62,15 +64,18 @@ void copy_rows(Session& session, const TableCopy& copy) {
     // Workers start far apart so that they seldom fill the same chunk, and then help with what is left. A plain copy
     // is filled from the start, which keeps the rows in their order.
     const std::int64_t own_start = copy.hypertable ? copy.heap.pages * static_cast<std::int64_t>(number) / workers : 0;
+    // Rows that expire mostly lie together, at the start.
+    bool likely_empty = !copy.left_behind.empty();
     try {
       for (const std::int64_t start : {own_start, std::int64_t{0}}) {
         while (!failed) {
           throttle.wait(copy.progress);
           copy.report("copying pages", copy.heap.pages - left, copy.heap.pages);
           Copied copied;
-          source_transaction(worker, copy, [&] { copied = copy_piece(worker.db, copy, start); });
+          source_transaction(worker, copy, [&] { copied = copy_piece(worker.db, copy, start, likely_empty); });
           if (copied.pages == 0) break;
           left -= copied.pages;
+          likely_empty = copied.rows == 0;
           throttle.pace(copied.rows);
         }
       }

@@ -9,7 +9,8 @@ WITH t AS (
         WHERE relrowsecurity AND rolbypassrls AND NOT rolsuper AND has_table_privilege(r.oid, t.oid, 'SELECT')
 )
 SELECT format('ALTER FUNCTION %1$s.capture() OWNER TO %2$s; GRANT INSERT, DELETE, TRUNCATE '
-              'ON %1$s.ebbkeep_log, %1$s.ebbkeep_left, %1$s.ebbkeep_batch TO %2$s', $1::text, relowner::regrole) AS statement
+              'ON %1$s.ebbkeep_log, %1$s.ebbkeep_left, %1$s.ebbkeep_batch, %1$s.ebbkeep_skipped TO %2$s',
+              $1::text, relowner::regrole) AS statement
 FROM t
 UNION ALL
 SELECT format('GRANT USAGE ON SCHEMA %s TO %s', $1::text, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)

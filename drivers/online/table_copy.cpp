@@ -108,16 +108,15 @@ void run_generated(Connection& db, std::string_view query, const Parameters& par
 }
 
 void lock_workspace(Connection& db, const QualifiedName& table, Sharing sharing) {
-  // The styles are those in which the trigger writes the log. With row security off, a policy raises an error rather
-  // than hiding rows from the copy.
-  db.run(fmt::format(
-      "{}; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL row_security = off; "
-      "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL lc_monetary = 'C'; "
-      "SET LOCAL xmloption = content; SET LOCAL array_nulls = on; SET LOCAL work_mem = '32MB'; "
-      "SELECT pg_advisory_xact_lock{}(hashtextextended({}, 0)); "
-      "SELECT set_config('lock_timeout', "
-      "(extract(epoch FROM current_setting('deadlock_timeout')::interval) + 1) || 's', true)",
-      own_search_path, sharing == Sharing::shared ? "_shared" : "", db.literal("ebbkeep online " + db.quote(table))));
+  // With row security off, a policy raises an error rather than hiding rows from the copy.
+  db.run(
+      fmt::format("{}; {}; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL row_security = off; "
+                  "SET LOCAL work_mem = '32MB'; "
+                  "SELECT pg_advisory_xact_lock{}(hashtextextended({}, 0)); "
+                  "SELECT set_config('lock_timeout', "
+                  "(extract(epoch FROM current_setting('deadlock_timeout')::interval) + 1) || 's', true)",
+                  own_search_path, set_text_styles, sharing == Sharing::shared ? "_shared" : "",
+                  db.literal("ebbkeep online " + db.quote(table))));
 }
 
 void limit_lock_waits(Connection& db, Duration limit) {

@@ -100,6 +100,11 @@ std::string page_start(std::int64_t page);
 /// Runs the statements that a query returns.
 void run_generated(Connection& db, std::string_view query, const Parameters& parameters);
 
+/// Sets the styles in which the copy's transactions and its trigger print and read values.
+inline constexpr std::string_view set_text_styles =
+    "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL lc_monetary = 'C'; "
+    "SET LOCAL xmloption = content; SET LOCAL array_nulls = on";
+
 // Transactions.
 
 enum class Sharing { shared, exclusive };
@@ -134,6 +139,8 @@ void run_tasks(Session& session, const TableCopy& copy, std::string_view stage, 
 
 void start_or_resume(Session& session, TableCopy& copy);
 void copy_rows(Session& session, const TableCopy& copy);
+/// Verifies a piece that has not been copied, if no row of it stays, and says whether that was so.
+bool skip_if_nothing_stays(Connection& db, const TableCopy& copy, const PageRange& piece);
 /// The first builds the indexes of all constraints, which shuts others out of the copy. The rest can run together.
 Tasks index_tasks(const TableCopy& copy);
 /// Builds the indexes that only replaying and mirroring need. The swap drops them.

@@ -11,6 +11,11 @@ WITH removals AS (
     SELECT ctid FROM {log} WHERE place = ANY (ARRAY(TABLE removals))
     UNION (SELECT ctid FROM {log} WHERE (TABLE complete) ORDER BY place LIMIT {limit})))
   RETURNING place, sign, image, image::{row} AS item
+), unskipped AS (
+  DELETE FROM {skipped} WHERE first_page = ANY (ARRAY(
+    SELECT piece.first_page FROM (SELECT DISTINCT (place::text::point)[0]::bigint FROM taken) pages (page),
+      LATERAL (SELECT * FROM {skipped} WHERE first_page <= page ORDER BY first_page DESC LIMIT 1) piece
+    WHERE page < piece.end_page))
 ), net AS (
   -- An addition that goes back must keep its place, where its removal will look for it.
   SELECT min(place) AS place, min(image COLLATE "C") AS image, sum(sign) AS copies,

@@ -6,9 +6,6 @@
 namespace ebbkeep::online {
 namespace {
 
-constexpr std::int64_t pieces_per_range = 2;
-constexpr std::int64_t beyond_any_heap = 0xFFFFFFFF;
-
 /// A count and a sum of hashes: equal for equal sets of rows, however they are divided.
 struct Checksum {
   std::atomic<std::int64_t> rows = 0;
@@ -20,22 +17,6 @@ struct Checksum {
   }
 };
 
-/// SQL for two places in a heap.
-struct PageRange {
-  std::string first;
-  std::string end;
-};
-
-/// Ranges that cover a heap, however it grows.
-std::vector<PageRange> page_ranges(const HeapSize& heap) {
-  std::vector<PageRange> ranges;
-  const std::int64_t length = pieces_per_range * pages_per_piece(heap, {});
-  for (std::int64_t first = 0; first <= heap.pages; first += length) {
-    ranges.push_back({page_start(first), page_start(first + length > heap.pages ? beyond_any_heap : first + length)});
-  }
-  return ranges;
-}
-
 Row sum_source(Connection& db, const TableCopy& copy, const PageRange& range) {
   db.run("SET LOCAL enable_seqscan = off");
   // Reading a row's image evaluates the checks of its domains.
@@ -44,8 +25,8 @@ Row sum_source(Connection& db, const TableCopy& copy, const PageRange& range) {
                         fmt::arg("log", copy.log()), fmt::arg("left", copy.part("ebbkeep_left")),
                         fmt::arg("row", copy.part("ebbkeep_row")), fmt::arg("stays", copy.stays()),
                         fmt::arg("row_hash", copy.hash("s.", false)),
-                        fmt::arg("item_hash", copy.hash("(item).", false)), fmt::arg("first", range.first),
-                        fmt::arg("end", range.end)))
+                        fmt::arg("item_hash", copy.hash("(item).", false)), fmt::arg("first", page_start(range.first)),
+                        fmt::arg("end", page_start(range.end))))
       .at(0);
 }
 
@@ -71,7 +52,8 @@ std::vector<std::string> copy_portions(Connection& db, const TableCopy& copy) {
   if (copy.hypertable) return heaps_of(db, copy);
   std::vector<std::string> portions;
   for (const PageRange& range : page_ranges(measure_heap(db, copy.target))) {
-    portions.push_back(fmt::format("{} WHERE ctid >= {} AND ctid < {}", copy.destination(), range.first, range.end));
+    portions.push_back(fmt::format("{} WHERE ctid >= {} AND ctid < {}", copy.destination(), page_start(range.first),
+                                   page_start(range.end)));
   }
   return portions;
 }
@@ -86,18 +68,32 @@ void analyze(Connection& db, const TableCopy& copy, const std::string& heap) {
 
 }  // namespace
 
+bool skip_if_nothing_stays(Connection& db, const TableCopy& copy, const PageRange& piece) {
+  const Row sums = sum_source(db, copy, piece);
+  if (sums["rows"].integer() != 0 || sums["hash"].integer() != 0) return false;
+  db.run("INSERT INTO " + copy.part("ebbkeep_skipped") + " VALUES ($1, $2, $3)",
+         {piece.first, piece.end, sums["left_behind"]});
+  return true;
+}
+
 std::int64_t verify(Session& session, const TableCopy& copy, const Tasks& indexes) {
   std::vector<PageRange> ranges;
   std::vector<std::string> portions;
   std::vector<std::string> heaps;
+  std::atomic<std::int64_t> left_behind = 0;
   source_transaction(session, copy, [&] {
-    ranges = page_ranges(measure_heap(session.db, copy.relation));
+    std::vector<PageRange> skipped;
+    left_behind = 0;
+    for (const Row& piece : session.db.rows("TABLE " + copy.part("ebbkeep_skipped") + " ORDER BY first_page")) {
+      skipped.push_back({piece["first_page"].integer(), piece["end_page"].integer()});
+      left_behind += piece["left_behind"].integer();
+    }
+    ranges = page_ranges(measure_heap(session.db, copy.relation), skipped);
     portions = copy_portions(session.db, copy);
     heaps = heaps_of(session.db, copy);
   });
   Checksum expected;
   Checksum found;
-  std::atomic<std::int64_t> left_behind = 0;
   Tasks tasks;
   for (const PageRange& range : ranges) {
     tasks.emplace_back([&](Session& worker) {

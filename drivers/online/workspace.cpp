@@ -90,6 +90,7 @@ void start(Session& session, TableCopy& copy, int attempt) {
              " SELECT page, least(page + $2, $1) FROM generate_series(0, $1::bigint - 1, $2::bigint) AS page",
          {copy.heap.pages, pages_per_piece(copy.heap, session.config.limits)});
   copy.definition = read_definition(db, copy);
+  copy.definition_checked_at = TableCopy::Clock::now();
   db.run(
       "INSERT INTO ebbkeep.conversions (schema_name, table_name, workspace, source, filenode, fingerprint, runner, "
       "reclaiming) VALUES ($1, $2, $3, $4::oid, pg_relation_filenode($4::oid), $5, $6, $7)",

@@ -10,6 +10,10 @@ CREATE INDEX ON {workspace}.ebbkeep_left (place);
 -- The heap ranges still to copy.
 CREATE TABLE {workspace}.ebbkeep_pieces (first_page bigint PRIMARY KEY, end_page bigint NOT NULL);
 
+-- The pieces whose checksum showed that no row stays, and to which nothing has been replayed since. They are neither
+-- copied nor read again.
+CREATE TABLE {workspace}.ebbkeep_skipped (first_page bigint PRIMARY KEY, end_page bigint NOT NULL, left_behind bigint NOT NULL);
+
 -- A row for each moment whose snapshots have been waited for: see snapshots.cpp.
 CREATE TABLE {workspace}.ebbkeep_markers ();
 

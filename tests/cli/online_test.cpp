@@ -174,6 +174,9 @@ TEST_CASE("online: what cannot be carried over exactly is refused before anythin
       {"CREATE ROLE {1}_deputy; GRANT SELECT ON {0} TO {1}_deputy WITH GRANT OPTION; "
        "SET ROLE {1}_deputy; GRANT SELECT ON {0} TO PUBLIC; RESET ROLE",
        "has granted rights"},
+      {"CREATE TABLE lax (id integer PRIMARY KEY); INSERT INTO lax VALUES (1); ALTER TABLE lax OWNER TO {1}; "
+       "ALTER TABLE {0} ADD FOREIGN KEY (id) REFERENCES lax; ALTER TABLE lax DISABLE TRIGGER ALL",
+       "disabled"},
       {"CREATE TYPE shape AS (id integer, at timestamptz); ALTER TABLE {0} OF shape", "typed table"}};
   Site site(Backend::timescale);
   std::string toml;

@@ -290,3 +290,26 @@ TEST_CASE("reclaim: a hold in a virtual column is obeyed") {
   CHECK((reclaim.wait().at("/purges_first") != "null") == has_virtual);
   CHECK(site.count("app.readings WHERE flagged") == 3);
 }
+
+TEST_CASE("reclaim: rows that change in a piece that was skipped as expired are followed") {
+  Site site(Backend::postgres);
+  site.sql(R"(
+    CREATE FUNCTION passes(id integer) RETURNS boolean LANGUAGE sql
+      AS 'SELECT true FROM pg_advisory_xact_lock_shared(CASE id WHEN 1000 THEN 1 ELSE 2 END)';
+    CREATE TABLE t (id integer PRIMARY KEY CHECK (passes(id)), at timestamptz, held boolean) WITH (fillfactor = 30);
+    INSERT INTO t SELECT i, now() - interval '60 days', i = 1000 FROM generate_series(1, 1000) AS i; ANALYZE t)");
+  // The rate makes each page a piece. The last one holds the copy up.
+  site.configure(declare("t") + "[daemon]\nworkers = 1\n[limits]\nmax_rows_per_second = 60\n");
+  site.sql("SELECT pg_advisory_lock(1)");
+  Process reclaim = site.start({"reclaim", "t", "--json"});
+  REQUIRE(eventually([&] { return site.count("pg_locks WHERE locktype = 'advisory' AND NOT granted") > 0; }));
+  REQUIRE(site.count(site.text("SELECT workspace FROM ebbkeep.conversions") + ".ebbkeep_skipped") > 10);
+  site.sql(
+      "UPDATE t SET held = true WHERE id IN (5, 300); UPDATE t SET at = now() WHERE id = 600; "
+      "UPDATE t SET held = false WHERE id = 300; DELETE FROM t WHERE id BETWEEN 700 AND 709; "
+      "SELECT pg_advisory_unlock(1)");
+  const Outcome done = reclaim.wait();
+  CHECK_MESSAGE(done.at("/purges_first") == "null", done.out);
+  CHECK(done.number("/deleted_rows") == 987);
+  CHECK(site.text("SELECT array_agg(id ORDER BY id) FROM t") == "{5,600,1000}");
+}

@@ -2,6 +2,11 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
+#include <random>
+
+#include "core/online/pacing.h"
+
 #include <random>
 
 using namespace ebbkeep;
@@ -33,4 +38,26 @@ TEST_CASE("only a clear gain is worth a rebuild, and only a large one a mention"
   CHECK(worth_mentioning(500 << 20, 1000 << 20));
   CHECK_FALSE(worth_mentioning(100 << 20, 1000 << 20));
   CHECK_FALSE(worth_mentioning(1 << 20, 1 << 20));
+}
+
+TEST_CASE("the ranges that are verified hold each page once, except those omitted") {
+  std::mt19937 random(1);
+  for (int round = 0; round < 200; ++round) {
+    const auto pages = static_cast<std::int64_t>(random() % 20'000);
+    std::vector<PageRange> omitted;
+    for (std::int64_t first = 0, end = 0; first < pages; first = end) {
+      end = std::min(pages, first + 1 + static_cast<std::int64_t>(random() % 3000));
+      if (random() % 2 == 0) omitted.push_back({first, end});
+    }
+    std::vector<PageRange> all = page_ranges({.pages = pages, .bytes = pages * 8192}, omitted);
+    all.insert(all.end(), omitted.begin(), omitted.end());
+    std::ranges::sort(all, {}, &PageRange::first);
+    std::int64_t next = 0;
+    for (const PageRange& range : all) {
+      REQUIRE(range.first == next);
+      REQUIRE(range.end > range.first);
+      next = range.end;
+    }
+    CHECK(next == 0xFFFFFFFF);
+  }
 }

@@ -84,9 +84,9 @@ std::optional<std::string> row_only_form(Session& session, const Relation& table
     db.run(
         fmt::format("CREATE TEMPORARY TABLE {0} (LIKE {1}); CREATE INDEX ebbkeep_filter ON pg_temp.{0} ((1)) WHERE {2}",
                     db.quote(table.name.name), db.quote(table.name), expired));
+    db.run(set_text_styles);
     form = db.value(
-                 "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL DateStyle = ISO; "
-                 "SET LOCAL IntervalStyle = postgres; SELECT pg_get_expr(indpred, indrelid) FROM pg_index "
+                 "SET LOCAL search_path = pg_catalog, pg_temp; SELECT pg_get_expr(indpred, indrelid) FROM pg_index "
                  "WHERE indexrelid = 'pg_temp.ebbkeep_filter'::regclass AND NOT EXISTS (SELECT FROM pg_depend "
                  "WHERE classid = 'pg_class'::regclass AND objid = indexrelid "
                  "AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass))")
@@ -98,6 +98,7 @@ std::optional<std::string> row_only_form(Session& session, const Relation& table
 /// Whether `filter` reads nothing but stored columns. A trigger sees a virtual one as NULL.
 bool reads_stored_columns(Connection& db, const Relation& table, const std::string& filter) {
   const Transaction transaction(db);
+  db.run(set_text_styles);
   const Value columns = db.value(
       "SELECT pg_catalog.string_agg(pg_catalog.quote_ident(attname::text), ', ') FROM pg_attribute "
       "WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v'",
