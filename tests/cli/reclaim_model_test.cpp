@@ -123,6 +123,8 @@ TEST_CASE("reclaim: under writes and kills it leaves what purge leaves on a twin
       site.sql(
           "CREATE TABLE app.pins (id bigint REFERENCES app.readings (id)); CREATE TABLE twin_pins (id bigint "
           "REFERENCES twin)");
+    // Under a rate limit the pieces are so small that some hold only expired rows.
+    if (seed == 3) site.configure(declare("app.readings") + "[limits]\nmax_rows_per_second = 100\n");
     const std::string schema = schema_of(site);
 
     ModelWriters writers(site, seed, pins);

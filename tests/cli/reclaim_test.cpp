@@ -2,6 +2,8 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include <cstdlib>
+
 #include "tests/cli/online_site.h"
 #include "tests/support/bystanders.h"
 
@@ -62,6 +64,7 @@ TEST_CASE("reclaim: only the survivors are copied, and the estimate holds") {
   CHECK(done.number("/bytes_after") == size_of(site, "app.events"));
   CHECK(done.number("/bytes_after") < before * 3 / 10);
   check_estimate(plan, done);
+  CHECK(std::abs(plan.number("/bytes_after") - done.number("/bytes_after")) < done.number("/bytes_after") / 5);
   CHECK(checksum(site, "app.events") == survivors);
   CHECK(site.count("app.recent") == 5000);
   CHECK(site.count("pg_stats_ext WHERE n_distinct IS NOT NULL") == 1);
@@ -69,6 +72,19 @@ TEST_CASE("reclaim: only the survivors are copied, and the estimate holds") {
   CHECK(traces(site) == 0);
   CHECK(site.must({"history"}).says("15,000 expired rows"));
   CHECK(site.must({"reclaim", "app.events"}).says("removed 0 expired rows"));
+}
+
+TEST_CASE("reclaim: a purge points to it, and on a terminal it shows its progress and the sizes") {
+  Site site(Backend::postgres);
+  create_events(site);
+  site.sql("UPDATE app.events SET body = repeat(body, 10) WHERE id <= 15000");
+  CHECK(site.must({"purge", "--all"}).says("ebbkeep reclaim app.events"));
+  const std::string command = fmt::format("{} -c {} reclaim app.events", shell_word(binary().string()),
+                                          shell_word(site.config_file().string()));
+  const Outcome shown = must_run({{"script", "-qec", command, "/dev/null"}});
+  for (const char* text : {"copying pages [", "verifying", "swapping", " MB before, ", " after; "}) {
+    CHECK_MESSAGE(shown.says(text), shown.out);
+  }
 }
 
 TEST_CASE("reclaim: a table that is not declared is only compacted, with its TOAST") {
