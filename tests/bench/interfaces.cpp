@@ -149,7 +149,8 @@ archive_to = "file://{}")",
       const auto figure = [&](const char* part) {
         return daemon.metric(fmt::format("task_duration_seconds_{}{{task=\"{}\"}}", part, task)).value_or(0);
       };
-      require(eventually([&] { return figure("count") >= 5; }), task + " runs:\n" + daemon.process().output());
+      const int runs = task == "retention" || task == "drain" ? 1 : 5;  // An idle table is skipped after its first.
+      require(eventually([&] { return figure("count") >= runs; }), task + " runs:\n" + daemon.process().output());
       times_.emplace_back("the " + task + " timer", figure("sum") / figure("count"));
     }
   }
