@@ -158,14 +158,23 @@ bool needs_running(const NativeJob& job, const Server& server) {
          job.next_start <= server.now;
 }
 
+bool job_must_wait(const Table& table, const Server& server) {
+  JobEnvironment environment{.stopped_by_pause = true};
+  // The planner judged the owner's zone when it put this time column in force.
+  if (table.in_force && table.in_force->time == table.declared.expiry.time) environment.zone_lead = Duration{};
+  return job_overreaches(table, server, environment);
+}
+
 std::optional<Instant> retention_job_start(const Table& table, const Server& server) {
   const std::optional<Hypertable>& live = table.relation.hypertable;
   if (server.timescale != Timescale::full || server.restoring || server.read_only || !table.relation.rights.owner ||
-      !table.declared.expiry.retention || !live || !live->retention_job) {
+      !live || !live->retention_job) {
     return std::nullopt;
   }
   const NativeJob& job = *live->retention_job;
   if (job.paused || job.running) return std::nullopt;
+  if (job_must_wait(table, server)) return postponed(job) ? std::nullopt : std::optional(postponed_start);
+  if (!table.declared.expiry.retention) return std::nullopt;
   const bool stands_in = !job.by_creation && may_purge(table, server) && defects(table, server).empty();
   const bool done_for_now = !job.failing && job.last_success && *job.last_success + nominal(job.schedule) > server.now;
   if (postponed(job) == (stands_in || done_for_now)) return std::nullopt;

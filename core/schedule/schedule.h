@@ -65,6 +65,9 @@ Duration back_off(Duration previous, Duration shortest, Duration longest);
 /// Whether the job is due and nothing else will run it. Never one that is paused, and never during a restore.
 bool needs_running(const NativeJob& job, const Server& server);
 
+/// Whether the table's retention job can drop rows that its declaration keeps, so that the daemon must never start it.
+bool job_must_wait(const Table& table, const Server& server);
+
 /// The next start to give the table's retention job, if it should change. The job is postponed while the daemon can do
 /// its work. Where the daemon cannot, the job is postponed between its runs, and started when the next is due.
 std::optional<Instant> retention_job_start(const Table& table, const Server& server);

@@ -141,6 +141,11 @@ void maintain_partitions(Session& session, DriftCheck& check) {
   }
 }
 
+void reschedule_jobs(Session& session, const Server& server, const std::vector<Table>& kept) {
+  if (server.read_only) return;
+  for (const std::string& sql : reschedule_jobs_sql(session, server, kept)) session.db.run(sql);
+}
+
 void keep_history(Session& session, const Server& server) {
   notice_native_drops(session, server);
   // A pause means an incident, and then nothing is thrown away.
@@ -162,19 +167,24 @@ std::optional<Hold> check_clock(Session& session, const Server& server, ClockWat
   return hold;
 }
 
-void reschedule_jobs(Session& session, const Server& server, const std::vector<Table>& kept) {
-  if (server.read_only) return;
-  for (const std::string& sql : reschedule_jobs_sql(session, server, kept)) session.db.run(sql);
+void reschedule_undeclared_jobs(Session& session, const Catalog& catalog) {
+  std::vector<Table> kept;
+  std::ranges::copy_if(catalog.tables, std::back_inserter(kept), [&](const Table& table) {
+    return table.declared.expiry.retention || job_must_wait(table, catalog.server);
+  });
+  reschedule_jobs(session, catalog.server, kept);
 }
 
-std::vector<std::string> leave_database(Session& session) {
+std::set<std::string> leave_database(Session& session) {
   const Catalog catalog = inspect(session);
-  const std::vector<Table> kept = tables_under_aggregates(session, catalog);
+  std::vector<Table> kept = tables_under_aggregates(session, catalog);
+  std::ranges::copy_if(catalog.tables, std::back_inserter(kept),
+                       [&](const Table& table) { return job_must_wait(table, catalog.server); });
   reschedule_jobs(session, catalog.server, kept);
-  std::vector<std::string> names;
+  std::set<std::string> names;
   for (const Table& table : kept) {
     const std::optional<NativeJob> job = table.relation.hypertable.value_or(Hypertable{}).retention_job;
-    if (job && postponed(*job)) names.push_back(table.declared.name);
+    if (job && postponed(*job)) names.insert(table.declared.name);
   }
   return names;
 }

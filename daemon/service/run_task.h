@@ -17,12 +17,12 @@ namespace ebbkeep {
 /// Judges the database's clock, and stops the native retention jobs while it is ahead.
 std::optional<Hold> check_clock(Session& session, const Server& server, ClockWatch& clock);
 
-/// Puts the retention jobs that a daemon postponed back on their schedule, except those of the tables in `kept`.
-void reschedule_jobs(Session& session, const Server& server, const std::vector<Table>& kept);
+/// Puts postponed retention jobs back on their schedule where the catalog declares no retention for their tables.
+void reschedule_undeclared_jobs(Session& session, const Catalog& catalog);
 
-/// Gives the jobs back when the daemon leaves a database. Those over an aggregate's source stay postponed, since they
-/// would drop late rows uncounted; it returns their tables' names.
-std::vector<std::string> leave_database(Session& session);
+/// Gives the jobs back when the daemon leaves a database. One that could drop kept or uncounted rows stays postponed;
+/// it returns those tables' names.
+std::set<std::string> leave_database(Session& session);
 
 /// The figures behind the gauges. The backlog of the tables in `caught_up` is taken to be none, without a look.
 Overview sample_figures(Session& session, const Catalog& catalog, const std::set<std::string>& caught_up);

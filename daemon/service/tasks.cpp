@@ -31,7 +31,8 @@ struct Sample {
 
 TaskOutcome leave(Session& session) {
   for (const std::string& table : leave_database(session))
-    log(Severity::info, table + ": an aggregate reads it, so its retention job stays postponed until a daemon runs");
+    log(Severity::info,
+        table + ": its retention job stays postponed, since it could drop rows that are kept or not yet counted");
   return {};
 }
 
@@ -125,7 +126,7 @@ void Tasks::sample() {
     holds_jobs_ = server.timescale == Timescale::full && server.format == current_format && !result->clock_hold;
     if (holds_jobs_) {
       // A daemon that was killed, or had another file, may have postponed the jobs of tables that this one lacks.
-      if (!reviewed) failure_of([&] { reschedule_jobs(session, server, result->catalog.tables); });
+      if (!reviewed) failure_of([&] { reschedule_undeclared_jobs(session, result->catalog); });
       result->job_troubles = postpone_retention_jobs(session, result->catalog);
     }
     // The tasks need not wait for the figures.

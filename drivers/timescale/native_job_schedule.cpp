@@ -44,7 +44,7 @@ std::vector<std::string> reschedule_jobs_sql(Session& session, const Server& ser
     const std::int64_t job = row["job_id"].integer();
     const auto has_job = [&](const Table& table) {
       const std::optional<Hypertable>& live = table.relation.hypertable;
-      return table.declared.expiry.retention && live && live->retention_job && live->retention_job->id == job;
+      return live && live->retention_job && live->retention_job->id == job;
     };
     if (std::ranges::none_of(kept, has_job))
       statements.push_back(alter_job_sql(server, job, "next_start => now() + schedule_interval"));

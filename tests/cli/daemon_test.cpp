@@ -302,6 +302,26 @@ TEST_CASE("daemon: it does a retention job's work, and gives the job back when i
   CHECK(site.count("paused") == 4);
 }
 
+TEST_CASE("daemon: it never gives back a retention job that would drop kept rows, even with repair off") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  const auto keeping = [](const std::string& table, const std::string& retention) {
+    return declare(table, fmt::format("chunk_interval = '1 day'\nretention = '{}'", retention));
+  };
+  for (const char* table : {"a", "b", "leaving"}) create_days(site, table, 3);
+  site.configure(keeping("a", "30 days") + keeping("b", "30 days") + keeping("leaving", "30 days"));
+  site.must({"ensure"});
+  Daemon daemon(site, "repair = 'off'");
+  REQUIRE(
+      eventually([&] { return is_postponed(site, "a") && is_postponed(site, "b") && is_postponed(site, "leaving"); }));
+  site.configure(keeping("a", "1 year") + keeping("b", "forever"));
+  kill(daemon.pid(), SIGHUP);
+  REQUIRE(eventually([&] { return !is_postponed(site, "leaving"); }));
+  CHECK(daemon.stop() == 0);
+  CHECK(is_postponed(site, "a"));
+  CHECK(is_postponed(site, "b"));
+}
+
 TEST_CASE("daemon: after a gap of over a week it holds back a purge that would empty a table") {
   for (const Backend backend : {Backend::postgres, Backend::mysql}) {
     CAPTURE(to_string(backend));

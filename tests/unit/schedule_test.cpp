@@ -66,6 +66,14 @@ TEST_CASE("schedule: a retention job is postponed while the daemon does its work
   CHECK_FALSE(retention_job_start(table, server));
   job.last_success = server.now - 25h;
   CHECK(retention_job_start(table, server) == server.now);
+  for (const Expiry& longer : {Expiry{.time = {"at"}, .retention = Interval{.days = 30}, .keep_where = "hold"},
+                               Expiry{.time = {"misspelt"}, .retention = Interval{.days = 365}}}) {
+    Table edited = table;
+    edited.declared.expiry = longer;
+    edited.relation.hypertable->retention_job->by_creation = false;
+    CHECK(job_must_wait(edited, server));
+    CHECK_FALSE(retention_job_start(edited, server));
+  }
   job.paused = true;
   CHECK_FALSE(retention_job_start(table, server));
   CHECK(decide({purge_t()}, survey, {}).at(0).action == Action::leave);
