@@ -166,6 +166,37 @@ TEST_CASE("ebbkeep.write: serializable writers of other keys all commit, and a k
   CHECK(site.count("ebbkeep.searches") == 0);
 }
 
+TEST_CASE("write: tables that two configurations declare under one name each get their own rows") {
+  Site site(Backend::postgres);
+  const std::string plain = "[tables.t]\ntime_column = 'at'\n";
+  const auto become = [&](const std::string& schema, const std::string& declaration) {
+    site.admin(fmt::format("ALTER ROLE {} SET search_path = {}", site.user(), schema));
+    site.configure(declaration);
+    return site.ebbkeep({"ensure"});
+  };
+  const auto write_as = [&](const std::string& schema) {
+    const std::string row = fmt::format(R"({{"at":"2024-01-01T00:00:00Z","who":"{}"}})", schema);
+    // The second row has other columns, which keeps both from going by COPY.
+    site.must({"write", "t"}, row + "\n" + R"({"at":"2024-01-01T00:00:00Z"})");
+    site.connect()->run("SELECT ebbkeep.write('t', $1)", {row});
+  };
+  for (const char* schema : {"a", "b"}) {
+    site.sql(fmt::format("CREATE SCHEMA {0}; CREATE TABLE {0}.t (at timestamptz, who text DEFAULT '{0}')", schema));
+  }
+  CHECK(become("a", plain + "deferred_writes = true").status == 0);
+  enqueue(site, {R"({"at":"2024-01-01T00:00:00Z","who":"a"})"}, "t");
+  const Outcome refused = become("b", plain + "deferred_writes = true");
+  CHECK_MESSAGE(refused.says(R"(declare this table as "b.t")"), (refused.out + refused.err));
+  CHECK(site.ebbkeep({"drain"}).status == 1);
+  CHECK(become("b", plain).status == 0);
+  write_as("b");
+  CHECK(become("a", plain + "deferred_writes = true").status == 0);
+  write_as("a");
+  site.must({"drain"});
+  CHECK(site.text("SELECT who, count(*) FROM a.t GROUP BY who") == "a|4");
+  CHECK(site.text("SELECT who, count(*) FROM b.t GROUP BY who") == "b|3");
+}
+
 TEST_CASE("drain and write: a trigger has only its owner's rights") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);

@@ -46,8 +46,10 @@ struct Compaction {
 std::int64_t policy_reach(Session& session, const QueuedTable& queued) {
   const auto& job = queued.table.relation.hypertable.value().compression_job;
   if (!job || job->paused) return INT64_MIN;
-  const auto cutoff =
-      session.db.value("SELECT " + session.db.micros("ebbkeep.write_cutoff($1)"), {queued.name()}).maybe_instant();
+  const auto cutoff = session.db
+                          .value("SELECT " + session.db.micros("ebbkeep.write_cutoff($1)"),
+                                 {session.db.quote(queued.table.relation.name)})
+                          .maybe_instant();
   return cutoff ? to_ticks(*cutoff, queued.time.unit.value_or(TimeUnit::us)) : INT64_MIN;
 }
 

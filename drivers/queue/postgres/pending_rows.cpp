@@ -176,7 +176,15 @@ PendingRows sort_pending_rows(Session& session, const QueuedTable& queued) {
   use_drain_settings(session);
   db.run("INSERT INTO ebbkeep.retry_counts VALUES ($1) ON CONFLICT DO NOTHING", {queued.name()});
   PendingRows found;
-  found.retries = db.value("SELECT retries FROM ebbkeep.retry_counts WHERE name = $1", {queued.name()}).integer();
+  const Row state = db.row(
+      "SELECT retries, nullif((ebbkeep.declared_target(name)).relation, $2::regclass)::regclass AS other "
+      "FROM ebbkeep.retry_counts WHERE name = $1",
+      {queued.name(), db.quote(queued.table.relation.name)});
+  if (!state["other"].null()) {
+    throw std::runtime_error(fmt::format(
+        "the rows queued under this name are for {}; declare this table with its schema", state["other"].text()));
+  }
+  found.retries = state["retries"].integer();
   Sorter sorter(session, queued);
   do {
     found.partial = sorter.read_page();

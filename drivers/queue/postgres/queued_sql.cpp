@@ -53,7 +53,7 @@ std::vector<std::int64_t> parse_ids(std::string_view array) {
 }
 
 std::string target_sql(const Connection& db, const QueuedTable& queued) {
-  return fmt::format("ebbkeep.target({})", db.literal(queued.name()));
+  return fmt::format("ebbkeep.target_of({}::regclass)", db.literal(db.quote(queued.table.relation.name)));
 }
 
 std::vector<ColumnSql> columns_sql(Connection& db, const QueuedTable& queued, const std::vector<std::string>& columns,

@@ -81,7 +81,7 @@ class PostgresWriter final : public RowWriter {
     rights_.emplace(db_, queued_.server, table_.relation, Access::write);
     // COPY would pass over rules, refuses row-level security, and cannot run with the owner's rights.
     may_copy_ = !rights_->confined() && !table_.relation.row_security &&
-                !db_.value("SELECT ebbkeep.may_skip_rows(ebbkeep.target($1))", {queued_.name()}).flag();
+                !db_.value("SELECT ebbkeep.may_skip_rows(ebbkeep.target($1))", {sql_name()}).flag();
   }
 
   RowCounts write(JsonRows rows) override {
@@ -96,12 +96,15 @@ class PostgresWriter final : public RowWriter {
     if (zone_ == session_.config.queue.time_zone) db_.run("SET LOCAL ebbkeep.writes_as_drain = on");
     const Row counts =
         rights_.value()
-            .rows("SELECT * FROM ebbkeep.write_many($1::text, $2::jsonb)", {queued_.name(), std::move(array)})
+            .rows("SELECT * FROM ebbkeep.write_many($1::text, $2::jsonb)", {sql_name(), std::move(array)})
             .at(0);
     return {counts["written"].integer(), counts["queued"].integer()};
   }
 
  private:
+  /// Another configuration may have declared another table under this one's declared name.
+  [[nodiscard]] std::string sql_name() const { return db_.quote(table_.relation.name); }
+
   /// The server would read such a date by its DateStyle, which says nothing about the file.
   void refuse_ambiguous_dates(const JsonRow& row) const {
     for (const Field& field : row.fields) {
@@ -197,11 +200,11 @@ class PostgresWriter final : public RowWriter {
         "targetdate BETWEEN timezone('UTC', {}) - interval '1 day' AND timezone('UTC', {}) + interval '1 day'",
         db_.time_literal(oldest), db_.time_literal(newest));
     return db_
-        .value(fmt::format("SELECT {} < ebbkeep.write_cutoff($1) OR $2 AND (EXISTS "
+        .value(fmt::format("SELECT {} < ebbkeep.write_cutoff($3) OR $2 AND (EXISTS "
                            "(SELECT FROM {} WHERE status IN (0, 2) AND tablename = $1 AND {}) "
                            "OR ebbkeep.lookups_miss_failed_rows($1))",
                            db_.time_literal(oldest), queued_.queue.table, queued_.key_has_time() ? near : "true"),
-               {queued_.name(), !queued_.rule().conflict.empty()})
+               {queued_.name(), !queued_.rule().conflict.empty(), sql_name()})
         .flag();
   }
 

@@ -39,26 +39,80 @@ JOIN pg_namespace n ON n.nspname = t.schema_name::name
 JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.table_name::name
 LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = t.time_column::name;
 
--- The table that is declared under a name. The fixed path keeps its plan, which a change of path would discard.
+-- Configurations with different search paths or prefixes can record different tables under one name. The queue knows a
+-- row's table only by that name, so just one of them may defer writes.
+CREATE OR REPLACE FUNCTION ebbkeep.refuse_shared_name() RETURNS trigger LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  other regclass;
+BEGIN
+  IF (OLD.name, OLD.deferred_writes) IS DISTINCT FROM (NEW.name, NEW.deferred_writes) THEN
+    SELECT relation INTO other FROM ebbkeep.targets JOIN ebbkeep.tables t USING (name, schema_name, table_name)
+    WHERE name = NEW.name AND t.deferred_writes AND (schema_name, table_name) <> (NEW.schema_name, NEW.table_name);
+  END IF;
+  IF other IS NOT NULL THEN
+    RAISE duplicate_object USING MESSAGE =
+      format('rows for %s are queued under the name "%s" already; declare this table as "%s.%s"', other, NEW.name,
+             NEW.schema_name, NEW.name);
+  END IF;
+  RETURN NULL;
+END $$;
+CREATE OR REPLACE TRIGGER refuse_shared_name AFTER INSERT OR UPDATE ON ebbkeep.tables
+FOR EACH ROW WHEN (NEW.deferred_writes) EXECUTE FUNCTION ebbkeep.refuse_shared_name();
+
+-- The table whose rows are queued under a name. The fixed path keeps its plan, which a change of path would discard.
 CREATE OR REPLACE FUNCTION ebbkeep.declared_target(wanted text) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   target ebbkeep.targets;
 BEGIN
-  SELECT * INTO target FROM ebbkeep.targets WHERE name = wanted ORDER BY applied_at DESC LIMIT 1;
+  SELECT * INTO target FROM ebbkeep.targets WHERE name = wanted ORDER BY queues DESC, applied_at DESC LIMIT 1;
   RETURN target;
 END $$;
 
--- The same, or else the declared table that the name means to the caller.
-CREATE OR REPLACE FUNCTION ebbkeep.target(wanted text) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE AS $$
+-- A declared table by its oid. It queues no rows if they would be taken for another table's.
+CREATE OR REPLACE FUNCTION ebbkeep.target_of(wanted oid) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  target ebbkeep.targets;
+BEGIN
+  SELECT * INTO target FROM ebbkeep.targets WHERE relation = wanted;
+  target.queues := target.queues AND (ebbkeep.declared_target(target.name)).relation = wanted;
+  RETURN target;
+END $$;
+
+CREATE OR REPLACE FUNCTION ebbkeep.namesakes(wanted text) RETURNS oid[] LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN ARRAY(SELECT relation FROM ebbkeep.targets WHERE name = wanted);
+END $$;
+
+-- The table that is declared under a name; of several, the one on the caller's search path.
+CREATE OR REPLACE FUNCTION ebbkeep.visible_target(wanted text) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE AS $$
 DECLARE
   target ebbkeep.targets := ebbkeep.declared_target(wanted);
+  visible oid[];
 BEGIN
-  IF target.name IS NOT NULL THEN
+  IF target.name IS NULL OR target.table_name = wanted AND pg_catalog.pg_table_is_visible(target.relation) THEN
     RETURN target;
   END IF;
-  SELECT * INTO target FROM ebbkeep.targets WHERE relation = ebbkeep.relation(wanted);
-  IF NOT FOUND THEN
+  visible := ARRAY(SELECT id FROM pg_catalog.unnest(ebbkeep.namesakes(wanted)) id WHERE pg_catalog.pg_table_is_visible(id));
+  IF pg_catalog.cardinality(visible) > 1 THEN
+    RAISE ambiguous_alias USING MESSAGE =
+      pg_catalog.format('%s: several tables are declared under this name; give the name that the table has in SQL', wanted);
+  END IF;
+  RETURN CASE WHEN visible[1] <> target.relation THEN ebbkeep.target_of(visible[1]) ELSE target END;
+END $$;
+
+-- The same, or else the declared table that the name means in SQL.
+CREATE OR REPLACE FUNCTION ebbkeep.target(wanted text) RETURNS ebbkeep.targets LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  target ebbkeep.targets := ebbkeep.visible_target(wanted);
+BEGIN
+  IF target.name IS NULL THEN
+    target := ebbkeep.target_of(ebbkeep.relation(wanted));
+  END IF;
+  IF target.name IS NULL THEN
     RAISE undefined_table USING MESSAGE =
       pg_catalog.format('%s: no such declared table; create it, declare it, and run ebbkeep ensure', wanted);
   END IF;
@@ -68,7 +122,7 @@ END $$;
 -- A declared name, else an exact `schema.table` or `table`, else a name as SQL writes it. NULL when there is none.
 CREATE OR REPLACE FUNCTION ebbkeep.relation(wanted text) RETURNS oid LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  RETURN coalesce((ebbkeep.declared_target(wanted)).relation,
+  RETURN coalesce((ebbkeep.visible_target(wanted)).relation,
                   pg_catalog.to_regclass((SELECT pg_catalog.string_agg(pg_catalog.quote_ident(part), '.')
                                           FROM pg_catalog.string_to_table(wanted, '.') part)),
                   pg_catalog.to_regclass(wanted));

@@ -364,7 +364,7 @@ BEGIN
                NEW.name);
     END IF;
     INSERT INTO ebbkeep.retry_counts AS r VALUES (NEW.name, 1) ON CONFLICT (name) DO UPDATE SET retries = r.retries + 1;
-    PERFORM ebbkeep.apply_written_keys(t) FROM ebbkeep.targets t WHERE t.name = NEW.name;
+    PERFORM ebbkeep.apply_written_keys(ebbkeep.declared_target(NEW.name));
     EXECUTE format($sql$
       UPDATE %s SET status = 0, processedat = NULL, errormessage = NULL
       WHERE status = 2 AND tablename = $1 AND NOT starts_with(coalesce(errormessage, ''), 'superseded ')$sql$,
