@@ -228,7 +228,7 @@ TEST_CASE("the SQL functions call nothing on the caller's search path") {
       site.text(
           "SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc WHERE pronamespace = 'ebbkeep'::regnamespace "
           "AND prosqlbody IS NULL AND proconfig IS NULL AND proname NOT IN ('hand_over', 'note_late')") ==
-      "relation target try_cast try_moment write write_many");
+      "relation target try_cast try_moment visible_target write write_many");
   // Each of these would be a closer match than the built-in function or operator.
   site.sql(R"(ALTER TABLE readings ADD who text; ALTER TABLE readings ALTER who SET DEFAULT current_user;
     CREATE FUNCTION format(text, text) RETURNS text LANGUAGE sql RETURN (1 / 0)::text;
