@@ -18,10 +18,14 @@ std::optional<Interval> in_the_past(const std::optional<Interval>& offset) {
   return from_duration(std::max(nominal(*offset), Duration{}));
 }
 
+/// A further column is allowed only if the server fills it, since a refresh would erase what someone put there.
 bool has_columns(const Relation& relation, const AggregateDefinition& definition) {
-  const auto has = [&](const std::string& name) { return relation.column(name) != nullptr; };
-  return has("bucket") && std::ranges::all_of(definition.group_by, has) &&
-         std::ranges::all_of(definition.columns, has, &AggregateColumn::name);
+  const std::vector<std::string> names = result_columns(definition);
+  const auto present = [&](const std::string& name) { return relation.column(name) != nullptr; };
+  const auto filled = [&](const Column& column) {
+    return column.generated || column.has_default || std::ranges::count(names, column.name) > 0;
+  };
+  return std::ranges::all_of(names, present) && std::ranges::all_of(relation.columns, filled);
 }
 
 /// Stops short of the retention, so that a refresh and a purge never meet at the same bucket.
@@ -117,8 +121,25 @@ std::optional<NativeJob> Aggregate::job() const {
   return relation.hypertable ? relation.hypertable->refresh_job : std::nullopt;
 }
 
+std::optional<Instant> Aggregate::kept_until() const {
+  return made() != nullptr && record->kept_until > earliest_bucket ? record->kept_until : std::nullopt;
+}
+
 std::string Aggregate::bucket_column() const {
   return relation.hypertable ? relation.hypertable->time_column : "bucket";
+}
+
+std::vector<QualifiedName> with_ancestors(const Relation& table) {
+  std::vector<QualifiedName> names = table.ancestors;
+  names.push_back(table.name);
+  return names;
+}
+
+std::vector<std::string> result_columns(const AggregateDefinition& definition) {
+  std::vector<std::string> names{"bucket"};
+  names.insert(names.end(), definition.group_by.begin(), definition.group_by.end());
+  for (const AggregateColumn& column : definition.columns) names.push_back(column.name);
+  return names;
 }
 
 Grid grid_for(const AggregateDefinition& definition, const TimeColumn& time) {
@@ -132,7 +153,13 @@ Grid grid_for(const AggregateDefinition& definition, const TimeColumn& time) {
 std::optional<Instant> lost_before(const Relation& relation, const std::optional<Instant>& horizon,
                                    const std::optional<TimeUnit>& unit, Instant now) {
   const std::optional<Interval> retention = native_retention(relation, unit);
-  return retention ? std::max(horizon, std::optional(now - *retention)) : horizon;
+  const bool runs = retention && !postponed(relation.hypertable.value().retention_job.value());
+  return runs ? std::max(horizon, std::optional(now - *retention)) : horizon;
+}
+
+std::optional<Interval> postponed_retention(const Source& source) {
+  const std::optional<Interval> retention = native_retention(source.relation, source.declared_time.unit);
+  return retention && postponed(source.relation.hypertable.value().retention_job.value()) ? retention : std::nullopt;
 }
 
 RefreshPolicy wanted_policy(const Aggregate& aggregate, const Source& source, const Interval& bucket) {

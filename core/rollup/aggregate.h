@@ -46,6 +46,8 @@ struct AggregateRecord {
   std::optional<Progress> progress;   ///< Empty until there was something to aggregate.
   bool filled = false;                ///< The first refresh is over.
   std::optional<Instant> whole_from;  ///< Earlier buckets are missing, as their rows had expired before it was made.
+  /// Set when it was taken over with buckets in it. Those before this time may hold rows that the source has lost.
+  std::optional<Instant> kept_until;
   std::optional<Instant> last_refresh;
   std::optional<Instant> retry_at;    ///< After a failure.
   bool invalidated = false;           ///< Late rows wait for their buckets.
@@ -103,16 +105,31 @@ struct Aggregate {
   /// The declaration asks for another definition than it has.
   [[nodiscard]] bool needs_building() const;
   [[nodiscard]] std::optional<NativeJob> job() const;
+  /// Whether it can hold buckets that ebbkeep has no record of computing.
+  [[nodiscard]] bool inherited() const { return made() == nullptr || record->kept_until; }
+  /// The end of the buckets that became final when it was taken over, if any did.
+  [[nodiscard]] std::optional<Instant> kept_until() const;
   /// The name of its own time column.
   [[nodiscard]] std::string bucket_column() const;
 };
 
+/// The relations through which an aggregate can read a table's rows: itself, and those that it is a partition or a
+/// child of.
+std::vector<QualifiedName> with_ancestors(const Relation& table);
+
+/// `bucket`, the groups and the computed columns.
+std::vector<std::string> result_columns(const AggregateDefinition& definition);
+
 /// Where the buckets of a definition start, on the clock of its source's time column.
 Grid grid_for(const AggregateDefinition& definition, const TimeColumn& time);
 
-/// The time before which the relation's rows may be missing: a live native job reaches past the stored horizon.
+/// The time before which the relation's rows may be missing. A native job reaches past the stored horizon, unless it
+/// is postponed.
 std::optional<Instant> lost_before(const Relation& relation, const std::optional<Instant>& horizon,
                                    const std::optional<TimeUnit>& unit, Instant now);
+
+/// The retention of the source's native job, while that is postponed and ebbkeep drops the chunks.
+std::optional<Interval> postponed_retention(const Source& source);
 
 /// The settings that the declaration asks for: each as declared, else as it is live, else its default. A default
 /// window holds two buckets and fits inside the retention of `source` and the aggregate's own.

@@ -101,12 +101,14 @@ class Planner {
 
   AggregatePlan plan() {
     if (aggregate_.form() == Form::foreign) {
-      block(fmt::format("it is a {} that ebbkeep did not make", aggregate_.form_name()),
-            "rename it, or give the aggregate another name");
+      block(fmt::format("it is a {} that ebbkeep did not make{}", aggregate_.form_name(),
+                        declared_.definition ? " from this definition" : ""),
+            "rename it, drop any column that you added, or give the aggregate another name");
     } else if (declared_.definition && (aggregate_.needs_building() || facts_.falls_with_source)) {
       build(*declared_.definition);
     } else if (aggregate_.incremental()) {
       keep();
+      if (facts_.takes_over) take_over();
     } else if (aggregate_.form() == Form::materialized_view) {
       note_whole_refresh();
     }
@@ -223,6 +225,15 @@ class Planner {
                record->source != source.relation.name) {
       result_.plan.steps.push_back({.kind = StepKind::record, .summary = "record the declaration"});
     }
+  }
+
+  /// Only a sample of its buckets tells that a table is the declared aggregate, so a person confirms that.
+  void take_over() {
+    if (result_.plan.steps.empty()) return;
+    Step& step = result_.plan.steps.front();
+    const std::string rest = step.kind == StepKind::record ? "" : "; " + step.summary;
+    step.summary = fmt::format("take over the existing {}, with its history{}", name_of(result_.form), rest);
+    if (result_.form == Form::rollup) step.risk = Risk::attended;
   }
 
   void explain_unknown_time(const Source& source) {

@@ -17,6 +17,7 @@ struct AggregateFacts {
   std::optional<Risk> waits;        ///< The risk of a step that the source needs first.
   bool on_hypertable = false;       ///< The source is by then a hypertable or a continuous aggregate.
   bool falls_with_source = false;   ///< Rebuilding its source drops it.
+  bool takes_over = false;          ///< It is as declared, but its record of that is not stored yet.
   std::optional<std::string> not_continuous;  ///< Why TimescaleDB refuses the definition.
   std::vector<Problem> problems;
   std::optional<Interval> bucket;       ///< Of a continuous aggregate that ebbkeep did not make.

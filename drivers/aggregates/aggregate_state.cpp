@@ -34,7 +34,7 @@ std::string records_sql(const Session& session, const std::string& names, bool h
   std::string from = session.own("aggregates") + " a";
   if (has_details) {
     const std::string details = session.own("aggregate_details");
-    add_times({"recheck_from", "recheck_at", "oldest_row", "ahead_of_job_at", "final_until"});
+    add_times({"recheck_from", "recheck_at", "oldest_row", "ahead_of_job_at", "final_until", "kept_until"});
     columns.push_back(fmt::format("bucket_zone, uncounted_writes, final_rows, (SELECT {} FROM {} r) AS rest_until_us",
                                   session.db.micros("max(r.rest_until)"), details));
     from += fmt::format(" LEFT JOIN {} d USING (schema_name, table_name)", details);
@@ -80,6 +80,7 @@ AggregateRecord decode_record(const Row& row) {
     record.progress = {*open_from, time("refreshed_to").value()};
   if (row.has("recheck_at_us")) {
     record.uncounted_writes = row["uncounted_writes"].maybe_integer().value_or(0);
+    record.kept_until = time("kept_until");
     record.final_count = {time("final_until"), row["final_rows"].maybe_integer()};
     record.recheck = {time("recheck_from"), time("recheck_at"), time("oldest_row")};
     record.ahead_of_job_at = time("ahead_of_job_at");
@@ -125,7 +126,8 @@ Assignments progress_assignments(const Session& session, const AggregateRecord& 
 }
 
 Assignments detail_assignments(const Session& session, const AggregateRecord& record) {
-  return {{"recheck_from", time_sql(session, record.recheck.resume_from)},
+  return {{"kept_until", time_sql(session, record.kept_until)},
+          {"recheck_from", time_sql(session, record.recheck.resume_from)},
           {"recheck_at", time_sql(session, record.recheck.due_at)},
           {"oldest_row", time_sql(session, record.recheck.oldest_row)},
           {"ahead_of_job_at", time_sql(session, record.ahead_of_job_at)}};
@@ -222,7 +224,7 @@ std::string declare_sql(const Session& session, const QualifiedName& aggregate, 
   Assignments details{{"bucket_zone", db.literal(record.definition ? record.definition->zone : std::nullopt)}};
   if (restart) {
     append(values, progress_assignments(session, {}, {}));
-    append(details, detail_assignments(session, {}));
+    append(details, detail_assignments(session, {.kept_until = record.kept_until}));
     append(details, {{"uncounted_writes", "0"}, {"final_until", "NULL"}, {"final_rows", "NULL"}});
   }
   return details_sql(session, aggregate, details) + ";\n" + upsert_sql(session, "aggregates", 2, values);

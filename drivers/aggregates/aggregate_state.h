@@ -30,7 +30,7 @@ std::string declare_sql(const Session& session, const QualifiedName& aggregate, 
                         bool restart);
 /// Stores the progress in the aggregate's record, and the age from which writers must record an invalidation.
 void save_progress(Session& session, const Aggregate& aggregate, Duration late_age);
-/// Stores the state of its recheck.
+/// Stores the state of its recheck, and which buckets it keeps from before a takeover.
 void save_details(Session& session, const Aggregate& aggregate);
 /// Puts off the next unasked refresh.
 void postpone(Session& session, const Aggregate& aggregate, Instant until);

@@ -21,8 +21,8 @@ std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, cons
 /// Applies one step of such a plan, checking under a lock that it is still due. Throws when it fails.
 void apply_aggregate_step(Session& session, const Plan& plan, const Step& step);
 
-/// Has every aggregate over `source` count its rows before `cutoff`, and moves the horizon past those rows.
-/// Called outside a transaction, before a purge first deletes and before a native retention job is added or
+/// Has every aggregate over `source`, or an ancestor of it, count its rows before `cutoff`, and moves the horizon past
+/// those rows. Called outside a transaction, before a purge first deletes and before a native retention job is added or
 /// shortened. Returns why retention must wait, if it must.
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source, Instant cutoff);
 

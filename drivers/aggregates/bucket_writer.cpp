@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/plan/planner.h"
 #include "drivers/aggregates/dialect.h"
 #include "drivers/aggregates/statements.h"
 #include "drivers/db/owner_rights.h"
@@ -35,8 +36,14 @@ std::int64_t BucketWriter::write_rollup(Span span) {
   Connection& db = session_.db;
   const AggregateDefinition& definition = *aggregate_.made();
   const std::string table = db.quote(aggregate_.relation.name);
+  if (!aggregate_.relation.rights.sees_every_row)
+    throw std::runtime_error(to_string(hidden_rows(aggregate_.relation, "CURRENT_USER")));
   const OwnerRights owner(db, server_, aggregate_.relation, Access::write);
-  owner.run(fmt::format("DELETE FROM {} WHERE {}", table, clock_.within("bucket", span)));
+  const std::string old_rows = fmt::format("{} WHERE {}", table, clock_.within("bucket", span));
+  owner.run("DELETE FROM " + old_rows);
+  if (!db.rows(fmt::format("SELECT 1 FROM {} LIMIT 1", old_rows)).empty()) {
+    throw std::runtime_error("a policy, a trigger or a rule keeps its old rows from being deleted; remove that");
+  }
   const std::string query = rollup_query(session_, definition, clock_, aggregate_.source.relation, span);
   return owner.run(
       fmt::format("INSERT INTO {} ({})\n  {}", table, quote_names(db.dialect(), result_columns(definition)), query));

@@ -57,14 +57,18 @@ std::string ColumnClock::within(std::string_view column, Span span) const {
   return undated ? range + " AND " + dated_sql(session_.db.dialect(), time_, value) : range;
 }
 
+std::string ColumnClock::point(const std::string& value) const {
+  TimeColumn in_utc = time_;
+  in_utc.zone.reset();
+  return session_.db.micros(instant_sql(session_.db.dialect(), in_utc, value));
+}
+
 std::string ColumnClock::seek(const QualifiedName& relation, std::string_view column, Span span, std::int64_t skip,
                               bool backwards) const {
   const Connection& db = session_.db;
-  TimeColumn in_utc = time_;
-  in_utc.zone.reset();
   return fmt::format("SELECT {0} FROM (SELECT {1} AS t FROM {2} WHERE {3} ORDER BY 1{4} LIMIT 1 OFFSET {5}) found",
-                     db.micros(instant_sql(db.dialect(), in_utc, "t")), db.quote(column), db.quote(relation),
-                     within(column, span), backwards ? " DESC" : "", skip);
+                     point("t"), db.quote(column), db.quote(relation), within(column, span), backwards ? " DESC" : "",
+                     skip);
 }
 
 std::string ColumnClock::bucket(const Grid& grid, Span span) const {

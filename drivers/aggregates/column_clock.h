@@ -34,6 +34,8 @@ class ColumnClock {
   [[nodiscard]] std::string length(const Interval& interval) const;
   /// SQL that is true where `column`, of this kind, holds a time inside the span.
   [[nodiscard]] std::string within(std::string_view column, Span span) const;
+  /// SQL for a value of this kind as Value::instant reads it.
+  [[nodiscard]] std::string point(const std::string& value) const;
   /// A query for one value of such a column inside the span, as Value::instant reads it: the one after `skip` others.
   [[nodiscard]] std::string seek(const QualifiedName& relation, std::string_view column, Span span,
                                  std::int64_t skip = 0, bool backwards = false) const;

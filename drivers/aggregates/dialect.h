@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "drivers/aggregates/column_clock.h"
@@ -10,6 +11,9 @@
 #include "drivers/db/probe.h"
 
 namespace ebbkeep {
+
+/// The invisible primary key of a rollup table on MySQL.
+inline constexpr std::string_view hidden_key_name = "ebbkeep_row";
 
 /// Types by column name.
 using ColumnTypes = std::map<std::string, std::string>;
@@ -35,6 +39,9 @@ class AggregateDialect {
                                          const std::string& condition) const = 0;
   /// An aggregate expression that changes when any value of the columns does, whatever the order of the rows.
   [[nodiscard]] virtual std::string checksum(const std::vector<std::string>& columns) const = 0;
+
+  /// A number rounded to a four-byte float.
+  [[nodiscard]] virtual std::string single_precision(const std::string& number) const = 0;
 
   /// Asks who is to own a new aggregate, and whether ebbkeep may create it.
   virtual void ask_rights(Session& session, const Server& server, Questions& questions, PlanEntry& entry) const = 0;

@@ -17,7 +17,8 @@ constexpr std::int64_t few_rows = 100'000;
 }  // namespace
 
 Instant FinalRows::final_until(const std::optional<Instant>& horizon, Instant now) const {
-  const std::optional<Instant> floor = clock_.intact_from(grid_, aggregate_.source.relation, horizon, now);
+  const std::optional<Instant> floor =
+      std::max(clock_.intact_from(grid_, aggregate_.source.relation, horizon, now), aggregate_.kept_until());
   if (!floor || grid_.aligned) return floor.value_or(all_time.from);
   // Only the stored buckets of someone else's aggregate show where the last final one ends.
   const auto stored = [&](Span span, bool last) {

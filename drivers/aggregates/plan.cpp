@@ -14,9 +14,11 @@
 namespace ebbkeep {
 namespace {
 
-std::string record_sql(const Session& session, const PlanEntry& entry, bool restart) {
-  return declare_sql(session, entry.aggregate.relation.name,
-                     declared_record(entry.aggregate, entry.planned, session.config), restart);
+std::string record_sql(const Session& session, const PlanEntry& entry) {
+  AggregateRecord record = declared_record(entry.aggregate, entry.planned, session.config);
+  const bool builds = entry.build_step() != nullptr;
+  if (builds) record.kept_until.reset();
+  return declare_sql(session, entry.aggregate.relation.name, record, builds || entry.facts.takes_over);
 }
 
 /// Stores a horizon that planning had to infer: from rows that someone removed, or from the source's former name.
@@ -33,7 +35,7 @@ std::vector<std::string> build_sql(Session& session, const PlanEntry& entry) {
   keep_horizon(session, entry, aggregate.declared_source, drops);
   for (const Aggregate* above : entry.dependents) drops.push_back(drop_sql(session, *above));
   if (aggregate.relation.exists()) drops.push_back(drop_sql(session, aggregate));
-  return dialect_of(session).build_sql(session, entry, drops, record_sql(session, entry, true));
+  return dialect_of(session).build_sql(session, entry, drops, record_sql(session, entry));
 }
 
 std::vector<std::string> policy_sql(Session& session, const PlanEntry& entry) {
@@ -45,7 +47,7 @@ std::vector<std::string> policy_sql(Session& session, const PlanEntry& entry) {
     sql.push_back(
         job_sql(session, entry.server, entry.aggregate, entry.planned, ColumnClock(session, source.time().value())));
   }
-  sql.push_back(record_sql(session, entry, false));
+  sql.push_back(record_sql(session, entry));
   return sql;
 }
 

@@ -8,6 +8,7 @@
 #include "drivers/aggregates/dialect.h"
 #include "drivers/aggregates/lost_rows.h"
 #include "drivers/aggregates/statements.h"
+#include "drivers/aggregates/takeover.h"
 #include "drivers/db/probe.h"
 
 namespace ebbkeep {
@@ -41,6 +42,7 @@ class EntryPlanner {
     const Aggregate& aggregate = entry.aggregate;
     if (!by_name_.emplace(aggregate.relation.name, &entry).second) duplicates_.push_back(&entry);
     entry.below = entry_of(aggregate.declared_source);
+    entry.facts.takes_over = !entry.on_new_source() && recognise(session_, entry.aggregate);
     const PlanEntry* const live_source = entry_of(aggregate.source);
     entry.builds =
         aggregate.needs_building() || (aggregate.declared.definition && aggregate.form() == Form::continuous &&

@@ -16,11 +16,20 @@ std::optional<Instant> RefreshSlicer::first_row(Span span) const {
   return session_.db.value(clock_.seek(source_.name, clock_.time().name, span)).maybe_instant();
 }
 
+Duration RefreshSlicer::chunk_length() const {
+  const Hypertable& chunks = source_.hypertable.value();
+  return chunks.chunk_ticks ? nominal(from_ticks(*chunks.chunk_ticks, clock_.time().unit.value()))
+                            : chunks.chunk_length.value();
+}
+
+Instant RefreshSlicer::start_of_chunk(Instant time) const {
+  const Duration length = chunk_length();
+  return time - (time.time_since_epoch() % length + length) % length;
+}
+
 Instant RefreshSlicer::end_of_step(Span span) const {
   if (source_.hypertable && source_.hypertable->time_column == clock_.time().name) {
-    const Hypertable& chunks = *source_.hypertable;
-    const Duration length = chunks.chunk_ticks ? nominal(from_ticks(*chunks.chunk_ticks, clock_.time().unit.value()))
-                                               : chunks.chunk_length.value();
+    const Duration length = chunk_length();
     if (span.to - span.from <= length) return span.to;
     const std::optional<Instant> first = first_row(span);
     return first ? *first + length : span.to;

@@ -13,10 +13,13 @@ class RefreshSlicer {
       : session_(session), source_(source), clock_(clock), grid_(grid) {}
 
   [[nodiscard]] std::optional<Instant> first_row(Span span) const;
+  /// Of a hypertable: where the chunk that holds the time starts, at the present chunk interval.
+  [[nodiscard]] Instant start_of_chunk(Instant time) const;
   /// The part at the start of the span that one step should take: at least a bucket.
   [[nodiscard]] Span bounded(Span span) const;
 
  private:
+  [[nodiscard]] Duration chunk_length() const;
   [[nodiscard]] Instant end_of_step(Span span) const;
 
   Session& session_;

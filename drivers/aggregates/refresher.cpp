@@ -7,21 +7,15 @@
 
 #include "core/plan/planner.h"
 #include "core/text/text.h"
-#include "core/time/format.h"
 #include "drivers/aggregates/aggregate_state.h"
 #include "drivers/aggregates/inventory.h"
-#include "drivers/aggregates/lost_rows.h"
 #include "drivers/aggregates/widen.h"
-#include "drivers/state/records.h"
 
 namespace ebbkeep {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-
-/// Ends the search should a refresh leave an emptied bucket in place.
-constexpr int most_vacated_buckets = 100;
 
 TimeColumn usable_time(const Source& source) {
   if (!source.relation.rights.sees_every_row)
@@ -106,7 +100,8 @@ void Refresher::repeat(const StepFunction& step) {
       if (before.progress != record().progress || before.last_refresh != record().last_refresh || before.retry_at) {
         save_progress(state_session(), aggregate_, late_age(policy_in_force(aggregate_)));
       }
-      if (before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at) {
+      if (before.recheck != record().recheck || before.ahead_of_job_at != record().ahead_of_job_at ||
+          before.kept_until != record().kept_until) {
         save_details(state_session(), aggregate_);
       }
     });
@@ -130,8 +125,9 @@ Refresher::Bounds Refresher::bounds_at(Instant now) {
   const Source& source = aggregate_.source;
   const Instant present = clock_.earliest(now);
   Bounds bounds{.now = now,
-                .floor = std::max(clock_.intact_from(grid_, source.relation, source.horizon, now),
-                                  clock_.intact_from(grid_, aggregate_.relation, aggregate_.horizon, now)),
+                .floor = std::max({clock_.intact_from(grid_, source.relation, source.horizon, now),
+                                   clock_.intact_from(grid_, aggregate_.relation, aggregate_.horizon, now),
+                                   aggregate_.kept_until()}),
                 .ceiling = grid_.floor(present)};
   if (const std::optional<AggregateRecord>& below = source.record) {
     if (below->whole_from) bounds.floor = std::max(bounds.floor, std::optional(grid_.ceil(*below->whole_from)));
@@ -147,6 +143,7 @@ Refresher::Bounds Refresher::bounds_at(Instant now) {
 /// Places the cursors of an aggregate that has none. False while there is nothing to aggregate.
 bool Refresher::start(const Bounds& bounds) {
   if (record().progress) return true;
+  const std::optional<Instant> filled_from = fill_behind_job(bounds);
   const bool below_ready = !aggregate_.source.record || aggregate_.source.record->progress;
   std::optional<Instant> from =
       below_ready ? slicer().first_row({bounds.floor.value_or(all_time.from), all_time.to}) : std::nullopt;
@@ -154,11 +151,12 @@ bool Refresher::start(const Bounds& bounds) {
   record().recheck.oldest_row = from;
   // Someone else's aggregate may have holes anywhere, so it is filled from the start too. It may also hold buckets
   // from before the floor, which a level above can use.
+  const std::optional<Instant> whole_from = filled_from ? filled_from : bounds.floor;
   const bool has_history =
-      aggregate_.made() == nullptr && bounds.floor &&
-      !session_.db.value(clock_.seek(aggregate_.storage, aggregate_.bucket_column(), {all_time.from, *bounds.floor}))
+      aggregate_.inherited() && whole_from &&
+      !session_.db.value(clock_.seek(aggregate_.storage, aggregate_.bucket_column(), {all_time.from, *whole_from}))
            .null();
-  if (!has_history) record().whole_from = bounds.floor;
+  if (!has_history) record().whole_from = whole_from;
   from = std::min(grid_.floor(*from), bounds.window.from);
   from = bounds.clip({*from, *from}).from;
   record().progress = {*from, *from};
@@ -178,72 +176,16 @@ void Refresher::compute(const Bounds& bounds, Span span, Recompute scope) {
     clear_invalidations(state_session(), aggregate_.relation.name, span);
     scope = Recompute::all;
   }
-  const Span whole = bounds.clip({grid_.around(span.from).from, span.to});
-  written_ = writer().write(whole, scope);
-  invalidate(state_session(), aggregate_.relation.name, {whole.from, whole.to - 1us});
+  keep_eroded_buckets(bounds, span);
+  const Span whole =
+      bounds.clip({std::max(grid_.around(span.from).from, aggregate_.kept_until().value_or(all_time.from)), span.to});
+  written_.reset();
+  if (!whole.empty()) {
+    written_ = writer().write(whole, scope);
+    invalidate(state_session(), aggregate_.relation.name, {whole.from, whole.to - 1us});
+  }
   if (std::optional<Progress>& progress = record().progress) progress = advanced(*progress, span, bounds.window);
   computed_ = span;
-}
-
-/// Recomputes the oldest bucket if its rows are gone and a write has invalidated it, which means that the write moved
-/// them to another time. Returns whether it did.
-bool Refresher::empty_vacated_bucket() {
-  if (!grid_.aligned || !aggregate_.record || !record().invalidated || aggregate_.source.record) return false;
-  const std::int64_t steps = report_.steps;
-  repeat([&](const Bounds& bounds) {
-    const Span open = bounds.clip(all_time);
-    const Value oldest = session_.db.value(clock_.seek(aggregate_.storage, aggregate_.bucket_column(), open));
-    if (oldest.null()) return false;
-    const Span bucket = grid_.around(oldest.instant());
-    const auto invalidated_alone = [&](Span span) {
-      const Duration slack = clock_.time().zone ? invalidation_slack : 0h;
-      const std::vector<Span> late = read_invalidations(state_session(), aggregate_.relation.name, span.from - slack);
-      return !late.empty() && late.front().from < span.to - slack && late.front().to <= span.to + slack;
-    };
-    if (!slicer().first_row(bucket) && invalidated_alone(bucket)) compute(bounds, bucket);
-    return false;
-  });
-  return report_.steps > steps && ++vacated_ < most_vacated_buckets;
-}
-
-/// The horizon that keeps the buckets which have lost their rows, if there are any from `floor` on.
-std::optional<Instant> Refresher::loss_from(const std::optional<Instant>& floor) {
-  const auto probe = [&](const std::optional<Instant>& from) {
-    return unknown_loss(session_.db.value(lost_rows_query(aggregate_, clock_, from)), clock_, grid_);
-  };
-  if (const std::optional<Instant> horizon = probe(floor)) return horizon;
-  // If the row that used to be the oldest has gone, older rows came later, and may hide emptied buckets after it.
-  const std::optional<Instant> oldest = aggregate_.record ? record().recheck.oldest_row : std::nullopt;
-  if (!oldest || oldest < floor || slicer().first_row({*oldest, all_time.to}) == oldest) return std::nullopt;
-  return probe(grid_.ceil(*oldest + 1us));
-}
-
-void Refresher::detect_lost_rows() {
-  if (std::exchange(looked_for_loss_, true)) return;
-  // A row that was kept, or came late, hides any emptied buckets after it, so the search repeats from the new floor.
-  for (std::optional<Instant> reached;;) {
-    const std::optional<Instant> floor = bounds_at(reload(session_, {&aggregate_})).floor;
-    // A source that has just been rebuilt lacks rows only until its first refresh is over.
-    const std::optional<AggregateRecord>& below = aggregate_.source.record;
-    if (below && below->definition && !below->filled) return;
-    const std::optional<Instant> horizon = loss_from(floor);
-    if (horizon <= reached) return;
-    if (empty_vacated_bucket()) continue;
-    reached = horizon;
-    session_.db.run(advance_horizon_sql(session_, aggregate_.source.relation.name, session_.db.time_literal(*horizon)));
-  }
-}
-
-/// Looking for lost rows opens the source's oldest chunk, so it is only done where there is a reason.
-bool Refresher::may_have_lost_rows() {
-  const Relation& source = aggregate_.source.relation;
-  if (!aggregate_.record || !aggregate_.record->progress) return aggregate_.made() == nullptr;
-  if (source.hypertable && source.hypertable->retention_job && source.hypertable->retention_job->by_creation)
-    return true;
-  if (!source.hypertable && source.index_on(clock_.time().name) == nullptr) return false;
-  const Bounds bounds = bounds_at(aggregate_.record->last_refresh.value_or(aggregate_.record->progress->refreshed_to));
-  const Instant from = std::min(aggregate_.record->progress->open_from, bounds.due.from);
-  return !slicer().first_row(grid_.around(bounds.clip({from, from}).from));
 }
 
 void Refresher::refresh(bool only_if_due) {
@@ -279,43 +221,6 @@ void Refresher::extend(std::optional<Instant> until) {
     compute(bounds, step);
     return step.to < rest.to;
   });
-}
-
-/// Returns whether any of them stood for a write.
-bool Refresher::discard_final_invalidations(const Bounds& bounds) {
-  if (!bounds.floor) return false;
-  const QualifiedName& name = aggregate_.relation.name;
-  // A bucket that the aggregate's own retention has removed misses nothing.
-  const Instant kept_from =
-      clock_.intact_from(grid_, aggregate_.relation, aggregate_.horizon, bounds.now).value_or(ever.from);
-  const Span closed{kept_from, *bounds.floor - (clock_.time().zone ? invalidation_slack : 0h)};
-  // Every refresh of a lower level invalidates the one above, so only a table's invalidations stand for writes.
-  const std::int64_t writes =
-      aggregate_.source.record || closed.empty() ? 0 : count_invalidations(state_session(), name, closed);
-  clear_invalidations(state_session(), name, {ever.from, *bounds.floor});
-  if (writes == 0) return false;
-  add_uncounted_writes(state_session(), aggregate_, writes);
-  report_.uncounted_before = bounds.floor;
-  return true;
-}
-
-/// A write that has recorded its invalidation is reported for that, and must not be reported again for its row.
-void Refresher::discard_uncountable_writes() {
-  if (!aggregate_.record || !record().invalidated || !record().progress) return;
-  repeat([&](const Bounds& bounds) {
-    discard_final_invalidations(bounds);
-    return false;
-  });
-}
-
-void Refresher::check_final_buckets(bool thorough) {
-  discard_uncountable_writes();
-  report_.uncounted_before = std::max(report_.uncounted_before, final_rows().check(thorough));
-}
-
-std::optional<FinalRows::Closing> Refresher::count_closing_rows(Instant horizon) {
-  discard_uncountable_writes();
-  return final_rows().prepare(horizon);
 }
 
 void Refresher::refresh_invalidated() {
@@ -416,53 +321,6 @@ void Refresher::recheck() {
   });
 }
 
-std::optional<Instant> Refresher::expiring_until(Instant cutoff, Instant now) {
-  const Instant edge = clock_.latest(cutoff, aggregate_.source.relation);
-  if (bounds_at(now).floor >= edge) return std::nullopt;
-  return grid_.around(edge - 1us).to;
-}
-
-/// Removes the buckets between `end` and the next row, whose rows plain SQL has deleted. Once the rows before them have
-/// expired, they could no longer be told from buckets whose rows someone else has expired.
-void Refresher::empty_buckets_after(Instant end) {
-  const Instant computed_to = record().progress.value().refreshed_to;
-  const Span empty{end, grid_.floor(slicer().first_row({end, computed_to}).value_or(computed_to))};
-  if (empty.empty() || session_.db.value(clock_.seek(aggregate_.storage, aggregate_.bucket_column(), empty)).null())
-    return;
-  recompute(empty);
-}
-
-void Refresher::finalise(Instant cutoff) {
-  const Instant last_row = clock_.latest(cutoff, aggregate_.source.relation) - 1us;
-  const Instant end = grid_.around(last_row).to;
-  detect_lost_rows();
-  const std::optional<AggregateRecord> before = aggregate_.record;
-  if (!before || !before->filled) refresh();
-  const std::optional<AggregateRecord>& below = aggregate_.source.record;
-  if (!record().progress || (below && !below->progress)) return;
-  if (record().progress->refreshed_to < end) extend(end);
-  // Plain SQL records no invalidation, so all rows of each bucket are read again, unless that has only just happened.
-  if (aggregate_.made() == nullptr) {
-    recompute({all_time.from, last_row + 1us});
-  } else if (before && before->progress) {
-    recompute({all_time.from, std::min(end, before->progress->refreshed_to)});
-  }
-  empty_buckets_after(grid_.ceil(last_row + 1us));
-  if (record().invalidated) refresh_invalidated();
-  const Instant reached = record().progress.value().refreshed_to;
-  if (reached < (grid_.aligned ? end : last_row + nominal(grid_.width))) {
-    throw std::runtime_error(
-        fmt::format("its bucket of {} is not over yet", format_instant(std::min(reached, last_row))));
-  }
-}
-
-void Refresher::schedule_ahead_of_job(Instant time) {
-  repeat([&](const Bounds&) {
-    record().ahead_of_job_at = time;
-    return false;
-  });
-}
-
 void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregate& aggregate,
                           std::optional<Instant> until, std::optional<Refresher::Deadline> deadline) {
   Aggregate* const below = inventory.aggregate_of(aggregate.source);
@@ -472,24 +330,6 @@ void refresh_lower_levels(Session& session, Inventory& inventory, const Aggregat
   Refresher refresher(session, inventory.server, *below, unreported, deadline);
   refresher.extend(until);
   if (below->record && below->record->invalidated) refresher.refresh_invalidated();
-}
-
-bool finalise_before(Session& session, Inventory& inventory, Aggregate& aggregate, Instant cutoff,
-                     RefreshReport& report) {
-  Refresher refresher(session, inventory.server, aggregate, report);
-  const std::optional<Instant> end = refresher.expiring_until(cutoff, inventory.now);
-  if (!end) return false;
-  refresh_lower_levels(session, inventory, aggregate, {}, {});
-  refresh_lower_levels(session, inventory, aggregate, end, {});
-  // The rows that go are buckets of the level below, and this is their last chance to count a change too.
-  if (Aggregate* const below = inventory.aggregate_of(aggregate.source); below != nullptr && below->maintained()) {
-    RefreshReport unreported;
-    Refresher lower(session, inventory.server, *below, unreported);
-    lower.detect_lost_rows();
-    lower.recompute({all_time.from, *end});
-  }
-  refresher.finalise(cutoff);
-  return true;
 }
 
 }  // namespace ebbkeep

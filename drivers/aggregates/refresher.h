@@ -75,9 +75,12 @@ class Refresher {
 
   void repeat(const StepFunction& step);
   void count_step();
+  void note_oldest_row();
   bool may_have_lost_rows();
   bool empty_vacated_bucket();
   Bounds bounds_at(Instant now);
+  std::optional<Instant> fill_behind_job(const Bounds& bounds);
+  void keep_eroded_buckets(const Bounds& bounds, Span span);
   bool start(const Bounds& bounds);
   void mark_refreshed(const Bounds& bounds);
   RefreshSlicer slicer() { return {session_, aggregate_.source.relation, clock_, grid_}; }
@@ -88,7 +91,7 @@ class Refresher {
   bool discard_final_invalidations(const Bounds& bounds);
   void discard_uncountable_writes();
   void empty_buckets_after(Instant end);
-  std::optional<Instant> loss_from(const std::optional<Instant>& floor);
+  std::optional<Instant> loss_from(const std::optional<Instant>& floor, Instant now);
   std::optional<Instant> start_of_recheck(const Bounds& bounds);
   AggregateRecord& record() { return aggregate_.record.value(); }
   Session& state_session();

@@ -1,7 +1,5 @@
 #include "drivers/aggregates/removal_tally.h"
 
-#include <utility>
-
 #include <fmt/core.h>
 
 #include "drivers/aggregates/aggregate_state.h"
@@ -9,8 +7,10 @@
 
 namespace ebbkeep {
 
-RemovalTally::RemovalTally(Session& session, QualifiedName source)
-    : source_(std::move(source)), uncounted_writes_(read_uncounted_writes(session, source_)) {}
+RemovalTally::RemovalTally(Session& session, const Relation& source) {
+  for (const QualifiedName& name : with_ancestors(source))
+    uncounted_writes_.merge(read_uncounted_writes(session, name));
+}
 
 std::string RemovalTally::sql(const Session& session, const RunChanges& changes) const {
   if (changes.deleted_rows == 0) return "";
@@ -23,16 +23,16 @@ std::string RemovalTally::sql(const Session& session, const RunChanges& changes)
 
 std::vector<std::string> RemovalTally::finish(Session& session, const Server& server) const {
   std::vector<std::string> sentences;
-  if (uncounted_writes_.empty()) return sentences;
-  Inventory observed = inventory(session, server, source_);
-  for (Aggregate& aggregate : observed.aggregates) {
-    const auto before = uncounted_writes_.find(aggregate.relation.name);
-    if (before == uncounted_writes_.end() || !aggregate.maintained()) continue;
+  for (const auto& [name, before] : uncounted_writes_) {
+    Inventory observed = inventory(session, server, name);
+    Aggregate* const found = observed.aggregate_of({.relation = {.name = name}});
+    if (found == nullptr || !found->maintained()) continue;
+    Aggregate& aggregate = *found;
     // A failure costs nothing, since the next check finds the same rows.
     RefreshReport report;
     failed(report, [&] { Refresher(session, server, aggregate, report).check_final_buckets(false); });
     const std::optional<AggregateRecord>& record = aggregate.record;
-    if (!record || (!report.uncounted_before && record->uncounted_writes <= before->second)) continue;
+    if (!record || (!report.uncounted_before && record->uncounted_writes <= before)) continue;
     sentences.push_back(fmt::format("{}: {}", aggregate.declared.name,
                                     describe_uncounted(record->final_count.until.value_or(observed.now))));
   }

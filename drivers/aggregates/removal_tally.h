@@ -14,7 +14,8 @@ namespace ebbkeep {
 /// that they never counted. Make it before `secure_aggregates`.
 class RemovalTally {
  public:
-  RemovalTally(Session& session, QualifiedName source);
+  RemovalTally(Session& session, const Relation& source);
+  RemovalTally(Session& session, const QualifiedName& source) : RemovalTally(session, Relation{.name = source}) {}
 
   /// A statement for the transaction that makes the changes, ending in a semicolon; empty if it has nothing to record.
   [[nodiscard]] std::string sql(const Session& session, const RunChanges& changes) const;
@@ -24,7 +25,6 @@ class RemovalTally {
   [[nodiscard]] std::vector<std::string> finish(Session& session, const Server& server) const;
 
  private:
-  QualifiedName source_;
   std::map<QualifiedName, std::int64_t> uncounted_writes_;  ///< By aggregate, before the run.
 };
 

@@ -15,9 +15,10 @@
 namespace ebbkeep {
 namespace {
 
-/// Why retention must wait whatever the buckets hold: the aggregate is not built, or its job would erase buckets.
-std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& source, Instant cutoff, Instant now) {
-  const QualifiedName& name = source.relation.name;
+/// Why retention must wait whatever the buckets hold: the aggregate is not built, tells the time another way, or has a
+/// job that would erase buckets. `name` is the source or an ancestor of it.
+std::optional<Problem> unprotected(const Aggregate& aggregate, const QualifiedName& name, const Table& source,
+                                   Instant cutoff, Instant now) {
   if (!aggregate.incremental()) {
     if (!aggregate.declared.definition || aggregate.declared_source.relation.name != name) return std::nullopt;
     return Problem{
@@ -27,6 +28,12 @@ std::optional<Problem> unprotected(const Aggregate& aggregate, const Table& sour
   }
   const std::optional<Interval>& retention = source.declared.expiry.retention;
   if (aggregate.source.relation.name != name || !retention) return std::nullopt;
+  if (name != source.relation.name) {
+    if (aggregate.source.declared_time == source.declared.expiry.time) return std::nullopt;
+    return Problem{fmt::format("its rows are counted by {}, which reads {} by another time column, unit or zone",
+                               aggregate.declared.name, aggregate.source.name),
+                   "declare the same for both tables"};
+  }
   std::vector<NativeWindow> windows = aggregate.windows;
   if (aggregate.declared.start_offset) windows.push_back({.start_offset = aggregate.declared.start_offset});
   for (const NativeWindow& window : windows) {
@@ -49,7 +56,7 @@ bool may_tighten(const Aggregate& aggregate, const Table& source, const Server& 
 
 /// A cutoff that removes the same rows as `cutoff` and lies just after the newest of them, so that a bucket which
 /// loses no row does not become final. Empty when no row goes.
-std::optional<Instant> tightest_cutoff(Session& session, const Source& source, Instant cutoff) {
+std::optional<Instant> tightest_cutoff(Session& session, const Table& source, Instant cutoff) {
   const ColumnClock clock(session, source.time().value());
   const Span expired{all_time.from, clock.latest(cutoff, source.relation)};
   const std::optional<Instant> newest =
@@ -66,6 +73,43 @@ Problem held_by(Session& session, const Aggregate& aggregate, const RefreshRepor
                       report.error.value()),
           aggregate.is_declared ? "put that right, and check it with ebbkeep refresh --view " + shell_word(name)
                                 : "put that right, or drop the aggregate"};
+}
+
+/// For the aggregates that read `name`, which is the source or an ancestor of it.
+std::optional<Problem> secure_readers(Session& session, const Catalog& catalog, const QualifiedName& name,
+                                      const Table& source, Instant cutoff) {
+  Inventory observed = inventory(session, catalog.server, name);
+  for (const Aggregate& aggregate : observed.aggregates) {
+    if (std::optional<Problem> problem = unprotected(aggregate, name, source, cutoff, observed.now)) return problem;
+  }
+  std::vector<QualifiedName> finalised;
+  std::map<QualifiedName, FinalRows::Closing> closing;
+  std::optional<Instant> horizon = cutoff;
+  bool tightened = false;
+  for (Aggregate& aggregate : observed.aggregates) {
+    if (!aggregate.maintained() || aggregate.source.relation.name != name) continue;
+    RefreshReport report;
+    failed(report, [&] {
+      Refresher refresher(session, observed.server, aggregate, report);
+      const bool expiring = horizon && refresher.expiring_until(*horizon, observed.now);
+      if (expiring && may_tighten(aggregate, source, catalog.server) && !std::exchange(tightened, true)) {
+        horizon = tightest_cutoff(session, source, cutoff);
+      }
+      if (!horizon) return;
+      if (const std::optional<FinalRows::Closing> rows = refresher.count_closing_rows(*horizon))
+        closing.emplace(aggregate.relation.name, *rows);
+      if (expiring && finalise_before(session, observed, aggregate, *horizon, report))
+        finalised.push_back(aggregate.relation.name);
+    });
+    if (report.error) return held_by(session, aggregate, report);
+  }
+  if (!horizon) return std::nullopt;
+  // Under their locks, so that no step which read the old horizon is still running when rows begin to go.
+  with_locks(session, finalised, true, [&] {
+    session.db.run(advance_horizon_sql(session, name, session.db.time_literal(*horizon)));
+    for (const auto& [aggregate, each] : closing) add_final_rows(session, aggregate, each.span, each.rows);
+  });
+  return std::nullopt;
 }
 
 }  // namespace
@@ -98,38 +142,9 @@ std::map<QualifiedName, std::string> sources_of_failing_aggregates(Session& sess
 
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source,
                                          Instant cutoff) {
-  const QualifiedName& name = source.relation.name;
-  Inventory observed = inventory(session, catalog.server, name);
-  for (const Aggregate& aggregate : observed.aggregates) {
-    if (std::optional<Problem> problem = unprotected(aggregate, source, cutoff, observed.now)) return problem;
+  for (const QualifiedName& name : with_ancestors(source.relation)) {
+    if (std::optional<Problem> problem = secure_readers(session, catalog, name, source, cutoff)) return problem;
   }
-  std::vector<QualifiedName> finalised;
-  std::map<QualifiedName, FinalRows::Closing> closing;
-  std::optional<Instant> horizon = cutoff;
-  bool tightened = false;
-  for (Aggregate& aggregate : observed.aggregates) {
-    if (!aggregate.maintained() || aggregate.source.relation.name != name) continue;
-    RefreshReport report;
-    failed(report, [&] {
-      Refresher refresher(session, observed.server, aggregate, report);
-      const bool expiring = horizon && refresher.expiring_until(*horizon, observed.now);
-      if (expiring && may_tighten(aggregate, source, catalog.server) && !std::exchange(tightened, true)) {
-        horizon = tightest_cutoff(session, aggregate.source, cutoff);
-      }
-      if (!horizon) return;
-      if (const std::optional<FinalRows::Closing> rows = refresher.count_closing_rows(*horizon))
-        closing.emplace(aggregate.relation.name, *rows);
-      if (expiring && finalise_before(session, observed, aggregate, *horizon, report))
-        finalised.push_back(aggregate.relation.name);
-    });
-    if (report.error) return held_by(session, aggregate, report);
-  }
-  if (!horizon) return std::nullopt;
-  // Under their locks, so that no step which read the old horizon is still running when rows begin to go.
-  with_locks(session, finalised, true, [&] {
-    session.db.run(advance_horizon_sql(session, name, session.db.time_literal(*horizon)));
-    for (const auto& [aggregate, each] : closing) add_final_rows(session, aggregate, each.span, each.rows);
-  });
   return std::nullopt;
 }
 

@@ -53,13 +53,6 @@ std::string continuous_query(const Session& session, const AggregateDefinition& 
                        session.db.quote(source));
 }
 
-std::vector<std::string> result_columns(const AggregateDefinition& definition) {
-  std::vector<std::string> names{"bucket"};
-  names.insert(names.end(), definition.group_by.begin(), definition.group_by.end());
-  for (const AggregateColumn& column : definition.columns) names.push_back(column.name);
-  return names;
-}
-
 std::string drop_sql(const Session& session, const Aggregate& aggregate) {
   const Form form = aggregate.form();
   const char* const kind = form == Form::rollup ? "TABLE" : form == Form::view ? "VIEW" : "MATERIALIZED VIEW";

@@ -22,9 +22,6 @@ std::string empty_rollup_query(const Session& session, const AggregateDefinition
 std::string continuous_query(const Session& session, const AggregateDefinition& definition, const ColumnClock& clock,
                              const QualifiedName& source);
 
-/// `bucket`, the groups and the computed columns.
-std::vector<std::string> result_columns(const AggregateDefinition& definition);
-
 std::string drop_sql(const Session& session, const Aggregate& aggregate);
 
 /// The statement that adds or changes the native job as planned.

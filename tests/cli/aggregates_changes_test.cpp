@@ -39,6 +39,67 @@ TEST_CASE("rows that someone else removed cost no bucket, at a late row among th
   }
 }
 
+TEST_CASE("a late row in the oldest bucket does not hide that someone else removed the rows after it") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    Events events(site);
+    events.fill(40, 1);
+    events.declare(daily_sums());
+    site.must({"refresh"});
+    const std::string all = events.stored();
+    remove_by_hand(site, events, 20);
+    events.insert({{events.today - 40 * day + hour, 1, 100}});
+    site.must({"refresh", "--all"});
+    CHECK(events.stored() == all);
+  }
+}
+
+TEST_CASE("a partition with a retention of its own takes no history from its parent's aggregate") {
+  Site site(Backend::postgres);
+  site.sql(
+      "CREATE TABLE t (kind text, at timestamptz, seen timestamptz) PARTITION BY LIST (kind); "
+      "CREATE TABLE noise PARTITION OF t FOR VALUES IN ('noise'); CREATE TABLE rest PARTITION OF t DEFAULT; "
+      "INSERT INTO t SELECT kind, now() - n * interval '1 day', now() - n * interval '1 day' "
+      "FROM generate_series(3, 42) n, unnest('{noise,other}'::text[]) kind");
+  const auto declare = [&](const std::string& column) {
+    site.configure("[tables.t]\ntime_column = 'at'\n[tables.noise]\nretention = '7 days'\ntime_column = '" + column +
+                   "'\n[aggregates.daily]\nsource = 't'\nbucket = '1 day'\ncolumns = { n = 'count(*)' }");
+    site.ebbkeep({"ensure", "--fix"});
+  };
+  declare("seen");
+  CHECK(site.ebbkeep({"purge", "--all"}).says("another time column"));
+  declare("at");
+  site.must({"purge", "--all"});
+  CHECK(site.count("noise") == 4);
+  site.must({"refresh", "--all"});
+  CHECK(site.number("SELECT sum(n) FROM daily") == 80);
+}
+
+TEST_CASE("a refresh neither repeats rows that it cannot delete nor erases a column that someone else fills") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    Events events(site);
+    events.fill(5, 1);
+    events.declare(daily_sums());
+    site.must({"refresh"});
+    site.sql("ALTER TABLE daily ADD note text; UPDATE daily SET note = 'by hand'");
+    CHECK(site.ebbkeep({"refresh"}).says("did not make"));
+    CHECK(site.count("daily WHERE note = 'by hand'") == 10);
+    site.sql("ALTER TABLE daily DROP note");
+    site.must({"refresh"});
+    if (site.mysql()) continue;
+    site.sql(
+        "ALTER TABLE daily ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; "
+        "CREATE POLICY writes ON daily FOR INSERT WITH CHECK (true)");
+    CHECK(site.ebbkeep({"refresh"}).status == 1);
+    site.sql("CREATE POLICY reads ON daily FOR SELECT USING (true)");
+    CHECK(site.ebbkeep({"refresh"}).status == 1);
+    CHECK(events.stored() == events.recomputed());
+  }
+}
+
 TEST_CASE("a source that is renamed keeps its horizon") {
   if (!available(Backend::timescale)) return;
   Site site(Backend::timescale);

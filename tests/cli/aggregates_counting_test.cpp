@@ -146,6 +146,52 @@ TEST_CASE("a late row is counted while its bucket has lost no row, and reported 
   }
 }
 
+TEST_CASE("buckets that a DELETE has emptied are corrected before a purge makes them the oldest") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    Events events(site);
+    events.fill(40, 1);
+    events.declare(daily_sums());
+    site.must({"ensure"});
+    site.must({"refresh"});
+    site.sql(fmt::format("DELETE FROM events WHERE {} BETWEEN {} AND {}", events.seconds("at"), events.today - 22 * day,
+                         events.today - 16 * day - 1));
+    std::string all = events.recomputed();
+    events.declare(daily_sums(), "retention = \"20 days\"\nkeep_where = \"value < 0\"");
+    expire(site);
+    CHECK(events.stored() == all);
+    events.insert({{events.today - 16 * day, 1, 100}});
+    site.must({"refresh", "--all"});
+    CHECK(events.total("daily", events.today - 16 * day) == "107");
+  }
+}
+
+TEST_CASE("a row that plain SQL puts into a final bucket is reported once, by the purge or by refresh --all") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::mysql})) {
+    INFO(to_string(backend));
+    Site site(backend);
+    Events events(site);
+    events.fill(40, 1);
+    const std::string all = events.recomputed();
+    events.declare(daily_sums(), "retention = \"20 days\"\nkeep_where = \"value = 2\"");
+    site.must({"ensure", "--fix"});
+    CHECK_FALSE(site.must({"purge", "--all"}).says("not counted"));
+    const auto uncounted = [&] { return site.must({"status", "--json"}).number("/aggregates/0/uncounted_writes"); };
+
+    events.insert({{events.today - 30 * day, 1, 100}, {events.today - 90 * day, 1, 100}});
+    CHECK(site.must({"purge", "--all"}).says("not counted"));
+    CHECK(site.count("events WHERE value = 100") == 0);
+    CHECK(uncounted() == 2);
+
+    events.insert({{events.today - 30 * day, 1, 2}});
+    CHECK(site.must({"refresh", "--all"}).says("not counted"));
+    CHECK_FALSE(site.must({"refresh", "--all"}).says("not counted"));
+    CHECK(uncounted() == 3);
+    CHECK(events.stored() == all);
+  }
+}
+
 TEST_CASE("a write that moves the only row of the oldest bucket empties that bucket") {
   for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
     INFO(to_string(backend));
@@ -198,6 +244,78 @@ TEST_CASE("buckets get their last refresh ahead of a native retention job") {
     site.sql("UPDATE ebbkeep.aggregate_details SET ahead_of_job_at = now()");
     site.must({"refresh"});
     CHECK(events.total("daily", events.today - 29 * day) == "107");
+  }
+}
+
+TEST_CASE("rows that a retention job is due to drop, and has not, are counted when it is adopted") {
+  for (const Backend backend : backends({Backend::timescale})) {
+    for (const bool defined : {false, true}) {
+      Site site(backend);
+      Events events(site);
+      events.declare("");
+      site.must({"ensure"});
+      events.fill(60, 1);
+      const std::string all = events.recomputed();
+      if (!defined) create_continuous(site, "time_bucket('1 day', at)", "", "NO DATA");
+      site.sql("SELECT add_retention_policy('events', interval '30 days', initial_start => now() + interval '1 day')");
+      events.declare(defined ? daily_sums() : "[aggregates.daily]\nend_offset = \"0 seconds\"",
+                     "retention = \"30 days\"");
+      expire(site);
+      site.must({"refresh", "--from", "2000-01-01", "--to", wall_time(events.today + 2 * day)});
+      CHECK(site.count("events") < 120);
+      CHECK(events.stored() == all);
+    }
+  }
+}
+
+/// A daemon has run and stopped, and the days have passed in which rows of 100 to 50 days ago expired.
+struct StoppedDaemon {
+  Site site{Backend::timescale};
+  Events events{site};
+  std::string job;
+
+  explicit StoppedDaemon(const std::string& aggregate) {
+    events.fill(100, 1);
+    events.declare(aggregate, "retention = \"200 days\"");
+    site.must({"ensure"});
+    job = site.text("SELECT job_id FROM timescaledb_information.jobs WHERE proc_name = 'policy_retention'");
+    const std::string postponed = "timescaledb_information.jobs WHERE next_start > '9000-01-01' AND job_id = " + job;
+    Daemon daemon(site);
+    REQUIRE(eventually([&] { return site.count(postponed) == 1; }));
+    REQUIRE(daemon.stop() == 0);
+    REQUIRE(site.count(postponed) == 1);
+    site.must({"refresh", "--all"});
+    site.sql(fmt::format(
+        R"(SELECT alter_job(job_id, config => config || '{{"drop_after": "50 days"}}', next_start => next_start) FROM {}; )"
+        "UPDATE ebbkeep.retention SET retention = '50 days'",
+        postponed));
+    events.declare(aggregate, "retention = \"50 days\"");
+  }
+};
+
+TEST_CASE("rows that arrive and expire while the daemon is stopped are counted before they go") {
+  if (!available(Backend::timescale)) return;
+  StoppedDaemon scene(daily_sums());
+  scene.events.insert({{scene.events.today - 70 * day, 1, 100}});
+  const std::string all = scene.events.recomputed();
+  const Daemon daemon(scene.site);
+  CHECK(eventually([&] { return scene.site.count("events") < 180; }));
+  CHECK(scene.events.stored() == all);
+}
+
+TEST_CASE("a postponed retention job erases no history when it is run by hand, or put back on its schedule") {
+  if (!available(Backend::timescale)) return;
+  for (const bool by_hand : {true, false}) {
+    CAPTURE(by_hand);
+    // The job leaves a bucket half empty, and a late row hides that the oldest has lost its rows.
+    StoppedDaemon scene(replace_all(daily_sums("20 days"), "\"1 day\"", "\"45 days\""));
+    Site& site = scene.site;
+    const std::string all = scene.events.stored();
+    site.sql(by_hand ? "CALL run_job(" + scene.job + ")" : "SELECT alter_job(" + scene.job + ", next_start => now())");
+    REQUIRE(eventually([&] { return site.count("events") < 180; }));
+    scene.events.insert({{scene.events.today - 100 * day + hour, 1, 100}});
+    site.must({"refresh", "--all"});
+    CHECK(scene.events.stored() == all);
   }
 }
 

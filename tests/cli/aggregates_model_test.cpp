@@ -129,6 +129,7 @@ class Story {
     site_.must({"refresh", "--all"});
     refresh_and_compare();
     CHECK(site_.count("events") < std::ssize(rows_));
+    compare_uncounted();
   }
 
  private:
@@ -178,6 +179,7 @@ class Story {
       }
     }
     insert(oldest, present(), 3);
+    insert(oldest - 20 * day, oldest, 1);
     changed_plainly_ = true;
   }
 
@@ -274,6 +276,27 @@ class Story {
       REQUIRE(site_.text(fmt::format("SELECT {}, coalesce(device, -1), samples, total, {} FROM {} ORDER BY 1, 2",
                                      events_.seconds("bucket"), level.raw() ? "kinds" : "0", level.name)) ==
               join(expected, "\n"));
+    }
+  }
+
+  /// The rows that came after their bucket was final are reported, and no others.
+  void compare_uncounted() {
+    for (const Level& level : levels_) {
+      if (!level.raw()) continue;
+      const auto came_late = [&](const ModelRow& row) {
+        return level.raw_bucket_of(row.event.second) < row.versions.front().horizon;
+      };
+      const std::int64_t reported =
+          site_.number(fmt::format("SELECT uncounted_writes FROM ebbkeep{}aggregate_details WHERE table_name = '{}'",
+                                   site_.mysql() ? "_" : ".", level.name));
+      const std::int64_t late = std::ranges::count_if(rows_, came_late);
+      INFO(level.name, ": ", reported, " reported of ", late);
+      CHECK(reported <= late);
+      // Deleting a row of a final bucket makes up for one that came late.
+      const auto deleted_late = [&](const ModelRow& row) {
+        return !row.versions.back().value && level.raw_bucket_of(row.event.second) < row.versions.back().horizon;
+      };
+      CHECK(reported >= late - std::ranges::count_if(rows_, deleted_late));
     }
   }
 

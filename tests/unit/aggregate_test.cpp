@@ -2,6 +2,7 @@
 #include <rapidcheck.h>
 
 #include "core/rollup/aggregate_planner.h"
+#include "core/rollup/erosion.h"
 #include "core/text/text.h"
 
 namespace ebbkeep {
@@ -171,6 +172,20 @@ TEST_CASE("the form follows the edition, the column and the bucket") {
   scene = {};
   scene.server.timescale = Timescale::apache;
   CHECK(scene.plan().form == Form::rollup);
+}
+
+TEST_CASE("stored buckets are kept up to the last that may have lost rows") {
+  using enum Agreement;
+  const auto last = [](const std::vector<Agreement>& agreements, bool intact) {
+    std::vector<ComparedBucket> buckets;
+    for (const Agreement each : agreements) buckets.push_back({now + chrono::days{buckets.size()}, each});
+    const std::optional<Instant> start = last_eroded(buckets, now + chrono::days{2}, intact);
+    return start ? (*start - now) / chrono::days{1} : -1;
+  };
+  CHECK(last({same, other_values, same}, false) == -1);
+  CHECK(last({no_rows, same, fewer_rows, same}, false) == 2);
+  CHECK(last({same, unknown, same, unknown}, true) == 1);
+  CHECK(last({same, unknown, unknown, unknown}, true) == 3);
 }
 
 }  // namespace

@@ -12,8 +12,10 @@ namespace ebbkeep::mysql {
 namespace {
 
 /// A server can insist on a primary key, and replicas delete slowly without one.
-constexpr std::string_view hidden_key =
-    "`ebbkeep_row` BIGINT NOT NULL AUTO_INCREMENT /*!80023 INVISIBLE */ /*M! INVISIBLE */ PRIMARY KEY";
+std::string hidden_key() {
+  return fmt::format("`{}` BIGINT NOT NULL AUTO_INCREMENT /*!80023 INVISIBLE */ /*M! INVISIBLE */ PRIMARY KEY",
+                     hidden_key_name);
+}
 
 /// InnoDB reads a range of its primary key in half the time that it takes to fetch the same rows through an index on
 /// time. Gives such a range, when the rows wanted are numbered closely enough.
@@ -74,6 +76,10 @@ class MysqlAggregates final : public AggregateDialect {
     return fmt::format("SUM(CAST(CONV(LEFT(SHA2(CONCAT({}), 224), 15), 16, 10) AS UNSIGNED))", join(values));
   }
 
+  [[nodiscard]] std::string single_precision(const std::string& number) const override {
+    return fmt::format("CAST({} AS FLOAT)", number);
+  }
+
   /// Tables have no owner here, and a missing grant shows when the table is created.
   void ask_rights(Session& /*session*/, const Server& /*server*/, Questions& /*questions*/,
                   PlanEntry& /*entry*/) const override {}
@@ -96,7 +102,7 @@ class MysqlAggregates final : public AggregateDialect {
     std::vector<std::string> sql{
         "DROP TABLE IF EXISTS " + scratch,
         fmt::format(
-            "CREATE TABLE {} ({}, `bucket` {} NULL, KEY (`bucket`)) ENGINE = InnoDB\n  {}", scratch, hidden_key,
+            "CREATE TABLE {} ({}, `bucket` {} NULL, KEY (`bucket`)) ENGINE = InnoDB\n  {}", scratch, hidden_key(),
             bucket_type(clock.time(), definition.bucket),
             empty_rollup_query(session, definition, clock, session.db.quote(aggregate.declared_source.relation.name)))};
     append(sql, drops);
@@ -107,7 +113,7 @@ class MysqlAggregates final : public AggregateDialect {
   ColumnTypes result_types(Session& session, const Aggregate& /*rollup*/, const std::string& query) const override {
     session.db.run(
         fmt::format("DROP TEMPORARY TABLE IF EXISTS ebbkeep_types; CREATE TEMPORARY TABLE ebbkeep_types ({}) {}",
-                    hidden_key, query));
+                    hidden_key(), query));
     ColumnTypes types;
     for (const Row& row : session.db.rows("SHOW COLUMNS FROM ebbkeep_types"))
       types[row["Field"].text()] = row["Type"].text();

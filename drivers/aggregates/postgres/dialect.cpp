@@ -90,6 +90,10 @@ class PostgresAggregates final : public AggregateDialect {
                        quote_names(Dialect::postgres, columns));
   }
 
+  [[nodiscard]] std::string single_precision(const std::string& number) const override {
+    return fmt::format("CAST({} AS real)", number);
+  }
+
   void ask_rights(Session& session, const Server& server, Questions& questions, PlanEntry& entry) const override {
     const Relation& relation = entry.aggregate.relation;
     if (relation.kind != RelationKind::table) {

@@ -3,6 +3,7 @@ CREATE TABLE IF NOT EXISTS ebbkeep.aggregate_details (
   schema_name VARCHAR(64) NOT NULL,
   table_name VARCHAR(64) NOT NULL,
   bucket_zone TEXT,
+  kept_until DATETIME(6),
   uncounted_writes BIGINT NOT NULL DEFAULT 0,
   final_until DATETIME(6),
   final_rows BIGINT,

@@ -4,6 +4,8 @@ CREATE TABLE ebbkeep.aggregate_details (
   table_name text NOT NULL,
   -- The zone whose calendar the buckets follow.
   bucket_zone text,
+  -- Set when ebbkeep has taken over an aggregate that existed: earlier buckets may hold rows that the source has lost.
+  kept_until timestamptz,
   -- Late writes that reached a final bucket.
   uncounted_writes bigint NOT NULL DEFAULT 0,
   -- How many rows of the source before final_until the final buckets account for. NULL when that is not known.
