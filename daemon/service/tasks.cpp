@@ -110,8 +110,8 @@ void Tasks::sample() {
   if (reconnecting_ || dispatcher_.busy({Task::sample})) return;
   if (++samples_ % samples_per_full_sample == 0) caught_up_.clear();
   const auto result = std::make_shared<Sample>();
-  const auto work = [this, config = config_, clock = clock_, caught_up = caught_up_, reviewed = jobs_reviewed_,
-                     result](Session& session) -> TaskOutcome {
+  const auto work = [this, config = config_, clock = clock_, caught_up = caught_up_,
+                     reviewed = std::exchange(jobs_reviewed_, true), result](Session& session) -> TaskOutcome {
     const auto read = [&] {
       result->catalog = inspect(session);
       result->clock_hold = check_clock(session, result->catalog.server, *clock);
@@ -139,6 +139,7 @@ void Tasks::sample() {
     return {};
   };
   dispatcher_.start({Task::sample}, work, [this, config = config_, result](const TaskOutcome& outcome) {
+    if (outcome.error || health_ != Health::working) jobs_reviewed_ = false;
     if (result->lockout) {
       lock_out(*result->lockout);
     } else if (!outcome.error) {
@@ -146,7 +147,6 @@ void Tasks::sample() {
       metrics_.observe_duration(Task::sample, outcome.took);
       note_pauses(result->pauses);
       note_job_troubles(result->job_troubles);
-      if (config == config_ && health_ == Health::working) jobs_reviewed_ = true;
       for (std::size_t i = 0; config == config_ && i < result->catalog.tables.size(); ++i) {
         const Table& table = result->catalog.tables[i];
         if (table.relation.exists() && result->overview.backlog[i].rows == 0) caught_up_.insert(table.declared.name);
@@ -295,8 +295,10 @@ void Tasks::watch(const Catalog& catalog) {
       tables.emplace(table.relation.name, table.declared.name);
     }
   }
-  if (std::exchange(watched_, tables) != tables)
+  if (std::exchange(watched_, tables) != tables) {
     dispatcher_.stop_if([](const Unit& unit) { return unit.task == Task::watch; });
+    jobs_reviewed_ = false;
+  }
   start_watch();
 }
 

@@ -67,7 +67,7 @@ class Tasks {
   bool ensured_ = false;  ///< A drift check has finished since the configuration, the database or a pause changed.
   bool drift_wanted_ = false;
   std::atomic<bool> holds_jobs_ = false;  ///< Retention jobs may be postponed. The thread that samples sets it.
-  bool jobs_reviewed_ = false;  ///< Under this configuration, other tables' postponed jobs have been rescheduled.
+  bool jobs_reviewed_ = false;            ///< Since the tables last changed, other tables' jobs have been rescheduled.
   std::vector<QualifiedName> paused_;
   std::int64_t samples_ = 0;
   std::set<std::string> caught_up_;  ///< Tables that had no backlog when last measured.

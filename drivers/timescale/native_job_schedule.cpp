@@ -46,8 +46,12 @@ std::vector<std::string> reschedule_jobs_sql(Session& session, const Server& ser
       const std::optional<Hypertable>& live = table.relation.hypertable;
       return live && live->retention_job && live->retention_job->id == job;
     };
-    if (std::ranges::none_of(kept, has_job))
-      statements.push_back(alter_job_sql(server, job, "next_start => now() + schedule_interval"));
+    if (std::ranges::any_of(kept, has_job)) continue;
+    // Naming the start of a fixed schedule again makes TimescaleDB find its next slot.
+    statements.push_back(
+        alter_job_sql(server, job,
+                      "initial_start => CASE WHEN fixed_schedule THEN initial_start END, "
+                      "next_start => CASE WHEN NOT fixed_schedule THEN now() + schedule_interval END"));
   }
   return statements;
 }

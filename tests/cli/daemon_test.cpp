@@ -271,15 +271,18 @@ TEST_CASE("daemon: it does a retention job's work, and gives the job back when i
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};
   const std::string keys = "chunk_interval = \"1 day\"\nretention = \"30 days\"";
-  for (const char* table : {"t", "leaving", "paused"}) create_days(site, table, 3);
-  site.configure(declare("t", keys) + declare("leaving", keys) + declare("paused", keys));
+  for (const char* table : {"t", "leaving", "paused", "renamed"}) create_days(site, table, 3);
+  site.configure(declare("t", keys) + declare("leaving", keys) + declare("paused", keys) + declare("renamed", keys));
   site.must({"ensure"});
   REQUIRE(eventually([&] {
     return site.count(
                "timescaledb_information.job_stats WHERE total_runs > 0 AND "
-               "isfinite(next_start) AND hypertable_name IS NOT NULL") == 3;
+               "isfinite(next_start) AND hypertable_name IS NOT NULL") == 4;
   }));
   job_field(site, "paused", "retention", "alter_job(job_id, next_start => 'infinity')");
+  job_field(site, "t", "retention",
+            "alter_job(job_id, fixed_schedule => true, initial_start => now() + interval '5 hours')");
+  const std::string slot = job_field(site, "t", "retention", "initial_start");
   const auto on_schedule = [&](const std::string& table) {
     return job_field(site, table, "retention", "scheduled AND next_start <= now() + schedule_interval") == "t";
   };
@@ -292,12 +295,14 @@ TEST_CASE("daemon: it does a retention job's work, and gives the job back when i
   CHECK(daemon.metric(R"(native_job_healthy{policy="retention",table="t"})") == 1);
   CHECK(site.must({"status", "--table", "t"}).out.find("left to the daemon") != std::string::npos);
 
+  site.sql("ALTER TABLE renamed RENAME TO other");
+  CHECK(eventually([&] { return on_schedule("other"); }));
   site.configure(declare("t", keys) + declare("paused", keys));
   kill(daemon.pid(), SIGHUP);
   CHECK(eventually([&] { return on_schedule("leaving"); }));
   CHECK(is_postponed(site, "t"));
   CHECK(daemon.stop() == 0);
-  CHECK(on_schedule("t"));
+  CHECK(job_field(site, "t", "retention", "next_start") == slot);
   CHECK(job_field(site, "paused", "retention", "next_start") == "infinity");
   CHECK(site.count("paused") == 4);
 }
