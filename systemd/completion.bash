@@ -11,7 +11,7 @@ _ebbkeep() {
   if [[ $previous =~ ^(-c|--config)$ || ($command == write && $current != -* && $previous != write) ]]; then
     compopt -o default 2>/dev/null
     return 0
-  elif [[ $previous =~ ^--(url|table|view|from|to|segmentby|for|reason|since|into)$ ]]; then
+  elif [[ $previous =~ ^--(url|table|view|from|to|segmentby|for|reason|since|into|database)$ ]]; then
     return 0
   elif [[ (-z $command || $previous == help) && $current != -* ]]; then
     words=$commands

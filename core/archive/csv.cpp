@@ -1,16 +1,20 @@
 #include "core/archive/csv.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 namespace ebbkeep::archive {
 namespace {
 
-/// Without an early exit, so that the compiler can vectorise it.
+constexpr std::array<bool, 256> special = [] {
+  std::array<bool, 256> table{};
+  for (const char c : {',', '"', '\n', '\r'}) table.at(static_cast<unsigned char>(c)) = true;
+  return table;
+}();
+
 bool needs_quotes(std::string_view field) {
-  unsigned char special = 0;
-  for (const char c : field) special |= static_cast<unsigned char>(c == ',' || c == '"' || c == '\n' || c == '\r');
-  return special != 0 || field.empty();
+  return field.empty() || std::ranges::any_of(field, [](char c) { return special[static_cast<unsigned char>(c)]; });
 }
 
 /// The newline that ends the record which starts at `start`; npos when the record is incomplete.
@@ -54,19 +58,25 @@ void split(std::span<char> line, std::vector<std::optional<std::string_view>>& f
 }  // namespace
 
 void append_csv(std::string& text, Record record) {
+  std::size_t most = 0;
+  for (const std::optional<std::string_view>& field : record) most += field ? 2 * field->size() + 3 : 1;
+  const std::size_t start = text.size();
+  text.resize(start + most);
+  char* out = text.data() + start;
   for (const std::optional<std::string_view>& field : record) {
     if (field && needs_quotes(*field)) {
-      text += '"';
+      *out++ = '"';
       for (const char c : *field) {
-        if (c == '"') text += c;
-        text += c;
+        if (c == '"') *out++ = c;
+        *out++ = c;
       }
-      text += '"';
+      *out++ = '"';
     } else if (field) {
-      text += *field;
+      out = std::ranges::copy(*field, out).out;
     }
-    text += ',';
+    *out++ = ',';
   }
+  text.resize(static_cast<std::size_t>(out - text.data()));
   text.back() = '\n';
 }
 

@@ -75,7 +75,7 @@ std::string FileName::data_key() const {
 }
 
 std::string FileName::manifest_key() const {
-  return fmt::format("_manifest/{}_{}.json", format_day(day), id);
+  return fmt::format("{}{}_{}.json", manifest_folder, format_day(day), id);
 }
 
 std::string FileName::staged_key() const {

@@ -41,9 +41,13 @@ struct FileName {
   [[nodiscard]] std::string manifest_key() const;
   [[nodiscard]] std::string staged_key() const;
 
+  /// What a copy of the database publishes in this file's place. It counts only while this file is not published.
+  [[nodiscard]] FileName stand_in() const { return {day, id + "-copy"}; }
+
   auto operator<=>(const FileName&) const = default;
 };
 
+inline constexpr std::string_view manifest_folder = "_manifest/";
 inline constexpr std::string_view staging_folder = "_staging/";
 
 /// The file that a key of any of the three kinds belongs to.

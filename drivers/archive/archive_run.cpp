@@ -88,21 +88,22 @@ class ArchiveRun {
   }
 
  private:
-  /// Each day is exported while the rows of the day before are deleted. Uploads overlap with neither.
+  /// Each day is exported while the file of the day before is staged, its rows are deleted and it is published. Only
+  /// uploads overlap with nothing, so that no lock is held during one.
   bool archive_days() {
     report_.skipped = {};
     std::vector<PartExport> parts = plan_parts();
     for (;;) {
       const std::optional<Day> earliest = earliest_day(parts);
-      const bool awaits_drop =
-          std::ranges::any_of(staged_, [](const ExportedFile& file) { return !file.dropped.empty(); });
-      const bool stops = earliest && !awaits_drop && (out_of_budget() || (report_.hold = throttle_.hold()));
+      const bool stops = earliest && !awaits_drop() && (out_of_budget() || (report_.hold = throttle_.hold()));
       const std::optional<Day> day = stops ? std::nullopt : earliest;
       if (day) prepare();
       std::list<ExportedFile> exported;
       const auto work = [&](Session& session, std::size_t task) {
         if (task == 0) {
+          stage_files(session);
           for (ExportedFile& file : staged_) delete_rows(session, file, parts);
+          if (!uploads()) publish_finished(session);
         } else if (day) {
           exported = export_day(session, *day, parts);
         }
@@ -114,13 +115,20 @@ class ArchiveRun {
         work(session_, 0);
         work(session_, 1);
       }
-      publish_finished();
+      publish_finished(session_);
       if (!day) return !stops;
-      stage_files(std::move(exported));
+      staged_.splice(staged_.end(), exported);
+      if (uploads() || awaits_drop()) stage_files(session_);
       for (std::size_t index = 0; index < parts.size(); ++index) {
         if (parts[index].checksum && !parts[index].next_day) drop(index, parts[index]);
       }
     }
+  }
+
+  [[nodiscard]] bool uploads() const { return store_ && store_->location.bucket; }
+
+  [[nodiscard]] bool awaits_drop() const {
+    return std::ranges::any_of(staged_, [](const ExportedFile& file) { return !file.dropped.empty(); });
   }
 
   /// Foreign keys make an export depend on the deletes before it, and deleting compressed rows locks their chunk.
@@ -132,6 +140,7 @@ class ArchiveRun {
 
   /// Counts the batches that are staged as taken.
   [[nodiscard]] bool out_of_budget() const {
+    if (options_.whole_table && !options_.background && !options_.max_batches) return false;
     std::int64_t batches = report_.batches;
     for (const ExportedFile& file : staged_) {
       if (file.batches) batches += (file.manifest.rows + batch_rows() - 1) / batch_rows();
@@ -261,10 +270,9 @@ class ArchiveRun {
     return files.finish();
   }
 
-  void stage_files(std::list<ExportedFile> files) {
-    for (ExportedFile& exported : files) {
-      ExportedFile& file = staged_.emplace_back(std::move(exported));
-      stage(session_, *store_, table_.relation.name, file.manifest, file.content.value());
+  void stage_files(Session& session) {
+    for (ExportedFile& file : staged_) {
+      if (file.content) stage(session, *store_, table_.relation.name, file.manifest, *file.content);
       file.content.reset();
     }
   }
@@ -274,7 +282,7 @@ class ArchiveRun {
     Throttle throttle(session);
     file.batches->rewind();
     while (std::optional<Batch> batch = read_batch(*file.batches)) {
-      if (!batch->range.empty() && !file.unordered.contains(batch->part)) batch->where = batch->range;
+      batch->where = find_rows_sql(*batch, !file.unordered.contains(batch->part));
       wait_out_holds(session, throttle);
       retention::RowwiseResult result;
       try {
@@ -343,10 +351,10 @@ class ArchiveRun {
     }
   }
 
-  void publish_finished() {
+  void publish_finished(Session& session) {
     for (auto file = staged_.begin(); file != staged_.end();) {
       const bool finished = file->dropped.empty() && !file->batches;
-      if (finished) publish(session_, *store_, file->manifest.name);
+      if (finished) publish(session, *store_, file->manifest.name);
       file = finished ? staged_.erase(file) : std::next(file);
     }
   }
@@ -380,7 +388,7 @@ class ArchiveRun {
   Throttle throttle_;
   std::unique_ptr<Store> store_;
   std::vector<ArchivedColumn> columns_;
-  std::list<ExportedFile> staged_;
+  std::list<ExportedFile> staged_;  ///< Also those that are about to be.
   std::set<QualifiedName> undroppable_;
   std::optional<Problem> unknown_;
   Clock::time_point started_ = Clock::now();

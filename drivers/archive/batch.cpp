@@ -34,17 +34,23 @@ const Column* serial_column(const Relation& table, const Index* key) {
 }
 
 /// Finds rows of a PostgreSQL heap by address. A row that takes an exported row's address later was written by a
-/// transaction that the export could not see, and a rewrite of the table gives it a new file.
+/// transaction that the export could not see, and a rewrite of the table gives it a new file. The export saw all
+/// transactions that had ended before it began, so only newer writers are listed.
 class AddressBatches final : public BatchBuilder {
  public:
   AddressBatches(const retention::Scope& scope, const std::string& condition) {
     // Users' SQL could hold for other rows of a range by the time that it is deleted.
     if (!scope.terms.reach) condition_ = unindexed(condition);
     const std::string file = fmt::format("pg_relation_filenode({})", scope.part.oid);
-    same_file_ = fmt::format("(SELECT {} = {})", file, scope.session.db.value("SELECT " + file).integer());
+    const Row start = scope.session.db.row(
+        fmt::format("SELECT {} AS file, pg_snapshot_xmin(pg_current_snapshot())::xid AS oldest_running", file));
+    same_file_ = fmt::format("(SELECT {} = {})", file, start["file"].integer());
+    old_writer_ = fmt::format("age(xmin) > (SELECT age('{}'::xid))", start["oldest_running"].integer());
   }
 
-  [[nodiscard]] std::string select() const override { return "ctid, xmin"; }
+  [[nodiscard]] std::string select() const override {
+    return fmt::format("ctid, CASE WHEN NOT {} THEN xmin END", old_writer_);
+  }
 
   [[nodiscard]] bool in_order() const override { return in_order_; }
 
@@ -55,13 +61,12 @@ class AddressBatches final : public BatchBuilder {
     if (batch_.rows == 0) first_ = address;
     batch_.identities.append(*fields[0]) += ' ';
     ++batch_.rows;
-    if (fields[1] != last_writer_) writers_.insert(last_writer_ = fields[1].value());
+    if (fields[1] && fields[1] != last_writer_) writers_.insert(last_writer_ = *fields[1]);
   }
 
   Batch take() override {
-    const std::string_view addresses = std::string_view(batch_.identities).substr(0, batch_.identities.size() - 1);
-    batch_.where = fmt::format(R"(ctid = ANY ('{{"{}"}}'::tid[]))", replace_all(addresses, " ", R"(",")"));
-    batch_.unchanged = fmt::format("xmin = ANY ('{{{}}}'::xid[]) AND {}", fmt::join(writers_, ","), same_file_);
+    batch_.unchanged =
+        fmt::format("({} OR xmin = ANY ('{{{}}}'::xid[])) AND {}", old_writer_, fmt::join(writers_, ","), same_file_);
     if (condition_) {
       batch_.range = fmt::format("ctid BETWEEN '({},{})' AND '({},{})' AND {}", first_.first, first_.second,
                                  last_.first, last_.second, *condition_);
@@ -77,6 +82,7 @@ class AddressBatches final : public BatchBuilder {
   Address last_;
   bool in_order_ = true;
   std::string same_file_;
+  std::string old_writer_;
   Batch batch_;
   std::set<std::string> writers_;
   std::string last_writer_;
@@ -176,6 +182,13 @@ std::optional<Batch> read_batch(File& file) {
 std::unique_ptr<BatchBuilder> batch_builder(const retention::Scope& scope, const std::string& condition) {
   if (scope.part.heap) return std::make_unique<AddressBatches>(scope, condition);
   return std::make_unique<KeyBatches>(scope);
+}
+
+std::string find_rows_sql(const Batch& batch, bool in_order) {
+  if (!batch.where.empty()) return batch.where;
+  if (in_order && !batch.range.empty()) return batch.range;
+  const std::string_view addresses = std::string_view(batch.identities).substr(0, batch.identities.size() - 1);
+  return fmt::format(R"(ctid = ANY ('{{"{}"}}'::tid[]))", replace_all(addresses, " ", R"(",")"));
 }
 
 std::string identity_sql(const retention::Scope& scope) {

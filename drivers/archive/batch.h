@@ -17,7 +17,7 @@ struct Batch {
   std::size_t part = 0;
   std::int64_t first_row = 0;  ///< In the file.
   std::int64_t rows = 0;
-  std::string where;       ///< Finds the rows.
+  std::string where;       ///< Finds the rows. Until find_rows_sql, it is empty where `identities` are addresses.
   std::string range;       ///< Finds them faster, if the whole export was `in_order`. Empty when there is none.
   std::string index;       ///< The one that serves `where`, if known.
   std::string unchanged;   ///< Of those, true only for the versions that were exported.
@@ -50,6 +50,9 @@ class BatchBuilder {
 
 /// Inside the export's transaction, with the part locked. The export takes the rows that meet `condition`.
 std::unique_ptr<BatchBuilder> batch_builder(const retention::Scope& scope, const std::string& condition);
+
+/// What `Batch::where` is to be, once it is known whether the export was `in_order`.
+std::string find_rows_sql(const Batch& batch, bool in_order);
 
 /// SQL for what `Batch::identities` lists.
 std::string identity_sql(const retention::Scope& scope);

@@ -30,6 +30,7 @@ class Loader {
 struct LoadedColumn {
   ArchivedColumn archived;
   std::size_t position = 0;  ///< In the file.
+  std::string target_type;
 };
 
 /// What a set of rows adds up to. Any change to one of them changes it.
@@ -87,8 +88,8 @@ class ArchiveDialect {
   [[nodiscard]] virtual std::string_view table_options() const = 0;
   /// Opens a table that a restore has created to those who could read the table that its rows came from.
   virtual void share(Connection& /*db*/, const QualifiedName& /*table*/, const QualifiedName& /*source*/) const {}
-  [[nodiscard]] virtual std::unique_ptr<Loader> loader(const QualifiedName& table,
-                                                       std::vector<LoadedColumn> columns) const = 0;
+  virtual std::unique_ptr<Loader> loader(Connection& db, const QualifiedName& table,
+                                         std::vector<LoadedColumn> columns) const = 0;
 };
 
 namespace postgres {

@@ -1,6 +1,5 @@
 #include "drivers/archive/exported_removal.h"
 
-#include <algorithm>
 #include <map>
 #include <sstream>
 
@@ -14,19 +13,6 @@ namespace {
 using retention::Manner;
 using retention::Removal;
 using retention::Scope;
-
-/// The file lacks a column that was added after the export, whose default may differ by row.
-void confirm_columns(const Scope& scope) {
-  const Relation& table = scope.table.relation;
-  const std::vector<Row> columns = retention::dialect_of(scope.session).checks.columns(scope.session, table);
-  const auto same = [&](const Row& row) {
-    const Column* const exported = table.column(row.at(0).text());
-    return exported != nullptr && exported->type == row.at(1).text();
-  };
-  if (columns.size() != table.columns.size() || !std::ranges::all_of(columns, same)) {
-    throw std::runtime_error("its columns changed during the export; the next run starts again");
-  }
-}
 
 /// How often each of the batch's row versions is in the table.
 std::map<std::string, std::int64_t> present(const Scope& scope, const Batch& batch) {
@@ -63,7 +49,6 @@ bool ExportedRemover::delete_whole(Session& session, const retention::Part& part
     archive_dialect(session).prefer_lookups(session.db);
     std::optional<RunChanges> changes = work(removal);
     if (changes.value().deleted_rows != batch.rows) return std::nullopt;
-    confirm_columns(removal.scope());
     RowRanges rows;
     rows.add(batch.first_row, batch.first_row + batch.rows);
     record_removal(session, file, rows);
@@ -100,7 +85,6 @@ void ExportedRemover::delete_batch(Session& session, const retention::Part& part
     std::optional<RunChanges> changes = work(removal);
     if (!changes) return std::nullopt;
     for (const auto& [identity, count] : present(scope, batch)) gone[identity] -= count;
-    confirm_columns(scope);
     const RowRanges rows = rows_in_file(batch, std::move(gone), removed_rows(session, file));
     if (rows.size() != changes->deleted_rows)
       throw DatabaseError(Fault::conflict, "", "rows changed while they were being archived");
@@ -119,7 +103,8 @@ std::optional<RunChanges> ExportedRemover::drop(Session& session, const retentio
   supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
     const Scope& scope = removal.scope();
     const ArchiveDialect& dialect = archive_dialect(session);
-    confirm_columns(scope);
+    // The files lack a column that was added after the export. Remover checks that only after a DELETE.
+    retention::confirm_columns(session, scope.table.relation);
     const std::string rows = session.db.quote(part.name);
     if (dialect.checksum(session.db, fmt::format("SELECT {} FROM {}", dialect.version(scope.table.relation, part.heap),
                                                  rows)) != checksum)

@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "core/time/format.h"
-#include "drivers/db/spelling.h"
 
 namespace ebbkeep::archive {
 namespace {
@@ -35,7 +34,7 @@ std::string to_json(const Manifest& manifest) {
                       {"file", manifest.name.data_key()},
                       {"database", manifest.database},
                       {"table", manifest.table},
-                      {"engine", spelling(manifest.dialect).folder()},
+                      {"engine", manifest.dialect == Dialect::mysql ? "mysql" : "postgres"},
                       {"time_column", manifest.time_column},
                       {"columns", columns},
                       {"rows", manifest.rows},
@@ -52,7 +51,7 @@ Manifest parse_manifest(const std::string& json) {
     if (document.at("format") != manifest_format) throw std::runtime_error("it has a later format; upgrade ebbkeep");
     const std::optional<FileName> name = file_of(document.at("file").get<std::string>());
     if (!name) throw std::runtime_error("it names no file of this archive");
-    const bool mysql = document.at("engine").get<std::string>() == spelling(Dialect::mysql).folder();
+    const bool mysql = document.at("engine").get<std::string>() == "mysql";
     Manifest manifest{.name = *name,
                       .database = document.at("database"),
                       .table = document.at("table"),

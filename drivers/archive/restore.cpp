@@ -74,6 +74,7 @@ class Restore {
       total_rows_ += file.rows;
     }
     open_table(into, source, files);
+    note_other_spelling(source);
     for (const std::vector<ArchivedColumn>& forms : all_columns(files)) {
       const std::string& name = forms.front().name;
       if (table_.column(name, db_.dialect()) == nullptr)
@@ -108,6 +109,22 @@ class Restore {
 
  private:
   Relation observe_table(const QualifiedName& name) { return observe(session_, server_, {name}).at(0); }
+
+  /// A folder is named after the table's section, which may have been written with its schema and without.
+  void note_other_spelling(const std::string& source) {
+    const std::optional<std::string>& archive_to = session_.config.table(source)->expiry.archive_to;
+    const QualifiedName name = observe_table(session_.locate(source)).name;
+    const std::size_t dot = source.find('.');
+    const std::string other = dot == std::string::npos ? name.schema + "." + source : source.substr(dot + 1);
+    if (name.schema.empty() || session_.config.table(other) != nullptr ||
+        observe_table(session_.locate(other)).name != name)
+      return;
+    const auto store = open_store(locate_archive(archive_to.value(), other), session_.config.s3, session_.stop);
+    if (store->exists(std::string(manifest_folder))) {
+      report_.notes.push_back(fmt::format("{} holds more of its rows; to restore those, declare the table as {}",
+                                          store->location.url(), other));
+    }
+  }
 
   std::int64_t count_rows() { return db_.value("SELECT count(*) FROM " + db_.quote(table_.name)).integer(); }
 
@@ -190,7 +207,7 @@ class Restore {
             "its column {} is {}, which {} could round or cut; widen the column, or restore into a new table",
             target->name, type, target->type));
       }
-      columns.push_back({file.columns[position], position});
+      columns.push_back({file.columns[position], position, target->type});
     }
     if (columns.empty()) throw std::runtime_error(to_string(table_.name) + " has none of its columns");
     return columns;
@@ -205,7 +222,7 @@ class Restore {
   void restore_file(Session& session, const Manifest& file, std::int64_t done) {
     File content = fetch(file);
     check_hash(content, file);
-    const std::unique_ptr<Loader> loader = dialect_.loader(table_.name, loaded_columns(file));
+    const std::unique_ptr<Loader> loader = dialect_.loader(session.db, table_.name, loaded_columns(file));
     Throttle throttle(session);
     std::future<void> loading;
     std::string text;

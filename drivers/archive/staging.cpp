@@ -1,6 +1,10 @@
 #include "drivers/archive/staging.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -24,7 +28,31 @@ void put_manifest(Store& store, const Manifest& manifest) {
   store.put(manifest.name.manifest_key(), file);
 }
 
-void publish_some(Store& store, Manifest manifest, const RowRanges& removed) {
+/// Where the session's database is. A copy of it is somewhere else.
+std::string address_of(const Session& session) {
+  std::map<std::string, std::string> settings = session.config.database.settings;
+  std::string host = settings["host"];
+  if (host.empty() || host.starts_with('/') || host.starts_with("127.") || host == "localhost" || host == "::1") {
+    std::array<char, 256> name{};
+    gethostname(name.data(), name.size() - 1);
+    host = name.data();
+  }
+  return fmt::format("{}:{}/{}", host, settings["port"], settings["dbname"]);
+}
+
+/// The rows of a published file; nothing if it is not published.
+std::optional<std::int64_t> published_rows(Store& store, const FileName& name) {
+  if (!store.exists(name.data_key())) return std::nullopt;
+  return parse_manifest(store.get(name.manifest_key()).text()).rows;
+}
+
+void unpublish(Store& store, const FileName& name) {
+  store.remove(name.data_key());
+  store.remove(name.manifest_key());
+}
+
+/// Publishes the `removed` rows of a staged file under `name`.
+void publish_some(Store& store, Manifest manifest, const RowRanges& removed, const FileName& name) {
   File staged = store.get(manifest.name.staged_key());
   CsvWriter writer(store.scratch(), manifest.columns);
   try {
@@ -37,24 +65,45 @@ void publish_some(Store& store, Manifest manifest, const RowRanges& removed) {
     if (removed.contains(number++)) writer.add(row);
   });
   File content = writer.finish(manifest);
+  manifest.name = name;
   put_manifest(store, manifest);
-  store.put(manifest.name.data_key(), content);
+  store.put(name.data_key(), content);
 }
 
-/// Every step can be repeated, and the staged file goes last.
+/// For a file that is staged no longer.
+void require_published(Store& store, const FileName& name, const RowRanges& removed) {
+  if (removed.size() == 0 || published_rows(store, name) >= removed.size()) return;
+  throw StoreError(
+      fmt::format("{} is missing, and holds rows that have left the table", store.location.url(name.staged_key())));
+}
+
+/// Every step can be repeated.
 void publish_rows(Store& store, const Manifest& manifest, const RowRanges& removed) {
   const FileName& name = manifest.name;
-  if (removed.size() > 0 && !store.exists(name.staged_key())) {
-    if (store.exists(name.data_key())) return;
-    throw StoreError(
-        fmt::format("{} is missing, and holds rows that have left the table", store.location.url(name.staged_key())));
-  }
-  if (removed.size() == manifest.rows) {
+  if (removed.size() == 0) {
+    store.remove(name.staged_key());
+  } else if (!store.exists(name.staged_key())) {
+    require_published(store, name, removed);
+  } else if (removed.size() == manifest.rows) {
     put_manifest(store, manifest);
-    return store.move(name.staged_key(), name.data_key());
+    store.move(name.staged_key(), name.data_key());
+  } else {
+    publish_some(store, manifest, removed, name);
+    store.remove(name.staged_key());
   }
-  if (removed.size() > 0) publish_some(store, manifest, removed);
-  store.remove(name.staged_key());
+  if (store.exists(name.stand_in().manifest_key())) unpublish(store, name.stand_in());
+}
+
+/// The original removes the stand-in after it has published, and this looks for the original after writing the
+/// stand-in. So whichever ends last leaves only the original's file.
+void publish_stand_in(Store& store, const Manifest& manifest, const RowRanges& removed) {
+  const FileName& name = manifest.name;
+  const auto unfinished = [&] { return store.exists(name.staged_key()) && !store.exists(name.data_key()); };
+  if (unfinished() && published_rows(store, name.stand_in()) < removed.size())
+    publish_some(store, manifest, removed, name.stand_in());
+  if (unfinished()) return;
+  require_published(store, name, removed);
+  if (store.exists(name.stand_in().manifest_key())) unpublish(store, name.stand_in());
 }
 
 std::vector<StagedFile> staged_files(Session& session, const std::string& condition) {
@@ -101,11 +150,12 @@ bool take_over(Session& session, const StagedFile& file) {
 
 void stage(Session& session, Store& store, const QualifiedName& table, const Manifest& manifest, File& content) {
   session.db.run(
-      fmt::format("INSERT INTO {} (id, schema_name, table_name, bucket, folder, manifest, removed, sealed, "
+      fmt::format("INSERT INTO {} (id, schema_name, table_name, bucket, folder, manifest, address, removed, sealed, "
                   "connection_id, touched_at) "
-                  "VALUES ($1, $2, $3, $4, $5, $6, '', false, {}, {})",
+                  "VALUES ($1, $2, $3, $4, $5, $6, $7, '', false, {}, {})",
                   session.own("staged_files"), archive_dialect(session).connection_id(), session.sql().now()),
-      {manifest.name.id, table.schema, table.name, store.location.bucket, store.location.folder, to_json(manifest)});
+      {manifest.name.id, table.schema, table.name, store.location.bucket, store.location.folder, to_json(manifest),
+       address_of(session)});
   store.put(manifest.name.staged_key(), content);
 }
 
@@ -135,12 +185,13 @@ void publish(Session& session, Store& store, const FileName& name) {
     db.run(fmt::format("UPDATE {} SET sealed = true, connection_id = {}, touched_at = {} WHERE id = $1", files,
                        archive_dialect(session).connection_id(), session.sql().now()),
            {name.id});
-    record = db.rows(fmt::format("SELECT manifest, removed FROM {} WHERE id = $1", files), {name.id});
+    record = db.rows(fmt::format("SELECT manifest, removed, address FROM {} WHERE id = $1", files), {name.id});
     transaction.commit();
   });
   if (record.empty()) return store.remove(name.staged_key());
-  publish_rows(store, parse_manifest(record.front()["manifest"].text()),
-               RowRanges::parse(record.front()["removed"].text()));
+  const Row& row = record.front();
+  const auto finish = row["address"].text() == address_of(session) ? publish_rows : publish_stand_in;
+  finish(store, parse_manifest(row["manifest"].text()), RowRanges::parse(row["removed"].text()));
   db.run(fmt::format("DELETE FROM {} WHERE id = $1", files), {name.id});
 }
 

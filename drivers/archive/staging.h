@@ -12,6 +12,9 @@
 // 3. `publish` seals the record, so that no more can be removed, and publishes just the rows that were.
 //
 // After a kill at any point, `publish_abandoned` takes the third step.
+//
+// A dump or a snapshot of the database carries the record along, while the original may go on removing rows. So a
+// record that was made at another address leaves the staged file alone, and publishes its rows as the file's stand-in.
 namespace ebbkeep::archive {
 
 /// Outside a transaction, so that no lock is held during the upload. The same goes for publishing.

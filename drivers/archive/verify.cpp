@@ -14,8 +14,7 @@ namespace {
 Manifest read_manifest(Store& store, const FileName& name, const std::set<std::string>& keys) {
   const std::string url = store.location.url(name.data_key());
   if (keys.contains(name.staged_key()) && !keys.contains(name.data_key())) {
-    throw StoreError(store.location.url(name.staged_key()) +
-                     " is not published yet; let ebbkeep purge finish, or run it");
+    throw StoreError(store.location.url(name.staged_key()) + " is not published yet; ebbkeep purge publishes it");
   }
   if (!keys.contains(name.data_key())) throw StoreError(url + " is missing");
   const std::string manifest_url = store.location.url(name.manifest_key());
@@ -39,9 +38,21 @@ std::vector<Manifest> find_files(Store& store, std::optional<Day> from, std::opt
     if (const std::optional<FileName> name = file_of(key)) files[*name].insert(key);
   }
   if (files.empty()) throw StoreError(store.location.url() + " holds no archive");
+  const auto published = [&](const FileName& name) {
+    const auto found = files.find(name);
+    return found != files.end() && found->second.contains(name.data_key());
+  };
+  std::set<FileName> superseded;
+  for (const auto& [name, keys] : files) {
+    if (published(name)) {
+      superseded.insert(name.stand_in());
+    } else if (keys.contains(name.staged_key()) && published(name.stand_in())) {
+      superseded.insert(name);
+    }
+  }
   std::vector<Manifest> manifests;
   for (const auto& [name, keys] : files) {
-    if (name.day < from || (to && name.day >= *to)) continue;
+    if (superseded.contains(name) || name.day < from || (to && name.day >= *to)) continue;
     try {
       manifests.push_back(read_manifest(store, name, keys));
     } catch (const StoreError& error) {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "tests/bench/bench.h"
+#include "tests/support/archives.h"
 #include "tests/support/backlog.h"
 #include "tests/support/relay.h"
 
@@ -57,6 +58,12 @@ bucket = "1 hour"
 schedule_interval = "5 seconds"
 columns = { n = 'count(*)' }
 )";
+  // `parted` loses a partition every ten seconds. `unparted` gets the same rows, and is not declared.
+  for (const char* table : {"filed", "parted", "unparted"})
+    site.sql(fmt::format("CREATE TABLE {} (id integer, ts {} NOT NULL, PRIMARY KEY (ts, id))", table, time));
+  toml += "[tables.filed]\ntime_column = 'ts'\nretention = '30 days'\n" + to_folder(site);
+  toml += fmt::format("[tables.parted]\ntime_column = 'ts'\nretention = '20 s'\npartition_interval = '10 s'\n{}",
+                      site.mysql() ? "time_zone = 'UTC'\n" : "");
   for (int table = 1; table < tables; ++table) {
     site.sql(fmt::format(
         "CREATE TABLE t{0} (id integer PRIMARY KEY, ts {1} NOT NULL); CREATE INDEX t{0}_ts ON t{0} (ts)", table, time));
@@ -67,8 +74,12 @@ columns = { n = 'count(*)' }
   site.must({"ensure"});
 }
 
-/// One row to expire, one to keep and one to drain.
+/// Rows to expire and to keep, and one to drain.
 void feed(Site& site, int id) {
+  site.sql(fmt::format(R"(INSERT INTO filed VALUES ({0}, now() - INTERVAL '100' DAY), (-{0}, now());
+                          INSERT INTO unparted VALUES ({0}, now());
+                          INSERT INTO parted SELECT * FROM unparted WHERE id = {0})",
+                       id));
   site.sql(fmt::format(R"(INSERT INTO t{1} VALUES ({0}, now() - INTERVAL '100' DAY), (-{0}, now());
                           INSERT INTO {2} (tablename, targetdate, data)
                           VALUES ('late', now(), concat('{{"id": {0}, "ts": "', now(), '"}}'){3}))",
@@ -88,6 +99,47 @@ void cause_fault(int number, DatabaseServer& server, Site& site, Relay& relay, D
                         fmt::format("[tables.t1]\n{} = {}", number % 2 == 0 ? "batch" : "bacth", number));
     daemon.process().signal(SIGHUP);
   }
+}
+
+/// Pauses for two of every six faults, and checks that nothing is deleted meanwhile.
+class Pauses {
+ public:
+  explicit Pauses(Site& site) : site_(site) {}
+
+  void after_fault(int number) {
+    if (number % 6 == 2) {
+      site_.must({"pause"});
+      removed_ = removed_rows();
+    } else if (number % 6 == 4) {
+      end();
+    }
+  }
+
+  void end() {
+    if (!removed_) return;
+    require(removed_rows() == removed_, "no row is deleted during a pause");
+    site_.must({"resume"});
+    removed_.reset();
+  }
+
+ private:
+  /// Each table has had as many rows as `unparted`, or twice as many.
+  std::string removed_rows() {
+    const std::int64_t fed = site_.count("unparted");
+    return fmt::format("{} {} {}", site_.count("archive"), 2 * fed - site_.count("filed"), fed - site_.count("parted"));
+  }
+
+  Site& site_;
+  std::optional<std::string> removed_;
+};
+
+void check_files(Site& site, std::int64_t rows) {
+  const std::string staged = site.mysql() ? "ebbkeep_staged_files" : "ebbkeep.staged_files";
+  eventually([&] { return site.count("filed") == rows && site.count(staged) == 0; }, std::chrono::minutes{3});
+  site.must({"restore", "filed", "--into", "back"});
+  require(site.count("filed WHERE id < 0") == rows &&
+              site.text("SELECT count(*), count(DISTINCT id), min(id) FROM back") == fmt::format("{0}|{0}|1", rows),
+          "the files hold each expired row once, and no other");
 }
 
 void check_rows(Site& site, std::int64_t rows) {
@@ -113,14 +165,24 @@ void soak(Backend backend) {
 
   const auto seconds = static_cast<int>(std::max<std::int64_t>(scaled(600), 4));
   std::vector<Footprint> samples;
+  Pauses pauses(site);
   for (int second = 1; second <= seconds; ++second) {
     feed(site, second);
-    if (second % fault_every == 0) cause_fault(second / fault_every, server, site, relay, daemon);
+    if (second % fault_every == 0) {
+      cause_fault(second / fault_every, server, site, relay, daemon);
+      pauses.after_fault(second / fault_every);
+    }
+    require(site.count("unparted WHERE ts > now() - INTERVAL '19' SECOND AND id NOT IN (SELECT id FROM parted)") == 0,
+            "no partition is dropped early");
     std::this_thread::sleep_for(std::chrono::seconds{1});
     require(!daemon.scrape().empty(), "/metrics answers:\n" + daemon.process().output());
     samples.push_back(footprint(daemon.pid()));
   }
+  site.folder().write("ebbkeep.d/edit.toml", "");
+  pauses.end();
   check_rows(site, seconds);
+  check_files(site, seconds);
+  require(eventually([&] { return site.count("parted") == 0; }, std::chrono::minutes{3}), "expired partitions go");
   require(daemon.stop() == 0, "the daemon stops cleanly");
 
   note("faults", fmt::format("{} in {} s; no row lost or repeated", seconds / fault_every, seconds));

@@ -194,6 +194,16 @@ TEST_CASE("archive: restore reports rows that a trigger discards, and refuses a 
   CHECK(outcome.says("kept 3 rows out"));
 }
 
+TEST_CASE("archive: restore points to the rows that were archived under the table's other spelling") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 3, 0);
+  archive_all(site);
+  fill_aged(site, "t", 1, 0);
+  declare(site, keeps_30_days("public.t", to_folder(site)));
+  site.must({"purge"});
+  CHECK(site.must({"restore", "public.t", "--into", "back"}).says("archive/t/ holds more of its rows"));
+}
+
 TEST_CASE("archive: restore does not mix the rows of two databases that share a prefix") {
   Site site(Backend::postgres);
   Site other(Backend::postgres);

@@ -236,5 +236,50 @@ TEST_CASE("archive: rows that a kill left staged are published, whatever is decl
   }
 }
 
+TEST_CASE("archive: a copy of the database that was taken in mid-file takes no row from the original's archive") {
+  Site site(Backend::postgres);
+  site.sql("CREATE TABLE t AS SELECT n AS id, timestamptz '2020-01-02Z' AS at FROM generate_series(1, 300) n");
+  const std::string archived = keeps_30_days("t", to_folder(site) + "batch = 10\n");
+  declare(site, "[limits]\nmax_rows_per_second = 10\n" + archived);
+  Process purge = site.start({"purge", "--all"});
+  REQUIRE(eventually([&] { return site.count("t") < 300; }));
+  const Row record =
+      site.sql("SELECT to_json(f) AS json, split_part(removed, '-', 2) AS gone FROM ebbkeep.staged_files f").rows.at(0);
+  REQUIRE(eventually([&] { return site.count("t") < 300 - record["gone"].integer(); }));
+  purge.end(SIGKILL);
+
+  Site copy(Backend::postgres);
+  declare(copy, "");
+  copy.sql("INSERT INTO ebbkeep.staged_files SELECT * FROM json_populate_record(NULL::ebbkeep.staged_files, $1)",
+           {record["json"]});
+  copy.sql("UPDATE ebbkeep.staged_files SET connection_id = NULL");
+  copy.configure(archived);
+  CHECK(restore_afresh(copy).number("/rows") == record["gone"].integer());
+  site.configure(archived);
+  site.must({"purge", "--all"});
+  restore_afresh(site);
+  CHECK(site.text("SELECT count(*), count(DISTINCT id) FROM back") == "300|300");
+  CHECK(archived_files(site).size() == 2);
+}
+
+TEST_CASE("archive: a role that cannot read every column archives nothing") {
+  if (!available(Backend::mysql)) return;
+  Site site(Backend::mysql);
+  create_aged(site, "t", 5, 0, ", card text");
+  site.sql("CREATE TABLE cold LIKE t");
+  for (const std::string& archive : {to_folder(site), std::string("archive_to = \"cold\"")}) {
+    site.redirect(site.url());
+    declare(site, keeps_30_days("t", archive));
+    const std::string user = site.user() + "_narrow";
+    site.admin(fmt::format("CREATE USER IF NOT EXISTS {0}; GRANT SELECT (id, at), DELETE ON t TO {0}", user));
+    for (const Row& row : site.sql("SHOW TABLES").rows) {
+      if (row[0].text() != "t") site.admin(fmt::format("GRANT ALL ON {} TO {}", row[0].text(), user));
+    }
+    site.redirect(DatabaseServer::shared(Backend::mysql).url(site.database(), user));
+    CHECK(site.ebbkeep({"purge", "--all"}).says("GRANT SELECT ON"));
+    CHECK(site.count("t") == 5);
+  }
+}
+
 }  // namespace
 }  // namespace ebbkeep::test

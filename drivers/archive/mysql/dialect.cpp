@@ -140,15 +140,19 @@ class MysqlArchive final : public ArchiveDialect {
     std::vector<std::string> values;
     values.reserve(table.columns.size());
     for (const Column& column : table.columns) {
-      const bool inexact = encoding_of(column.type) == Encoding::single;
-      const std::string bytes = fmt::format("CAST({} AS BINARY)", inexact ? exported({column.name, column.type})
-                                                                          : quote_name(Dialect::mysql, column.name));
-      // A number or a time holds no comma. Any other value could run into the next one, so its length comes first.
-      values.push_back(column.time_kind != TimeKind::none
-                           ? fmt::format("IFNULL({}, 'N'), ','", bytes)
-                           : fmt::format("IFNULL(CONCAT(LENGTH({0}), ',', {0}), 'N')", bytes));
+      const std::string name = quote_name(Dialect::mysql, column.name);
+      // CONCAT_WS skips NULL. A number or a time holds no comma. Any other value could run into the next one, so its
+      // length comes first.
+      values.push_back("ISNULL(" + name + ")");
+      if (encoding_of(column.type) == Encoding::single) {
+        values.push_back(exported({column.name, column.type}));
+      } else {
+        values.push_back(column.time_kind != TimeKind::none
+                             ? name
+                             : fmt::format("LENGTH(CAST({0} AS BINARY)), CAST({0} AS BINARY)", name));
+      }
     }
-    return fmt::format("CAST(CONV(LEFT(SHA2(CONCAT({}), 256), 15), 16, 10) AS SIGNED)", join(values));
+    return fmt::format("CAST(CONV(LEFT(SHA2(CONCAT_WS(_binary ',', {}), 256), 15), 16, 10) AS SIGNED)", join(values));
   }
 
   [[nodiscard]] bool drops_in_transaction() const override { return false; }
@@ -176,8 +180,8 @@ class MysqlArchive final : public ArchiveDialect {
 
   [[nodiscard]] std::string_view table_options() const override { return " ENGINE = InnoDB, CHARSET = utf8mb4"; }
 
-  [[nodiscard]] std::unique_ptr<Loader> loader(const QualifiedName& table,
-                                               std::vector<LoadedColumn> columns) const override {
+  std::unique_ptr<Loader> loader(Connection& /*db*/, const QualifiedName& table,
+                                 std::vector<LoadedColumn> columns) const override {
     return std::make_unique<InsertLoader>(table, std::move(columns));
   }
 };

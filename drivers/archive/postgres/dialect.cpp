@@ -46,13 +46,19 @@ std::string immutable_hash(const Relation& table) {
 
 class CopyLoader final : public Loader {
  public:
-  CopyLoader(QualifiedName table, std::vector<LoadedColumn> columns)
-      : table_(std::move(table)), columns_(std::move(columns)) {}
+  CopyLoader(QualifiedName table, std::vector<LoadedColumn> columns, std::string money_point)
+      : table_(std::move(table)), columns_(std::move(columns)), money_point_(std::move(money_point)) {}
 
   void append(std::string& text, Record row) const override {
     for (const LoadedColumn& column : columns_) {
       const std::optional<std::string_view>& value = row[column.position];
-      value ? append_escaped(text, *value) : void(text += "\\N");
+      if (!value) {
+        text += "\\N";
+      } else if (column.target_type == std::string_view("money")) {
+        append_escaped(text, replace_all(*value, ".", money_point_));
+      } else {
+        append_escaped(text, *value);
+      }
       text += '\t';
     }
     text.back() = '\n';
@@ -68,6 +74,7 @@ class CopyLoader final : public Loader {
  private:
   QualifiedName table_;
   std::vector<LoadedColumn> columns_;
+  std::string money_point_;  ///< The decimal point of the server's lc_monetary, in which a dot may group thousands.
 };
 
 class PostgresArchive final : public ArchiveDialect {
@@ -153,9 +160,10 @@ class PostgresArchive final : public ArchiveDialect {
       db.run(row["statement"].text());
   }
 
-  [[nodiscard]] std::unique_ptr<Loader> loader(const QualifiedName& table,
-                                               std::vector<LoadedColumn> columns) const override {
-    return std::make_unique<CopyLoader>(table, std::move(columns));
+  std::unique_ptr<Loader> loader(Connection& db, const QualifiedName& table,
+                                 std::vector<LoadedColumn> columns) const override {
+    const Value point = db.value("SELECT substring(0.5::numeric::money::text FROM '0([^0-9])5')");
+    return std::make_unique<CopyLoader>(table, std::move(columns), point.maybe_text().value_or("."));
   }
 };
 

@@ -6,6 +6,7 @@ CREATE TABLE IF NOT EXISTS ebbkeep.staged_files (
   bucket TEXT,
   folder TEXT NOT NULL,
   manifest MEDIUMTEXT NOT NULL,
+  address TEXT NOT NULL,
   removed LONGTEXT NOT NULL,
   sealed BOOLEAN NOT NULL,
   connection_id BIGINT,

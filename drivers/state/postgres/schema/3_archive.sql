@@ -7,6 +7,8 @@ CREATE TABLE ebbkeep.staged_files (
   bucket text,
   folder text NOT NULL,
   manifest text NOT NULL,
+  -- Where the database was when the file was staged.
+  address text NOT NULL,
   removed text NOT NULL,
   -- No more rows may be removed.
   sealed boolean NOT NULL,
