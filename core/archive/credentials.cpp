@@ -1,5 +1,6 @@
 #include "core/archive/credentials.h"
 
+#include <algorithm>
 #include <map>
 #include <sstream>
 #include <stdexcept>
@@ -41,7 +42,11 @@ Credentials parse_credentials(std::string_view text, std::string_view profile) {
     throw std::invalid_argument(fmt::format("has no profile [{}]", profile));
   if (found == profiles.end() || found->second.key_id.empty()) throw std::invalid_argument("has no aws_access_key_id");
   if (found->second.secret.empty()) throw std::invalid_argument("has no aws_secret_access_key");
-  return found->second;
+  const Credentials& keys = found->second;
+  // The keys go into HTTP headers.
+  if (std::ranges::any_of(keys.key_id + keys.secret + keys.session_token, [](unsigned char c) { return c < ' '; }))
+    throw std::invalid_argument("has a control character in a key");
+  return keys;
 }
 
 }  // namespace ebbkeep::archive

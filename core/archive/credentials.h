@@ -12,7 +12,7 @@ struct Credentials {
 };
 
 /// Reads AWS's own credentials file, or lines of `AWS_ACCESS_KEY_ID=...` and its companions. Of several profiles it
-/// takes `profile`. Throws std::invalid_argument, without quoting the text, when a key is missing.
+/// takes `profile`. Throws std::invalid_argument, without quoting the text, when a key is missing or damaged.
 Credentials parse_credentials(std::string_view text, std::string_view profile = "default");
 
 }  // namespace ebbkeep::archive

@@ -15,6 +15,7 @@ RowRanges RowRanges::parse(std::string_view text) {
     char dash = 0;
     std::int64_t to = 0;
     if (!(words >> dash >> to) || dash != '-') throw std::invalid_argument("a range of rows has no end");
+    if (from < 0 || to <= from) throw std::invalid_argument("a range of rows is not in order");
     ranges.add(from, to);
   }
   if (!words.eof()) throw std::invalid_argument("a range of rows has no start");

@@ -9,21 +9,22 @@
 
 #include <fmt/format.h>
 
+#include "core/text/ascii.h"
 #include "core/text/text.h"
 #include "drivers/archive/dialect.h"
 
 namespace ebbkeep::archive {
 namespace {
 
-/// A page, and a place in it.
-using Address = std::pair<std::uint32_t, std::uint32_t>;
+/// A row's address as hexadecimal digits, eight for its page and four for its place. They sort as addresses do, and the
+/// server writes them faster than `(12,3)`.
+constexpr std::string_view address_sql = "encode(tidsend(ctid), 'hex')";
 
-/// From `(12,3)`.
-Address parse_address(std::string_view text) {
-  Address address;
-  const char* const end = text.data() + text.size();
-  std::from_chars(std::from_chars(text.data() + 1, end, address.first).ptr + 1, end, address.second);
-  return address;
+/// `(12,3)`
+std::string tid_of(std::string_view address) {
+  std::uint64_t number = 0;
+  std::from_chars(address.data(), address.data() + address.size(), number, 16);
+  return fmt::format("({},{})", number >> 16, number & 0xffff);
 }
 
 /// The key's first column, if it numbers the table's rows.
@@ -49,13 +50,13 @@ class AddressBatches final : public BatchBuilder {
   }
 
   [[nodiscard]] std::string select() const override {
-    return fmt::format("ctid, CASE WHEN NOT {} THEN xmin END", old_writer_);
+    return fmt::format("{}, CASE WHEN NOT {} THEN xmin END", address_sql, old_writer_);
   }
 
   [[nodiscard]] bool in_order() const override { return in_order_; }
 
   void add(Record fields) override {
-    const Address address = parse_address(fields[0].value());
+    const std::string_view address = fields[0].value();
     in_order_ = in_order_ && last_ < address;
     last_ = address;
     if (batch_.rows == 0) first_ = address;
@@ -68,8 +69,7 @@ class AddressBatches final : public BatchBuilder {
     batch_.unchanged =
         fmt::format("({} OR xmin = ANY ('{{{}}}'::xid[])) AND {}", old_writer_, fmt::join(writers_, ","), same_file_);
     if (condition_) {
-      batch_.range = fmt::format("ctid BETWEEN '({},{})' AND '({},{})' AND {}", first_.first, first_.second,
-                                 last_.first, last_.second, *condition_);
+      batch_.range = fmt::format("ctid BETWEEN '{}' AND '{}' AND {}", tid_of(first_), tid_of(last_), *condition_);
     }
     writers_.clear();
     last_writer_.clear();
@@ -78,8 +78,8 @@ class AddressBatches final : public BatchBuilder {
 
  private:
   std::optional<std::string> condition_;
-  Address first_;
-  Address last_;
+  std::string first_;
+  std::string last_;
   bool in_order_ = true;
   std::string same_file_;
   std::string old_writer_;
@@ -187,12 +187,14 @@ std::unique_ptr<BatchBuilder> batch_builder(const retention::Scope& scope, const
 std::string find_rows_sql(const Batch& batch, bool in_order) {
   if (!batch.where.empty()) return batch.where;
   if (in_order && !batch.range.empty()) return batch.range;
-  const std::string_view addresses = std::string_view(batch.identities).substr(0, batch.identities.size() - 1);
-  return fmt::format(R"(ctid = ANY ('{{"{}"}}'::tid[]))", replace_all(addresses, " ", R"(",")"));
+  std::vector<std::string> tids;
+  for (const std::string_view address : split_at(trimmed(batch.identities), ' ')) tids.push_back(tid_of(address));
+  return fmt::format(R"(ctid = ANY ('{{"{}"}}'::tid[]))", join(tids, R"(",")"));
 }
 
 std::string identity_sql(const retention::Scope& scope) {
-  return scope.part.heap ? "ctid" : archive_dialect(scope.session).version(scope.table.relation, false);
+  return scope.part.heap ? std::string(address_sql)
+                         : archive_dialect(scope.session).version(scope.table.relation, false);
 }
 
 }  // namespace ebbkeep::archive

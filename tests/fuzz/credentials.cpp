@@ -12,7 +12,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
     found = parse_credentials({data, size});
   } catch (const std::invalid_argument& error) {
     const std::string_view message = error.what();
-    if (message != "has no profile [default]" && !message.starts_with("has no aws_")) std::abort();
+    if (message != "has no profile [default]" && message != "has a control character in a key" &&
+        message != "has no aws_access_key_id" && message != "has no aws_secret_access_key")
+      std::abort();
     return 0;
   }
   if (found.key_id.empty() || found.secret.empty()) std::abort();

@@ -94,6 +94,11 @@ TEST_CASE("archive: a folder that the service's sandbox may forbid comes with th
   CHECK(advice("s3://cold", std::errc::permission_denied).empty());
 }
 
+TEST_CASE("archive: damaged ranges and keys are refused") {
+  for (const char* text : {"-88-8", "5-2", "5"}) CHECK_THROWS(RowRanges::parse(text));
+  CHECK_THROWS(parse_credentials("aws_access_key_id = a\rb\naws_secret_access_key = c"));
+}
+
 TEST_CASE("archive: credentials are read in either usual form") {
   for (const char* text : {"[other]\naws_access_key_id=no\n[default]\r\naws_access_key_id = "
                            "id\r\naws_secret_access_key = a/b+= # mine\r\n",
