@@ -100,6 +100,7 @@ class TableProbes {
           retention_consequences(session_, server_, table_,
                                  (counting == Counting::exact || facts_.bytes <= small_table) && members_.size() < 100);
     }
+    if (count_error_) facts_.consequences.push_back({"counting its expired rows failed: " + *count_error_});
   }
 
  private:
@@ -129,6 +130,7 @@ class TableProbes {
     const std::string counted = limit ? fmt::format("(SELECT 1 FROM {} LIMIT {}) s", from_where, *limit) : from_where;
     questions_.ask("SELECT count(*) FROM " + counted, [=, this, &total](const Answer& answer) {
       if (answer.error) total.rows.reset();
+      if (answer.error && &total == &facts_.expired) count_error_ = answer.error;
       if (!total.rows) return;
       *total.rows += answer.value.integer();
       if (answer.value.integer() != limit) return;
@@ -168,6 +170,7 @@ class TableProbes {
   const std::vector<std::string>& members_;
   TimeColumn time_;
   DeclarationCheck check_;
+  std::optional<std::string> count_error_;
   bool converts_ = false;
   std::vector<std::string> expired_;  ///< `table WHERE predicate`, for the table or for each member.
 };

@@ -5,11 +5,19 @@
 #include <fmt/core.h>
 
 #include "core/plan/planner.h"
+#include "core/text/ascii.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/refusal.h"
 
 namespace ebbkeep::retention {
+namespace {
+
+bool is_float(const Column& column) {
+  return is_among(column.type.substr(0, column.type.find_first_of("( ")), "real float double");
+}
+
+}  // namespace
 
 Dependents::Dependents(Session& session, const Server& server, const Relation& table, const Expiry& policy,
                        ForeignKeys& keys)
@@ -56,8 +64,9 @@ void Dependents::add_link(Entry& entry, const Relation& parent,
   for (const auto& [own, parents] : on) {
     const Column referring = column(entry.table, own);
     const Column referred = column(parent, parents);
-    // MySQL compares text with a number by its leading digits.
-    if (is_numeric(referring.time_kind) != is_numeric(referred.time_kind)) {
+    // MySQL compares text with a number by its leading digits, and both servers round a number to match a float.
+    if (is_numeric(referring.time_kind) != is_numeric(referred.time_kind) ||
+        ((is_float(referring) || is_float(referred)) && referring.type != referred.type)) {
       throw Blocked({fmt::format("{} of {} is {}, and cannot be compared exactly with {}, which is {}", own, entry.name,
                                  referring.type, parents, referred.type),
                      "link columns of like types"});

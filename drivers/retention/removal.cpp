@@ -108,7 +108,7 @@ void Remover::prepare_once(Session& session, const ExpirySql& terms) {
                        .empty()) {
     throw Held(gap_hold(*clock.gap));
   }
-  tally_.emplace(session, table_.relation.name);
+  tally_.emplace(session, table_.relation);
   if (const auto problem = secure_aggregates(session, catalog_, table_, terms.cutoff)) throw Blocked(*problem);
 }
 

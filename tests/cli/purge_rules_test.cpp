@@ -188,17 +188,26 @@ TEST_CASE("purge: keys that do not fit the schema block the table, with a remedy
   on_both_engines([](Site& site) {
     create_aged(site, "t", 3, 0, ", label varchar(40) DEFAULT 'no time', n int");
     site.sql(
-        "CREATE TABLE stranger (id bigint); CREATE TABLE strict (up bigint NOT NULL, FOREIGN KEY (up) REFERENCES t "
+        "CREATE TABLE stranger (id bigint, near double precision); CREATE TABLE strict (up bigint NOT NULL, FOREIGN "
+        "KEY (up) REFERENCES t "
         "(id))");
     check_blocked(site, "rules = [{ where = 'no_such = 1', retention = '7 days' }]", "rule 1 does not run");
     check_blocked(site, "retention_from = 'SELECT no_such'", "retention_from does not run");
     check_blocked(site, "delete_with = ['no_such']", "does not exist");
     check_blocked(site, "delete_with = ['stranger']", "no foreign key links");
     check_blocked(site, "delete_with = [{ table = 'stranger', on = { id = 'n' } }]", "several rows");
+    check_blocked(site, "delete_with = [{ table = 'stranger', on = { near = 'id' } }]", "cannot be compared exactly");
     check_blocked(site, "unlink = ['strict.up']", "NOT NULL");
     site.configure("[tables.t]\ntime_column = 'label'\ntime_format = 'iso8601'\nretention = '30 days'");
     CHECK(refusal(site).find("only 0% of a sample") != std::string::npos);
   });
+}
+
+TEST_CASE("retention_from: the plan gives the error when a row's period cannot be computed") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 3, 0, ", days int DEFAULT 36500");
+  site.configure(keeps_30_days("t", "retention_from = 'SELECT days * 86400'"));
+  CHECK(site.must({"ensure", "--dry-run"}).out.find("integer out of range") != std::string::npos);
 }
 
 TEST_CASE("time_format: each format expires by its time, and a value that does not fit stays") {
