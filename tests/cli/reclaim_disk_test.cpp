@@ -45,7 +45,7 @@ class SmallDisk {
 TEST_CASE("reclaim: it needs free space for the survivors only, and with less it leaves all as it was") {
   SmallDisk disk;
   if (!needs(disk.mounted(), "user namespaces")) return;
-  DatabaseServer server(Backend::postgres, {.settings = {"autovacuum=off"}});
+  DatabaseServer server(Backend::postgres, {.settings = {"autovacuum=off", "shared_preload_libraries="}});
   Site site(server, Backend::postgres);
   // The catalog, ebbkeep's own tables and the files of sorts are on the small disk too.
   const auto admin = server.connect();
