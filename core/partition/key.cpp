@@ -67,6 +67,12 @@ std::optional<std::int64_t> leading_integer(std::string_view text, int base = 10
 }
 
 std::optional<Position> read_time(const std::string& format, const std::string& text) {
+  // Microseconds overflow 292,000 years from 1970, and a date can lie further off.
+  std::chrono::sys_seconds whole;
+  if (!cctz::parse(format, text, cctz::utc_time_zone(), &whole)) return std::nullopt;
+  constexpr std::chrono::sys_seconds last{std::chrono::floor<std::chrono::seconds>(Duration::max())};
+  if (whole >= last) return highest;
+  if (whole.time_since_epoch() <= -last.time_since_epoch()) return lowest;
   Instant instant;
   if (!cctz::parse(format, text, cctz::utc_time_zone(), &instant)) return std::nullopt;
   return instant.time_since_epoch().count();

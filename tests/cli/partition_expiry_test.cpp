@@ -43,6 +43,38 @@ TEST_CASE("partition expiry: partitions are dropped beside a steady stream of re
   }
 }
 
+TEST_CASE("partition expiry: a slow detach is given up, so that it does not keep the table locked") {
+  Site site{Backend::postgres};
+  create_daily_partitions(site, 3);
+  site.sql("CREATE TABLE child (id bigint, at timestamptz, FOREIGN KEY (id, at) REFERENCES t)");
+  declare_partitions(site, "retention = '2 days'");
+  site.must({"ensure"});
+  site.admin(
+      "CREATE FUNCTION stall() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1200); END'; "
+      "CREATE EVENT TRIGGER stall ON ddl_command_end WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION stall()");
+  CHECK(site.must({"purge", "--all"}).says("could not be dropped"));
+  CHECK(site.count("t") == 3);
+}
+
+TEST_CASE("partition expiry: a writer that waits for a partition being read is not made a deadlock's victim") {
+  Site site{Backend::postgres};
+  create_daily_partitions(site, 3);
+  site.sql(
+      "CREATE FUNCTION slow(id bigint) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$BEGIN "
+      "PERFORM pg_sleep(0.7) FROM pg_locks WHERE relation = 't_3'::regclass AND mode IN ('ShareLock', "
+      "'ExclusiveLock'); "
+      "RETURN false; END$$");
+  declare_partitions(site, "retention = '2 days'\nkeep_where = 'slow(id)'");
+  site.must({"ensure"});
+  Process purge = site.start({"purge", "--all"});
+  REQUIRE(eventually([&] {
+    return site.count("pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()") > 0;
+  }));
+  CHECK_NOTHROW(site.sql("UPDATE t SET id = 10 WHERE id = 0"));
+  CHECK(purge.wait().status == 0);
+  CHECK(site.count("t") == 3);
+}
+
 TEST_CASE("partition expiry: rows that a trigger protects stay") {
   for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
     CAPTURE(to_string(backend));

@@ -80,6 +80,10 @@ TEST_CASE("partition key: time where every unique key has it, else the increasin
   CHECK(chosen({{"id", "at"}}) == "id");
 }
 
+TEST_CASE("partition bounds: a date beyond the range of positions comes after all others") {
+  CHECK(position_of(utc, "5874897-12-31") == highest);
+}
+
 TEST_CASE("partition ranges property: changes never overlap, misplace no row, and come to an end") {
   std::mt19937 random(11);
   for (int round = 0; round < 2000; ++round) {

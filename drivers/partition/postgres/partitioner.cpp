@@ -206,12 +206,15 @@ class PostgresPartitioner final : public Partitioner {
   [[nodiscard]] bool plain() const { return relation_.kind == RelationKind::table; }
 
   std::vector<Problem> catalog_obstacles() {
-    std::vector<Problem> problems;
-    for (const Row& row :
-         db_.rows(postgres::replacement_sql("partition/postgres/obstacles.sql"),
-                  {relation_.oid, set_.key.column, set_.key.time.has_value(), declared_sql(session_.config)})) {
-      problems.push_back({row["fact"].text(), row["remedy"].text()});
+    std::vector<Row> rows = db_.rows(sql_file("partition/postgres/obstacles.sql"), {relation_.oid});
+    if (plain()) {
+      append(rows,
+             db_.rows(postgres::replacement_sql("partition/postgres/conversion_obstacles.sql"),
+                      {relation_.oid, set_.key.column, set_.key.time.has_value(), declared_sql(session_.config)}));
     }
+    std::vector<Problem> problems;
+    problems.reserve(rows.size());
+    for (const Row& row : rows) problems.push_back({row["fact"].text(), row["remedy"].text()});
     return problems;
   }
 

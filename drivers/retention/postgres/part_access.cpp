@@ -69,6 +69,12 @@ Row survey_for_drop(const Scope& scope) {
                               {scope.part.oid, "{" + join(line) + "}"});
 }
 
+/// For statements that read many rows while the application waits.
+void limit_statements(const Scope& scope) {
+  const auto patience = std::max<Duration>(2 * scope.session.config.limits.lock_timeout, std::chrono::seconds{1});
+  scope.session.db.run(fmt::format("SET LOCAL statement_timeout = {}", patience.count() / 1000));
+}
+
 /// How many rows the locked part holds, or nothing if one of them stays. The server is kept from answering by the
 /// part's bounds.
 std::optional<RunChanges> judge_rows(const Scope& scope) {
@@ -78,8 +84,7 @@ std::optional<RunChanges> judge_rows(const Scope& scope) {
   db.run("SET LOCAL constraint_exclusion = off; SET LOCAL enable_partition_pruning = off");
   if (!(scope.part.time_index || scope.part.compressed) || terms.reach || terms.time.format) {
     // The part's writers wait meanwhile. One that takes longer to read is purged by rows.
-    const auto patience = std::max<Duration>(2 * scope.session.config.limits.lock_timeout, std::chrono::seconds{1});
-    db.run(fmt::format("SET LOCAL statement_timeout = {}", patience.count() / 1000));
+    limit_statements(scope);
     const Row count = db.row(
         fmt::format("SELECT count(*) AS total, count(*) FILTER (WHERE {}) AS expired FROM {}", terms.expired, rows));
     db.run("SET LOCAL statement_timeout TO DEFAULT");
@@ -135,9 +140,13 @@ class PostgresParts final : public PartAccess {
     std::optional<RunChanges> changes = only_if_empty ? RunChanges{} : judge_rows(scope);
     if (!changes) return std::nullopt;
     const std::string name = db.quote(scope.part.name);
-    // A foreign key has a copy of itself on each partition, which only detaching removes.
-    if (referenced)
+    db.run(sql_file("retention/postgres/drop_lock_timeout.sql"));
+    // A foreign key has a copy of itself on each partition, which only detaching removes. That reads the referring
+    // table while the parent is locked.
+    if (referenced) {
+      limit_statements(scope);
       db.run(fmt::format("ALTER TABLE {} DETACH PARTITION {}", db.quote(scope.part.ancestors.back().name), name));
+    }
     db.run("DROP TABLE " + name);
     changes->dropped = {to_string(scope.part.name)};
     return changes;
