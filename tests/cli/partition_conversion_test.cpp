@@ -378,6 +378,20 @@ TEST_CASE("partitioning: a role that does not own the table is told so, and stil
   CHECK(site.count("t") == 200);
 }
 
+TEST_CASE("partitioning: on MySQL the plan gives the missing GRANT, which a role can hold") {
+  Site site{Backend::mysql};
+  create_log(site, 400, 20);
+  site.admin(fmt::format("REVOKE ALTER, DROP ON {}.* FROM {}", site.database(), site.user()));
+  declare_partitions(site);
+  CHECK(site.ebbkeep({"ensure", "--dry-run"}).says("GRANT ALTER, DROP, LOCK TABLES ON"));
+  site.admin(fmt::format("CREATE ROLE {1}_ddl; GRANT ALTER, DROP ON {0}.* TO {1}_ddl; GRANT {1}_ddl TO {1}",
+                         site.database(), site.user()));
+  const bool mariadb = site.text("SELECT version()").find("MariaDB") != std::string::npos;
+  site.admin(fmt::format("SET DEFAULT ROLE {0}_ddl {1} {0}", site.user(), mariadb ? "FOR" : "TO"));
+  site.must({"ensure"});
+  CHECK(partition_count(site) == 6);
+}
+
 TEST_CASE("partitioning: an UPDATE that moves a row keeps its children, and the plan names the triggers it fires") {
   Site site{Backend::postgres};
   create_log(site, 10, 2, "PRIMARY KEY (id, at)");

@@ -11,6 +11,7 @@
 #include "drivers/catalog/mysql/snapshots.h"
 #include "drivers/catalog/partitions.h"
 #include "drivers/partition/mysql/expression.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep::partition {
 namespace {
@@ -21,6 +22,7 @@ using namespace std::chrono_literals;
 constexpr std::int64_t few_rows = 25'000;
 constexpr std::size_t most_per_statement = 64;
 constexpr std::size_t most_partitions = 8192;
+constexpr std::string_view privileges = "ALTER, DROP, LOCK TABLES";
 
 class MysqlPartitioner final : public Partitioner {
  public:
@@ -65,6 +67,11 @@ class MysqlPartitioner final : public Partitioner {
                "remove partition_interval; expired rows are then deleted in batches"}};
     }
     std::vector<Problem> problems;
+    if (lacks_privileges()) {
+      problems.push_back(
+          {fmt::format("{} may not change its partitions", server_.user),
+           fmt::format("GRANT {} ON {}.* TO {}", privileges, db_.quote(server_.database), server_.user)});
+    }
     if (!expression_.resolves(table_.declared.partition_interval.value())) {
       problems.push_back({fmt::format("it is partitioned by {}, which cannot tell such short partitions apart",
                                       partitions_.front().key.value()),
@@ -136,7 +143,8 @@ class MysqlPartitioner final : public Partitioner {
       throw_changed("its partitions");
     }
     const bool locked = server_.mariadb && lock_without_waiting();
-    const std::optional<Failure> failure = failure_of([&] { db_.run(statements(work).front()); });
+    const std::optional<Failure> failure =
+        failure_of([&] { needing_grant(server_, privileges, [&] { db_.run(statements(work).front()); }); });
     if (locked) db_.run("UNLOCK TABLES");
     if (failure) throw DatabaseError(failure->fault, "", failure->message);
     transaction.commit();
@@ -145,6 +153,19 @@ class MysqlPartitioner final : public Partitioner {
  private:
   [[nodiscard]] bool plain() const { return table_.relation.kind == RelationKind::table; }
   [[nodiscard]] bool has_catch_all() const { return !partitions_.empty() && !partitions_.back().upper; }
+
+  /// Whether one of `privileges` is granted on nothing at all. Unlike information_schema, SHOW GRANTS includes roles.
+  bool lacks_privileges() {
+    std::string granted;
+    for (const Row& row : db_.rows("SHOW GRANTS")) {
+      const std::string& grant = row.front().text();
+      granted += grant.substr(0, grant.find(" ON ")) + ",";
+    }
+    const auto lacks = [&](std::string_view name) {
+      return granted.find(fmt::format(" {},", name)) == std::string::npos;
+    };
+    return lacks("ALL PRIVILEGES") && (lacks("ALTER") || lacks("DROP") || lacks("LOCK TABLES"));
+  }
 
   [[nodiscard]] std::string free_name(std::string name) const {
     const auto taken = [&](const Partition& partition) { return lower_case(partition.name.name) == name; };
