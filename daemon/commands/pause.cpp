@@ -113,14 +113,17 @@ Exit pause_command(Invocation& invocation) {
     doubts = await_replicas(session, pause, bar.callback());
   }
   const std::vector<Pause> pauses = read_pauses(session, server);
-  const bool ok = all_aligned(jobs) && doubts.empty();
+  const std::optional<Problem> unstopped = jobs_out_of_reach(session, server);
+  const bool ok = all_aligned(jobs) && !unstopped && doubts.empty();
   if (arguments.json) {
+    if (unstopped) doubts.push_back(*unstopped);
     Json unconfirmed = Json::array();
     for (const Problem& doubt : doubts) unconfirmed.push_back({{"fact", doubt.fact}, {"remedy", doubt.remedy}});
     print_json({{"ok", ok}, {"pauses", pauses_json(pauses)}, {"jobs", jobs_json(jobs)}, {"unconfirmed", unconfirmed}});
   } else {
     print_pauses(pauses, session.config);
     print_jobs(jobs);
+    if (unstopped) print_line(to_string(*unstopped), Colour::red);
     if (!doubts.empty()) print_line("The pause holds on this server, but a failover could lose it:", Colour::red);
     for (const Problem& doubt : doubts) print_line("  " + to_string(doubt));
   }

@@ -38,6 +38,7 @@ Findings Examination::run() {
   attempt("queue", &Examination::queues);
   attempt("aggregates", &Examination::undeclared_views);
   attempt("stale_view", &Examination::views);
+  attempt("staged_file", &Examination::staged_files);
   attempt("last_run", &Examination::last_runs);
   attempt("replica_lag", &Examination::replicas);
   attempt("old_snapshot", &Examination::snapshots);

@@ -55,6 +55,7 @@ class Examination {
   void queue(const QueueCounts& counts);
   void queues();
   void views();
+  void staged_files();
   void last_runs();
   void replicas();
 

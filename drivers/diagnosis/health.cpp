@@ -6,6 +6,7 @@
 #include "core/text/text.h"
 #include "core/time/format.h"
 #include "drivers/aggregates/aggregates.h"
+#include "drivers/archive/staging.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/diagnosis/examination.h"
 #include "drivers/diagnosis/pramnos.h"
@@ -14,6 +15,7 @@
 #include "drivers/retention/preview.h"
 #include "drivers/retention/purge.h"
 #include "drivers/state/records.h"
+#include "drivers/state/schema.h"
 
 namespace ebbkeep::diagnosis {
 
@@ -202,6 +204,17 @@ void Examination::views() {
              ? fmt::format("it was last refreshed {} ago", format_duration(catalog_.server.now - *view.last_refresh))
              : "it has never been refreshed",
          "check that the daemon runs, or run: ebbkeep refresh --view " + shell_word(view.name)});
+  }
+}
+
+void Examination::staged_files() {
+  if (catalog_.server.format != current_format) return;
+  for (const archive::StagedFile& file : archive::stranded_files(session_)) {
+    if (file.removed_rows == 0) continue;
+    add(serious, "staged_file", file.declared_name,
+        {fmt::format("{} left the table for {}, which is not published yet", counted(file.removed_rows, "row"),
+                     file.location.url(file.name.staged_key())),
+         "publish it with: ebbkeep purge" + config_.options});
   }
 }
 

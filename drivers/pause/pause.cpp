@@ -139,6 +139,23 @@ std::vector<Problem> await_replicas(Session& session, const Pause& pause, const 
   return doubts;
 }
 
+bool stopped_by_ebbkeep(Session& session, const Server& server, std::int64_t job) {
+  return server.format >= first_format_with_pauses &&
+         !session.db.rows("SELECT FROM ebbkeep.paused_jobs WHERE job_id = $1", {job}).empty();
+}
+
+std::optional<Problem> jobs_out_of_reach(Session& session, const Server& server) {
+  if (server.timescale != Timescale::full || !server.restoring) return std::nullopt;
+  const Value jobs = session.db.value(
+      "SELECT coalesce(to_regclass('_timescaledb_catalog.bgw_job'), to_regclass('_timescaledb_config.bgw_job'))");
+  return Problem{
+      "TimescaleDB is restoring, so its retention jobs cannot be stopped, and timescaledb_post_restore() starts them",
+      fmt::format("before you call that, run as a superuser: WITH stopped AS (UPDATE {} SET scheduled = false "
+                  "WHERE proc_name = 'policy_retention' AND scheduled RETURNING id) "
+                  "INSERT INTO ebbkeep.paused_jobs SELECT id, false FROM stopped ON CONFLICT DO NOTHING",
+                  jobs.text())};
+}
+
 std::vector<Pause> end_pauses(Session& session, const Server& server, const std::optional<std::string>& name) {
   std::vector<Pause> ended;
   commit_patiently(session, {}, [&] {

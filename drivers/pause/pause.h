@@ -46,6 +46,12 @@ void start_pause(Session& session, const Pause& pause, const std::optional<Inter
 /// call, so that a failover cannot lose it. Returns why that is not certain of some.
 std::vector<Problem> await_replicas(Session& session, const Pause& pause, const OnProgress& progress);
 
+/// Whether a retention job is unscheduled because ebbkeep stopped it, rather than because somebody else did.
+bool stopped_by_ebbkeep(Session& session, const Server& server, std::int64_t job);
+
+/// Set during a TimescaleDB restore, when no job can be stopped in the usual way, and each starts with its end.
+std::optional<Problem> jobs_out_of_reach(Session& session, const Server& server);
+
 /// Ends the pause of one table, or every pause. Returns those that it ended.
 std::vector<Pause> end_pauses(Session& session, const Server& server, const std::optional<std::string>& name);
 

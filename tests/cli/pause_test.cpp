@@ -277,6 +277,24 @@ TEST_CASE("pause: resume restarts only the native jobs that it stopped, and a jo
   CHECK(site.text(scheduled) == "added ours unmanaged");
 }
 
+TEST_CASE("pause: during a TimescaleDB restore it fails, with a statement that stops the jobs until resume") {
+  if (!available(Backend::timescale)) return;
+  Site site{Backend::timescale};
+  site.configure("");
+  create_hypertable(site, "t");
+  site.must({"ensure"});
+  site.admin("SELECT timescaledb_pre_restore()");
+  const Outcome outcome = site.ebbkeep({"pause", "--json"});
+  CHECK(outcome.status == 1);
+  const std::string remedy = outcome.at("/unconfirmed/0/remedy");
+  site.admin(remedy.substr(remedy.find("WITH")));
+  site.admin("SELECT timescaledb_post_restore()");
+  CHECK(job_field(site, "t", "retention", "scheduled") == "f");
+  site.must({"pause"});
+  site.must({"resume"});
+  CHECK(job_field(site, "t", "retention", "scheduled") == "t");
+}
+
 TEST_CASE("pause: it ends a native job that is waiting to drop a chunk") {
   if (!available(Backend::timescale)) return;
   Site site{Backend::timescale};

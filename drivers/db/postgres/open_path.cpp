@@ -26,8 +26,8 @@ std::string literal(std::string_view text) {
 bool is_control(std::string_view sql) {
   return sql.starts_with("ROLLBACK") || std::ranges::all_of(split_at(sql, ';'), [](std::string_view statement) {
            statement = trimmed(statement);
-           return statement.empty() ||
-                  is_among(statement.substr(0, statement.find(' ')), "SET RESET SHOW LOCK SAVEPOINT RELEASE");
+           return statement.empty() || is_among(statement.substr(0, statement.find(' ')),
+                                                "SET RESET SHOW LOCK SAVEPOINT RELEASE BEGIN COMMIT");
          });
 }
 

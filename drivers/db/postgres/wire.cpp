@@ -215,11 +215,14 @@ class PostgresWire final : public Wire {
   Result execute(std::string_view sql, const Parameters& parameters) override {
     if (!surveyed_) survey();
     if (limits_transactions_ && !in_transaction_) send("SET transaction_timeout = 0");
+    begun_by_caller_ =
+        (begun_by_caller_ || sql.starts_with("BEGIN")) && !sql.ends_with("COMMIT") && !sql.ends_with("ROLLBACK");
     const auto run = [&] {
       return open_path_ ? open_path_->run(sql, parameters, in_transaction_) : send(sql, parameters);
     };
     // An open search path and Citus need settings, and only a transaction can have its own.
-    if (in_transaction_ || (!open_path_ && bound_workers_.empty()) || !fits_in_transaction(sql)) return run();
+    const bool needs_settings = open_path_ || !bound_workers_.empty();
+    if (in_transaction_ || begun_by_caller_ || !needs_settings || !fits_in_transaction(sql)) return run();
     begin();
     try {
       Result result = run();
@@ -389,6 +392,7 @@ class PostgresWire final : public Wire {
   std::string bound_workers_;  ///< Passes the lock timeout on to Citus's workers.
   bool surveyed_ = false;
   bool in_transaction_ = false;
+  bool begun_by_caller_ = false;  ///< A transaction that a statement opened must not be committed here.
   bool limits_transactions_ = false;
   std::optional<OpenPath> open_path_;
 };
