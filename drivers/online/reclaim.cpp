@@ -147,7 +147,7 @@ Reclaim plan_reclaim(Session& session, const Catalog& catalog, const Table& tabl
     return plan;
   }
   const Server& server = catalog.server;
-  plan.expires = table.declared.expiry.retention && !left_alone(table, server);
+  plan.expires = table.declared.expiry.retention && !left_alone(session, table, server);
   if (plan.expires) {
     plan.purges_first = in_place ? "--in-place was given" : rebuilder(session).why_purge_first(session, server, table);
   }

@@ -134,7 +134,7 @@ std::vector<Consequence> count_rules(Session& session, const Table& table, const
 }  // namespace
 
 PurgePreview preview_purge(Session& session, const Catalog& catalog, const Table& table) {
-  PurgePreview preview{.chunks = has_chunks(table), .note = left_alone(table, catalog.server)};
+  PurgePreview preview{.chunks = has_chunks(table), .note = left_alone(session, table, catalog.server)};
   if (preview.note) return preview;
   try {
     const std::vector<Problem> problems = defects(table, catalog.server);
@@ -152,7 +152,7 @@ PurgePreview preview_purge(Session& session, const Catalog& catalog, const Table
 std::set<Pin> sample_pins(Session& session, const Catalog& catalog, const Table& table) {
   constexpr std::int64_t most_windows = 3;
   const Server& server = catalog.server;
-  if (left_alone(table, server) || !defects(table, server).empty()) return {};
+  if (left_alone(session, table, server) || !defects(table, server).empty()) return {};
   const auto expected = expected_expiry_sql(session, table, server.now);
   const auto* const terms = std::get_if<ExpirySql>(&expected);
   PurgePreview preview;

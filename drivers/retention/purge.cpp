@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/plan/planner.h"
+#include "drivers/pause/pause.h"
 #include "drivers/retention/postgres/walk_shards.h"
 #include "drivers/retention/purge_run.h"
 
@@ -74,13 +75,14 @@ void run_once(Session& session, const Catalog& catalog, const Table& table, Prog
 
 }  // namespace
 
-std::optional<std::string> left_alone(const Table& table, const Server& server) {
+std::optional<std::string> left_alone(Session& session, const Table& table, const Server& server) {
   if (!defects(table, server).empty()) return std::nullopt;
   if (!table.relation.exists()) return "absent";
   const Mechanism by = mechanism(table, server);
   if (by == Mechanism::none) return "no retention";
   const auto& hypertable = table.relation.hypertable;
-  if (hypertable && hypertable->retention_job && hypertable->retention_job->paused && by != Mechanism::engine) {
+  if (hypertable && hypertable->retention_job && hypertable->retention_job->paused && by != Mechanism::engine &&
+      !stopped_by_ebbkeep(session, server, hypertable->retention_job->id)) {
     return "left alone, because its retention job is paused";
   }
   if (by == Mechanism::native && hypertable->retention_job && hypertable->retention_job->by_creation) {
@@ -92,7 +94,8 @@ std::optional<std::string> left_alone(const Table& table, const Server& server) 
 PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, PurgeCursor& cursor,
                   const PurgeOptions& options) {
   const Clock::time_point started = Clock::now();
-  PurgeReport report{.chunks = retention::has_chunks(table), .idle = true, .note = left_alone(table, catalog.server)};
+  PurgeReport report{
+      .chunks = retention::has_chunks(table), .idle = true, .note = left_alone(session, table, catalog.server)};
   if (report.note) return report;
   Progress& progress = progress_for(session, table, cursor);
   if (options.background && started < progress.rest_until) {

@@ -99,8 +99,8 @@ struct PurgeOptions {
 PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, PurgeCursor& cursor,
                   const PurgeOptions& options = {});
 
-/// Why a table has nothing to purge whatever its rows: it is absent, keeps everything, or has a paused job.
-std::optional<std::string> left_alone(const Table& table, const Server& server);
+/// Why a table has nothing to purge whatever its rows: it is absent, keeps everything, or someone has paused its job.
+std::optional<std::string> left_alone(Session& session, const Table& table, const Server& server);
 
 /// One line for a log.
 std::string to_string(const PurgeReport& report);
