@@ -129,6 +129,20 @@ TEST_CASE("citus: no transaction takes more than a batch from each shard, howeve
   }
 }
 
+TEST_CASE("citus: batches are bounded by bytes too") {
+  if (!CitusCluster::available()) return;
+  const auto site = CitusCluster::shared().emptied_site();
+  site->sql(
+      "CREATE TABLE t (id int PRIMARY KEY, at timestamptz, body text); ALTER TABLE t ALTER body SET STORAGE EXTERNAL;"
+      "SELECT create_distributed_table('t', 'id');"
+      "INSERT INTO t SELECT n, '2020-01-01', repeat('x', 3000000) FROM generate_series(1, 12) n;"
+      "CREATE TABLE cold (LIKE t, batch bigint DEFAULT txid_current())");
+  site->configure(keeps_30_days("t", "archive_to = 'cold'"));
+  site->must({"purge"});
+  CHECK(site->number("SELECT count(DISTINCT batch) FROM cold") > 1);
+  CHECK(site->count("t") == 0);
+}
+
 TEST_CASE("citus: sizes and backlogs cover all shards") {
   if (!CitusCluster::available()) return;
   const auto site = CitusCluster::shared().emptied_site();
@@ -148,7 +162,7 @@ TEST_CASE("citus: sizes and backlogs cover all shards") {
       return daemon.metric(fmt::format(R"({}{{table="{}"}})", name, table));
     };
     INFO(table);
-    REQUIRE(eventually([&] { return metric("retention_backlog_rows") && metric("table_size_bytes"); }));
+    REQUIRE(eventually([&] { return metric("retention_backlog_rows") > 0 && metric("table_size_bytes") > 0; }));
     CHECK(metric("retention_backlog_rows").value_or(0) == doctest::Approx(30'000).epsilon(0.2));
     CHECK(metric("table_size_bytes") == site->number(fmt::format("SELECT citus_total_relation_size('{}')", table)));
   }

@@ -78,12 +78,28 @@ TEST_CASE("galera: the first ensure can run on all nodes at once") {
 TEST_CASE("galera: purges and drains on all nodes at once succeed, and between them count each row once") {
   if (!GaleraCluster::available()) return;
   const auto site = galera.site();
-  declare_work(*site, 5);
-  queue_rows(*site, 0, 20'000);
+  declare_work(*site, 20);
+  queue_rows(*site, 0, 12'000);
   CHECK(total(on_each_node(*site, {"purge", "--all", "--json", "--table", "t"}), "/tables/0/deleted_rows") == 3000);
   CHECK(landed(*site, "cold") == "3000|3000");
-  CHECK(total(on_each_node(*site, {"drain", "--json", "--table", "late"}), "/tables/0/written") == 20'000);
-  CHECK(landed(*site, "late") == "20000|20000");
+  CHECK(total(on_each_node(*site, {"drain", "--json", "--table", "late"}), "/tables/0/written") == 12'000);
+  CHECK(landed(*site, "late") == "12000|12000");
+}
+
+TEST_CASE("galera: purges on all nodes at once put each row in one file") {
+  if (!GaleraCluster::available()) return;
+  const auto site = galera.site();
+  create_aged(*site, "t", 3000, 10);
+  site->configure(
+      keeps_30_days("t", fmt::format("archive_to = 'file://{}/files'\nbatch = 20", site->folder().path().string())));
+  site->must({"ensure"});
+  Process first = start_on(*site, 0, {"purge", "--all"});
+  REQUIRE(eventually([&] { return site->count("t") < 3010; }));
+  on_each_node(*site, {"purge", "--all"});
+  CHECK(first.wait().status == 0);
+  CHECK(site->count("t") == 10);
+  site->must({"restore", "t", "--into", "back"});
+  CHECK(landed(*site, "back") == "3000|3000");
 }
 
 TEST_CASE("galera: a longer retention set on one node stops a busy purge on another") {
