@@ -99,7 +99,7 @@ std::optional<Row> TimeSampler::row_beyond(const Scope& scope, const std::string
     std::optional<Row> row = sample(scope, select, condition, scope.table.declared.batch);
     if (!row || !(*row)["ebbkeep_tied"].flag()) return row;
   } else if (micros_per_row_ && at_) {
-    for (const double margin : {1.25, 5.0, 50.0}) {
+    for (const double margin : {1.15, 2.0, 8.0, 64.0}) {
       const double guess = *at_ + margin * *micros_per_row_ * static_cast<double>(limit);
       if (guess < 0 || guess >= static_cast<double>(to_ticks(terms.cutoff, TimeUnit::us))) break;
       const std::string bound =
@@ -115,11 +115,13 @@ std::optional<Row> TimeSampler::sample(const Scope& scope, const std::string& se
   const ExpirySql& terms = scope.terms;
   const bool all = rows <= samples_drawn;
   const std::string drawn = all ? "" : fmt::format("random() < {}::float8 / {}", samples_drawn, rows);
+  // The subquery keeps the workers from computing the fields for every row of the sample.
   const std::vector<Row> found = scope.session.db.rows(
-      fmt::format("SELECT {}, CASE WHEN {} THEN {} END AS ebbkeep_micros FROM {} ORDER BY {} LIMIT 1 OFFSET {}", select,
-                  dated_sql(Dialect::postgres, terms.time, terms.column),
-                  latest_micros_sql(Dialect::postgres, terms.time, terms.column, terms.cutoff),
-                  scope.rows(all_of({condition, drawn})), terms.column, all ? rows : samples_taken));
+      fmt::format("SELECT {0}, CASE WHEN {1} THEN {2} END AS ebbkeep_micros FROM (SELECT {3} FROM {4} ORDER BY {3} "
+                  "LIMIT 1 OFFSET {5}) s",
+                  select, dated_sql(Dialect::postgres, terms.time, terms.column),
+                  latest_micros_sql(Dialect::postgres, terms.time, terms.column, terms.cutoff), terms.column,
+                  scope.rows(all_of({condition, drawn})), all ? rows : samples_taken));
   if (found.empty()) return std::nullopt;
   const Value& micros = found[0]["ebbkeep_micros"];
   end_ = !micros.null() && std::isfinite(micros.real()) ? std::optional(micros.real()) : std::nullopt;
