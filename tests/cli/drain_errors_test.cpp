@@ -206,6 +206,27 @@ TEST_CASE("drain: rows that break a constraint are tried alone, and other bad ro
   CHECK(site.count("ebbkeep.deferredwrites WHERE errormessage LIKE '%violates check constraint%'") == 10);
 }
 
+TEST_CASE("drain: one row that repeats a key or names other columns is not lost among many that do neither") {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+    Site site(backend);
+    declare_readings(site);
+    fill_readings(site, 1, 100, 300);
+    const std::vector<std::pair<std::string, std::string>> cases{
+        {reading(1, 300, R"("value":1)"), "301|none"},
+        {reading(1, 7, R"("value":2)"), "302|none"},
+        {reading(2, 7, R"("value":0,"note":"odd")"), "301|odd"},
+        {reading(2, 7, R"("note":"odder")"), "301|odder"}};
+    for (const auto& [last, expected] : cases) {
+      std::vector<std::string> rows;
+      for (int second = 299; second >= 0; --second) rows.push_back(reading(1, second, R"("value":1)"));
+      rows.push_back(last);
+      enqueue(site, rows);
+      CHECK(site.must({"drain"}).says("wrote 301 rows"));
+      CHECK(site.text("SELECT sum(value), max(note) FROM readings") == expected);
+    }
+  }
+}
+
 TEST_CASE("drain: one row beside many failed ones reads few of them") {
   for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
     Site site(backend);

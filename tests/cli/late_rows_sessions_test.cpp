@@ -22,6 +22,11 @@ std::string write(Connection& db, const std::string& row) {
   }
 }
 
+/// While others may create in `public`, as on PostgreSQL 14, a Connection gives each query a transaction of its own.
+void allow_own_transactions(Site& site) {
+  site.admin("REVOKE CREATE ON SCHEMA public FROM PUBLIC; GRANT CREATE ON SCHEMA public TO " + site.user());
+}
+
 const std::string keyed_by_id =
     "[tables.t]\ntime_column = 'at'\ntime_zone = 'UTC'\ndeferred_writes = true\nconflict = ['id']\n";
 
@@ -112,6 +117,7 @@ TEST_CASE("ebbkeep.write: a table whose code may read the session is written dir
 
 TEST_CASE("ebbkeep.write: a transaction's old snapshot does not let it overtake a row queued since") {
   Site site(Backend::postgres);
+  allow_own_transactions(site);
   declare_readings(site);
   const auto app = application(site);
   const auto queue_behind_snapshot = [&](const char* level, int second, const char* value) {
@@ -146,6 +152,7 @@ TEST_CASE("ebbkeep.write: a transaction's old snapshot does not let it overtake 
 
 TEST_CASE("ebbkeep.write: serializable writers of other keys all commit, and a key without the time is searched too") {
   Site site(Backend::postgres);
+  allow_own_transactions(site);
   site.sql("CREATE TABLE t (id integer PRIMARY KEY, at timestamp NOT NULL DEFAULT '2024-01-01', note text)");
   site.configure(keyed_by_id);
   site.must({"ensure"});

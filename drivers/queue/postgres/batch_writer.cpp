@@ -21,6 +21,7 @@ using Clock = std::chrono::steady_clock;
 constexpr auto time_allowed = std::chrono::seconds{15};
 constexpr std::size_t most_held_failures = 500;
 constexpr std::size_t worth_sorting = 50;
+constexpr std::size_t worth_guessing = 200;
 
 std::string array_text(Ids ids) {
   return fmt::format("{{{}}}", fmt::join(ids, ","));
@@ -39,12 +40,18 @@ class BatchWriter {
     while (count > 0 && !left.empty() && !report_.more) {
       const std::vector<std::int64_t> ids = left.take(std::min(count, most_ids));
       count -= ids.size();
-      const std::vector<Row> steps = read_queued(batch_.session, [&](bool careful) { return steps_sql(ids, careful); });
+      std::vector<Row> steps;
+      const auto find_steps = [&] {
+        steps = read_queued(batch_.session, [&](bool careful) { return steps_sql(ids, careful); });
+      };
+      expects_one_step_ = expects_one_step_ && ids.size() >= worth_guessing;
+      if (!expects_one_step_) find_steps();
       if (!deadline_) {
         lock_chunks();
         deadline_ = Clock::now() + time_allowed;
       }
       if (!queued_.key_has_time()) tell_aggregates("note_replaced", ids);
+      if (expects_one_step_ && !(expects_one_step_ = try_as_one_step(ids))) find_steps();
       for (const Row& step : steps) {
         if (!report_.more) take_step(step["columns"].maybe_text(), parse_ids(step["ids"].text()));
       }
@@ -101,6 +108,23 @@ class BatchWriter {
     // Like any error of several rows, this one makes the caller try fewer.
     if (rows.null()) throw DatabaseError(Fault::other, "54000", "the rows are too large to hold at once");
     return batch_.rights.run(sql, {rows});
+  }
+
+  /// Writes all the rows if they name the same columns, share no key and are all good, as is usual. Else it writes
+  /// none.
+  bool try_as_one_step(Ids ids) {
+    bool written = false;
+    const auto write = [&] {
+      const Value sql = db_.value(
+          fmt::format("SELECT ebbkeep.upsert_sql({}, ARRAY(SELECT jsonb_object_keys(data) FROM {}), $1, 'true', $2, "
+                      "true, $3)",
+                      target_, source_sql(queued_, ids_sql(ids.first(1)))),
+          {rows_by_id_sql(), queued_.queue.of_application, std::ssize(ids)});
+      return written = !sql.null() && batch_.rights.run(sql.text(), {array_text(ids)}) > 0;
+    };
+    if (!may_proceed() || try_rows(batch_.session, write, batch_.contention) || !written) return false;
+    note_finished(ids, 0);
+    return true;
   }
 
   void take_step(const std::optional<std::string>& columns, Ids ids) {
@@ -165,13 +189,16 @@ class BatchWriter {
       if (ids.size() == 1) judge(ids.front(), *error);
       return false;
     }
-    if (!kept) return false;
+    if (kept) note_finished(ids, skipped);
+    return kept;
+  }
+
+  void note_finished(Ids ids, std::int64_t skipped) {
     std::vector<std::int64_t>& finished = skipped == std::ssize(ids) ? skipped_ : written_;
     finished.insert(finished.end(), ids.begin(), ids.end());
     report_.written_rows += std::ssize(ids) - skipped;
     report_.skipped_rows += skipped;
     batch_.judge.note_written();
-    return true;
   }
 
   void judge(std::int64_t id, const DatabaseError& error) {
@@ -249,6 +276,8 @@ class BatchWriter {
   const QueuedTable& queued_;
   std::string target_;
   Row traits_;
+  bool expects_one_step_ = !queued_.rule().conflict.empty() && !batch_.backlog.expired && !batch_.rights.confined() &&
+                           !traits_["may_skip"].flag();
   std::optional<Clock::time_point> deadline_;  ///< Set once the chunks are locked.
   std::map<std::pair<std::string, bool>, Upsert> upserts_;
   std::vector<std::int64_t> written_;  ///< Not yet removed from the queue, as are the next.

@@ -205,11 +205,14 @@ END $$;
 -- a predicate that holds for their times, and keeps other chunks from being read. `by_key` sorts the rows, if that changes
 -- nothing else, so that they meet the index and the table's pages in order.
 --
+-- With `unsorted_rows` as well, the source has that many rows and has not been sorted into steps. The statement then writes
+-- none unless they make one step, which it finds out for much less than steps_sql would. It is NULL where it cannot.
+--
 -- Rows that an application put in its own queue are written as Pramnos's drain writes them: a string for a JSON column
 -- is JSON text, and every column of conflict_update is set, even one that the row omits.
 CREATE OR REPLACE FUNCTION ebbkeep.upsert_sql(target ebbkeep.targets, given text[], source text,
                                               within text DEFAULT 'true', application_queue boolean DEFAULT false,
-                                              by_key boolean DEFAULT false)
+                                              by_key boolean DEFAULT false, unsorted_rows bigint DEFAULT NULL)
 RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   relation text := format('%I.%I', target.schema_name, target.table_name);
@@ -229,6 +232,8 @@ DECLARE
   key_places integer[];
   assignments text[];
   borrowed text[];
+  reading text;
+  sorted text;
 BEGIN
   FOR c IN SELECT a.name, a.type, a.type_id, a.writable FROM ebbkeep.columns a WHERE a.relation = target.relation LOOP
     IF target.conflict ? c.name THEN
@@ -284,16 +289,30 @@ BEGIN
     END LOOP;
   END IF;
 
-  -- The sort makes every stored row be read before any is written.
+  reading := concat(array_to_string(selected, ', '), ' FROM ', source,
+                    ' CROSS JOIN pg_catalog.jsonb_to_record(q.data) r (' || array_to_string(definitions, ', ') || ')');
+  IF by_key AND borrowed IS NULL THEN
+    sorted := CASE WHEN ebbkeep.may_reorder_rows(target) THEN array_to_string(key_places, ', ') END;
+  END IF;
+  IF unsorted_rows IS NOT NULL THEN
+    IF sorted IS NULL OR cardinality(matches) < cardinality(keys) OR EXISTS (
+      SELECT FROM ebbkeep.columns a WHERE a.relation = target.relation AND a.loose_collation IS NOT NULL) THEN
+      RETURN NULL;
+    END IF;
+    reading := format($sql$* FROM (
+      WITH step AS MATERIALIZED (SELECT DISTINCT ON (%1$s) %2$s WHERE q.data ?& %3$L AND q.data - %3$L::text[] = '{}' ORDER BY %1$s)
+      SELECT * FROM step WHERE (SELECT count(*) FROM step) = %4$s) whole$sql$, sorted, reading, given, unsorted_rows);
+    sorted := NULL;
+  END IF;
+
+  -- The sort by id makes every stored row be read before any is written.
   RETURN concat(
-    'INSERT INTO ', relation, ' AS t (' || array_to_string(names, ', ') || ')',
-    ' SELECT ', array_to_string(selected, ', '), ' FROM ', source,
-    ' CROSS JOIN pg_catalog.jsonb_to_record(q.data) r (' || array_to_string(definitions, ', ') || ')',
+    'INSERT INTO ', relation, ' AS t (' || array_to_string(names, ', ') || ')', ' SELECT ', reading,
     CASE WHEN borrowed IS NOT NULL THEN format(
       ' LEFT JOIN LATERAL (SELECT true AS "ebbkeep found", %s FROM %s t WHERE %s AND %s LIMIT 1) stored ON true'
       ' ORDER BY q.id + 0',
       array_to_string(borrowed, ', '), relation, array_to_string(matches, ' AND '), within)
-         WHEN by_key AND ebbkeep.may_reorder_rows(target) THEN ' ORDER BY ' || array_to_string(key_places, ', ') END,
+         ELSE ' ORDER BY ' || sorted END,
     ' ON CONFLICT (' || array_to_string(keys, ', ') || ') DO '
       || coalesce('UPDATE SET ' || array_to_string(assignments, ', '), 'NOTHING'));
 END $$;
