@@ -233,8 +233,9 @@ std::string remove_copy(const Session& failed, const TableCopy& copy) {
     Session session{*db, failed.config, {}};
     const Value runner = db->value("SELECT runner FROM ebbkeep.conversions WHERE schema_name = $1 AND table_name = $2",
                                    {table.schema, table.name});
+    if (!runner.null() && runner.text() != copy.runner) return "this command has not changed the table";
     try {
-      if (runner.maybe_text() != copy.runner || abandon(session, table)) return removed;
+      if (runner.null() || abandon(session, table)) return removed;
       return "the copy was swapped in, and the next ensure validates its foreign keys";
     } catch (const DatabaseError&) {
       if (!db->value("SELECT pg_catalog.to_regclass($1)", {copy.destination()}).null()) throw;

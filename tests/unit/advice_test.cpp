@@ -101,7 +101,7 @@ TEST_CASE("advice: any sample is bounded, and never thins a segment to less than
 
 TEST_CASE("online: pieces follow the size of rows and the allowed rate") {
   const HeapSize heap{.pages = 10'000, .bytes = std::int64_t{10'000} * 8192, .rows = 500'000};
-  CHECK(pages_per_piece(heap, {}) == 1024);
+  CHECK(pages_per_piece(heap, {}) == 512);
   CHECK(pages_per_piece(heap, {.max_rows_per_second = 1000}) == 20);
   CHECK(pages_per_piece({.pages = 10, .bytes = std::int64_t{1} << 30}, {}) == 1);
   CHECK(pages_per_piece({}, {.max_rows_per_second = 1}) == 1);
