@@ -226,7 +226,7 @@ bool abandon(Session& session, const QualifiedName& table) {
 
 std::string remove_copy(const Session& failed, const TableCopy& copy) {
   const QualifiedName& table = copy.relation.name;
-  const std::string removed = "the copy was removed, and the table is as it was";
+  std::string removed = "the copy was removed, and the table is as it was";
   const std::string cleanup = "as does: ebbkeep cleanup " + shell_word(to_string(table));
   try {
     const std::unique_ptr<Connection> db = connect(failed.config.database, failed.config.limits.lock_timeout, {});
