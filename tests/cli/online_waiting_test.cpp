@@ -149,12 +149,12 @@ TEST_CASE("online: it gives up when the application writes faster than it may re
   REQUIRE(eventually([&] {
     // The log goes with the copy.
     failure_of([&] {
-      if (site.count(log) > backlog) return;
+      if (site.count(log) > backlog || site.count("ebbkeep.conversions WHERE runner <> ''") == 0) return;
       site.sql(insert + "; " + insert);
       backlog += 6000;
     });
     return !reclaim.running();
   }));
   CHECK_MESSAGE(reclaim.wait().says("writes faster"), reclaim.output());
-  CHECK(traces(site) == 0);
+  CHECK(site.copy().empty());
 }
