@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,8 +15,9 @@ namespace ebbkeep {
 
 /// A plan, with its SQL, for each declared aggregate (or the one called `only`), lower levels first. `tables` are the
 /// tables' plans, which tell whether a source is about to become a hypertable. Changes nothing, in a fixed number of
-/// catalog queries, and works before ebbkeep's own tables exist. An aggregate's own retention is planned as a table's.
-std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, const std::vector<Plan>& tables,
+/// catalog queries, and works before ebbkeep's own tables exist. An aggregate's own retention is planned as a table's,
+/// and that plan loses its steps here if the table is not the aggregate.
+std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, std::span<Plan> tables,
                                   const std::optional<std::string>& only);
 
 /// Applies one step of such a plan, checking under a lock that it is still due. Throws when it fails.

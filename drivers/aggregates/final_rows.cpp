@@ -53,17 +53,16 @@ std::optional<FinalRows::Closing> FinalRows::prepare(Instant horizon) {
   const Span span{final_until(aggregate_.source.horizon, now), final_until(horizon, now)};
   const Closing closing{span, count(span)};
   // The last refresh reads the closing rows anyway, so reading as many again keeps the work in proportion.
-  check_up_to(few_rows + closing.rows);
+  check_up_to(few_rows + closing.rows, now);
   return closing;
 }
 
 std::optional<Instant> FinalRows::check(bool thorough) {
   if (aggregate_.source.record) return std::nullopt;
-  return check_up_to(thorough ? std::numeric_limits<std::int64_t>::max() : few_rows);
+  return check_up_to(thorough ? std::numeric_limits<std::int64_t>::max() : few_rows, reload(session_, {&aggregate_}));
 }
 
-std::optional<Instant> FinalRows::check_up_to(std::int64_t most_rows) {
-  const Instant now = reload(session_, {&aggregate_});
+std::optional<Instant> FinalRows::check_up_to(std::int64_t most_rows, Instant now) {
   if (!aggregate_.record) return std::nullopt;
   const Instant end = final_until(aggregate_.source.horizon, now);
   const FinalCount stored = aggregate_.record->final_count;

@@ -30,7 +30,7 @@ class FinalRows {
   std::optional<Instant> check(bool thorough);
 
  private:
-  std::optional<Instant> check_up_to(std::int64_t most_rows);
+  std::optional<Instant> check_up_to(std::int64_t most_rows, Instant now);
   [[nodiscard]] Instant final_until(const std::optional<Instant>& horizon, Instant now) const;
   [[nodiscard]] std::int64_t count(Span span) const;
 

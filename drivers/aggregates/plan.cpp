@@ -52,7 +52,7 @@ std::vector<std::string> policy_sql(Session& session, const PlanEntry& entry) {
 }
 
 std::vector<PlanEntry> plan_with_sql(Session& session, const Server& server, Inventory& observed,
-                                     const std::vector<Plan>& tables) {
+                                     std::span<const Plan> tables) {
   std::vector<PlanEntry> entries = plan_entries(session, server, observed, tables);
   for (PlanEntry& entry : entries) {
     for (Step& step : entry.planned.plan.steps)
@@ -93,7 +93,7 @@ std::optional<Step> still_due(const PlanEntry& entry, const Plan& plan, const St
 
 }  // namespace
 
-std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, const std::vector<Plan>& tables,
+std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, std::span<Plan> tables,
                                   const std::optional<std::string>& only) {
   Inventory observed = inventory(session, catalog.server, only ? std::optional(session.locate(*only)) : std::nullopt);
 
@@ -102,6 +102,9 @@ std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, cons
     plans.push_back(entry.planned.plan);
   for (const Aggregate& aggregate : observed.aggregates) {
     if (std::optional<Plan> plan = window_conflict(aggregate)) plans.push_back(std::move(*plan));
+    const auto own_retention = std::ranges::find(tables, aggregate.declared.name, &Plan::name);
+    if (aggregate.is_declared && aggregate.form() == Form::foreign && own_retention != tables.end())
+      own_retention->steps.clear();
   }
   std::erase_if(plans, [&](const Plan& plan) { return only && plan.name != *only; });
   return plans;

@@ -16,7 +16,7 @@ namespace {
 
 class EntryPlanner {
  public:
-  EntryPlanner(Session& session, const Server& server, Inventory& inventory, const std::vector<Plan>& tables)
+  EntryPlanner(Session& session, const Server& server, Inventory& inventory, std::span<const Plan> tables)
       : session_(session), server_(server), inventory_(inventory), tables_(tables) {
     entries_.reserve(inventory.aggregates.size());
     for (Aggregate& aggregate : inventory.aggregates) {
@@ -215,7 +215,7 @@ class EntryPlanner {
   Session& session_;
   const Server& server_;
   Inventory& inventory_;
-  const std::vector<Plan>& tables_;
+  std::span<const Plan> tables_;
   std::vector<PlanEntry> entries_;
   std::map<QualifiedName, PlanEntry*> by_name_;
   std::vector<const PlanEntry*> duplicates_;
@@ -226,7 +226,7 @@ class EntryPlanner {
 }  // namespace
 
 std::vector<PlanEntry> plan_entries(Session& session, const Server& server, Inventory& inventory,
-                                    const std::vector<Plan>& tables) {
+                                    std::span<const Plan> tables) {
   return EntryPlanner(session, server, inventory, tables).take();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,6 @@ struct PlanEntry {
 
 /// Asks the server what the planner needs, in two rounds of probes, and plans each declared aggregate, without SQL.
 std::vector<PlanEntry> plan_entries(Session& session, const Server& server, Inventory& inventory,
-                                    const std::vector<Plan>& tables);
+                                    std::span<const Plan> tables);
 
 }  // namespace ebbkeep

@@ -48,9 +48,11 @@ void attempt(Session& session, const Aggregate& aggregate, Instant now, bool ask
     if (lasting)
       postpone(session, aggregate, now + std::min(nominal(policy_in_force(aggregate).schedule), longest_back_off));
     // The daemon's routine refreshes stay out of the history.
-    if (report.steps > 0 && (asked || report.behind_window))
-      log.add(session, {.written_rows = report.rows.value_or(0)});
-    log.finish(session, !report.error, to_string(report));
+    if (report.steps > 0 && (asked || report.behind_window)) {
+      log.finish(session, !report.error, to_string(report), {.written_rows = report.rows.value_or(0)});
+    } else {
+      log.finish(session, !report.error, to_string(report));
+    }
   });
 }
 
@@ -76,8 +78,9 @@ void finalise_ahead_of_job(Session& session, Inventory& observed, Aggregate& agg
   const Duration period = std::min<Duration>(nominal(policy_in_force(aggregate).schedule), 1h);
   const Duration lead = std::min(std::max<Duration>(least_lead, 2 * period + 5min), nominal(retention) / 4);
   finalise_before(session, observed, aggregate, observed.now + lead - retention, report);
-  Refresher(session, observed.server, aggregate, report)
-      .schedule_ahead_of_job(observed.now + std::min(period, lead / 2));
+  Refresher refresher(session, observed.server, aggregate, report);
+  refresher.check_final_buckets(false);
+  refresher.schedule_ahead_of_job(observed.now + std::min(period, lead / 2));
 }
 
 void refresh_span(Refresher& refresher, const Aggregate& aggregate, Span span, ManualRefresh& result) {

@@ -57,6 +57,9 @@ class Refresher {
   void schedule_ahead_of_job(Instant time);
   /// Moves the horizon past rows that someone else has removed.
   void detect_lost_rows();
+  /// After the horizon has moved: remembers the oldest row in a bucket that is not final. While that row is there, the
+  /// source's postponed retention job has not run.
+  void note_oldest_row();
 
  private:
   /// The limits of a step, as read under the lock.
@@ -75,7 +78,6 @@ class Refresher {
 
   void repeat(const StepFunction& step);
   void count_step();
-  void note_oldest_row();
   bool may_have_lost_rows();
   bool empty_vacated_bucket();
   Bounds bounds_at(Instant now);

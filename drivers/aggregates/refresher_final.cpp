@@ -40,9 +40,6 @@ void Refresher::discard_uncountable_writes() {
 }
 
 void Refresher::check_final_buckets(bool thorough) {
-  // Callers have just looked, and this recomputes nothing.
-  inspected_ = true;
-  note_oldest_row();
   discard_uncountable_writes();
   report_.uncounted_before = std::max(report_.uncounted_before, final_rows().check(thorough));
 }

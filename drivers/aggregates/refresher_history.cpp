@@ -60,8 +60,8 @@ std::optional<Instant> Refresher::loss_from(const std::optional<Instant>& floor,
   return known ? probe(grid_.ceil(*oldest + 1us)) : std::nullopt;
 }
 
-/// Remembers the oldest row again once the one that was has become final.
 void Refresher::note_oldest_row() {
+  looked_for_loss_ = true;
   if (!aggregate_.record || !record().progress || !postponed_retention(aggregate_.source)) return;
   repeat([&](const Bounds& bounds) {
     std::optional<Instant>& oldest = record().recheck.oldest_row;

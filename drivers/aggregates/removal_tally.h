@@ -15,7 +15,6 @@ namespace ebbkeep {
 class RemovalTally {
  public:
   RemovalTally(Session& session, const Relation& source);
-  RemovalTally(Session& session, const QualifiedName& source) : RemovalTally(session, Relation{.name = source}) {}
 
   /// A statement for the transaction that makes the changes, ending in a semicolon; empty if it has nothing to record.
   [[nodiscard]] std::string sql(const Session& session, const RunChanges& changes) const;

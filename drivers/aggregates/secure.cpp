@@ -80,6 +80,10 @@ std::optional<Problem> secure_readers(Session& session, const Catalog& catalog, 
                                       const Table& source, Instant cutoff) {
   Inventory observed = inventory(session, catalog.server, name);
   for (const Aggregate& aggregate : observed.aggregates) {
+    if (source.declared.of_aggregate && aggregate.relation.name == source.relation.name && !aggregate.incremental()) {
+      return Problem{"it is not the aggregate that its retention is declared for",
+                     "see what ebbkeep ensure says of it"};
+    }
     if (std::optional<Problem> problem = unprotected(aggregate, name, source, cutoff, observed.now)) return problem;
   }
   std::vector<QualifiedName> finalised;
@@ -109,6 +113,12 @@ std::optional<Problem> secure_readers(Session& session, const Catalog& catalog, 
     session.db.run(advance_horizon_sql(session, name, session.db.time_literal(*horizon)));
     for (const auto& [aggregate, each] : closing) add_final_rows(session, aggregate, each.span, each.rows);
   });
+  for (Aggregate& aggregate : observed.aggregates) {
+    if (std::ranges::count(finalised, aggregate.relation.name) == 0) continue;
+    RefreshReport report;
+    failed(report, [&] { Refresher(session, observed.server, aggregate, report).note_oldest_row(); });
+    if (report.error) return held_by(session, aggregate, report);
+  }
   return std::nullopt;
 }
 

@@ -301,6 +301,7 @@ TEST_CASE("rows that arrive and expire while the daemon is stopped are counted b
   const Daemon daemon(scene.site);
   CHECK(eventually([&] { return scene.site.count("events") < 180; }));
   CHECK(scene.events.stored() == all);
+  CHECK(scene.site.count("ebbkeep.aggregate_details JOIN events ON at = oldest_row") == 1);
 }
 
 TEST_CASE("a postponed retention job erases no history when it is run by hand, or put back on its schedule") {

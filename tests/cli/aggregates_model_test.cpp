@@ -91,6 +91,9 @@ class Story {
     insert(present() - 70 * day, present(), 60);
     if (backend == Backend::timescale && stamp == Stamp::instant) make_existing();
     reconfigure();
+    if (backend != Backend::timescale) return;
+    job_runs_ = pick(0, 1) == 0;
+    if (!job_runs_) postpone_job();
   }
 
   void play(int turns) {
@@ -161,6 +164,14 @@ class Story {
     site_.sql(fmt::format("CALL refresh_continuous_aggregate('theirs', '{}Z', '{}Z')", wall_time(present() - 9 * day),
                           wall_time(present() - 4 * day)));
     levels_.push_back({"theirs", "events", "1 day", in_prague<day_of>, in_prague<day_of>, true, true});
+  }
+
+  /// As a daemon would have left it.
+  void postpone_job() {
+    const std::string job = "timescaledb_information.jobs WHERE proc_name = 'policy_retention'";
+    site_.sql("SELECT alter_job(job_id, next_start => '9999-01-01Z') FROM " + job);
+    site_.must({"purge", "--all"});
+    site_.must({"refresh", "--all"});
   }
 
   /// INSERT, UPDATE and DELETE behind the window, of which ebbkeep is told nothing.
@@ -292,11 +303,11 @@ class Story {
       const std::int64_t late = std::ranges::count_if(rows_, came_late);
       INFO(level.name, ": ", reported, " reported of ", late);
       CHECK(reported <= late);
-      // Deleting a row of a final bucket makes up for one that came late.
+      // Deleting a row of a final bucket makes up for one that came late, and so do a native job's drops.
       const auto deleted_late = [&](const ModelRow& row) {
         return !row.versions.back().value && level.raw_bucket_of(row.event.second) < row.versions.back().horizon;
       };
-      CHECK(reported >= late - std::ranges::count_if(rows_, deleted_late));
+      if (!job_runs_) CHECK(reported >= late - std::ranges::count_if(rows_, deleted_late));
     }
   }
 
@@ -308,6 +319,7 @@ class Story {
   std::vector<ModelRow> rows_;
   bool changed_plainly_ = false;
   bool configured_ = false;
+  bool job_runs_ = false;
   double typical_seconds_ = 0.15;
   std::vector<Level> levels_{{"daily", "events", "1 day", day_of, day_of},
                              {"weekly", "events", "1 week", week_of, week_of},

@@ -74,5 +74,25 @@ TEST_CASE("rows that arrived while ebbkeep was uninstalled are counted, and anot
   }
 }
 
+TEST_CASE("an aggregate's retention spares another table of its name") {
+  for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
+    for (const bool replaced : {false, true}) {
+      INFO(to_string(backend), " ", replaced);
+      Site site(backend);
+      Events events(site);
+      events.declare(daily_sums() + "retention = \"1 year\"");
+      if (replaced) {
+        site.must({"ensure"});
+        site.sql("DROP TABLE daily");
+      }
+      site.sql(
+          "CREATE TABLE daily (bucket timestamp NULL, note text); INSERT INTO daily VALUES ('2020-01-01', 'mine')");
+      CHECK_FALSE(site.ebbkeep({"ensure", "--fix"}).says("retention 1 year"));
+      CHECK(site.ebbkeep({"purge", "--all"}).status == 1);
+      CHECK(site.count("daily") == 1);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ebbkeep::test
