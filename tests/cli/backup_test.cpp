@@ -116,6 +116,7 @@ TEST_CASE("backup: ensure warns of a restore that lost a hypertable's chunks") {
   REQUIRE(copy.count("t") == 0);
   copy.configure(table);
   CHECK(copy.ebbkeep({"ensure", "--dry-run"}).says("restore again as a superuser"));
+  CHECK(copy.ebbkeep({"ensure"}).says("restore again as a superuser"));
 }
 
 TEST_CASE("backup: in a schema that an administrator made and kept, the plan gives the grant that only they can") {

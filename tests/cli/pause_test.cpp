@@ -315,6 +315,10 @@ TEST_CASE("pause: it ends a native job that is waiting to drop a chunk") {
   site.must({"pause"});
   CHECK(site.count(waiting) == 0);
   reader->run("COMMIT");
+  CHECK(site.ebbkeep({"purge", "--dry-run"}).says("1 chunk"));
+  const Outcome held = site.ebbkeep({"purge"});
+  CHECK(held.status == 1);
+  CHECK(held.says("is paused by"));
   CHECK(site.count("t") == 1);
 }
 
