@@ -82,6 +82,14 @@ std::string FileName::staged_key() const {
   return fmt::format("{}{}_{}.staged", staging_folder, format_day(day), id);
 }
 
+std::string FileName::void_key() const {
+  return fmt::format("{}{}_{}.void", staging_folder, format_day(day), id);
+}
+
+std::string id_prefix(std::chrono::system_clock::time_point time) {
+  return cctz::format("%Y%m%dT%H%M%S", time, cctz::utc_time_zone());
+}
+
 std::optional<FileName> file_of(std::string_view key) {
   const std::string_view rest = key.substr(key.find_first_of("=/") + 1);
   const std::optional<Day> day = parse_day(rest.substr(0, day_length));
@@ -89,7 +97,8 @@ std::optional<FileName> file_of(std::string_view key) {
   const std::string_view tail = rest.substr(day_length + 1);
   const FileName name{*day, std::string(tail.substr(0, tail.find('.')))};
   const bool plain = std::ranges::all_of(name.id, [](char c) { return is_alphanumeric(c) || c == '-'; });
-  const bool known = key == name.data_key() || key == name.manifest_key() || key == name.staged_key();
+  const bool known =
+      key == name.data_key() || key == name.manifest_key() || key == name.staged_key() || key == name.void_key();
   return plain && known ? std::optional(name) : std::nullopt;
 }
 

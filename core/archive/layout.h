@@ -40,6 +40,8 @@ struct FileName {
   /// Query engines skip the next two, as their folders start with an underscore and their names end differently.
   [[nodiscard]] std::string manifest_key() const;
   [[nodiscard]] std::string staged_key() const;
+  /// An empty file, which says that none of the staged file's rows has left the table or ever will.
+  [[nodiscard]] std::string void_key() const;
 
   /// What a copy of the database publishes in this file's place. It counts only while this file is not published.
   [[nodiscard]] FileName stand_in() const { return {day, id + "-copy"}; }
@@ -47,10 +49,13 @@ struct FileName {
   auto operator<=>(const FileName&) const = default;
 };
 
+/// `20250131T120000`: how the id of a file that is written at that time starts.
+std::string id_prefix(std::chrono::system_clock::time_point time);
+
 inline constexpr std::string_view manifest_folder = "_manifest/";
 inline constexpr std::string_view staging_folder = "_staging/";
 
-/// The file that a key of any of the three kinds belongs to.
+/// The file that a key of any of these kinds belongs to.
 std::optional<FileName> file_of(std::string_view key);
 
 /// What lets the packaged service write to a folder, if its sandbox can be the cause of a failure. Otherwise empty.

@@ -159,7 +159,7 @@ class ArchiveRun {
     if (!store_) {
       store_ = open_store(locate_archive(terms_.expiry.archive_to.value(), table_.declared.name), session_.config.s3,
                           session_.stop);
-      store_->list(std::string(staging_folder));
+      remove_void_files(*store_);
       columns_ = archive_dialect(session_).archived_columns(session_.db, table_.relation);
     }
     removal_.remover().prepare(session_, Manner::rows);

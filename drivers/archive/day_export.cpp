@@ -1,10 +1,9 @@
 #include "drivers/archive/day_export.h"
 
 #include <algorithm>
-#include <ctime>
+#include <chrono>
 #include <random>
 
-#include <fmt/chrono.h>
 #include <fmt/core.h>
 
 #include "core/text/text.h"
@@ -18,7 +17,7 @@ constexpr std::size_t batch_bytes = std::size_t{16} << 20;
 
 std::string new_id() {
   std::random_device random;
-  return fmt::format("{:%Y%m%dT%H%M%S}-{:08x}{:08x}", fmt::gmtime(std::time(nullptr)), random(), random());
+  return fmt::format("{}-{:08x}{:08x}", id_prefix(std::chrono::system_clock::now()), random(), random());
 }
 
 }  // namespace

@@ -77,11 +77,21 @@ void require_published(Store& store, const FileName& name, const RowRanges& remo
       fmt::format("{} is missing, and holds rows that have left the table", store.location.url(name.staged_key())));
 }
 
+/// An upload that was killed or cut off may still complete after this, so the file is marked as void.
+void discard(Store& store, const FileName& name) {
+  if (store.location.bucket) {
+    File nothing = store.scratch();
+    // A store that refuses this has refused the upload too.
+    failure_of([&] { store.put(name.void_key(), nothing); });
+  }
+  store.remove(name.staged_key());
+}
+
 /// Every step can be repeated.
 void publish_rows(Store& store, const Manifest& manifest, const RowRanges& removed) {
   const FileName& name = manifest.name;
   if (removed.size() == 0) {
-    store.remove(name.staged_key());
+    discard(store, name);
   } else if (!store.exists(name.staged_key())) {
     require_published(store, name, removed);
   } else if (removed.size() == manifest.rows) {
@@ -193,6 +203,16 @@ void publish(Session& session, Store& store, const FileName& name) {
   const auto finish = row["address"].text() == address_of(session) ? publish_rows : publish_stand_in;
   finish(store, parse_manifest(row["manifest"].text()), RowRanges::parse(row["removed"].text()));
   db.run(fmt::format("DELETE FROM {} WHERE id = $1", files), {name.id});
+}
+
+void remove_void_files(Store& store) {
+  const std::vector<std::string> keys = store.list(std::string(staging_folder));
+  for (const std::string& key : keys) {
+    const std::optional<FileName> name = file_of(key);
+    if (!name || key != name->void_key()) continue;
+    if (std::ranges::count(keys, name->staged_key()) > 0) store.remove(name->staged_key());
+    if (name->id < id_prefix(std::chrono::system_clock::now() - 24h)) store.remove(key);
+  }
 }
 
 void abandon(Session& session, const FileName& name) {

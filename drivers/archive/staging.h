@@ -27,6 +27,9 @@ void record_removal(Session& session, const FileName& name, const RowRanges& row
 /// Does nothing for a file that is already published. A file that lost no row is deleted.
 void publish(Session& session, Store& store, const FileName& name);
 
+/// Removes the uploads that completed after they had been given up, and their marks a day later.
+void remove_void_files(Store& store);
+
 /// Lets the next run publish the file, though this connection lives on.
 void abandon(Session& session, const FileName& name);
 

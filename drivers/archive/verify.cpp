@@ -37,6 +37,7 @@ std::vector<Manifest> find_files(Store& store, std::optional<Day> from, std::opt
   for (const std::string& key : store.list("")) {
     if (const std::optional<FileName> name = file_of(key)) files[*name].insert(key);
   }
+  std::erase_if(files, [](const auto& file) { return file.second.contains(file.first.void_key()); });
   if (files.empty()) throw StoreError(store.location.url() + " holds no archive");
   const auto published = [&](const FileName& name) {
     const auto found = files.find(name);

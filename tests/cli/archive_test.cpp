@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "drivers/archive/manifest.h"
 #include "tests/support/aging.h"
 #include "tests/support/archives.h"
 #include "tests/support/clusters.h"
@@ -260,6 +261,29 @@ TEST_CASE("archive: a copy of the database that was taken in mid-file takes no r
   restore_afresh(site);
   CHECK(site.text("SELECT count(*), count(DISTINCT id) FROM back") == "300|300");
   CHECK(archived_files(site).size() == 2);
+}
+
+TEST_CASE("archive: an upload that completes after it was given up is ignored, and then removed") {
+  const S3Server* const s3 = S3Server::shared();
+  if (s3 == nullptr) return;
+  CuttingProxy proxy(s3->port());
+  Site site(Backend::postgres);
+  site.sql("CREATE TABLE t AS SELECT md5(n::text), timestamptz '2020-01-02Z' AS at FROM generate_series(1, 2000) n");
+  declare(site, s3->section(proxy.port()) + keeps_30_days("t", "archive_to = \"s3://cold/" + site.database() + "\""));
+  proxy.cut_after(5000);
+  CHECK(site.ebbkeep({"purge"}).status == 1);
+  proxy.mend();
+  const archive::FileName name = archive::parse_manifest(site.text("SELECT manifest FROM ebbkeep.staged_files")).name;
+  site.must({"purge"});
+
+  const auto store = s3->open(site.database() + "/t/");
+  archive::File late = store->scratch();
+  late.write("rows");
+  store->put(name.staged_key(), late);
+  CHECK(restore_afresh(site).number("/rows") == 2000);
+  site.sql("INSERT INTO t VALUES ('', '2020-01-03Z')");
+  site.must({"purge"});
+  CHECK(join(store->list("_staging/")) == name.void_key());
 }
 
 TEST_CASE("archive: a role that cannot read every column archives nothing") {

@@ -10,8 +10,6 @@
 
 #include <fmt/core.h>
 
-#include "drivers/archive/store.h"
-
 namespace ebbkeep::test {
 namespace {
 
@@ -44,8 +42,7 @@ Launch weed(const Folder& folder, int port) {
 }  // namespace
 
 S3Server::S3Server() : port_(free_port()), process_(weed(folder_, port_)) {
-  const S3Settings settings{"us-east-1", fmt::format("http://127.0.0.1:{}", port_), folder_.path() / "credentials"};
-  const auto bucket = archive::open_bucket({"cold", ""}, settings, {});
+  const auto bucket = open("");
   archive::File content = bucket->scratch();
   // A PUT without a key creates the bucket. The first object takes longer, as its volumes have to be made.
   for (const char* key : {"", "ready"}) {
@@ -60,6 +57,11 @@ S3Server* S3Server::shared() {
   if (!needs_program("weed")) return nullptr;
   static S3Server server;
   return &server;
+}
+
+std::unique_ptr<archive::Store> S3Server::open(const std::string& folder) const {
+  const S3Settings settings{"us-east-1", fmt::format("http://127.0.0.1:{}", port_), folder_.path() / "credentials"};
+  return archive::open_bucket({"cold", folder}, settings, {});
 }
 
 std::string S3Server::section(int through) const {

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <list>
+#include <memory>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "drivers/archive/store.h"
 #include "tests/support/descriptor.h"
 #include "tests/support/site.h"
 
@@ -25,6 +27,8 @@ class S3Server {
   [[nodiscard]] int port() const { return port_; }
   /// An `[s3]` section that reaches it, directly or through another port.
   [[nodiscard]] std::string section(int through = 0) const;
+  /// A folder of the bucket: empty, or ending in a slash.
+  [[nodiscard]] std::unique_ptr<archive::Store> open(const std::string& folder) const;
 
  private:
   S3Server();
