@@ -98,6 +98,10 @@ class KeyBatches final : public BatchBuilder {
     const Column* const serial = serial_column(scope.table.relation, index_);
     numbered_ = serial != nullptr;
     if (numbered_) serial_ = scope.session.db.quote(serial->name);
+    if (index_ == nullptr && !scope.terms.time.format && scope.terms.time.kind != TimeKind::number) {
+      time_ = scope.terms.column;
+      time_index_ = scope.table.relation.index_on(scope.terms.time.name);
+    }
   }
 
   [[nodiscard]] std::string select() const override { return version_ + ", " + key_.select(); }
@@ -124,9 +128,13 @@ class KeyBatches final : public BatchBuilder {
     const std::string_view versions = std::string_view(batch_.identities).substr(0, batch_.identities.size() - 1);
     // The versions alone tell which rows go, so a range may hold some others.
     const bool dense = numbered_ && highest_ - lowest_ < 2 * batch_.rows;
-    batch_.where = dense ? fmt::format("{} BETWEEN {} AND {}", serial_, lowest_, highest_) : key_.among(keys_);
+    if (!time_.empty()) {
+      batch_.where = fmt::format("{} BETWEEN {} AND {}", time_, keys_.front().front(), keys_.back().front());
+    } else {
+      batch_.where = dense ? fmt::format("{} BETWEEN {} AND {}", serial_, lowest_, highest_) : key_.among(keys_);
+    }
     keys_.clear();
-    if (index_ != nullptr) batch_.index = index_->name;
+    if (const Index* const index = index_ != nullptr ? index_ : time_index_) batch_.index = index->name;
     batch_.unchanged = fmt::format("{} IN ({})", version_, replace_all(versions, " ", ","));
     return std::exchange(batch_, {});
   }
@@ -138,6 +146,8 @@ class KeyBatches final : public BatchBuilder {
   Batch batch_;
   std::vector<retention::Tuple> keys_;
   std::string last_version_;
+  std::string time_;  ///< The time column, where the rows have no key and so come in its order.
+  const Index* time_index_ = nullptr;
   std::string serial_;
   bool numbered_ = false;
   std::int64_t lowest_ = 0;

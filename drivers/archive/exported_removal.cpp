@@ -38,7 +38,8 @@ RowRanges rows_in_file(const Batch& batch, std::map<std::string, std::int64_t> g
 }  // namespace
 
 ExportedRemover::ExportedRemover(const Catalog& catalog, const Table& table, RunLog& log, ClockWatch* clock)
-    : remover_(catalog, table, log, {.clock = clock, .exported = [this](Removal& removal, const Work& work) {
+    : table_(table),
+      remover_(catalog, table, log, {.clock = clock, .exported = [this](Removal& removal, const Work& work) {
                                        return supervise_(removal, work);
                                      }}) {}
 
@@ -74,7 +75,7 @@ void ExportedRemover::delete_batch(Session& session, const retention::Part& part
   guarded.filter = all_of({part.filter, batch.unchanged});
   const retention::References& references = remover_.references();
   // Where rows are alike, a count does not tell which of them went.
-  const bool rows_are_distinct = part.heap || !batch.index.empty();
+  const bool rows_are_distinct = part.heap || retention::identifying_index(table_.relation) != nullptr;
   const bool plain = rows_are_distinct && references.links.empty() && !references.locks_all && !part.has_triggers;
   if (plain && delete_whole(session, guarded, file, batch, result)) return;
 

@@ -56,6 +56,9 @@ TEST_CASE("archive: kept, referenced and identical rows are each in the table or
     site.sql("CREATE TABLE holds (id bigint, FOREIGN KEY (id) REFERENCES t (id)); INSERT INTO holds VALUES (5), (6)");
     site.sql(fmt::format("CREATE TABLE alike (n int, at {} NULL); INSERT INTO alike SELECT n % 2, {} FROM {}",
                          instant_type(site), days_ago(site, 40), series(site, 25)));
+    site.sql("CREATE INDEX by_time ON alike (at)");
+    site.sql(fmt::format("INSERT INTO alike SELECT 0, {} FROM {}", ago(site, fmt::format("{} + n % 3", 40 * day)),
+                         series(site, 10)));
     declare(site, keeps_30_days("t", to_folder(site) + "keep_where = \"id = 20\"\n") +
                       keeps_30_days("alike", to_folder(site) + "batch = 4\n"));
     CHECK(site.must({"purge", "--all"}).says("holds"));
@@ -63,7 +66,7 @@ TEST_CASE("archive: kept, referenced and identical rows are each in the table or
     CHECK(restore_afresh(site).number("/rows") == 37);
     site.must({"restore", "alike", "--into", "alike_back"});
     CHECK(site.count("alike") == 0);
-    CHECK(site.text("SELECT count(*), sum(n) FROM alike_back") == "25|13");
+    CHECK(site.text("SELECT count(*), sum(n) FROM alike_back") == "35|13");
   }
 }
 

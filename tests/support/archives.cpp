@@ -69,10 +69,12 @@ std::string S3Server::section(int through) const {
                      through != 0 ? through : port_, (folder_.path() / "credentials").string());
 }
 
-CuttingProxy::CuttingProxy(int target_port)
-    : port_(free_port()), listener_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-  const sockaddr address = loopback_at(port_);
-  checked(bind(listener_, &address, sizeof address), "bind");
+CuttingProxy::CuttingProxy(int target_port) : listener_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+  sockaddr address = loopback_at(0);
+  socklen_t size = sizeof address;
+  checked(bind(listener_, &address, size), "bind");
+  checked(getsockname(listener_, &address, &size), "getsockname");
+  port_ = ntohs(std::bit_cast<sockaddr_in>(address).sin_port);
   checked(listen(listener_, 16), "listen");
   acceptor_ = std::jthread([this, target_port](const std::stop_token& stop) {
     while (!stop.stop_requested()) {

@@ -51,7 +51,7 @@ class CuttingProxy {
  private:
   void carry(const std::stop_token& stop, int accepted, int target_port);
 
-  int port_;
+  int port_ = 0;
   Descriptor listener_;
   std::atomic<std::int64_t> budget_ = INT64_MAX;
   std::list<std::jthread> links_;
