@@ -10,6 +10,7 @@
 
 #include "drivers/archive/csv_file.h"
 #include "drivers/archive/dialect.h"
+#include "drivers/db/mysql/cluster.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep::archive {
@@ -118,6 +119,8 @@ void publish_stand_in(Store& store, const Manifest& manifest, const RowRanges& r
 
 std::vector<StagedFile> staged_files(Session& session, const std::string& condition) {
   const ArchiveDialect& dialect = archive_dialect(session);
+  // A Galera node cannot see the other nodes' connections, so there only silence shows that a run has ended.
+  const bool in_cluster = !session.postgres() && ebbkeep::mysql::in_cluster(session.db);
   std::vector<StagedFile> files;
   for (const Row& row : session.db.rows(fmt::format(
            "SELECT schema_name, table_name, bucket, folder, manifest, removed, connection_id, connection_id IN ({}) AS "
@@ -126,15 +129,17 @@ std::vector<StagedFile> staged_files(Session& session, const std::string& condit
            session.sql().plus_micros("touched_at", std::to_string(longest_silence.count())), session.sql().now(),
            session.own("staged_files"), condition))) {
     const Manifest manifest = parse_manifest(row["manifest"].text());
-    files.push_back({.table = {row["schema_name"].text(), row["table_name"].text()},
-                     .declared_name = manifest.table,
-                     .location = {row["bucket"].maybe_text(), row["folder"].text()},
-                     .name = manifest.name,
-                     .removed_rows = RowRanges::parse(row["removed"].text()).size(),
-                     .connection_id = row["connection_id"],
-                     .connected = row["connected"].flag(),
-                     .own = row["own"].flag(),
-                     .silent = row["silent"].flag()});
+    files.push_back(
+        {.table = {row["schema_name"].text(), row["table_name"].text()},
+         .declared_name = manifest.table,
+         .location = {row["bucket"].maybe_text(), row["folder"].text()},
+         .name = manifest.name,
+         .removed_rows = RowRanges::parse(row["removed"].text()).size(),
+         .connection_id = row["connection_id"],
+         .connected = row["connected"].flag(),
+         .own = row["own"].flag(),
+         .in_use = (in_cluster || row["connected"].flag()) && !row["connection_id"].null() && !row["silent"].flag(),
+         .silent = row["silent"].flag()});
   }
   return files;
 }
@@ -221,7 +226,7 @@ void abandon(Session& session, const FileName& name) {
 }
 
 bool publish_abandoned(Session& session, const QualifiedName& table) {
-  const auto in_use = [](const StagedFile& file) { return file.connected && !file.own && !file.silent; };
+  const auto in_use = [](const StagedFile& file) { return file.in_use && !file.own; };
   for (const auto give_up = std::chrono::steady_clock::now() + exit_patience;; session.sleep(100ms)) {
     const std::vector<StagedFile> files = staged_files(session, key_sql(session, table));
     if (std::ranges::none_of(files, in_use))
@@ -237,8 +242,8 @@ std::vector<StagedFile> stranded_files(Session& session) {
     const bool archived =
         declared != nullptr && declared->expiry.retention && is_file_archive(declared->expiry.archive_to.value_or(""));
     if (file.connection_id.null()) return false;
-    // While the table is archived, its run may be on another node of a cluster, whose connections this one cannot see.
-    return archived ? file.connected || !file.silent : file.connected && !file.silent;
+    // A table that is still archived is left to its own purge for a while, and to a long upload for good.
+    return file.in_use || (archived && (file.connected || !file.silent));
   });
   return files;
 }

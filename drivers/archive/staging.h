@@ -46,6 +46,7 @@ struct StagedFile {
   Value connection_id;            ///< Of the run that worked on it last, unless that has given it up.
   bool connected = false;         ///< This server has that connection.
   bool own = false;               ///< It is the session's own.
+  bool in_use = false;            ///< The run may be alive, and is not silent.
   bool silent = false;            ///< The run has removed no row for a long time.
 };
 

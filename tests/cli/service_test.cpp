@@ -178,6 +178,9 @@ TEST_CASE("service: the package installs, upgrades keeping the configuration, an
   CHECK((fs::status(root / "etc/ebbkeep").permissions() & fs::perms::others_all) == fs::perms::none);
   check_does_its_job(root / "usr/bin/ebbkeep");
 
+  CHECK(read_file(root / "etc/ebbkeep/ebbkeep.toml") == read_file(root / "usr/share/ebbkeep/ebbkeep.toml"));
+  // dpkg stops to ask about a conffile that both the administrator and a release have changed.
+  CHECK_FALSE(fs::exists(root / "var/lib/dpkg/info/ebbkeep.conffiles"));
   const fs::path settings = work.write("root/etc/ebbkeep/ebbkeep.toml", "# edited\n");
   REQUIRE(fs::is_directory(root / "var/lib/ebbkeep"));
   const fs::path archived = work.write("root/var/lib/ebbkeep/archive/rows", "");
