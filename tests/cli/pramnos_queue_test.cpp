@@ -66,6 +66,21 @@ TEST_CASE("drain: the preset finds Pramnos's queue in either place, and the appl
   CHECK(site.number("SELECT sum(value) FROM readings") == 9);
 }
 
+TEST_CASE("ebbkeep.write: a direct write supersedes a row that Pramnos failed under another time") {
+  Site site(Backend::postgres);
+  create_queue(site, "public.deferredwrites");
+  for (const int device : {1, 2}) defer(site, "deferredwrites", reading(device, 7200, R"("value":1)"));
+  site.sql("UPDATE deferredwrites SET status = 2");
+  declare_readings(site, presets_queue);
+  site.sql(R"(SET TimeZone = 'Europe/Athens';
+              SELECT ebbkeep.write('readings', '{"device": 1, "at": "2024-01-01 04:00", "value": 7}'))");
+  CHECK_THROWS_WITH(site.connect()->run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT ebbkeep.retry_failed()"),
+                    doctest::Contains("READ COMMITTED"));
+  CHECK(site.number("SELECT ebbkeep.retry_failed()") == 1);
+  site.must({"drain"});
+  CHECK(site.text("SELECT value FROM readings ORDER BY device") == "7\n1");
+}
+
 TEST_CASE("drain: a table of that name that another role made is not taken for the queue") {
   Site site(Backend::postgres);
   create_queue(site, "public.deferredwrites");
