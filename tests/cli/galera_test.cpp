@@ -86,6 +86,24 @@ TEST_CASE("galera: purges and drains on all nodes at once succeed, and between t
   CHECK(landed(*site, "late") == "12000|12000");
 }
 
+TEST_CASE("galera: purges on all nodes at once put each row in one file") {
+  if (!GaleraCluster::available()) return;
+  const auto site = galera.site();
+  create_aged(*site, "t", 3000, 10);
+  site->configure(
+      keeps_30_days("t", fmt::format("archive_to = 'file://{}/files'\nbatch = 20", site->folder().path().string())));
+  site->must({"ensure"});
+  Process first = start_on(*site, 0, {"purge", "--all"});
+  REQUIRE(eventually([&] { return site->count("t") < 3010; }));
+  on_each_node(*site, {"purge", "--all"});
+  const Outcome finished = first.wait();
+  INFO(finished.out, finished.err);
+  CHECK(finished.status == 0);
+  CHECK(site->count("t") == 10);
+  site->must({"restore", "t", "--into", "back"});
+  CHECK(landed(*site, "back") == "3000|3000");
+}
+
 TEST_CASE("galera: a longer retention set on one node stops a busy purge on another") {
   if (!GaleraCluster::available()) return;
   const auto site = galera.site();
