@@ -13,7 +13,7 @@ const std::vector<std::string> reclaim_readings{"reclaim", "app.readings"};
 const std::string impatient = "[limits]\nlock_timeout = '20 ms'\nmax_swap_wait = '1 second'\n";
 const std::string take_snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1";
 
-/// A table on a primary, and a transaction on its standby that has a snapshot and has not touched the table.
+/// A table on a primary, and a reader on its standby.
 class StandbySite {
  public:
   explicit StandbySite(const std::vector<std::string>& settings)
@@ -21,10 +21,23 @@ class StandbySite {
         standby_(primary_.replica("reports")),
         site(primary_, Backend::postgres) {
     create_readings(site, 500);
+    site.sql(
+        "CREATE FUNCTION passes() RETURNS boolean LANGUAGE sql AS 'SELECT true FROM pg_advisory_xact_lock_shared(1)'; "
+        "ALTER TABLE app.readings ADD CHECK (passes())");
     site.configure("");
+  }
+
+  /// Runs `reclaim`. While the rows are being copied, the reader takes a snapshot without touching the table. An
+  /// earlier one could meet the pruning of the catalog, and so be protected by chance.
+  Outcome reclaim_under_snapshot() {
+    site.sql("SELECT pg_advisory_lock(1)");
+    Process reclaim = site.start(reclaim_readings);
+    REQUIRE(eventually([&] { return site.count("pg_locks WHERE locktype = 'advisory' AND NOT granted") > 0; }));
     REQUIRE(replays());
     reader = standby_->connect(site.database());
     reader->run(take_snapshot);
+    site.sql("SELECT pg_advisory_unlock(1)");
+    return reclaim.wait();
   }
 
   /// Waits until the standby has replayed all that has been written.
@@ -56,9 +69,8 @@ TEST_CASE("online: the swap waits for an older snapshot on a standby that sends 
   Site& site = both.site;
   REQUIRE(eventually([&] { return site.count("pg_stat_replication WHERE backend_xmin IS NOT NULL") == 1; }));
   site.configure(impatient);
-  const Outcome refused = site.ebbkeep(reclaim_readings);
+  const Outcome refused = both.reclaim_under_snapshot();
   CHECK_MESSAGE(refused.says("a snapshot on the standby reports is older than the copy"), refused.out);
-  REQUIRE(both.replays());
   CHECK(both.rows_in_snapshot() == 500);
 
   both.reader->run("COMMIT");
@@ -71,7 +83,7 @@ TEST_CASE("online: a standby without feedback does not replay the swap under an 
     StandbySite both({"max_standby_streaming_delay=-1", "autovacuum=off"});
     const std::string table = "SELECT 'app.readings'::regclass::oid";
     const std::string old_table = both.site.text(table);
-    both.site.must(reclaim_readings);
+    REQUIRE(both.reclaim_under_snapshot().status == 0);
     REQUIRE(eventually([&] {
       return !both.on_standby("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'RecoveryConflictSnapshot'").null();
     }));
@@ -84,7 +96,7 @@ TEST_CASE("online: a standby without feedback does not replay the swap under an 
   }
   SUBCASE("it cancels the snapshot") {
     StandbySite both({"max_standby_streaming_delay=0", "autovacuum=off"});
-    both.site.must(reclaim_readings);
+    REQUIRE(both.reclaim_under_snapshot().status == 0);
     REQUIRE(both.replays());
     CHECK_THROWS_AS(static_cast<void>(both.rows_in_snapshot()), DatabaseError);
   }
