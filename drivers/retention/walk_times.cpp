@@ -85,7 +85,7 @@ class TimeWalk final : public Walk {
   /// then takes all later times too, since a pass over it for each time could cost far more.
   void enter_tie(const Scope& scope) {
     in_tie_ = true;
-    const bool sharded = scope.table.relation.distributed;
+    const bool sharded = postgres::has_sole_shards(scope);
     by_address_ = scope.part.heap || sharded;
     const std::string filter = scope.terms.column + (by_address_ ? " >= " : " = ") + at_;
     tie_ = sharded       ? postgres::walk_shard_heaps(filter)

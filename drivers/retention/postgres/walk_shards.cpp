@@ -82,8 +82,18 @@ std::int64_t batch_rows(Session& session, const Table& table) {
   return std::clamp(table.declared.batch * shards.integer(), table.declared.batch, most_batch_rows);
 }
 
+bool has_sole_shards(const Scope& scope) {
+  const Relation& table = scope.table.relation;
+  return table.distributed &&
+         scope.session.db
+             .value("SELECT repmodel = 's' FROM pg_dist_partition WHERE logicalrelid = $1::oid", {table.oid})
+             .flag();
+}
+
 std::unique_ptr<Walk> walk_shards(const Scope& scope) {
-  return scope.part.time_index ? walk_times(scope) : walk_shard_heaps();
+  if (scope.part.time_index) return walk_times(scope);
+  if (has_sole_shards(scope)) return walk_shard_heaps();
+  return identifying_index(scope.table.relation) != nullptr ? walk_keys(scope, "") : walk_times(scope);
 }
 
 std::unique_ptr<Walk> walk_shard_heaps(std::string filter) {

@@ -14,9 +14,13 @@ namespace ebbkeep::retention::postgres {
 /// The most rows in one batch. On a distributed table, `batch` counts for each shard.
 std::int64_t batch_rows(Session& session, const Table& table);
 
-/// Through the time index if there is one, and otherwise through the shards' heaps.
+/// Whether the table is distributed, and each shard has one copy. The copies of any other, such as a reference table,
+/// hold a row at different addresses, so that deleting by address would make them differ.
+bool has_sole_shards(const Scope& scope);
+
+/// Through the time index if there is one, and otherwise through the shards' heaps, or by key.
 std::unique_ptr<Walk> walk_shards(const Scope& scope);
-/// Through the same range of pages in every shard, over the rows for which `filter` holds.
+/// Through the same range of pages in every shard, over the rows for which `filter` holds. Only for sole shards.
 std::unique_ptr<Walk> walk_shard_heaps(std::string filter = "");
 
 /// Finds where a window of times should end, from a random sample of the rows that the workers draw from their indexes.
