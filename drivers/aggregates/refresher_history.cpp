@@ -46,18 +46,19 @@ std::optional<Instant> Refresher::loss_from(const std::optional<Instant>& floor,
   const auto probe = [&](const std::optional<Instant>& from) {
     return unknown_loss(session_.db.value(lost_rows_query(aggregate_, clock_, from)), clock_, grid_);
   };
-  if (const std::optional<Instant> horizon = probe(floor)) return horizon;
-  if (!aggregate_.record || !record().progress) return std::nullopt;
+  if (!aggregate_.record || !record().progress) return probe(floor);
   const std::optional<Instant> oldest = record().recheck.oldest_row;
   const bool known = oldest && oldest >= floor;
-  if (known && slicer().first_row({*oldest, all_time.to}) == oldest) return std::nullopt;
-  // Someone may have run a postponed retention job by hand. Only the oldest row could have shown otherwise.
+  const bool gone = known && slicer().first_row({*oldest, all_time.to}) != oldest;
+  // Someone may have run a postponed retention job by hand. Only the oldest row can show otherwise.
+  std::optional<Instant> by_job;
   if (const std::optional<Interval> retention = postponed_retention(aggregate_.source);
-      retention && (!known || *oldest < clock_.latest(now - *retention, aggregate_.source.relation))) {
-    return now - *retention;
+      retention && (!known || (gone && *oldest < clock_.latest(now - *retention, aggregate_.source.relation)))) {
+    by_job = now - *retention;
   }
+  if (const std::optional<Instant> horizon = std::max(by_job, probe(floor))) return horizon;
   // Any rows before the one that used to be the oldest came later, and may hide emptied buckets after it.
-  return known ? probe(grid_.ceil(*oldest + 1us)) : std::nullopt;
+  return gone ? probe(grid_.ceil(*oldest + 1us)) : std::nullopt;
 }
 
 void Refresher::note_oldest_row() {
