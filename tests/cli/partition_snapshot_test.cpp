@@ -13,6 +13,9 @@ namespace {
 
 /// A table partitioned by id whose catch-all holds 6,000 rows after a jump of the sequence, and two strays.
 void pile_up_beside_strays(Site& site) {
+  // While `public` is open to all, as up to PostgreSQL 14, a connection cannot choose its isolation level.
+  site.admin(
+      fmt::format("REVOKE CREATE ON SCHEMA public FROM PUBLIC; GRANT CREATE ON SCHEMA public TO {}", site.user()));
   create_log(site, 600, 20);
   declare_partitions(site);
   site.must({"ensure"});
@@ -46,7 +49,7 @@ class SlowDump {
         .command = {
             "/bin/bash", "-c",
             R"(set -o pipefail; "$0" --no-defaults -h127.0.0.1 -P"$1" -uroot --single-transaction --loose-set-gtid-purged=OFF "${@:3}" |
-           { head -c 100000 >/dev/null; echo reading; until [ -e "$2" ]; do sleep 0.05; done; cut -c-9999; })",
+           { head -c 100000 >/dev/null; echo reading; until [ -e "$2" ]; do sleep 0.05; done; tail -c 100000; })",
             mysql_program("mysqldump").string(), std::to_string(server.port()), go_.string(), site.database(), "a",
             "t"}});
     REQUIRE(eventually([&] { return process_->output().find("reading") != std::string::npos; }));
@@ -180,6 +183,25 @@ TEST_CASE("partition snapshots: a catch-all that a copy would change stays as it
     CHECK(catch_all_rows(site) == 6002);
     CHECK(partition_count(site) == 10);
   }
+}
+
+TEST_CASE("partition snapshots: no table is replaced or dropped while pg_dump has yet to lock it") {
+  Site site{Backend::postgres};
+  create_daily_partitions(site, 3);
+  declare_partitions(site, "retention = '2 days'");
+  site.must({"ensure"});
+  const std::int64_t before = partition_count(site);
+  site.sql("INSERT INTO t VALUES (9, now() + interval '6 days')");
+  declare_partitions(site, "retention = '2 days'\npartitions_ahead = 7");
+  const auto dump = site.connect();
+  dump->run("SET application_name = 'pg_dump'");
+  CHECK(site.ebbkeep({"ensure"}).says("pg_dump is running"));
+  CHECK(site.must({"purge", "--all"}).says("pg_dump is running"));
+  CHECK(partition_count(site) == before);
+  dump->run("RESET application_name");
+  site.must({"ensure"});
+  site.must({"purge", "--all"});
+  CHECK(partition_count(site) == before + 2);
 }
 
 TEST_CASE("partition snapshots: on MySQL, converting and creating wait for a dump, with or without PROCESS") {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "drivers/catalog/postgres/dumps.h"
 #include "drivers/partition/postgres/locks.h"
 
 namespace ebbkeep::partition {
@@ -35,6 +36,7 @@ void remove_leftovers(Session& session, const Relation& table) {
       if (std::ranges::count(find_leftovers(session, &table), leftover.removal, &Leftover::removal) == 0) return;
       lock_definition(session, leftover.table);
       lock_out_application(session, {leftover.removal}, attempt++);
+      postgres::yield_to_dumps(session.db);
       transaction.commit();
     });
   }

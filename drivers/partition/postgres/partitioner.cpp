@@ -14,6 +14,7 @@
 #include "core/text/append.h"
 #include "core/text/text.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/catalog/postgres/dumps.h"
 #include "drivers/catalog/postgres/replacement.h"
 #include "drivers/partition/postgres/attach_proof.h"
 #include "drivers/partition/postgres/catch_all_copy.h"
@@ -177,6 +178,7 @@ class PostgresPartitioner final : public Partitioner {
     run(script.attach);
     if (proof) run(drop_proof_sql(session_, *proof, script.former_catch_all));
     if (plain()) require_traits(traits);
+    if (detaches(set_, work)) postgres::yield_to_dumps(db_);
     transaction.commit();
   }
 
@@ -328,6 +330,7 @@ class PostgresPartitioner final : public Partitioner {
   }
 
   void replace_catch_all(const Work& work) {
+    if (postgres::dump_is_running(db_)) throw Postponed("rows stay in the catch-all partition until pg_dump has ended");
     remove_leftovers(session_, relation_);
     CatchAllCopy copy(session_, server_, relation_, set_, script_for(work).copy);
     copy.make();
@@ -345,6 +348,7 @@ class PostgresPartitioner final : public Partitioner {
           run(script.prepare);
           path.restore();
           run(script.attach);
+          postgres::yield_to_dumps(db_);
           transaction.commit();
         },
         swap_attempts);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "drivers/catalog/postgres/dumps.h"
 #include "drivers/catalog/postgres/partman.h"
 #include "drivers/retention/postgres/list_parts.h"
 #include "drivers/retention/removal.h"
@@ -148,6 +149,7 @@ class PostgresParts final : public PartAccess {
       db.run(fmt::format("ALTER TABLE {} DETACH PARTITION {}", db.quote(scope.part.ancestors.back().name), name));
     }
     db.run("DROP TABLE " + name);
+    ebbkeep::postgres::yield_to_dumps(db);
     changes->dropped = {to_string(scope.part.name)};
     return changes;
   }
