@@ -188,12 +188,14 @@ TEST_CASE("archive: a store that cannot be written blocks the table with the cau
   const S3Server* const s3 = S3Server::shared();
   if (s3 == nullptr) return;
   blocked(s3->section() + keeps_30_days("t", "archive_to = \"s3://absent/x\""), "NoSuchBucket");
-  const std::string wrong = site.folder().write(
-      "keys", fmt::format("AWS_ACCESS_KEY_ID={}\nAWS_SECRET_ACCESS_KEY=wrong-secret\n", S3Server::key_id));
+  const auto with_key = [&](const char* id, const char* secret) {
+    const std::string file =
+        site.folder().write("keys", fmt::format("AWS_ACCESS_KEY_ID={}\nAWS_SECRET_ACCESS_KEY={}\n", id, secret));
+    return fmt::format("[s3]\nendpoint = \"http://127.0.0.1:{}\"\ncredentials_file = \"{}\"\n", s3->port(), file);
+  };
   const std::string prefix = keeps_30_days("t", fmt::format("archive_to = \"s3://cold/{} a&b\"", site.database()));
-  blocked(
-      fmt::format("[s3]\nendpoint = \"http://127.0.0.1:{}\"\ncredentials_file = \"{}\"\n", s3->port(), wrong) + prefix,
-      "SignatureDoesNotMatch");
+  blocked(with_key(S3Server::key_id, "wrong-secret") + prefix, "SignatureDoesNotMatch");
+  blocked(with_key(S3Server::reader_key_id, S3Server::secret) + prefix, "AccessDenied");
 
   declare(site, s3->section() + prefix);
   site.must({"purge"});
@@ -264,6 +266,31 @@ TEST_CASE("archive: a copy of the database that was taken in mid-file takes no r
   restore_afresh(site);
   CHECK(site.text("SELECT count(*), count(DISTINCT id) FROM back") == "300|300");
   CHECK(archived_files(site).size() == 2);
+}
+
+TEST_CASE("archive: an upload holds no lock, and a write that began before the export is archived as it commits") {
+  const S3Server* const s3 = S3Server::shared();
+  if (s3 == nullptr) return;
+  CuttingProxy proxy(s3->port());
+  Site site(Backend::postgres);
+  site.sql(
+      "CREATE TABLE t WITH (fillfactor = 50) AS SELECT n AS id, md5(n::text) AS note, timestamptz '2020-01-02Z' AS at "
+      "FROM generate_series(1, 2000) n");
+  declare(site, s3->section(proxy.port()) + keeps_30_days("t", "archive_to = \"s3://cold/" + site.database() + "\""));
+  const auto application = site.connect();
+  Transaction writing(*application);
+  application->run("UPDATE t SET note = 'changed' WHERE id = 1000");
+  proxy.stall_after(5000);
+  Process purge = site.start({"purge", "--all"});
+  REQUIRE(eventually([&] { return proxy.spent(); }));
+  writing.commit();
+  CHECK(site.count(
+            "pg_locks JOIN pg_stat_activity USING (pid) WHERE usename = current_user AND pid <> pg_backend_pid()") ==
+        0);
+  proxy.mend();
+  CHECK(purge.wait().status == 0);
+  restore_afresh(site);
+  CHECK(site.text("SELECT count(*), max(note) FILTER (WHERE id = 1000) FROM back") == "2000|changed");
 }
 
 TEST_CASE("archive: an upload that completes after it was given up is ignored, and then removed") {

@@ -23,9 +23,11 @@ Launch weed(const Folder& folder, int port) {
                                           S3Server::key_id, S3Server::secret));
   const std::string identities = folder.write(
       "s3.json",
-      fmt::format(R"({{"identities": [{{"name": "test", "credentials": [{{"accessKey": "{}", "secretKey": "{}"}}], )"
-                  R"("actions": ["Admin", "Read", "Write", "List"]}}]}})",
-                  S3Server::key_id, S3Server::secret));
+      fmt::format(
+          R"({{"identities": [{{"name": "test", "credentials": [{{"accessKey": "{}", "secretKey": "{}"}}], )"
+          R"("actions": ["Admin", "Read", "Write", "List"]}}, )"
+          R"({{"name": "reader", "credentials": [{{"accessKey": "{}", "secretKey": "{}"}}], "actions": ["Read", "List"]}}]}})",
+          S3Server::key_id, S3Server::secret, S3Server::reader_key_id, S3Server::secret));
   const std::string home = folder.path();
   Launch launch{{"weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-dir=" + home,
                  "-s3.config=" + identities, "-master.telemetry=false", "-master.peers=none",
@@ -100,7 +102,8 @@ void CuttingProxy::carry(const std::stop_token& stop, int accepted, int target_p
     if (size <= 0 || send(upward ? server : client, bytes.data(), static_cast<std::size_t>(size), MSG_NOSIGNAL) != size)
       return;
     // The last bytes have gone through, so the server may carry out a request whose answer never arrives.
-    if (upward && (budget_ -= size) < 0) return;
+    if (upward && (budget_ -= size) < 0 && !stalls_) return;
+    while (stalls_ && spent() && !stop.stop_requested()) std::this_thread::sleep_for(std::chrono::milliseconds{20});
   }
 }
 

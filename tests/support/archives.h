@@ -19,6 +19,7 @@ namespace ebbkeep::test {
 class S3Server {
  public:
   static constexpr const char* key_id = "TESTKEYID0123456789";
+  static constexpr const char* reader_key_id = "READERKEYID012345678";  ///< It may only list and read.
   static constexpr const char* secret = "test/secret+0123456789abcdef";
 
   /// Started on first use. Null, and counted as a skip, without the program `weed`.
@@ -46,6 +47,12 @@ class CuttingProxy {
   [[nodiscard]] int port() const { return port_; }
   /// Once clients have sent this many more bytes, every connection is cut, later ones too.
   void cut_after(std::int64_t bytes) { budget_ = bytes; }
+  /// The same, but connections stand still instead, until `mend`.
+  void stall_after(std::int64_t bytes) {
+    stalls_ = true;
+    cut_after(bytes);
+  }
+  [[nodiscard]] bool spent() const { return budget_ < 0; }
   void mend() { budget_ = INT64_MAX; }
 
  private:
@@ -54,6 +61,7 @@ class CuttingProxy {
   int port_ = 0;
   Descriptor listener_;
   std::atomic<std::int64_t> budget_ = INT64_MAX;
+  std::atomic<bool> stalls_ = false;
   std::list<std::jthread> links_;
   std::jthread acceptor_;
 };
