@@ -1,8 +1,5 @@
 #include "drivers/archive/dialect.h"
 
-#include <algorithm>
-#include <array>
-
 #include <fmt/core.h>
 
 #include "core/text/text.h"
@@ -29,18 +26,24 @@ void append_escaped(std::string& text, std::string_view value) {
   }
 }
 
-/// Citus allows only immutable functions of a column in a DELETE, which rules out a row's text and its binary form.
-std::string immutable_hash(const Relation& table) {
-  // These have no hash function, or one that takes different values for equal.
-  constexpr std::array by_text{"json", "xml", "numeric", "citext", "real", "double", "point", "geometry", "geography"};
+/// SQL for a value that is equal only for the very same values: text, or binary where the text depends on settings.
+std::string exact_form(const Column& column) {
+  const std::string name = quote_name(Dialect::postgres, column.name);
+  const std::string& type = column.type;
+  if (column.time_kind == TimeKind::instant) return "timestamptz_send(" + name + ")";
+  if (column.time_kind == TimeKind::local) return "timestamp_send(" + name + ")";
+  if (column.time_kind == TimeKind::date) return "date_send(" + name + ")";
+  if (type == "real" || type == "double precision") return "float8send(" + name + ")";
+  if (type.starts_with("interval") && !type.ends_with("[]")) return "interval_send(" + name + ")";
+  return type == "bytea" ? name : name + R"(::text COLLATE "C")";
+}
+
+/// A row's binary form holds the ids of its types, which differ between the nodes of Citus. A type's own hash would
+/// take some different values for equal.
+std::string hash_on_any_node(const Relation& table) {
   std::vector<std::string> values;
   values.reserve(table.columns.size());
-  for (const Column& column : table.columns) {
-    const bool as_text = std::ranges::any_of(by_text, [&](const char* type) { return column.type.starts_with(type); });
-    values.push_back(quote_name(Dialect::postgres, column.name) + (!as_text                      ? ""
-                                                                   : column.type.ends_with("[]") ? "::text[]"
-                                                                                                 : "::text"));
-  }
+  for (const Column& column : table.columns) values.push_back(exact_form(column));
   return fmt::format("hash_record_extended(ROW({}), 0)", join(values));
 }
 
@@ -100,7 +103,7 @@ class PostgresArchive final : public ArchiveDialect {
   // A row's binary form does not depend on settings, as its text does.
   [[nodiscard]] std::string version(const Relation& table, bool heap) const override {
     if (heap) return "hashtidextended(ctid, xmin::text::bigint)";
-    if (table.distributed) return immutable_hash(table);
+    if (table.distributed) return hash_on_any_node(table);
     std::vector<std::string> names;
     names.reserve(table.columns.size());
     for (const Column& column : table.columns) names.push_back(column.name);
