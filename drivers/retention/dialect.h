@@ -119,6 +119,11 @@ struct SchemaChecks : Stateless {
                                                 const Relation& /*table*/) const {
     return std::nullopt;
   }
+  /// On a cluster whose row locks do not span nodes: why a hold placed on another node could be missed.
+  virtual std::optional<Problem> unguarded_hold(Session& /*session*/, const Server& /*server*/,
+                                                const ForeignKeys& /*keys*/, const Table& /*table*/) const {
+    return std::nullopt;
+  }
   /// A trigger that plainly deletes from a declared table, where the audit could miss that or come too late.
   virtual std::optional<Problem> deleting_trigger(Session& /*session*/, const References& /*references*/) const {
     return std::nullopt;

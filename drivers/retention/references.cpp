@@ -199,6 +199,21 @@ void require_sight(const Session& session, const Server& server, const ForeignKe
   }
 }
 
+void require_guarded_holds(Session& session, const Server& server, const ForeignKeys& keys, const Table& table,
+                           const References& references) {
+  if (!references.locks_all) return;
+  std::vector<const Table*> judged{&table};
+  for (const References::Node& node : references.nodes) {
+    for (const auto& other : node.keepers) {
+      if (other) judged.push_back(other.get());
+    }
+  }
+  for (const Table* each : judged) {
+    if (const auto problem = dialect_of(session).checks.unguarded_hold(session, server, keys, *each))
+      throw Blocked(*problem);
+  }
+}
+
 bool inherited_from(const Relation& table) {
   return table.has_children && table.kind == RelationKind::table;
 }
@@ -334,6 +349,7 @@ References trace_references(Session& session, const Server& server, const Table&
   classify(references);
   require_sight(session, server, keys, references);
   require_access(session, server, references, terms);
+  require_guarded_holds(session, server, keys, table, references);
   require_exact_links(references);
   if (const auto problem = dialect_of(session).checks.deleting_trigger(session, references)) throw Blocked(*problem);
   require_archived_children(references, terms.expiry.archive_to.has_value());

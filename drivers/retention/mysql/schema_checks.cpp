@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "core/purge/predicate.h"
 #include "core/text/ascii.h"
 #include "core/text/text.h"
 #include "drivers/retention/dialect.h"
@@ -109,6 +110,36 @@ class MysqlChecks final : public SchemaChecks {
       return std::nullopt;
     return Problem{"ebbkeep cannot read every column of " + to_string(table.name) + ", so its archive would lose some",
                    fmt::format("GRANT SELECT ON {} TO {}", name, server.user)};
+  }
+
+  // Galera makes a write on one node conflict with a DELETE on another only if they share a row, or a foreign key
+  // joins their rows.
+  std::optional<Problem> unguarded_hold(Session& session, const Server& server, const ForeignKeys& keys,
+                                        const Table& table) const override {
+    if (!server.galera || session.db.row("SHOW STATUS LIKE 'wsrep_cluster_size'")[1].integer() == 1)
+      return std::nullopt;
+    std::string conditions;
+    for (const Expiry& policy : {table.declared.expiry, table.in_force.value_or(Expiry{})}) {
+      conditions += policy.keep_where.value_or("") + "\n";
+      for (const RetentionRule& rule : policy.rules) conditions += rule.where + "\n";
+    }
+    const QualifiedName& own = table.relation.name;
+    for (const Row& row : session.db.rows(
+             fmt::format("SELECT TABLE_NAME AS name FROM information_schema.TABLES WHERE TABLE_SCHEMA {0} UNION "
+                         "SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA {0}",
+                         users_databases))) {
+      const std::string& name = row["name"].text();
+      const auto joins = [&](const ForeignKey& key) {
+        return (key.parent == own && key.child.name == name) || (key.child == own && key.parent.name == name);
+      };
+      if (name == own.name || !names_column(conditions, name) || table.relation.column(name) != nullptr ||
+          std::ranges::any_of(keys.keys, joins))
+        continue;
+      return Problem{fmt::format("{} decides which rows of {} are kept, and Galera cannot lock rows across nodes", name,
+                                 to_string(own)),
+                     "join the two tables by a foreign key, or keep the hold in a column of the row itself"};
+    }
+    return std::nullopt;
   }
 
   [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) const override {

@@ -49,6 +49,7 @@ class PostgresAudit final : public DeleteAudit {
     if (scope.table.relation.distributed) return confirm_on_workers(removal);
     // A deferred trigger would otherwise run after the count.
     scope.session.db.run("SET CONSTRAINTS ALL IMMEDIATE");
+    if (scope.server.citus) confirm_nothing_on_workers(removal);
     const std::string own = to_string(scope.table.relation.name);
     std::map<std::string, std::int64_t> meant{{own, changes.deleted_rows}};
     for (const OtherRows& other : changes.other_tables) meant[other.table] += other.deleted_rows;
@@ -135,6 +136,16 @@ class PostgresAudit final : public DeleteAudit {
     if (runs_code(removal))
       refuse(removal.scope(), "may remove other rows on the workers, where ebbkeep cannot count them",
              "drop the trigger");
+  }
+
+  /// A trigger on the coordinator can write to a distributed table, and only its lock shows that.
+  static void confirm_nothing_on_workers(Removal& removal) {
+    for (const Row& row : removal.scope().session.db.rows(sql_file("retention/postgres/written_shards.sql"))) {
+      const QualifiedName table{row["nspname"].text(), row["relname"].text()};
+      if (removal.references().is_archive(table)) continue;
+      refuse(removal.scope(), "wrote to " + to_string(table) + " on the workers, where ebbkeep cannot count what goes",
+             "take that out of the trigger");
+    }
   }
 
   /// Those that can have fired: on tables that the transaction has locked for writing.

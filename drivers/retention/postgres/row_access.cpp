@@ -89,12 +89,16 @@ class PostgresRows final : public RowAccess {
   }
 
   [[nodiscard]] std::string row_hash(const Relation& table) const override {
-    // Citus allows only immutable functions in a DELETE. Rows of different shards that share an address go together.
-    if (table.distributed) return "hashtid(ctid)";
     std::vector<std::string> names;
     names.reserve(table.columns.size());
-    for (const Column& column : table.columns) names.push_back(column.name);
-    return fmt::format("hashtext(ROW({})::text)", quote_names(Dialect::postgres, names));
+    for (const Column& column : table.columns) {
+      // Citus allows only immutable functions in a DELETE, so there only plain types count, which can all be hashed.
+      const bool plain = column.time_kind != TimeKind::none || column.type == "text" || column.type == "uuid" ||
+                         column.type.starts_with("character");
+      if (plain || !table.distributed) names.push_back(column.name);
+    }
+    const std::string row = "ROW(" + quote_names(Dialect::postgres, names) + ")";
+    return table.distributed ? "hash_record(" + row + ")" : "hashtext(" + row + "::text)";
   }
 
   [[nodiscard]] std::string among(std::string_view columns, const std::vector<Tuple>& values) const override {
