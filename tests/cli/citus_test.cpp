@@ -5,6 +5,7 @@
 #include "tests/support/aging.h"
 #include "tests/support/clusters.h"
 #include "tests/support/late_rows.h"
+#include "tests/support/purging.h"
 
 namespace ebbkeep::test {
 namespace {
@@ -141,6 +142,65 @@ TEST_CASE("citus: batches are bounded by bytes too") {
   site->must({"purge"});
   CHECK(site->number("SELECT count(DISTINCT batch) FROM cold") > 1);
   CHECK(site->count("t") == 0);
+}
+
+TEST_CASE("citus: the copies of a reference table stay alike, though they store its rows in different places") {
+  if (!CitusCluster::available()) return;
+  CitusCluster& cluster = CitusCluster::shared();
+  for (const std::string key : {"PRIMARY KEY", ""}) {
+    CAPTURE(key);
+    const auto site = cluster.emptied_site();
+    site->sql(fmt::format("CREATE TABLE t (id int {}, at date); SELECT create_reference_table('t')", key));
+    site->sql("INSERT INTO t SELECT n, '2020-01-01' FROM generate_series(1, 900) n; DELETE FROM t WHERE id <= 600");
+    const std::string shard =
+        site->text("SELECT shard_name('t', shardid) FROM pg_dist_shard WHERE logicalrelid = 't'::regclass");
+    const auto copy = [&](std::size_t worker) { return cluster.worker(worker).connect(site->database()); };
+    copy(0)->run("VACUUM FULL " + shard);
+    site->configure(keeps_30_days("t", "batch = 40\nmax_batches = 2"));
+    for (const std::vector<std::string>& command : {std::vector<std::string>{"purge"}, {"purge", "--all"}}) {
+      site->must(command);
+      const std::string sum = "SELECT coalesce(sum(id), 0) FROM ";
+      for (const std::size_t worker : {0U, 1U}) CHECK(copy(worker)->value(sum + shard).text() == site->text(sum + "t"));
+    }
+    CHECK(site->count("t") == 0);
+  }
+}
+
+TEST_CASE("citus: a trigger on the coordinator cannot take kept rows from the workers") {
+  if (!CitusCluster::available()) return;
+  const auto site = CitusCluster::shared().emptied_site();
+  create_aged(*site, "t", 5, 0);
+  create_aged(*site, "kept", 0, 5);
+  site->sql("SELECT create_distributed_table('kept', 'id')");
+  after_delete(*site, "tidy", "t", "DELETE FROM kept WHERE id = old.id");
+  site->configure(keeps_30_days("t") + keeps_30_days("kept"));
+  CHECK(site->ebbkeep({"purge"}).says("through the trigger tidy"));
+  CHECK(site->count("kept") == 5);
+  CHECK(site->count("t") == 5);
+}
+
+TEST_CASE("citus: a row that changes after its export is archived as it was last") {
+  if (!CitusCluster::available()) return;
+  const auto site = CitusCluster::shared().emptied_site();
+  site->sql(
+      "CREATE TABLE t (id int PRIMARY KEY, at timestamptz NOT NULL, n bigint, span interval);"
+      "SELECT create_distributed_table('t', 'id');"
+      "INSERT INTO t SELECT n, '2020-01-01', 1, '1 month' FROM generate_series(1, 200) n");
+  const std::string table =
+      keeps_30_days("t", fmt::format("archive_to = 'file://{}/files'", site->folder().path().string()));
+  site->configure(table + "[limits]\nmax_rows_per_second = 50");
+  Process purge = site->start({"purge", "--all"});
+  REQUIRE(eventually([&] { return site->count("t") < 200; }));
+  // PostgreSQL's own hash functions take each of these for the value that it replaces.
+  const std::int64_t changed = site->sql("UPDATE t SET n = 4294967296 WHERE id % 2 = 0").affected +
+                               site->sql("UPDATE t SET span = '30 days' WHERE id % 2 = 1").affected;
+  CHECK(changed > 0);
+  purge.wait();
+  site->configure(table);
+  site->must({"purge", "--all"});
+  site->must({"restore", "t", "--into", "back"});
+  CHECK(site->count("back") == 200);
+  CHECK(site->count("back WHERE n > 1 OR span::text = '30 days'") == changed);
 }
 
 TEST_CASE("citus: sizes and backlogs cover all shards") {

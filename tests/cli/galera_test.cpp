@@ -144,6 +144,31 @@ TEST_CASE("galera: partitions are neither made nor dropped, and lose their expir
   CHECK(site->count("information_schema.PARTITIONS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = 't'") == 2);
 }
 
+TEST_CASE("galera: a hold placed on another node is seen through a foreign key, and without one the table is blocked") {
+  if (!GaleraCluster::available()) return;
+  const auto site = galera.site();
+  create_aged(*site, "t", 5, 0);
+  site->sql("CREATE TABLE holds (id bigint PRIMARY KEY)");
+  site->configure(keeps_30_days("t", "keep_where = 'EXISTS (SELECT 1 FROM holds h WHERE h.id = t.id)'"));
+  CHECK(site->ebbkeep({"purge"}).says("Galera cannot lock rows across nodes"));
+  CHECK(site->count("t") == 5);
+
+  // The trigger holds the DELETE up, after the rows have been judged.
+  site->sql("ALTER TABLE holds ADD FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE");
+  site->sql(
+      "CREATE TRIGGER brake BEFORE DELETE ON t FOR EACH ROW "
+      "WHILE IS_USED_LOCK(database()) DO SET @slept = SLEEP(0.05); END WHILE");
+  site->sql("DO GET_LOCK(database(), 0)");
+  Process purge = site->start({"purge"});
+  REQUIRE(eventually([&] { return site->count("information_schema.PROCESSLIST WHERE STATE = 'User sleep'") > 0; }));
+  GaleraCluster::shared().node(1).connect(site->database())->run("INSERT INTO holds VALUES (3)");
+  site->sql("DO RELEASE_ALL_LOCKS()");
+  purge.wait();
+  site->must({"purge"});
+  CHECK(site->text("SELECT id FROM t JOIN holds USING (id)") == "3");
+  CHECK(site->count("t") == 1);
+}
+
 TEST_CASE("galera: flow control on any node counts as lag, until it ends") {
   if (!GaleraCluster::available()) return;
   const auto site = galera.site();
