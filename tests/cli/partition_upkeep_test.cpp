@@ -234,6 +234,7 @@ TEST_CASE("partitioned tables: conversion, upkeep and expiry harm no bystander")
   for (const Backend backend : backends({Backend::postgres, Backend::mysql})) {
     CAPTURE(to_string(backend));
     Bystanders bystanders(backend);
+    if (backend == Backend::mysql) bystanders.site().admin("GRANT PROCESS ON *.* TO " + bystanders.site().user());
     for (const int ahead : {2, 4}) {
       bystanders.site().configure(
           declare("events", fmt::format("time_zone = 'UTC'\nretention = '30 days'\npartition_interval = '1 day'\n"

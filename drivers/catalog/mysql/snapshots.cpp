@@ -15,17 +15,22 @@ using Clock = std::chrono::steady_clock;
 
 constexpr Duration patience = 3s;
 
+/// Those that may hold a snapshot. Throws Fault::privilege without PROCESS.
+std::vector<Row> open_transactions(const Session& session, Connection& db) {
+  // The server refreshes the list only after 100 ms without a reader.
+  session.sleep(110ms);
+  return db.rows(
+      "SELECT trx_mysql_thread_id AS thread, trx_started AS started FROM information_schema.INNODB_TRX "
+      "WHERE trx_isolation_level NOT LIKE 'READ%' AND trx_mysql_thread_id <> 0");
+}
+
 /// Looks in the server's list for a moment without an older transaction. On a server that has none, it settles for one
-/// at which all are young. Throws Fault::privilege without PROCESS.
+/// at which all are young.
 std::optional<std::string> lasting_transaction(const Session& session, Connection& db) {
   const Clock::time_point start = Clock::now();
   std::map<std::pair<std::int64_t, std::string>, Clock::time_point> first_seen;
   for (;;) {
-    // The server refreshes the list only after 100 ms without a reader.
-    session.sleep(110ms);
-    const std::vector<Row> open = db.rows(
-        "SELECT trx_mysql_thread_id AS thread, trx_started AS started FROM information_schema.INNODB_TRX "
-        "WHERE trx_isolation_level NOT LIKE 'READ%' AND trx_mysql_thread_id <> 0");
+    const std::vector<Row> open = open_transactions(session, db);
     const Clock::time_point now = Clock::now();
     const bool first_look = first_seen.empty();
     const bool last_look = now > start + patience;
@@ -92,6 +97,15 @@ std::optional<std::string> lasting_snapshot(Session& session) {
   return "an older transaction, perhaps a backup, or for InnoDB's purge to catch up; with the PROCESS privilege "
          "ebbkeep "
          "can tell which";
+}
+
+bool sees_snapshot(Session& session) {
+  try {
+    return !open_transactions(session, session.db).empty();
+  } catch (const DatabaseError& error) {
+    if (error.fault() != Fault::privilege) throw;
+    return false;
+  }
 }
 
 }  // namespace ebbkeep::mysql

@@ -11,4 +11,7 @@ namespace ebbkeep::mysql {
 /// `limits.replicas` count where the PROCESS privilege shows them.
 std::optional<std::string> lasting_snapshot(Session& session);
 
+/// Whether the server lists a transaction that may hold a snapshot, which it does only with PROCESS. Takes 0.1 s.
+bool sees_snapshot(Session& session);
+
 }  // namespace ebbkeep::mysql

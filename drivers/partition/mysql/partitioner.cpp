@@ -22,6 +22,8 @@ using namespace std::chrono_literals;
 constexpr std::int64_t few_rows = 25'000;
 constexpr std::size_t most_per_statement = 64;
 constexpr std::size_t most_partitions = 8192;
+/// A busy server never has a moment without a snapshot, so only the first attempts insist on one.
+constexpr int attempts_for_quiet_moment = 4;
 constexpr std::string_view privileges = "ALTER, DROP, LOCK TABLES";
 
 class MysqlPartitioner final : public Partitioner {
@@ -129,7 +131,7 @@ class MysqlPartitioner final : public Partitioner {
     return {fmt::format("ALTER TABLE {} {} (\n  {})", name_, action, join(definitions, ",\n  "))};
   }
 
-  void apply(const Work& work, int) override {
+  void apply(const Work& work, int attempt) override {
     // A snapshot cannot read a partition that is newer than itself. The catch-all takes new rows meanwhile.
     if (const std::optional<std::string> snapshot = mysql::lasting_snapshot(session_)) {
       throw Postponed("new partitions wait for " + *snapshot);
@@ -143,8 +145,12 @@ class MysqlPartitioner final : public Partitioner {
       throw_changed("its partitions");
     }
     const bool locked = server_.mariadb && lock_without_waiting();
-    const std::optional<Failure> failure =
-        failure_of([&] { needing_grant(server_, privileges, [&] { db_.run(statements(work).front()); }); });
+    const std::optional<Failure> failure = failure_of([&] {
+      if (locked && attempt < attempts_for_quiet_moment && mysql::sees_snapshot(session_)) {
+        throw DatabaseError(Fault::conflict, "", "a transaction has just taken a snapshot");
+      }
+      needing_grant(server_, privileges, [&] { db_.run(statements(work).front()); });
+    });
     if (locked) db_.run("UNLOCK TABLES");
     if (failure) throw DatabaseError(failure->fault, "", failure->message);
     transaction.commit();
