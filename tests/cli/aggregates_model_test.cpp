@@ -1,5 +1,6 @@
 // Random histories of inserts, late writes, plain changes, purges, refreshes, gaps and kills, against a model that
 // forgets no row.
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
