@@ -52,4 +52,23 @@ TEST_CASE(
   site.sql("INSERT INTO t VALUES (1, '9999-01-01')");
 }
 
+TEST_CASE("partitions on Citus: a hold that commits while a drop waits keeps its row") {
+  if (!CitusCluster::available()) return;
+  const std::unique_ptr<Site> owned = CitusCluster::shared().site();
+  Site& site = *owned;
+  create_daily_partitions(site, 3);
+  site.sql("ALTER TABLE t ADD hold boolean");
+  site.sql("SELECT create_distributed_table('t', 'id')");
+  declare_partitions(site, "retention = '2 days'\nkeep_where = 'hold'");
+  site.must({"ensure"});
+  const auto application = site.connect();
+  application->run("BEGIN");
+  application->run("WITH held AS (UPDATE t SET hold = true WHERE id = 3 RETURNING 1) SELECT count(*) FROM held");
+  Process purge = site.start({"purge", "--all"});
+  REQUIRE(eventually([&] { return site.count("pg_locks WHERE NOT granted") > 0 || !purge.running(); }));
+  application->run("COMMIT");
+  CHECK(purge.wait().status == 0);
+  CHECK(site.count("t WHERE hold") == 1);
+}
+
 }  // namespace ebbkeep::test

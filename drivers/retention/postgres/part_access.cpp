@@ -27,14 +27,18 @@ std::string locks_sql(const Scope& scope, Manner manner) {
   if (manner == Manner::rows && !part.direct && !has_chunks(scope.table)) {
     return fmt::format("LOCK TABLE ONLY {} IN ROW EXCLUSIVE MODE;", db.quote(part.ancestors.at(0).name));
   }
+  // For a drop, readers go on. The part's writers wait, as does whatever would change its range or refer to it.
+  const std::string_view mode = manner != Manner::drop           ? "ROW EXCLUSIVE"
+                                : scope.terms.reads_other_rows() ? "EXCLUSIVE"
+                                                                 : "SHARE";
+  // On Citus, a write can reach a partition's shards with a lock on the parent alone.
+  const bool stops_all_writers = manner == Manner::drop && scope.table.relation.distributed;
   std::string sql;
   for (const Part::Ancestor& each : part.ancestors)
-    sql += fmt::format("LOCK TABLE ONLY {} IN ACCESS SHARE MODE;", db.quote(each.name));
-  // For a drop, readers go on. The part's writers wait, as does whatever would change its range or refer to it.
-  return sql + fmt::format("LOCK TABLE {}{} IN {} MODE;", manner == Manner::drop ? "" : "ONLY ", db.quote(part.name),
-                           manner != Manner::drop           ? "ROW EXCLUSIVE"
-                           : scope.terms.reads_other_rows() ? "EXCLUSIVE"
-                                                            : "SHARE");
+    sql +=
+        fmt::format("LOCK TABLE ONLY {} IN {} MODE;", db.quote(each.name), stops_all_writers ? mode : "ACCESS SHARE");
+  return sql +
+         fmt::format("LOCK TABLE {}{} IN {} MODE;", manner == Manner::drop ? "" : "ONLY ", db.quote(part.name), mode);
 }
 
 /// True while each name leads to the same table, each table is its parent's, and none has a policy of its own.
