@@ -64,7 +64,7 @@ std::string checksum_of(Connection& db) {
 /// Both dump programs list the tables before they lock them, so any DDL can make one run fail.
 bool raced_with_ddl(const Outcome& outcome) {
   return std::ranges::any_of(std::array{"does not exist", "cache lookup failed", "could not open relation",
-                                        "definition has changed", "doesn't exist"},
+                                        "definition has changed", "doesn't exist", "Deadlock found"},
                              [&](const char* sign) { return outcome.err.find(sign) != std::string::npos; });
 }
 

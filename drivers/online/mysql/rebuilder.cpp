@@ -6,8 +6,10 @@
 
 #include <fmt/core.h>
 
+#include "drivers/catalog/mysql/snapshots.h"
 #include "drivers/db/throttle.h"
 #include "drivers/online/mysql/measure.h"
+#include "drivers/online/waiting.h"
 
 namespace ebbkeep::online {
 namespace {
@@ -20,6 +22,15 @@ constexpr Duration longest_lock_wait = 250ms;
 /// Without the right to analyze, the reported sizes catch up when the server next samples the table.
 void analyze(Connection& db, const QualifiedName& table) {
   failure_of([&] { db.run("ANALYZE NO_WRITE_TO_BINLOG TABLE " + db.quote(table)); });
+}
+
+/// A snapshot cannot read a table that was rebuilt after it, so a running backup would fail.
+void await_older_snapshots(Session& session, const OnProgress& progress) {
+  const WaitLimit limit(session.config.limits);
+  while (const std::optional<std::string> snapshot = mysql::lasting_snapshot(session)) {
+    limit.check([&] { return "the rebuild waited for " + *snapshot; });
+    progress("waiting for " + *snapshot, 0, 0);
+  }
 }
 
 class MysqlRebuilder final : public Rebuilder {
@@ -86,6 +97,7 @@ class MysqlRebuilder final : public Rebuilder {
         session,
         [&] {
           Throttle(session).wait(progress);
+          await_older_snapshots(session, progress);
           progress("rebuilding", 0, 0);
           try {
             db->run(sql);
