@@ -169,6 +169,21 @@ TEST_CASE("galera: a hold placed on another node is seen through a foreign key, 
   CHECK(site->count("t") == 1);
 }
 
+TEST_CASE("galera: a node in limits.replicas holds work back only while it is out of the cluster") {
+  if (!GaleraCluster::available()) return;
+  const auto site = galera.site();
+  DatabaseServer& node = GaleraCluster::shared().node(2);
+  const Config config{.database = parse_endpoint(site->url()), .limits = {.replicas = {site->url_at(node.port())}}};
+  const auto db = site->connect();
+  Session session{*db, config, {}};
+  CHECK(eventually([&] { return !Throttle(session).hold(); }));
+
+  node.stop();
+  CHECK(Throttle(session).hold().has_value());
+  GaleraCluster::shared().rejoin(2);
+  CHECK(eventually([&] { return !Throttle(session).hold(); }));
+}
+
 TEST_CASE("galera: flow control on any node counts as lag, until it ends") {
   if (!GaleraCluster::available()) return;
   const auto site = galera.site();

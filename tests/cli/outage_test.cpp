@@ -2,9 +2,7 @@
 #include <fmt/core.h>
 
 #include <csignal>
-#include <cstdlib>
 
-#include "drivers/db/throttle.h"
 #include "tests/support/backlog.h"
 #include "tests/support/relay.h"
 
@@ -166,25 +164,6 @@ TEST_CASE("outage: a refresh waits for a missing replica") {
   CHECK(eventually([&] { return site.count("pg_matviews WHERE ispopulated") == 1; }));
 }
 
-TEST_CASE("outage: a Galera node in limits.replicas holds work back only while it is out of the cluster") {
-  const std::string provider = "/usr/lib/galera/libgalera_smm.so";
-  if (!needs(std::filesystem::exists(provider) && std::getenv("EBBKEEP_MYSQL_BIN") == nullptr, "Galera")) return;
-  DatabaseServer node{
-      Backend::mysql,
-      {.settings = {
-           "wsrep-on=ON", "wsrep-provider=" + provider, "wsrep-cluster-address=gcomm://", "binlog-format=ROW",
-           "wsrep-node-address=127.0.0.1",
-           fmt::format("wsrep-provider-options=gcache.size=8M;gmcast.listen_addr=tcp://127.0.0.1:{}", free_port())}}};
-  const Site site{node, Backend::mysql};
-  const Config config{.database = parse_endpoint(site.url()), .limits = {.replicas = {site.url()}}};
-  const auto db = site.connect();
-  Session session{*db, config, {}};
-  CHECK_FALSE(Throttle(session).hold());
-
-  node.connect()->run("SET GLOBAL wsrep_cluster_address = ''");
-  CHECK(eventually([&] { return Throttle(session).hold().has_value(); }));
-}
-
 TEST_CASE("outage: two daemons share a transaction-mode PgBouncer, and the one at work is killed") {
   for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
     CAPTURE(to_string(backend));
@@ -271,7 +250,7 @@ TEST_CASE("outage: without TimescaleDB's scheduler the daemon runs due jobs, unl
   REQUIRE(eventually([&] { return site.count("tended") == 1 && compressed("tended") == 1; }));
   CHECK(daemon.logs("scheduler is not running"));
   CHECK(goes_on("drift"));
-  CHECK(daemon.metric(R"(native_job_healthy{policy="retention",table="tended"})") == 0);
+  CHECK(daemon.metric(R"(native_job_healthy{policy="compression",table="tended"})") == 0);
   CHECK(daemon.metric(R"(native_job_healthy{policy="retention",table="paused"})") == 0);
   CHECK(site.count("paused") == 2);
   CHECK(compressed("paused") == 0);

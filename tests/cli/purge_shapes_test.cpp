@@ -68,7 +68,7 @@ TEST_CASE("purge: drop_partitions drops those wholly expired, and takes the next
     INFO(scheme);
     Site site(backend);
     create_partitioned(site, scheme);
-    site.sql(fmt::format("INSERT INTO t SELECT n, {} FROM {}", ago(site, "(n - 0.5) * 86400"), series(site, 60)));
+    site.sql(fmt::format("INSERT INTO t SELECT n, {} FROM {}", ago(site, "(n - 0.25) * 86400"), series(site, 60)));
     site.configure(keeps_30_days("t", "drop_partitions = true"));
     CHECK(site.must({"purge", "--dry-run"}).says("2 partitions wholly expired"));
     CHECK(site.must({"purge"}).says("deleted 30 rows, dropping 2 partitions"));
