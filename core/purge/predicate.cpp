@@ -52,6 +52,15 @@ std::vector<Token> tokens_of(std::string_view sql) {
 
 }  // namespace
 
+std::vector<std::string> users_sql(const Expiry& expiry) {
+  std::vector<std::string> sql;
+  for (const auto& text : {expiry.keep_where, expiry.retention_from}) {
+    if (text) sql.push_back(*text);
+  }
+  for (const RetentionRule& rule : expiry.rules) sql.push_back(rule.where);
+  return sql;
+}
+
 PredicateReach predicate_reach(std::string_view sql, const Relation& table) {
   // The dialects and their settings disagree about where these end a string or a comment.
   if (sql.find('\\') != std::string_view::npos || sql.find("/*") != std::string_view::npos)
@@ -96,6 +105,34 @@ bool compares_wall_clock(std::string_view sql, const Relation& table) {
   // AT TIME ZONE says which clock is meant.
   return std::ranges::count(tokens, "zone", &Token::text) == 0 && std::ranges::any_of(tokens, clock) &&
          (std::ranges::any_of(tokens, zoneless) || predicate_reach(sql, table) != PredicateReach::own_row);
+}
+
+bool reads_table_oids(std::string_view sql) {
+  return std::ranges::any_of(tokens_of(sql), [](const Token& token) {
+    return token.word && is_among(token.text, "regclass to_regclass tableoid pg_class");
+  });
+}
+
+PredicateTraits predicate_traits(std::string_view sql, const Relation& table) {
+  constexpr std::string_view keywords = "and or not in any all some exists when then else case on where from select";
+  const std::vector<Token> tokens = tokens_of(sql);
+  PredicateTraits traits{.may_read_padded_text = predicate_reach(sql, table) != PredicateReach::own_row};
+  bool floats = false;
+  bool prints = false;
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    const Token& token = tokens[i];
+    const bool before_bracket = i + 1 < tokens.size() && !tokens[i + 1].quoted && tokens[i + 1].text == "(";
+    const bool bar = !token.quoted && token.text == "|";
+    traits.calls_or_concatenates |= bar || (token.word && before_bracket && !is_among(token.text, keywords));
+    traits.has_empty_text |= token.quoted && token.text.empty();
+    prints |= bar || (token.word && is_among(token.text, "text varchar character char concat concat_ws format"));
+    if (const Column* const column = token.word ? table.column(token.text, Dialect::mysql) : nullptr) {
+      traits.may_read_padded_text |= column->type.starts_with("char");
+      floats |= column->type.starts_with("real") || column->type.starts_with("double");
+    }
+  }
+  traits.may_print_floats = floats && prints;
+  return traits;
 }
 
 }  // namespace ebbkeep

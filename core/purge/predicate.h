@@ -1,6 +1,8 @@
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/model/catalog.h"
 
@@ -13,6 +15,9 @@ enum class PredicateReach {
   anything,    ///< It calls a function that ebbkeep does not know, or is written in a way that it cannot follow.
 };
 
+/// The policy's `keep_where`, `retention_from` and rules.
+std::vector<std::string> users_sql(const Expiry& expiry);
+
 /// Judges by the text alone, and errs towards the wider reach.
 PredicateReach predicate_reach(std::string_view sql, const Relation& table);
 
@@ -21,5 +26,17 @@ bool names_column(std::string_view sql, std::string_view column);
 
 /// Whether it may compare the session's wall clock, such as NOW(), with a time that has no zone.
 bool compares_wall_clock(std::string_view sql, const Relation& table);
+
+/// Whether it may tell PostgreSQL's tables apart by their OIDs.
+bool reads_table_oids(std::string_view sql);
+
+/// What it does that a server's settings can give another meaning.
+struct PredicateTraits {
+  bool calls_or_concatenates = false;
+  bool has_empty_text = false;
+  bool may_read_padded_text = false;  ///< A column of type CHAR.
+  bool may_print_floats = false;
+};
+PredicateTraits predicate_traits(std::string_view sql, const Relation& table);
 
 }  // namespace ebbkeep

@@ -1,4 +1,5 @@
 #include "drivers/retention/purge.h"
+#include "drivers/queue/drain.h"
 
 #include <algorithm>
 #include <atomic>
@@ -106,6 +107,7 @@ class Purge {
     PurgeOptions options{.background = false,
                          .whole_table = all_,
                          .export_expired = archive::archive_expired,
+                         .drain_expired = drain_expired,
                          .on_deleted = [&](std::int64_t rows) {
                            const std::int64_t done = done_ += rows;
                            bar_.update("purging", done, std::max(done, total_));

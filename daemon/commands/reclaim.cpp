@@ -1,4 +1,6 @@
 #include "drivers/online/reclaim.h"
+#include "drivers/archive/archive_run.h"
+#include "drivers/queue/drain.h"
 
 #include <algorithm>
 
@@ -123,7 +125,8 @@ Exit reclaim_command(Invocation& invocation) {
       table = find_table(session, catalog, table.declared.name);
     }
     ProgressBar bar;
-    reclaim(session, catalog, table, plan, bar.callback());
+    reclaim(session, catalog, table, plan, {.export_expired = archive::archive_expired, .drain_expired = drain_expired},
+            bar.callback());
   }
   arguments.json ? print_document(arguments, plan) : print_text(arguments, plan, runs);
   return plan.problems.empty() ? Exit::success : Exit::failure;

@@ -265,7 +265,8 @@ TaskOutcome run_task(Session& session, const Unit& unit, const Survey& survey, P
   switch (unit.task) {
     case Task::retention:
       return outcome_of(
-          purge(session, catalog, *table, cursor, {.clock = &clock, .export_expired = archive::archive_expired}));
+          purge(session, catalog, *table, cursor,
+                {.clock = &clock, .export_expired = archive::archive_expired, .drain_expired = drain_expired}));
     case Task::drain:
       return outcome_of(drain(session, catalog, *table));
     case Task::refresh:

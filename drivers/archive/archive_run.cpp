@@ -58,7 +58,7 @@ class ArchiveRun {
         table_(table),
         options_(options),
         report_(report),
-        removal_(catalog, table, log, options.clock),
+        removal_(catalog, table, log, options),
         terms_(removal_.remover().terms(session)),
         days_(session, table, terms_),
         throttle_(session) {

@@ -37,11 +37,12 @@ RowRanges rows_in_file(const Batch& batch, std::map<std::string, std::int64_t> g
 
 }  // namespace
 
-ExportedRemover::ExportedRemover(const Catalog& catalog, const Table& table, RunLog& log, ClockWatch* clock)
+ExportedRemover::ExportedRemover(const Catalog& catalog, const Table& table, RunLog& log, const PurgeOptions& options)
     : table_(table),
-      remover_(catalog, table, log, {.clock = clock, .exported = [this](Removal& removal, const Work& work) {
-                                       return supervise_(removal, work);
-                                     }}) {}
+      remover_(catalog, table, log,
+               {.clock = options.clock,
+                .drain_expired = options.drain_expired,
+                .exported = [this](Removal& removal, const Work& work) { return supervise_(removal, work); }}) {}
 
 /// One DELETE, which is kept only if it takes every row of the batch.
 bool ExportedRemover::delete_whole(Session& session, const retention::Part& part, const FileName& file,

@@ -12,7 +12,7 @@ namespace ebbkeep::archive {
 /// Removes only row versions that a staged file holds, and records which in the same transaction.
 class ExportedRemover {
  public:
-  ExportedRemover(const Catalog& catalog, const Table& table, RunLog& log, ClockWatch* clock);
+  ExportedRemover(const Catalog& catalog, const Table& table, RunLog& log, const PurgeOptions& options);
 
   [[nodiscard]] retention::Remover& remover() { return remover_; }
 

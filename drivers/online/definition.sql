@@ -1,7 +1,7 @@
 -- (phase, name, text): the statements that build table $1 again in workspace $2 and put the result in its place,
 -- in the order in which they run. definition.h says what each phase is. $3 is the time column if the result is a
 -- hypertable. Run with search_path = pg_catalog.
-WITH t AS (
+WITH RECURSIVE t AS (
   SELECT c.*, c.oid::regclass::text AS name, format('%I.%I', $2::text, c.relname) AS twin,
          format('%I.ebbkeep_copy', $2::text) AS copy,
          CASE WHEN octet_length(c.relname) <= 51
@@ -12,6 +12,13 @@ WITH t AS (
   FROM pg_class c WHERE c.oid = $1
 ), columns AS (
   SELECT a.* FROM pg_attribute a WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
+), types (id) AS (
+  -- The columns' types and those that they are made of. Logged rows are text, which means what these say.
+  SELECT atttypid FROM columns
+  UNION SELECT part FROM types JOIN pg_type y ON y.oid = id, LATERAL (
+    SELECT unnest(ARRAY[typelem, typbasetype])
+    UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
+    UNION ALL SELECT rngsubtype FROM pg_range WHERE y.oid IN (rngtypid, rngmultitypid)) made_of (part)
 ), constraints AS (
   SELECT k.*, pg_get_constraintdef(k.oid) AS body FROM pg_constraint k WHERE k.conrelid = $1
 ), foreign_keys AS (
@@ -80,6 +87,10 @@ WITH t AS (
     attcollation, attstorage, attcompression, attgenerated, pg_get_expr(adbin, adrelid))
   FROM columns LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
   UNION ALL SELECT 2, attnum, 'stored', '', attname::text FROM columns WHERE attgenerated = 's'
+  UNION ALL SELECT 3, id::bigint, 'shape', '', concat_ws(' ',
+    (SELECT string_agg(oid || enumlabel::text, ' ' ORDER BY oid) FROM pg_enum WHERE enumtypid = id),
+    (SELECT string_agg(attname::text || atttypid, ' ' ORDER BY attnum) FROM pg_type y JOIN pg_attribute ON attrelid = typrelid WHERE y.oid = id))
+  FROM types
   UNION ALL SELECT 3, 0, 'shape', '', version::text FROM triggers WHERE tgname = 'ebbkeep_capture'
 
   UNION ALL SELECT 10, 0, 'create', '', format(

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "core/text/append.h"
 #include "core/text/text.h"
+#include "drivers/catalog/postgres/replacement.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/online/table_copy.h"
 #include "drivers/timescale/chunk_grid.h"
@@ -48,6 +50,7 @@ void allow_incoming_keys(Catalog& catalog) {
 std::vector<Problem> online_obstacles(Session& session, const Server& server, const Table& table) {
   const Transaction transaction(session.db);
   std::vector<Problem> problems = read_obstacles(session.db, table.relation.oid, true);
+  append(problems, postgres::identity_obstacles(session.config, table.relation.name));
   if (auto problem = owner_rights_problem(session.db, server, table.relation, Access::write)) {
     problems.push_back(*std::move(problem));
   }

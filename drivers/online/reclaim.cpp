@@ -81,17 +81,16 @@ std::vector<Problem> own_obstacles(const Relation& table, const std::vector<Recl
 }
 
 /// What `purge --all` does to one table. Returns false, with the reason in the plan, unless it succeeds.
-bool purge_first(Session& session, const Catalog& catalog, const Table& table, Reclaim& plan,
+bool purge_first(Session& session, const Catalog& catalog, const Table& table, Reclaim& plan, PurgeOptions options,
                  const OnProgress& progress) {
-  const PurgeOptions options{.background = false, .whole_table = true, .on_deleted = [&](std::int64_t rows) {
-                               progress("purging", plan.deleted_rows += rows, 0);
-                             }};
+  options.background = false;
+  options.whole_table = true;
+  options.on_deleted = [&](std::int64_t rows) { progress("purging", plan.deleted_rows += rows, 0); };
   PurgeCursor cursor;
   PurgeReport report;
   do {
     report.extend(purge(session, catalog, table, cursor, options));
-    if (report.hold && (report.hold->reason == "paused" || report.hold->reason == "clock"))
-      report.blocked = Problem{report.hold->detail, ""};
+    if (report.hold && needs_a_person(*report.hold)) report.blocked = Problem{report.hold->detail, ""};
     if (report.hold && !report.blocked) Throttle(session).wait(progress);
   } while ((report.more || report.unsettled) && !report.blocked && !report.error);
   plan.deleted_rows = report.deleted_rows;
@@ -107,7 +106,7 @@ Table without_retention(const Table& table) {
 }
 
 void rebuild_parts(Session& session, const Catalog& catalog, const Table& table, Reclaim& plan,
-                   const OnProgress& progress) {
+                   const PurgeOptions& purging, const OnProgress& progress) {
   const Rebuilder& dialect = rebuilder(session);
   if (plan.expires && !plan.purges_first) {
     ReclaimPart& whole = plan.parts.front();
@@ -119,7 +118,7 @@ void rebuild_parts(Session& session, const Catalog& catalog, const Table& table,
     plan.purges_first = "it changed while it was being copied";
   }
   if (plan.expires) {
-    if (!purge_first(session, catalog, table, plan, progress)) return;
+    if (!purge_first(session, catalog, table, plan, purging, progress)) return;
     dialect.refresh_statistics(session, table.relation);
     const FamilySpace family = measure(session, catalog.server, without_retention(table), true);
     plan.parts = choose_parts(session, catalog.server, table.relation, family, plan.in_place);
@@ -166,11 +165,12 @@ Reclaim plan_reclaim(Session& session, const Catalog& catalog, const Table& tabl
   return plan;
 }
 
-void reclaim(Session& session, const Catalog& catalog, const Table& table, Reclaim& plan, const OnProgress& progress) {
+void reclaim(Session& session, const Catalog& catalog, const Table& table, Reclaim& plan, const PurgeOptions& purging,
+             const OnProgress& progress) {
   const auto note = [&](const std::optional<Failure>& failure) {
     if (failure) plan.problems.push_back({failure->message, ""});
   };
-  note(failure_of([&] { rebuild_parts(session, catalog, table, plan, progress); }));
+  note(failure_of([&] { rebuild_parts(session, catalog, table, plan, purging, progress); }));
   note(failure_of([&] {
     // A swap gives a table a new oid.
     Table now = without_retention(table);

@@ -7,6 +7,7 @@
 
 #include "core/online/space.h"
 #include "drivers/db/session.h"
+#include "drivers/retention/purge.h"
 
 // Shrinking a table's files to what its surviving rows need. Call each function outside a transaction.
 namespace ebbkeep {
@@ -36,8 +37,10 @@ struct Reclaim {
 /// Changes nothing. `table` is the catalog's entry, or has an empty declaration.
 Reclaim plan_reclaim(Session& session, const Catalog& catalog, const Table& table, bool in_place);
 
-/// Carries out a plan that has no problems, and notes the result in it. Throws only errors that end the session.
-void reclaim(Session& session, const Catalog& catalog, const Table& table, Reclaim& plan, const OnProgress& progress);
+/// Carries out a plan that has no problems, and notes the result in it. `purging` is for the purge that may come first.
+/// Throws only errors that end the session.
+void reclaim(Session& session, const Catalog& catalog, const Table& table, Reclaim& plan, const PurgeOptions& purging,
+             const OnProgress& progress);
 
 /// Removes the copies and triggers that killed `reclaim` commands left, so that purge and drain go on. One query when
 /// there are none.

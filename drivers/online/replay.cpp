@@ -80,13 +80,15 @@ std::int64_t replay(Connection& db, const TableCopy& copy, Changes changes) {
   const OwnerRights rights = copy_rights(db, copy);
   const std::string batch = copy.part("ebbkeep_batch");
   const std::int64_t limit = changes == Changes::one_batch ? batch_entries : std::numeric_limits<int>::max();
-  const Row taken = rights
-                        .rows(fmt::format(fmt::runtime(sql_file("online/take_batch.sql")), fmt::arg("log", copy.log()),
-                                          fmt::arg("batch", batch), fmt::arg("skipped", copy.part("ebbkeep_skipped")),
-                                          fmt::arg("row", copy.part("ebbkeep_row")), fmt::arg("limit", limit),
-                                          fmt::arg("additions", changes != Changes::all_removals),
-                                          fmt::arg("item_columns", copy.columns("(item)."))))
-                        .at(0);
+  const Row taken =
+      rights
+          .rows(fmt::format(fmt::runtime(sql_file("online/take_batch.sql")), fmt::arg("log", copy.log()),
+                            fmt::arg("batch", batch), fmt::arg("skipped", copy.part("ebbkeep_skipped")),
+                            fmt::arg("row", copy.part("ebbkeep_row")), fmt::arg("limit", limit),
+                            fmt::arg("additions", changes != Changes::all_removals), fmt::arg("source", copy.source()),
+                            fmt::arg("source_columns", copy.columns("s.")),
+                            fmt::arg("item_columns", copy.columns("(item)."))))
+          .at(0);
   const std::int64_t removals = taken["removals"].integer();
   if (removals > 0 && delete_rows(db, copy, rights) != removals) throw CopyMismatch();
   insert_rows(db, copy, rights);

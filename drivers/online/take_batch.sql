@@ -19,6 +19,7 @@ WITH removals AS (
 ), net AS (
   -- An addition that goes back must keep its place, where its removal will look for it.
   SELECT min(place) AS place, min(image COLLATE "C") AS image, sum(sign) AS copies,
+         array_agg(place) FILTER (WHERE sign > 0) AS added_at, ROW({item_columns})::text COLLATE "C" AS columns,
          sum(sign) < 0 OR {additions} AND (TABLE complete) AS due
   FROM taken
   GROUP BY ROW({item_columns})::text COLLATE "C", CASE WHEN NOT (TABLE complete) THEN taken.place END
@@ -26,6 +27,12 @@ WITH removals AS (
 ), postponed AS (
   INSERT INTO {log} SELECT place, 1, image FROM net, generate_series(1, copies) WHERE NOT due
 ), batched AS (
-  INSERT INTO {batch} SELECT image::{row}, copies FROM net WHERE due
+  -- Text does not show all of a value: xml, for one, loses its declaration. So a row that the table still has is taken
+  -- from there.
+  INSERT INTO {batch}
+  SELECT coalesce((SELECT ROW(s.*)::{row} FROM ONLY {source} s
+                   WHERE s.ctid = ANY (net.added_at) AND ROW({source_columns})::text COLLATE "C" = net.columns LIMIT 1),
+                  image::{row}), copies
+  FROM net WHERE due
 )
 SELECT (SELECT count(*) FROM taken) AS entries, coalesce(-sum(copies), 0) AS removals FROM net WHERE copies < 0

@@ -10,6 +10,7 @@
 #include "drivers/queue/backend.h"
 #include "drivers/queue/superseded.h"
 #include "drivers/retention/expiry_sql.h"
+#include "drivers/retention/refusal.h"
 #include "drivers/state/records.h"
 
 namespace ebbkeep {
@@ -117,6 +118,25 @@ DrainReport drain(Session& session, const Catalog& catalog, const Table& table, 
   if (!progressed && report.compacted_chunks > 0) log.add(session, {});
   log.finish(session, !report.error, to_string(report));
   return report;
+}
+
+void drain_expired(Session& session, const Catalog& catalog, const Table& table, Instant cutoff) {
+  std::string pending = fmt::format("{} WHERE status = 0 AND tablename = {}", find_queue(session).table,
+                                    session.db.literal(table.declared.name));
+  // A key that lacks the time can be any row's. An application's `targetdate` is on its own clock.
+  if (std::ranges::count(table.declared.writes.conflict, table.declared.expiry.time.column) > 0)
+    pending += " AND targetdate < " + session.db.time_literal(cutoff + std::chrono::days{2});
+  const Value last = session.db.value("SELECT max(id + 0) FROM " + pending);
+  if (last.null()) return;
+  for (;;) {
+    const DrainReport report = drain(session, catalog, table);
+    if (session.db.rows(fmt::format("SELECT 1 FROM {} AND id <= {} LIMIT 1", pending, last.text())).empty()) return;
+    if (report.hold) throw retention::Held(*report.hold);
+    if (!report.more) {
+      throw retention::Blocked({"queued writes may keep some of its rows, and the drain " + to_string(report),
+                                "run ebbkeep drain, and put right what stops it"});
+    }
+  }
 }
 
 std::set<std::string> tables_to_drain(Session& session, const Catalog& catalog) {

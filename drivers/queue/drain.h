@@ -51,6 +51,9 @@ using OnRows = std::function<void(std::int64_t)>;
 DrainReport drain(
     Session& session, const Catalog& catalog, const Table& table, const OnRows& on_done = [](std::int64_t) {});
 
+/// A purge's `DrainExpired`. Rows that are queued while it works are left for the next call.
+void drain_expired(Session& session, const Catalog& catalog, const Table& table, Instant cutoff);
+
 /// The declared names for which `drain` may have something to do. Changes nothing, in a fixed number of queries.
 std::set<std::string> tables_to_drain(Session& session, const Catalog& catalog);
 

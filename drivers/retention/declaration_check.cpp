@@ -48,6 +48,16 @@ void check_clock(Session& session, const Server& server, const Table& table, con
 void check_predicate(Session& session, const Server& server, const Table& table, const std::string& key,
                      const std::string& predicate, Questions& questions, DeclarationCheck& check) {
   if (compares_wall_clock(predicate, table.relation)) check_clock(session, server, table, key, check);
+  const std::string misreading =
+      dialect_of(session).checks.misreading_query(predicate_traits(predicate, table.relation));
+  if (!misreading.empty()) {
+    questions.ask(misreading, [key, &check](const Answer& setting) {
+      if (!answered(setting, "the server's settings cannot be read", check) || setting.value.null()) return;
+      check.problems.push_back(
+          {fmt::format("{} may depend on the server's {}, which ebbkeep's sessions lack", key, setting.value.text()),
+           "keep its result in a column, and name that instead"});
+    });
+  }
   questions.ask(
       dialect_of(session).checks.predicate_query(session, table.relation, predicate),
       [key, &check](const Answer& answer) {

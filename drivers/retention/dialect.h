@@ -135,6 +135,9 @@ struct SchemaChecks : Stateless {
   /// from it. It gives the predicate's character set, if any.
   [[nodiscard]] virtual std::string predicate_query(const Session& session, const Relation& table,
                                                     std::string_view predicate) const = 0;
+  /// A query for the server's setting under which such SQL means something else than in ebbkeep's sessions. It gives
+  /// NULL if there is none, and is empty if there can be none.
+  [[nodiscard]] virtual std::string misreading_query(const PredicateTraits& traits) const = 0;
   /// How far the clock of ebbkeep's sessions is ahead of UTC.
   [[nodiscard]] virtual Duration session_offset(Session& session, Instant instant) const = 0;
   /// SQL for the present wall time in a zone; in the server's own when it is empty.

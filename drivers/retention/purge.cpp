@@ -75,6 +75,14 @@ void run_once(Session& session, const Catalog& catalog, const Table& table, Prog
 
 }  // namespace
 
+bool awaits_queued_writes(const Table& table) {
+  const WriteRule& writes = table.declared.writes;
+  const Expiry& declared = table.declared.expiry;
+  return writes.deferred && !writes.conflict.empty() &&
+         (declared.needs_engine() || table.in_force.value_or(Expiry{}).needs_engine() ||
+          std::ranges::count(writes.conflict, declared.time.column) == 0);
+}
+
 std::optional<std::string> left_alone(Session& session, const Table& table, const Server& server) {
   if (!defects(table, server).empty()) return std::nullopt;
   if (!table.relation.exists()) return "absent";

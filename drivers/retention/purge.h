@@ -81,6 +81,12 @@ struct PurgeReport {
   void add_other_tables(const std::vector<OtherRows>& more_rows);
 };
 
+/// Writes the queued rows that may update rows from before the cutoff. It throws like PurgeRun::go if one is left.
+using DrainExpired = std::function<void(Session&, const Catalog&, const Table&, Instant cutoff)>;
+
+/// Whether a queued write could keep an expired row of the table, or change what is archived of it.
+bool awaits_queued_writes(const Table& table);
+
 struct PurgeOptions {
   /// A run in the background shares its worker, so it is also bounded in time, and does not soon repeat a finished
   /// pass over a table without a time index.
@@ -91,6 +97,7 @@ struct PurgeOptions {
   /// Makes the run for a table with a file archive, and returns whether nothing is left. It throws like PurgeRun::go.
   std::function<bool(Session&, const Catalog&, const Table&, const PurgeOptions&, RunLog&, PurgeReport&)>
       export_expired;
+  DrainExpired drain_expired;                    ///< Needed where `awaits_queued_writes`.
   std::function<void(std::int64_t)> on_deleted;  ///< Called with each batch's rows.
 };
 

@@ -32,7 +32,7 @@ PurgeRun::PurgeRun(Session& session, const Catalog& catalog, const Table& table,
       pass_(progress.pass),
       options_(options),
       report_(report),
-      remover_(catalog, table, log, {.clock = options.clock}),
+      remover_(catalog, table, log, {.clock = options.clock, .drain_expired = options.drain_expired}),
       throttle_(session) {}
 
 bool PurgeRun::go() {

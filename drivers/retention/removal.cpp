@@ -108,8 +108,16 @@ void Remover::prepare_once(Session& session, const ExpirySql& terms) {
                        .empty()) {
     throw Held(gap_hold(*clock.gap));
   }
+  drain_queued_writes(session);
   tally_.emplace(session, table_.relation);
   if (const auto problem = secure_aggregates(session, catalog_, table_, terms.cutoff)) throw Blocked(*problem);
+}
+
+void Remover::drain_queued_writes(Session& session) {
+  if (!awaits_queued_writes(table_)) return;
+  if (!options_.drain_expired) throw Blocked({"queued writes may keep some of its rows", "run: ebbkeep purge"});
+  const std::lock_guard lock(draining_);
+  options_.drain_expired(session, catalog_, table_, gate_.latest().value().cutoff);
 }
 
 std::vector<std::string> Remover::uncounted(Session& session) const {
@@ -128,6 +136,7 @@ std::vector<QualifiedName> Remover::tables_reached() const {
 std::optional<RunChanges> Remover::remove(Session& session, const Part& part, Manner manner, const RemovalWork& work) {
   if (!prepared_ || !part.understood) throw std::logic_error("a removal was not prepared");
   const RetentionDialect dialect = dialect_of(session);
+  drain_queued_writes(session);
   Transaction transaction(session.db);
   if (const std::optional<Hold> hold = check_pause(session, transaction, tables_reached())) throw Held(*hold);
   const ExpirySql terms = gate_.require(session, transaction);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -11,6 +12,7 @@
 #include "drivers/history/run_log.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/gate.h"
+#include "drivers/retention/purge.h"
 #include "drivers/retention/refusal.h"
 #include "drivers/retention/schema_guard.h"
 
@@ -61,6 +63,7 @@ using RemovalWork = std::function<std::optional<RunChanges>(Removal&)>;
 struct RemoverOptions {
   ClockWatch* clock = nullptr;  ///< The process's own, if it outlives a run.
   bool during_copy = false;     ///< As for Gate.
+  DrainExpired drain_expired;   ///< As for a purge.
   /// Set by a caller that has exported the rows to the declared file archive. It runs each work, and confirms that only
   /// exported rows went.
   std::function<std::optional<RunChanges>(Removal&, const RemovalWork&)> exported;
@@ -83,14 +86,16 @@ class Remover {
   /// After the run, outside a transaction: a sentence for each aggregate that lacks some of the rows that went.
   [[nodiscard]] std::vector<std::string> uncounted(Session& session) const;
 
-  /// Runs `work` in a transaction, and commits it with its entry in the history. Before the work, it locks the pause,
-  /// the policy in force and the part, which must still be the table's. After a DELETE, it confirms that the schema was
-  /// as assumed and that nothing else was deleted that a declaration keeps. Threads may call it side by side.
+  /// Runs `work` in a transaction, and commits it with its entry in the history. Before the work, it drains the
+  /// writes that could keep a row, and locks the pause, the policy in force and the part, which must still be the
+  /// table's. After a DELETE, it confirms that the schema was as assumed and that nothing else was deleted that a
+  /// declaration keeps. Threads may call it side by side.
   std::optional<RunChanges> remove(Session& session, const Part& part, Manner manner, const RemovalWork& work);
 
  private:
   friend class Removal;
   void prepare_once(Session& session, const ExpirySql& terms);
+  void drain_queued_writes(Session& session);
   [[nodiscard]] std::vector<QualifiedName> tables_reached() const;
 
   const Catalog& catalog_;
@@ -101,6 +106,7 @@ class Remover {
   SchemaGuard schema_guard_;
   std::map<std::shared_ptr<const Table>, Gate> other_gates_;  ///< Of the declared tables that a delete reaches.
   std::optional<RemovalTally> tally_;
+  std::mutex draining_;
   bool prepared_ = false;
 };
 

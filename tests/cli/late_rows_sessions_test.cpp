@@ -339,4 +339,33 @@ TEST_CASE("drain: a row past the retention of an archived table is written, for 
   CHECK(site.text("SELECT (SELECT count(*) FROM readings), (SELECT count(*) FROM cold)") == "0|1");
 }
 
+TEST_CASE("purge: a queued write keeps a row, or reaches its archive, as a direct write would") {
+  for (const Backend backend : backends({Backend::timescale, Backend::postgres, Backend::mysql})) {
+    for (const std::vector<std::string>& command : {std::vector<std::string>{"purge"}, {"reclaim", "readings"}}) {
+      CAPTURE(to_string(backend));
+      CAPTURE(command.front());
+      Site site(backend);
+      declare_readings(site, "retention = '30 days'\nkeep_where = \"note = 'hold'\"");
+      site.sql("INSERT INTO readings (device, at, value) VALUES (1, '2024-01-01', 7), (2, '2024-01-01', 8)");
+      enqueue(site, {reading(1, 0, R"("note":"hold")")});
+      site.must(command);
+      CHECK(site.text("SELECT device, value, note FROM readings") == "1|7|hold");
+    }
+  }
+  Site site(Backend::postgres);
+  site.sql("CREATE TABLE cold (device integer, at timestamptz, value integer, note varchar(20))");
+  declare_readings(site, "retention = '30 days'\narchive_to = 'cold'");
+  site.sql("INSERT INTO readings (device, at, value) VALUES (1, '2024-01-01', 7)");
+  enqueue(site, {reading(1, 0, R"("note":"corrected")")});
+  site.sql(
+      "CREATE FUNCTION broken() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM missing(); END';"
+      "CREATE TRIGGER broken BEFORE INSERT ON readings FOR EACH ROW EXECUTE FUNCTION broken()");
+  const Outcome blocked = site.ebbkeep({"purge", "--all"});
+  CHECK(blocked.status == 1);
+  CHECK_MESSAGE(blocked.says("queued writes may keep"), blocked.out);
+  site.sql("DROP TRIGGER broken ON readings");
+  site.must({"purge", "--all"});
+  CHECK(site.text("SELECT value, note FROM cold") == "7|corrected");
+}
+
 }  // namespace ebbkeep::test

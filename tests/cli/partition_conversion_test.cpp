@@ -184,6 +184,9 @@ TEST_CASE("partitioning: a table that cannot be partitioned is blocked, unchange
            {Backend::mysql,
             "ALTER TABLE t ADD seen timestamp NULL, ADD day date AS (date(seen)) VIRTUAL, ADD KEY (note, day)",
             "compute day again"},
+           {Backend::mysql,
+            "SET div_precision_increment = 12; ALTER TABLE t ADD share decimal(20, 12) AS (length(note) / 7) STORED",
+            "give share other values"},
            {Backend::mysql, "CREATE FULLTEXT INDEX words ON t (note)", "FULLTEXT"}}) {
     CAPTURE(each.change);
     Site site{each.backend};
@@ -405,6 +408,31 @@ TEST_CASE("partitioning: an UPDATE that moves a row keeps its children, and the 
   CHECK(site.ebbkeep({"ensure"}).says(possible ? "trigger g will also fire" : "for a DELETE"));
   site.sql("UPDATE t SET at = at + interval '3 days'");
   CHECK(site.count("child JOIN t USING (id, at)") == 10);
+}
+
+TEST_CASE("partitioning: holds that name the table by its OID block whatever would replace it") {
+  Site site{Backend::postgres};
+  create_log(site, 400, 20);
+  site.sql("CREATE TABLE holds AS SELECT 't'::regclass AS held, 1 AS id");
+  declare_partitions(site,
+                     "retention = '10 days'\nkeep_where = \"id IN (SELECT id FROM holds WHERE held = 't'::regclass)\"");
+  CHECK(site.ebbkeep({"ensure"}).says("by its OID"));
+  CHECK(site.ebbkeep({"reclaim", "t"}).says("by its OID"));
+  site.must({"purge", "--all"});
+  CHECK(site.count("t WHERE id = 1") == 1);
+}
+
+TEST_CASE("partitioning: MySQL's copy keeps stored values, and gives no TIMESTAMP a rule for updates") {
+  DatabaseServer server{Backend::mysql, {.settings = {"explicit-defaults-for-timestamp=0"}}};
+  Site site{server, Backend::mysql};
+  site.sql(R"(SET explicit_defaults_for_timestamp = 1;
+              CREATE TABLE t (at timestamp NOT NULL, n integer, share decimal(5, 2) AS (n / 7) STORED,
+                              label varchar(20) AS (concat('it''s \\', n)) STORED);
+              INSERT INTO t (at, n) VALUES ('2024-01-01', 1))");
+  declare_partitions(site);
+  site.must({"ensure"});
+  site.sql("UPDATE t SET n = 2");
+  CHECK(site.text("SELECT at FROM t") == "2024-01-01 00:00:00");
 }
 
 }  // namespace ebbkeep::test

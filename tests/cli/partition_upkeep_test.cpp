@@ -258,4 +258,32 @@ TEST_CASE("partition upkeep: a catch-all that is declared itself keeps its name 
   CHECK(partition_count(site) == 7);
 }
 
+TEST_CASE("partition upkeep: partitions that a subscription writes to by name are left as they are") {
+  DatabaseServer server{Backend::postgres, {.settings = {"wal_level=logical", "max_wal_senders=4"}}};
+  Site publisher{server, Backend::postgres};
+  Site site{server, Backend::postgres};
+  for (Site* each : {&publisher, &site})
+    each->sql("CREATE TABLE t (at timestamptz) PARTITION BY RANGE (at); CREATE TABLE t_default PARTITION OF t DEFAULT");
+  publisher.sql("INSERT INTO t VALUES (now()); CREATE PUBLICATION p FOR TABLE t");
+  publisher.admin("SELECT pg_create_logical_replication_slot('s', 'pgoutput')");
+  const auto superuser = server.connect(site.database());
+  superuser->run(fmt::format("CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION p WITH (create_slot = false)",
+                             server.url(publisher.database())));
+  REQUIRE(eventually([&] { return site.count("t") == 1; }));
+  declare_partitions(site);
+  CHECK(site.ebbkeep({"ensure"}).says("a subscription writes to its partitions"));
+  publisher.sql("INSERT INTO t VALUES (now())");
+  CHECK(eventually([&] { return site.count("t") == 2; }));
+  superuser->run("DROP SUBSCRIPTION s");
+}
+
+TEST_CASE("partition upkeep: a catch-all with a default of its own is not replaced by a copy") {
+  Site site{Backend::postgres};
+  site.sql(R"(CREATE TABLE t (at timestamptz, note text) PARTITION BY RANGE (at);
+              CREATE TABLE t_default PARTITION OF t (note DEFAULT 'stray') DEFAULT; INSERT INTO t VALUES (now()), (NULL))");
+  declare_partitions(site);
+  site.must({"ensure"});
+  CHECK(site.text("INSERT INTO t_default (at) VALUES (NULL) RETURNING note") == "stray");
+}
+
 }  // namespace ebbkeep::test

@@ -207,4 +207,31 @@ TEST_CASE("purge: where MySQL keeps names in lower case, a table is found as it 
   CHECK(site.count("OrderLines") == 1);
 }
 
+TEST_CASE("purge: a server's setting that changes what keep_where means is obeyed, or blocks the table") {
+  DatabaseServer server{Backend::mysql, {}};
+  Site site(server, Backend::mysql);
+  const bool mariadb = site.text("SELECT version()").find("MariaDB") != std::string::npos;
+  create_aged(site, "t", 4, 0, ", code char(5) DEFAULT 'hold', other varchar(5), exact datetime(6)");
+  site.sql("UPDATE t SET exact = '2020-01-01 23:59:59.7' WHERE id = 1");
+  std::vector<std::pair<std::string, std::string>> cases{{"PAD_CHAR_TO_FULL_LENGTH", "code LIKE 'hold_'"}};
+  if (mariadb)
+    cases.insert(cases.end(), {{"ORACLE", "code || other = 'hold'"}, {"EMPTY_STRING_IS_NULL", "other <=> ''"}});
+  for (const auto& [mode, predicate] : cases) {
+    site.admin(fmt::format("SET GLOBAL sql_mode = '{}'", mode));
+    site.configure(keeps_30_days("t", fmt::format("keep_where = \"{}\"", predicate)));
+    check_refused(site, "sql_mode " + mode);
+  }
+  site.admin(fmt::format("SET GLOBAL completion_type = 'RELEASE', GLOBAL sql_mode = 'TIME_{}_FRACTIONAL'",
+                         mariadb ? "ROUND" : "TRUNCATE"));
+  site.configure(keeps_30_days("t", fmt::format("keep_where = 'day(CAST(exact AS datetime)) = {}'", mariadb ? 2 : 1)));
+  site.must({"purge", "--all"});
+  CHECK(site.text("SELECT id FROM t") == "1");
+
+  Site rounded(Backend::postgres);
+  create_aged(rounded, "t", 4, 0, ", share float8 DEFAULT 0.1::float8 + 0.2::float8");
+  rounded.sql("ALTER DATABASE " + rounded.database() + " SET extra_float_digits = 0");
+  rounded.configure(keeps_30_days("t", "keep_where = \"share::text = '0.3'\""));
+  check_refused(rounded, "extra_float_digits");
+}
+
 }  // namespace ebbkeep::test

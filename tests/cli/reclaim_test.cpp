@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "tests/cli/online_site.h"
+#include "tests/cli/braked_site.h"
 #include "tests/support/bystanders.h"
 
 using namespace ebbkeep;
@@ -239,6 +239,21 @@ TEST_CASE("reclaim: MySQL purges and rebuilds, and refuses a rebuild that would 
   CHECK(site.ebbkeep({"reclaim", "doubles", "--dry-run"}).status == site.ebbkeep({"reclaim", "doubles"}).status);
 }
 
+TEST_CASE("reclaim: MySQL rebuilds no table under a backup that has not read it yet") {
+  DatabaseServer server{Backend::mysql, {}};
+  Site site(server, Backend::mysql);
+  site.sql("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1)");
+  site.configure("[limits]\nmax_swap_wait = '1 second'");
+  const auto backup = site.connect();
+  backup->run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT");
+  const Outcome refused = site.ebbkeep({"reclaim", "t"});
+  CHECK_MESSAGE(refused.says("perhaps a backup"), refused.out);
+  CHECK(backup->value("SELECT count(*) FROM t").integer() == 1);
+  backup->run("COMMIT");
+  site.configure("");
+  site.must({"reclaim", "t"});
+}
+
 TEST_CASE("reclaim: MySQL refuses to compute a value again that depends on the writer's time zone") {
   struct Case {
     std::string definition;
@@ -274,4 +289,23 @@ TEST_CASE("reclaim: the application, backups, a replica and a subscriber notice 
     CHECK(bystanders.run({"reclaim", "events", "--json"}).number("/deleted_rows") > 3000);
     CHECK(join(bystanders.finish().harm, "\n") == "");
   }
+}
+
+TEST_CASE("reclaim: a row that is written meanwhile keeps what its text does not show, and its labels") {
+  BrakedSite site(Backend::postgres, {"reclaim", "app.readings"}, "");
+  site.sql("CREATE TYPE mood AS ENUM ('a', 'b'); ALTER TABLE app.readings ADD page xml, ADD moods mood[]");
+  const std::string page = R"(<?xml version="1.0" encoding="UTF-8"?><a/>)";
+  Process exact = site.start_until(indexing);
+  site.sql("UPDATE app.readings SET page = $1::text::xml WHERE id = 7", {page});
+  site.sql("UPDATE app.readings SET device = device WHERE id = 7");
+  site.release();
+  CHECK(exact.wait().status == 0);
+  CHECK(site.text("SELECT page::text FROM app.readings WHERE id = 7") == page);
+
+  Process renamed = site.start_until(indexing);
+  site.sql("UPDATE app.readings SET moods = '{a}' WHERE id = 7");
+  site.sql("ALTER TYPE mood RENAME VALUE 'a' TO 'c'; ALTER TYPE mood RENAME VALUE 'b' TO 'a'");
+  site.release();
+  CHECK(renamed.wait().says("its definition changed"));
+  CHECK(site.text("SELECT moods FROM app.readings WHERE id = 7") == "{c}");
 }

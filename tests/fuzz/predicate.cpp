@@ -10,6 +10,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   const std::string sql(data, size);
   const PredicateReach reach = predicate_reach(sql, table);
   compares_wall_clock(sql, table);
+  predicate_traits(sql, table);
   const bool sound = predicate_reach("id > 0 AND " + sql, table) >= reach &&
                      predicate_reach("EXISTS (SELECT 1) AND " + sql, table) >= PredicateReach::other_rows &&
                      predicate_reach("held(id) OR " + sql, table) == PredicateReach::anything &&

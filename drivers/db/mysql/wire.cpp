@@ -227,12 +227,23 @@ class MysqlWire final : public Wire {
     return {fault_of(number, mysql_sqlstate(handle_.get())), std::to_string(number), mysql_error(handle_.get())};
   }
 
+  /// Otherwise an ALTER TABLE gives a table's first TIMESTAMP column ON UPDATE CURRENT_TIMESTAMP.
+  void keep_timestamps_as_defined() {
+    try {
+      execute("SET SESSION explicit_defaults_for_timestamp = 1", {});
+    } catch (const DatabaseError& error) {
+      // Where sessions may not choose, the tables were created under the server's setting too.
+      if (error.ends_session()) throw;
+    }
+  }
+
   void configure_session() {
     // A user variable makes a proxy keep this session on one connection to the server.
     execute("SET @ebbkeep_thread = 0", {});
     const Row server =
         execute(
             fmt::format("SELECT @@sql_mode AS modes, @@log_bin AND @@binlog_format = 'STATEMENT' AS logs_statements, "
+                        "@@explicit_defaults_for_timestamp AS explicit_defaults, "
                         "@@max_allowed_packet AS packet_limit, @@lower_case_table_names = 1 AS folds_names, "
                         "{} AS server, ID AS thread, HOST AS peer "
                         "FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID()",
@@ -249,14 +260,17 @@ class MysqlWire final : public Wire {
     balanced_ = cluster_ || std::cmp_not_equal(thread_, mysql_thread_id(handle_.get()));
     // Reads and writes wait until this node has applied what the others have committed.
     if (cluster_) execute("SET SESSION wsrep_sync_wait = 7", {});
+    if (!server["explicit_defaults"].flag()) keep_timestamps_as_defined();
     // Modes that change how SQL reads stay, because users write `keep_where` for their own server.
     std::string modes = "STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION";
-    for (const char* mode : {"ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE"}) {
+    for (const char* mode :
+         {"ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION",
+          "REAL_AS_FLOAT", "TIME_ROUND_FRACTIONAL", "TIME_TRUNCATE_FRACTIONAL"}) {
       if (server["modes"].text().find(mode) != std::string::npos) modes += std::string(",") + mode;
     }
     // Statement-based logging refuses InnoDB writes under READ COMMITTED.
     execute(fmt::format("SET SESSION sql_mode = '{0}', time_zone = '+00:00', autocommit = 1, sql_safe_updates = 0, "
-                        "sql_select_limit = 18446744073709551615, "
+                        "sql_select_limit = 18446744073709551615, completion_type = 'NO_CHAIN', "
                         "foreign_key_checks = 1, lock_wait_timeout = {1}, innodb_lock_wait_timeout = {1}; "
                         "SET SESSION TRANSACTION ISOLATION LEVEL {2}",
                         modes, lock_seconds(), server["logs_statements"].flag() ? "REPEATABLE READ" : "READ COMMITTED"),

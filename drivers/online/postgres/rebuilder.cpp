@@ -8,8 +8,10 @@
 
 #include "core/plan/mechanism.h"
 #include "core/plan/planner.h"
+#include "core/text/append.h"
 #include "core/text/text.h"
 #include "drivers/catalog/inspect.h"
+#include "drivers/catalog/postgres/replacement.h"
 #include "drivers/db/throttle.h"
 #include "drivers/online/postgres/measure.h"
 #include "drivers/online/table_copy.h"
@@ -144,6 +146,7 @@ class PostgresRebuilder final : public Rebuilder {
       return {{"a chunk cannot be swapped", "use --in-place, which locks one chunk at a time"}};
     }
     std::vector<Problem> problems = read_obstacles(db, relation.oid, false);
+    append(problems, postgres::identity_obstacles(session.config, table.name));
     if (auto problem = owner_rights_problem(db, server, relation, Access::write))
       problems.push_back(*std::move(problem));
     const bool inherits_key = !db.rows(
@@ -194,6 +197,7 @@ class PostgresRebuilder final : public Rebuilder {
     }
     if (declared.archive_to) return "its expired rows are archived";
     if (!declared.delete_with.empty() || !declared.unlink.empty()) return "its deletes change other rows";
+    if (awaits_queued_writes(table)) return "queued writes may keep some of its rows";
     if (!defects(table, server).empty()) return "its declaration does not fit it";
     {
       const Transaction transaction(session.db);

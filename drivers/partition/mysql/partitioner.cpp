@@ -132,6 +132,7 @@ class MysqlPartitioner final : public Partitioner {
   }
 
   void apply(const Work& work, int attempt) override {
+    if (plain()) require_same_generated_values();
     // A snapshot cannot read a partition that is newer than itself. The catch-all takes new rows meanwhile.
     if (const std::optional<std::string> snapshot = mysql::lasting_snapshot(session_)) {
       throw Postponed("new partitions wait for " + *snapshot);
@@ -171,6 +172,32 @@ class MysqlPartitioner final : public Partitioner {
       return granted.find(fmt::format(" {},", name)) == std::string::npos;
     };
     return lacks("ALL PRIVILEGES") && (lacks("ALTER") || lacks("DROP") || lacks("LOCK TABLES"));
+  }
+
+  /// The copy computes stored columns again, and the application's sessions may have had other settings. A value is
+  /// compared once it has been stored in its column's type.
+  void require_same_generated_values() {
+    for (const Row& column : db_.rows("SELECT COLUMN_NAME AS name, GENERATION_EXPRESSION AS body "
+                                      "FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() "
+                                      "AND TABLE_NAME = $1 AND EXTRA LIKE '%STORED%'",
+                                      {table_.relation.name.name})) {
+      const std::string& printed = column["body"].text();
+      // Oracle's servers print the expression as the inside of a string.
+      const std::string body =
+          server_.mariadb ? printed : replace_all(replace_all(printed, R"(\')", "'"), R"(\\)", R"(\)");
+      const Value differs = db_.value(
+          fmt::format("DROP TEMPORARY TABLE IF EXISTS ebbkeep_computed; "
+                      "CREATE TEMPORARY TABLE ebbkeep_computed SELECT {0} AS kept, {0} AS again FROM {2} LIMIT 0; "
+                      "INSERT INTO ebbkeep_computed SELECT {0}, ({1}) FROM {2} WHERE NOT ({0} <=> ({1})); "
+                      "SELECT 1 FROM ebbkeep_computed WHERE NOT (kept <=> again) LIMIT 1",
+                      db_.quote(column["name"].text()), body, name_));
+      db_.run("DROP TEMPORARY TABLE ebbkeep_computed");
+      if (differs.null()) continue;
+      throw std::runtime_error(
+          fmt::format("copying its rows would give {} other values than it has; keep those in an ordinary column, or "
+                      "remove partition_interval",
+                      column["name"].text()));
+    }
   }
 
   [[nodiscard]] std::string free_name(std::string name) const {

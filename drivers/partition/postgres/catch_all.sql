@@ -19,6 +19,12 @@ SELECT EXISTS (SELECT FROM pg_index x JOIN pg_class i ON i.oid = x.indexrelid JO
                SELECT CASE contype WHEN 'f' THEN conparentid = 0 WHEN 'c' THEN coninhcount = 0 AND conname <> 'ebbkeep_attach' END
                FROM pg_constraint WHERE oid = d.objid)
              ELSE true END)
+       AND NOT EXISTS (
+         SELECT FROM pg_attribute a LEFT JOIN pg_attrdef f ON f.adrelid = a.attrelid AND f.adnum = a.attnum
+         JOIN pg_attribute b ON b.attrelid = t.oid AND b.attname = a.attname
+         LEFT JOIN pg_attrdef g ON g.adrelid = b.attrelid AND g.adnum = b.attnum
+         WHERE a.attrelid = c.oid AND NOT a.attisdropped
+           AND (a.attnotnull > b.attnotnull OR pg_get_expr(f.adbin, c.oid) <> coalesce(pg_get_expr(g.adbin, t.oid), '')))
        -- A stored generated column is computed again, perhaps by a function that has been replaced since.
        AND NOT EXISTS (
          SELECT FROM pg_attribute a JOIN pg_attrdef f ON f.adrelid = a.attrelid AND f.adnum = a.attnum

@@ -73,6 +73,7 @@ std::string CatchAllCopy::fill() {
   db_.run("SET LOCAL row_security = off");
   for (const std::string& insert : script_.fill) owner.run(insert);
   const CatalogPath path(db_);
+  if (read_oids() != oids_) postpone("another process is copying them");
   for (const std::string& check : script_.add_checks) db_.run(check);
   require_same_rows();
   // This also finds a row that was inserted, copied and deleted again meanwhile.

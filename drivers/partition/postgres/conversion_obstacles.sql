@@ -1,5 +1,5 @@
 -- (fact, remedy) for each thing that stops ebbkeep from converting the plain table $1, beyond those of obstacles.sql.
--- $2 is the partition column, and $3 whether that is a time. $4 is a JSON array of the declarations' SQL.
+-- $2 is the partition column. $3 is a JSON array of the declarations' SQL.
 WITH t AS (
   SELECT c.*, format('%s.%I', c.relnamespace::regnamespace, c.relname) AS name FROM pg_class c WHERE c.oid = $1 AND relkind = 'r'
 ), triggers AS (
@@ -24,7 +24,7 @@ WITH t AS (
     AND (prosrc ~* word OR p.oid IN (SELECT tgfoid FROM triggers))
     AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
   UNION
-  SELECT format('the declared SQL "%s"', value), value FROM table_pattern, jsonb_array_elements_text($4::jsonb) WHERE value ~* word
+  SELECT format('the declared SQL "%s"', value), value FROM table_pattern, jsonb_array_elements_text($3::jsonb) WHERE value ~* word
 )
 SELECT format('%s inherits from it', inhrelid::regclass) AS fact, format('ALTER TABLE %s NO INHERIT %s', inhrelid::regclass, t.name) AS remedy
 FROM t JOIN pg_inherits ON inhparent = t.oid
@@ -63,7 +63,7 @@ SELECT format('before PostgreSQL 15, foreign key %I of %s would take an UPDATE t
        'make it ON UPDATE NO ACTION ON DELETE NO ACTION, or upgrade PostgreSQL'
 FROM t JOIN pg_constraint ON confrelid = t.oid AND contype = 'f'
 WHERE current_setting('server_version_num')::int < 150000
-  AND (confupdtype IN ('c', 'n', 'd') OR ($3::boolean AND confdeltype IN ('c', 'n', 'd')))
+  AND (confupdtype IN ('c', 'n', 'd') OR confdeltype IN ('c', 'n', 'd'))
 UNION
 SELECT format('constraint %I is not validated', conname), format('ALTER TABLE %s VALIDATE CONSTRAINT %I', t.name, conname)
 FROM t JOIN pg_constraint ON conrelid = t.oid WHERE contype = 'f' AND NOT convalidated AND confrelid <> t.oid AND conparentid = 0

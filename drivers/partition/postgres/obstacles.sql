@@ -26,4 +26,9 @@ UNION
 SELECT format('partition %s is being detached', inhrelid::regclass),
        format('if that was interrupted: ALTER TABLE %s DETACH PARTITION %s FINALIZE', inhparent::regclass, inhrelid::regclass)
 FROM pg_inherits WHERE inhparent = $1 AND inhdetachpending
+UNION
+-- A table that took such a partition's name would silently get none of its changes.
+SELECT 'a subscription writes to its partitions by their own names',
+       'set publish_via_partition_root on the publication and refresh the subscription, or remove partition_interval'
+WHERE EXISTS (SELECT FROM pg_subscription_rel JOIN pg_partition_tree($1) ON relid = srrelid WHERE level > 0)
 ORDER BY 1

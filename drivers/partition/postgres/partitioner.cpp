@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include "core/plan/planner.h"
+#include "core/purge/predicate.h"
 #include "core/text/append.h"
 #include "core/text/text.h"
 #include "drivers/catalog/inspect.h"
@@ -39,12 +40,7 @@ constexpr std::size_t most_analyzed_partitions = 1000;
 /// The SQL with which the declarations choose rows, as a JSON array.
 std::string declared_sql(const Config& config) {
   std::vector<std::string> sql;
-  for (const TableDeclaration& table : config.tables) {
-    for (const auto& text : {table.expiry.keep_where, table.expiry.retention_from}) {
-      if (text) sql.push_back(*text);
-    }
-    for (const RetentionRule& rule : table.expiry.rules) sql.push_back(rule.where);
-  }
+  for (const TableDeclaration& table : config.tables) append(sql, users_sql(table.expiry));
   return json_list(sql);
 }
 
@@ -86,6 +82,7 @@ class PostgresPartitioner final : public Partitioner {
     }
     const CatalogPath path(db_);
     std::vector<Problem> problems = catalog_obstacles();
+    if (plain()) append(problems, postgres::identity_obstacles(session_.config, relation_.name));
     if (plain() && !relation_.rights.sees_every_row) problems.push_back(hidden_rows(relation_, server_.user));
     if (set_.catch_all && set_.catch_all->storage != Partition::Storage::rows) {
       problems.push_back({fmt::format("its catch-all partition {} is no plain table", to_string(set_.catch_all->name)),
@@ -210,9 +207,8 @@ class PostgresPartitioner final : public Partitioner {
   std::vector<Problem> catalog_obstacles() {
     std::vector<Row> rows = db_.rows(sql_file("partition/postgres/obstacles.sql"), {relation_.oid});
     if (plain()) {
-      append(rows,
-             db_.rows(postgres::replacement_sql("partition/postgres/conversion_obstacles.sql"),
-                      {relation_.oid, set_.key.column, set_.key.time.has_value(), declared_sql(session_.config)}));
+      append(rows, db_.rows(postgres::replacement_sql("partition/postgres/conversion_obstacles.sql"),
+                            {relation_.oid, set_.key.column, declared_sql(session_.config)}));
     }
     std::vector<Problem> problems;
     problems.reserve(rows.size());

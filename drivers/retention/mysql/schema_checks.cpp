@@ -156,6 +156,17 @@ class MysqlChecks final : public SchemaChecks {
         session.db.quote(table.name), predicate);
   }
 
+  // ebbkeep's own SQL does not work in these modes. Its sessions take on the others that change an expression.
+  [[nodiscard]] std::string misreading_query(const PredicateTraits& traits) const override {
+    std::string cases;
+    for (const auto& [mode, matters] : {std::pair{"ORACLE", traits.calls_or_concatenates},
+                                        {"EMPTY_STRING_IS_NULL", traits.has_empty_text},
+                                        {"PAD_CHAR_TO_FULL_LENGTH", traits.may_read_padded_text}}) {
+      if (matters) cases += fmt::format(" WHEN FIND_IN_SET('{0}', @@global.sql_mode) THEN 'sql_mode {0}'", mode);
+    }
+    return cases.empty() ? "" : "SELECT CASE" + cases + " END";
+  }
+
   [[nodiscard]] Duration session_offset(Session& /*session*/, Instant /*instant*/) const override { return {}; }
 
   [[nodiscard]] std::string clock_in(std::string_view zone) const override {

@@ -56,6 +56,11 @@ class PostgresChecks final : public SchemaChecks {
     return postgres::begin_audit(removal);
   }
 
+  [[nodiscard]] std::string misreading_query(const PredicateTraits& traits) const override {
+    if (!traits.may_print_floats) return "";
+    return "SELECT 'extra_float_digits' FROM pg_settings WHERE name = 'extra_float_digits' AND reset_val::int < 1";
+  }
+
   // In CASE no parentheses enclose the predicate, so one that would break out of them does not parse. With row security
   // off, a policy raises rather than hides rows. The table's own policies are checked elsewhere.
   [[nodiscard]] std::string predicate_query(const Session& session, const Relation& table,
