@@ -178,6 +178,7 @@ TEST_CASE("stored buckets are kept up to the last that may have lost rows") {
   using enum Agreement;
   const auto last = [](const std::vector<Agreement>& agreements, bool intact) {
     std::vector<ComparedBucket> buckets;
+    buckets.reserve(agreements.size());
     for (const Agreement each : agreements) buckets.push_back({now + chrono::days{buckets.size()}, each});
     const std::optional<Instant> start = last_eroded(buckets, now + chrono::days{2}, intact);
     return start ? (*start - now) / chrono::days{1} : -1;

@@ -29,7 +29,7 @@ std::string address(std::int64_t place) {
 // An address names a row in each shard. That does no harm, since the DELETE judges each row by itself.
 class ShardHeapWalk final : public Walk {
  public:
-  explicit ShardHeapWalk(std::string filter) : filter_(filter.empty() ? "" : unindexed(filter)) {}
+  explicit ShardHeapWalk(const std::string& filter) : filter_(filter.empty() ? "" : unindexed(filter)) {}
 
   std::optional<Window> next(const Scope& scope, std::int64_t limit) override {
     const ExpirySql& terms = scope.terms;
@@ -96,8 +96,8 @@ std::unique_ptr<Walk> walk_shards(const Scope& scope) {
   return identifying_index(scope.table.relation) != nullptr ? walk_keys(scope, "") : walk_times(scope);
 }
 
-std::unique_ptr<Walk> walk_shard_heaps(std::string filter) {
-  return std::make_unique<ShardHeapWalk>(std::move(filter));
+std::unique_ptr<Walk> walk_shard_heaps(const std::string& filter) {
+  return std::make_unique<ShardHeapWalk>(filter);
 }
 
 // Each shard reads until it alone could fill the window. A guess at the window's end stops them all far sooner, and a

@@ -21,7 +21,7 @@ bool has_sole_shards(const Scope& scope);
 /// Through the time index if there is one, and otherwise through the shards' heaps, or by key.
 std::unique_ptr<Walk> walk_shards(const Scope& scope);
 /// Through the same range of pages in every shard, over the rows for which `filter` holds. Only for sole shards.
-std::unique_ptr<Walk> walk_shard_heaps(std::string filter = "");
+std::unique_ptr<Walk> walk_shard_heaps(const std::string& filter = "");
 
 /// Finds where a window of times should end, from a random sample of the rows that the workers draw from their indexes.
 class TimeSampler {
