@@ -209,7 +209,8 @@ void Examination::views() {
 
 void Examination::staged_files() {
   if (catalog_.server.format != current_format) return;
-  for (const archive::StagedFile& file : archive::stranded_files(session_)) {
+  // No purge comes for a table that only the examination has added to the configuration.
+  for (const archive::StagedFile& file : archive::stranded_files(given_)) {
     if (file.removed_rows == 0) continue;
     add(serious, "staged_file", file.declared_name,
         {fmt::format("{} left the table for {}, which is not published yet", counted(file.removed_rows, "row"),
