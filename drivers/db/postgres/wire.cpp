@@ -221,7 +221,7 @@ class PostgresWire final : public Wire {
       return open_path_ ? open_path_->run(sql, parameters, in_transaction_) : send(sql, parameters);
     };
     // An open search path and Citus need settings, and only a transaction can have its own.
-    const bool needs_settings = open_path_ || !bound_workers_.empty();
+    const bool needs_settings = open_path_ || !worker_settings_.empty();
     if (in_transaction_ || begun_by_caller_ || !needs_settings || !fits_in_transaction(sql)) return run();
     begin();
     try {
@@ -263,7 +263,7 @@ class PostgresWire final : public Wire {
     if (!surveyed_) survey();
     send(begin_);
     in_transaction_ = true;
-    if (!bound_workers_.empty()) send(bound_workers_);
+    if (!worker_settings_.empty()) send(worker_settings_);
   }
 
   // COMMIT of a failed transaction succeeds, as a rollback. Any other statement before it raises instead.
@@ -332,7 +332,8 @@ class PostgresWire final : public Wire {
   void survey() {
     const Row found = send(
                           "SELECT pg_catalog.current_setting('transaction_timeout', true) AS transaction_timeout, "
-                          "pg_catalog.current_setting('citus.version', true) AS citus")
+                          "pg_catalog.current_setting('citus.version', true) AS citus, "
+                          "pg_catalog.current_setting('TimeZone') AS zone")
                           .rows.at(0);
     // A killed ebbkeep must not keep its locks, so the server checks that it is there. Windows refuses to.
     try {
@@ -345,13 +346,14 @@ class PostgresWire final : public Wire {
     limits_transactions_ = found["transaction_timeout"].maybe_text().value_or("0") != "0";
     if (!found["transaction_timeout"].null()) begin_ += "; SET LOCAL transaction_timeout = 0";
     if (!found["citus"].null()) {
-      // Citus writes constants for its workers in these styles, and a zone's abbreviation can mean several zones.
-      begin_ += "; SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres";
-      // Citus sends its workers the whole text that holds a propagated SET, so this one travels by itself.
-      bound_workers_ = fmt::format(
-          "SET LOCAL citus.propagate_set_commands = local; SET LOCAL lock_timeout = {}; "
-          "SET LOCAL citus.propagate_set_commands = none",
-          lock_timeout_ms_);
+      // Values travel between nodes as text, and either node may print one for a hash, so all must print alike. In
+      // other date styles, a zone's abbreviation can mean several zones.
+      // Citus sends its workers the whole text that holds a propagated SET, so these travel by themselves.
+      worker_settings_ = fmt::format(
+          "SET LOCAL citus.propagate_set_commands = local; SET LOCAL lock_timeout = {}; SET LOCAL DateStyle = ISO; "
+          "SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; "
+          "SET LOCAL TimeZone = {}; SET LOCAL citus.propagate_set_commands = none",
+          lock_timeout_ms_, quote_text(Dialect::postgres, found["zone"].text()));
     }
     begin_ += fmt::format("; {}", own_schema_last);
     OpenPath path([this](std::string_view sql, const Parameters& parameters) { return send(sql, parameters); });
@@ -389,7 +391,7 @@ class PostgresWire final : public Wire {
   std::string tag_;
   std::int64_t lock_timeout_ms_;
   std::string begin_;
-  std::string bound_workers_;  ///< Passes the lock timeout on to Citus's workers.
+  std::string worker_settings_;  ///< What Citus's workers must have in common with this session.
   bool surveyed_ = false;
   bool in_transaction_ = false;
   bool begun_by_caller_ = false;  ///< A transaction that a statement opened must not be committed here.
