@@ -6,9 +6,6 @@
 
 #include <fmt/core.h>
 
-#include "core/text/text.h"
-#include "drivers/db/stream.h"
-
 namespace ebbkeep::archive {
 namespace {
 
@@ -40,14 +37,11 @@ void DayExport::end_file() {
   writer_.reset();
 }
 
-void DayExport::stream(const retention::Scope& scope, const std::string& extra, const std::string& rest,
-                       const RecordReader& reader) {
-  std::vector<std::string> values;
-  values.reserve(model_.columns.size());
-  for (const ArchivedColumn& column : model_.columns) values.push_back(archive_dialect(scope.session).exported(column));
-  stream_rows(scope.session.db, fmt::format("SELECT {}, {} FROM {}", join(values), extra, rest), [&](Record fields) {
-    reader(fields.subspan(values.size()));
-    unbatched_bytes_ += writer().add(fields.first(values.size()));
+void DayExport::stream(const retention::Scope& scope, const ExportQuery& query, const RecordReader& reader) {
+  const std::size_t width = model_.columns.size();
+  archive_dialect(scope.session).export_rows(scope.session.db, model_.columns, query, [&](Record fields) {
+    reader(fields.subspan(width));
+    unbatched_bytes_ += writer().add(fields.first(width));
   });
 }
 
@@ -66,7 +60,7 @@ void DayExport::add_batches(const retention::Scope& scope, std::size_t part, con
     unbatched_bytes_ = 0;
     if (file_is_full()) end_file();
   };
-  stream(scope, builder->select(), scope.rows(condition) + builder->order(), [&](Record fields) {
+  stream(scope, {builder->select(), scope.rows(condition), builder->order()}, [&](Record fields) {
     if (rows > 0 && (rows >= batch_rows || unbatched_bytes_ >= batch_bytes) && !builder->repeats_last(fields))
       end_batch();
     builder->add(fields);
@@ -85,7 +79,8 @@ void DayExport::add_for_drop(const retention::Scope& scope, std::size_t part, co
     rows = 0;
     if (file_is_full()) end_file();
   };
-  stream(scope, archive_dialect(scope.session).version(scope.table.relation, scope.part.heap), scope.rows(condition),
+  stream(scope,
+         {archive_dialect(scope.session).version(scope.table.relation, scope.part.heap), scope.rows(condition), ""},
          [&](Record fields) {
            if (file_is_full()) end_range();
            if (!fields[0])

@@ -42,8 +42,7 @@ class DayExport {
 
  private:
   /// `reader` gets the `extra` fields of each row, before the row is written.
-  void stream(const retention::Scope& scope, const std::string& extra, const std::string& rest,
-              const RecordReader& reader);
+  void stream(const retention::Scope& scope, const ExportQuery& query, const RecordReader& reader);
   CsvWriter& writer();
   [[nodiscard]] bool file_is_full() const;
   void end_file();

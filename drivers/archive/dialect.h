@@ -43,9 +43,21 @@ struct Checksum {
     std::int64_t number = 0;
     std::from_chars(version.data(), version.data() + version.size(), number);
     ++rows;
-    sum += static_cast<std::uint64_t>(number);
+    // A version may be a sum over the row's columns, and then a value that moves to another row would leave the total
+    // as it was. SplitMix64's finalizer scatters it first.
+    auto mixed = static_cast<std::uint64_t>(number);
+    mixed = (mixed ^ (mixed >> 30U)) * 0xbf58476d1ce4e5b9U;
+    mixed = (mixed ^ (mixed >> 27U)) * 0x94d049bb133111ebU;
+    sum += mixed ^ (mixed >> 31U);
   }
   bool operator==(const Checksum&) const = default;
+};
+
+/// The parts of an export's SELECT.
+struct ExportQuery {
+  std::string extra;  ///< Fields to select after the columns.
+  std::string rows;   ///< What follows FROM, with its WHERE.
+  std::string order;
 };
 
 /// What PostgreSQL and MySQL do differently for archives.
@@ -60,8 +72,10 @@ class ArchiveDialect {
   virtual void use_archive_formats(Connection& db) const = 0;
   /// The table's columns, as manifests give them.
   virtual std::vector<ArchivedColumn> archived_columns(Connection& db, const Relation& table) const = 0;
-  /// SQL for the text from which a column's value restores exactly.
-  [[nodiscard]] virtual std::string exported(const ArchivedColumn& column) const = 0;
+  /// Hands over each row: the text from which each column's value restores exactly, and then the extra fields. Throws,
+  /// perhaps after the last row, if the server may have sent anything but the true values.
+  virtual void export_rows(Connection& db, const std::vector<ArchivedColumn>& columns, const ExportQuery& query,
+                           const RecordReader& reader) const = 0;
   /// SQL for a signed 64-bit number that changes when the row does. `heap` rows have physical addresses.
   [[nodiscard]] virtual std::string version(const Relation& table, bool heap) const = 0;
   /// Whether a drop commits together with the record of it. Otherwise parts are emptied by DELETE first.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "tests/support/aging.h"
+#include "tests/support/archives.h"
 #include "tests/support/clusters.h"
 #include "tests/support/late_rows.h"
 #include "tests/support/purging.h"
@@ -201,6 +202,64 @@ TEST_CASE("citus: a row that changes after its export is archived as it was last
   site->must({"restore", "t", "--into", "back"});
   CHECK(site->count("back") == 200);
   CHECK(site->count("back WHERE n > 1 OR span::text = '30 days'") == changed);
+}
+
+TEST_CASE("citus: a value that moves to another row between a partition's export and its drop is archived there") {
+  if (!CitusCluster::available()) return;
+  const auto site = CitusCluster::shared().emptied_site();
+  site->sql(
+      "CREATE TABLE swapped (id int, at timestamptz, winner bool, PRIMARY KEY (id, at)) PARTITION BY RANGE (at);"
+      "CREATE TABLE old PARTITION OF swapped FOR VALUES FROM ('2020-01-01Z') TO ('2020-01-02Z');"
+      "CREATE TABLE young PARTITION OF swapped FOR VALUES FROM ('2020-01-02Z') TO (MAXVALUE)");
+  site->sql("SELECT create_distributed_table('swapped', 'id')");
+  site->sql("INSERT INTO swapped SELECT n, '2020-01-01Z', n = 1 FROM generate_series(1, 3) n");
+  site->sql("INSERT INTO swapped VALUES (0, now())");
+  declare(*site, keeps_30_days("swapped", to_folder(*site) + "drop_partitions = true"));
+  const auto staging = site->connect();
+  Transaction delay(*staging);
+  staging->run("LOCK ebbkeep.staged_files IN SHARE MODE");
+  Process purge = site->start({"purge", "--all"});
+  REQUIRE(eventually([&] { return site->count("pg_locks WHERE NOT granted AND locktype = 'relation'") > 0; }));
+  site->sql("UPDATE swapped SET winner = (id = 2) WHERE id IN (1, 2)");
+  delay.commit();
+  CHECK(purge.wait().status == 0);
+  site->must({"restore", "swapped", "--into", "back"});
+  CHECK(site->text("SELECT id FROM back WHERE winner") == "2");
+}
+
+TEST_CASE("citus: rows are archived exactly, however each node would print their values") {
+  if (!CitusCluster::available()) return;
+  CitusCluster& cluster = CitusCluster::shared();
+  const auto site = cluster.site();
+  // The composite type makes the workers answer in text.
+  site->sql("CREATE TYPE pair AS (a int, b text)");
+  for (const std::string table : {"filed", "moved"}) {
+    site->sql(fmt::format(
+        "CREATE TABLE {} (id int PRIMARY KEY, at timestamptz NOT NULL, p pair, f float8, fs float8[], span tstzrange, "
+        "days daterange, waits interval[], bytes bytea[])",
+        table));
+    site->sql("SELECT create_distributed_table($1, 'id')", {table});
+    site->sql(
+        fmt::format("INSERT INTO {} SELECT n, '2020-01-01', '(1,a)', '0.30000000000000004', '{{0.30000000000000004}}', "
+                    "'[2020-03-04,2020-03-05)', '[2020-03-04,2020-03-05)', '{{-1 day +2 hours}}', '{{a}}' FROM "
+                    "generate_series(1, 4) n",
+                    table));
+  }
+  site->sql("CREATE TABLE cold (LIKE moved)");
+  const std::string expected = site->text("SELECT * FROM filed ORDER BY id");
+  for (const std::size_t worker : {0U, 1U}) {
+    const auto node = cluster.worker(worker).connect(site->database());
+    node->run("SET citus.enable_ddl_propagation = off");
+    for (const char* setting : {"extra_float_digits = 0", "TimeZone = 'Asia/Tokyo'", "DateStyle = 'SQL, DMY'",
+                                "IntervalStyle = sql_standard", "bytea_output = escape"})
+      node->run(fmt::format("ALTER DATABASE {} SET {}", site->database(), setting));
+  }
+  declare(*site, keeps_30_days("filed", to_folder(*site)) + keeps_30_days("moved", "archive_to = 'cold'"));
+  site->must({"purge", "--all"});
+  CHECK(site->count("filed") == 0);
+  CHECK(site->text("SELECT * FROM cold ORDER BY id") == expected);
+  site->must({"restore", "filed", "--into", "back"});
+  CHECK(site->text("SELECT * FROM back ORDER BY id") == expected);
 }
 
 TEST_CASE("citus: sizes and backlogs cover all shards") {

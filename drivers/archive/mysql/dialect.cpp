@@ -1,97 +1,18 @@
 #include "drivers/archive/dialect.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include <fmt/core.h>
 
 #include "core/text/ascii.h"
 #include "core/text/text.h"
-#include "drivers/archive/file.h"
+#include "drivers/archive/mysql/encoding.h"
+#include "drivers/archive/mysql/insert_loader.h"
+#include "drivers/archive/mysql/row_export.h"
 
 namespace ebbkeep::archive::mysql {
 namespace {
-
-/// How a value is written, where the text that the server sends would not do.
-enum class Encoding {
-  text,
-  bytes,   ///< `\x` and hexadecimal digits, as on PostgreSQL.
-  bits,    ///< A decimal number.
-  legacy,  ///< As text if Unicode gives the same bytes back, and the text does not start with `\x`. Else as `bytes`.
-  single,  ///< A FLOAT as the DOUBLE of the same value, since the server prints only six of its digits.
-};
-
-Encoding encoding_of(const std::string& type) {
-  const std::string name = type.substr(0, type.find_first_of("( "));
-  if (name == "bit") return Encoding::bits;
-  if (name == "float") return Encoding::single;
-  constexpr std::array endings{"blob", "binary", "geometry", "point", "linestring", "polygon", "collection", "vector"};
-  return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); }) ? Encoding::bytes
-                                                                                                  : Encoding::text;
-}
-
-Encoding encoding_of(const ArchivedColumn& column) {
-  const bool maps_to_unicode = column.charset.empty() || is_among(column.charset, "latin1 utf8 utf8mb3");
-  return maps_to_unicode ? encoding_of(column.type) : Encoding::legacy;
-}
-
-bool is_charset_name(std::string_view name) {
-  return std::ranges::all_of(name, [](char c) { return is_letter(c) || is_digit(c); });
-}
-
-void append_literal(std::string& text, std::string_view value, Encoding encoding, const std::string& charset) {
-  const auto only = [](std::string_view digits, const char* allowed) {
-    return digits.find_first_not_of(allowed) == std::string_view::npos;
-  };
-  if (encoding == Encoding::bytes || (encoding == Encoding::legacy && value.starts_with("\\x"))) {
-    if (encoding == Encoding::legacy) text.append("_").append(charset).append(" ");
-    if (!value.starts_with("\\x") || !only(value.substr(2), "0123456789abcdefABCDEF"))
-      throw StoreError("a binary value in it is not hexadecimal");
-    text.append("X'").append(value.substr(2)).append("'");
-  } else if (encoding == Encoding::bits) {
-    if (value.empty() || !only(value, "0123456789")) throw StoreError("a BIT value in it is not a number");
-    text += value;
-  } else {
-    text += quote_text(Dialect::mysql, value);
-  }
-}
-
-class InsertLoader final : public Loader {
- public:
-  InsertLoader(const QualifiedName& table, std::vector<LoadedColumn> columns) : columns_(std::move(columns)) {
-    std::vector<std::string> names;
-    for (const LoadedColumn& column : columns_) {
-      names.push_back(column.archived.name);
-      if (!is_charset_name(column.archived.charset)) throw StoreError("its manifest names no character set");
-      encodings_.push_back(encoding_of(column.archived));
-    }
-    insert_ = fmt::format("INSERT INTO {} ({}) VALUES ", quote_name(Dialect::mysql, table),
-                          quote_names(Dialect::mysql, names));
-  }
-
-  void append(std::string& text, Record row) const override {
-    text += text.empty() ? "(" : ",(";
-    for (std::size_t i = 0; i < columns_.size(); ++i) {
-      const std::optional<std::string_view>& value = row[columns_[i].position];
-      value ? append_literal(text, *value, encodings_[i], columns_[i].archived.charset) : void(text += "NULL");
-      text += ',';
-    }
-    text.back() = ')';
-  }
-
-  // Otherwise a row whose id is 0 would be renumbered, and a date such as 30 February refused.
-  void load(Session& session, const std::string& text) const override {
-    session.db.run(
-        "SET @ebbkeep_mode = @@sql_mode, sql_mode = CONCAT(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES')");
-    session.db.run(insert_ + text + "; SET sql_mode = @ebbkeep_mode");
-  }
-
- private:
-  std::vector<LoadedColumn> columns_;
-  std::vector<Encoding> encodings_;
-  std::string insert_;
-};
 
 class MysqlArchive final : public ArchiveDialect {
  public:
@@ -115,25 +36,9 @@ class MysqlArchive final : public ArchiveDialect {
     return columns;
   }
 
-  [[nodiscard]] std::string exported(const ArchivedColumn& column) const override {
-    std::string name = quote_name(Dialect::mysql, column.name);
-    std::string bytes = fmt::format("CONCAT(CHAR(92, 120 USING ascii), HEX(CAST({} AS BINARY)))", name);
-    switch (encoding_of(column)) {
-      case Encoding::bytes:
-        return bytes;
-      case Encoding::legacy:
-        return fmt::format(
-            "IF(CAST(CONVERT({0} USING {1}) AS BINARY) = CAST({2} AS BINARY) AND HEX(LEFT({0}, 2)) <> '5C78', {0}, "
-            "CONVERT({3} USING utf8mb4))",
-            fmt::format("CONVERT({} USING utf8mb4)", name), column.charset, name, bytes);
-      case Encoding::bits:
-        return fmt::format("CAST({} AS UNSIGNED)", name);
-      case Encoding::single:
-        return fmt::format("CAST({} AS DOUBLE)", name);
-      case Encoding::text:
-        break;
-    }
-    return name;
+  void export_rows(Connection& db, const std::vector<ArchivedColumn>& columns, const ExportQuery& query,
+                   const RecordReader& reader) const override {
+    mysql::export_rows(db, columns, query, reader);
   }
 
   [[nodiscard]] std::string version(const Relation& table, bool /*heap*/) const override {
@@ -145,7 +50,12 @@ class MysqlArchive final : public ArchiveDialect {
       // length comes first.
       values.push_back("ISNULL(" + name + ")");
       if (encoding_of(column.type) == Encoding::single) {
-        values.push_back(exported({column.name, column.type}));
+        values.push_back(fmt::format("CAST({} AS DOUBLE)", name));
+      } else if (is_among(column.type.substr(0, column.type.find(' ')),
+                          "mediumblob longblob mediumtext longtext json")) {
+        // CAST and CONCAT_WS give NULL for more than max_allowed_packet.
+        values.push_back(fmt::format(
+            "LENGTH({0}), IF(LENGTH({0}) > 65535, CAST(SHA2({0}, 256) AS BINARY), CAST({0} AS BINARY))", name));
       } else {
         values.push_back(column.time_kind != TimeKind::none
                              ? name
@@ -182,7 +92,7 @@ class MysqlArchive final : public ArchiveDialect {
 
   std::unique_ptr<Loader> loader(Connection& /*db*/, const QualifiedName& table,
                                  std::vector<LoadedColumn> columns) const override {
-    return std::make_unique<InsertLoader>(table, std::move(columns));
+    return insert_loader(table, std::move(columns));
   }
 };
 

@@ -5,6 +5,7 @@
 #include "core/text/text.h"
 #include "drivers/db/postgres/copy.h"
 #include "drivers/db/session.h"
+#include "drivers/db/stream.h"
 
 namespace ebbkeep::archive::postgres {
 namespace {
@@ -35,6 +36,8 @@ std::string exact_form(const Column& column) {
   if (column.time_kind == TimeKind::date) return "date_send(" + name + ")";
   if (type == "real" || type == "double precision") return "float8send(" + name + ")";
   if (type.starts_with("interval") && !type.ends_with("[]")) return "interval_send(" + name + ")";
+  if (type == "money") return "cash_send(" + name + ")";
+  if (type == "money[]") return "array_send(" + name + ")";
   return type == "bytea" ? name : name + R"(::text COLLATE "C")";
 }
 
@@ -95,9 +98,14 @@ class PostgresArchive final : public ArchiveDialect {
     return columns;
   }
 
-  // The text of money depends on a locale.
-  [[nodiscard]] std::string exported(const ArchivedColumn& column) const override {
-    return quote_name(Dialect::postgres, column.name) + (column.type == "money" ? "::numeric" : "");
+  void export_rows(Connection& db, const std::vector<ArchivedColumn>& columns, const ExportQuery& query,
+                   const RecordReader& reader) const override {
+    std::vector<std::string> values;
+    values.reserve(columns.size());
+    // The text of money depends on a locale.
+    for (const ArchivedColumn& column : columns)
+      values.push_back(db.quote(column.name) + (column.type == "money" ? "::numeric" : ""));
+    stream_rows(db, fmt::format("SELECT {}, {} FROM {}{}", join(values), query.extra, query.rows, query.order), reader);
   }
 
   // A row's binary form does not depend on settings, as its text does.
