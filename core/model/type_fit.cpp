@@ -1,5 +1,6 @@
 #include "core/model/type_fit.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 #include <map>
@@ -8,11 +9,12 @@
 #include <fmt/core.h>
 
 #include "core/model/quote.h"
+#include "core/text/ascii.h"
 
 namespace ebbkeep {
 namespace {
 
-enum class Family { integer, decimal, floating, text, date, wall_time, instant, time_of_day };
+enum class Family { integer, decimal, floating, text, date, wall_time, instant, time_of_day, zoned_time };
 
 constexpr std::int64_t unbounded = INT32_MAX;
 
@@ -51,6 +53,7 @@ std::optional<Capacity> capacity_of(std::string_view type) {
   if (type.find("time zone") != std::string_view::npos) {
     capacity.scale = 6;
     if (capacity.family == instant && type.find("without") != std::string_view::npos) capacity.family = wall_time;
+    if (capacity.family == time_of_day && type.find("without") == std::string_view::npos) capacity.family = zoned_time;
   }
 
   const std::size_t open = type.find('(');
@@ -98,6 +101,15 @@ bool is_integer_type(std::string_view type) {
 bool refuses_misfits(std::string_view to, std::string_view from) {
   const std::optional<Capacity> target = capacity_of(to);
   return (target && target->family == Family::text) || (is_integer_type(to) && is_integer_type(from));
+}
+
+bool cuts_blanks(std::string_view to, std::string_view from, std::string_view value) {
+  // The blanks that pad a fixed length are no part of the value.
+  if (value.empty() || blanks.find(value.back()) == std::string_view::npos || from.starts_with("character("))
+    return false;
+  const std::optional<Capacity> target = capacity_of(to);
+  const auto starts_character = [](char c) { return (static_cast<unsigned char>(c) & 0xc0U) != 0x80U; };
+  return target && target->family == Family::text && std::ranges::count_if(value, starts_character) > target->size;
 }
 
 std::string retype_sql(Dialect dialect, const QualifiedName& table, std::string_view column, std::string_view type) {

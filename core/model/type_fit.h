@@ -17,6 +17,9 @@ bool is_integer_type(std::string_view type);
 /// Whether the server raises an error, rather than rounding, for each value of `from` that `to` cannot hold.
 bool refuses_misfits(std::string_view to, std::string_view from);
 
+/// The exception to that: whether a text is too long for `to` and ends in blanks, which servers cut off silently.
+bool cuts_blanks(std::string_view to, std::string_view from, std::string_view value);
+
 /// The statement that gives a column another type.
 std::string retype_sql(Dialect dialect, const QualifiedName& table, std::string_view column, std::string_view type);
 

@@ -13,9 +13,6 @@ using namespace std::chrono_literals;
 using std::chrono::days;
 using std::chrono::floor;
 
-/// It also takes all earlier times, such as -infinity.
-constexpr Day first_day = std::chrono::year{1} / 1 / 2;
-
 }  // namespace
 
 ExpiredDays::ExpiredDays(const Session& session, const Table& table, const ExpirySql& terms)

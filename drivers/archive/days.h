@@ -9,6 +9,9 @@
 
 namespace ebbkeep::archive {
 
+/// It also takes all earlier times, such as -infinity.
+inline constexpr Day first_day = std::chrono::year{1} / 1 / 2;
+
 /// A table's expired rows, divided by their day in UTC. A zoneless time without a declared zone is read as UTC.
 class ExpiredDays {
  public:

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <future>
-#include <map>
 #include <mutex>
 #include <utility>
 
@@ -80,14 +79,15 @@ class Restore {
       if (table_.column(name, db_.dialect()) == nullptr)
         report_.notes.push_back(fmt::format("{} has no column {}, so its values are left out", into, name));
     }
-    const std::map<std::string, std::int64_t> restored = read_progress(session_, server_, table_);
+    const std::vector<FileProgress> restored =
+        read_progress(session_, server_, table_, *session_.config.table(source), files);
     const bool may_discard = dialect_.may_discard_rows(db_, table_);
     const std::int64_t rows_before = may_discard ? count_rows() : 0;
     in_parallel(session_, files.size(), [&](Session& session, std::size_t index) {
       const Manifest& file = files[index];
-      const auto known = restored.find(file.name.id);
-      const std::int64_t done = known == restored.end() ? 0 : known->second;
+      const std::int64_t done = restored[index].rows;
       const std::optional<Failure> failure = failure_of([&] {
+        if (const std::optional<std::string>& doubt = restored[index].doubt) throw std::runtime_error(*doubt);
         if (done < file.rows) restore_file(session, file, done);
       });
       const std::lock_guard guard(report_mutex_);
@@ -222,13 +222,23 @@ class Restore {
   void restore_file(Session& session, const Manifest& file, std::int64_t done) {
     File content = fetch(file);
     check_hash(content, file);
-    const std::unique_ptr<Loader> loader = dialect_.loader(session.db, table_.name, loaded_columns(file));
+    const std::vector<LoadedColumn> columns = loaded_columns(file);
+    const std::unique_ptr<Loader> loader = dialect_.loader(session.db, table_.name, columns);
+    std::vector<LoadedColumn> shortened = columns;
+    std::erase_if(shortened, [](const LoadedColumn& each) { return !narrower(each.target_type, each.archived.type); });
     Throttle throttle(session);
     std::future<void> loading;
     std::string text;
     std::int64_t read = 0;
     read_rows(content, file, [&](Record row) {
       if (read++ < done) return;
+      for (const LoadedColumn& column : shortened) {
+        if (cuts_blanks(column.target_type, column.archived.type, row[column.position].value_or(""))) {
+          throw std::runtime_error(
+              fmt::format("a value of {} is too long for {}; widen the column, or restore into a new table",
+                          column.archived.name, column.target_type));
+        }
+      }
       if (text.empty()) text.reserve(statement_bytes * 9 / 8);
       loader->append(text, row);
       if (text.size() < statement_bytes && read != file.rows) return;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,11 +11,20 @@
 #include "drivers/db/session.h"
 
 // How many of each file's rows `restore` has put into a table. A table's name says little, since tables get renamed and
-// created anew, so each record holds a sample of the last row restored, which the table must still have.
+// created anew, so each record holds a sample of the last row restored, which the table must still have. It must also
+// have as many rows of the file's day as were restored.
 namespace ebbkeep::archive {
 
-/// Rows restored so far, by file id. Throws when it cannot tell whether the table is the one that they went into.
-std::map<std::string, std::int64_t> read_progress(Session& session, const Server& server, const Relation& table);
+/// What a table holds of one file.
+struct FileProgress {
+  std::int64_t rows = 0;
+  std::optional<std::string> doubt;  ///< Why the file can be neither loaded nor taken as loaded, with the remedy.
+};
+
+/// For each of the files of `source`, in their order. What the table has lost altogether is forgotten, so that it is
+/// loaded again. Throws when it cannot tell whether the table is the one that the rows went into.
+std::vector<FileProgress> read_progress(Session& session, const Server& server, const Relation& table,
+                                        const TableDeclaration& source, const std::vector<Manifest>& files);
 
 /// What finds a file's row in the table again: its time and its first integer, as a list of names and values.
 std::vector<std::string> sample_of(const Relation& table, const Manifest& file, Record row);

@@ -159,7 +159,6 @@ TEST_CASE("archive: restore knows a table by its rows, and not by its name") {
       return site.must({"restore", "t", "--into", into, "--json"}).number("/rows");
     };
     CHECK(restored("r") == 20);
-    site.sql("DELETE FROM r WHERE id < 5");
     CHECK(restored("r") == 0);
     site.sql("DROP TABLE r; CREATE TABLE r AS SELECT * FROM t; INSERT INTO r VALUES (99, now())");
     CHECK(restored("r") == 20);
@@ -174,6 +173,99 @@ TEST_CASE("archive: restore knows a table by its rows, and not by its name") {
     site.sql(unsure.err.substr(unsure.err.find("DELETE")));
     CHECK(restored("renamed") == 20);
   }
+}
+
+TEST_CASE("archive: restore loads a day again that the table has lost, and refuses one that it holds in part") {
+  for (const Backend backend : engines()) {
+    for (const bool epoch : {false, true}) {
+      INFO(to_string(backend), ", epoch: ", epoch);
+      Site site(backend);
+      const std::string seconds = "1577836800 + (n - 1) * 3600";
+      site.sql(fmt::format("CREATE TABLE t (id int PRIMARY KEY, at {} NULL)", epoch ? "bigint" : instant_type(site)));
+      site.sql(fmt::format("INSERT INTO t SELECT n, {}({}) FROM {}",
+                           epoch          ? ""
+                           : site.mysql() ? "FROM_UNIXTIME"
+                                          : "to_timestamp",
+                           seconds, series(site, 72)));
+      declare(site, keeps_30_days("t", to_folder(site) + (epoch ? "time_unit = 's'" : "")));
+      site.must({"purge", "--all"});
+      restore_afresh(site);
+      site.sql("DELETE FROM back WHERE id <= 24");
+      CHECK(site.must({"restore", "t", "--to", "2020-01-02", "--into", "back", "--json"}).number("/rows") == 24);
+      CHECK(site.must({"restore", "t", "--into", "back", "--json"}).number("/earlier_rows") == 72);
+
+      // One row of a dropped table does not make this one that table.
+      site.sql(
+          fmt::format("CREATE TABLE live AS SELECT * FROM back WHERE id = 24; DROP TABLE back; "
+                      "INSERT INTO live SELECT 100 + n, NULL FROM {}",
+                      series(site, 100)));
+      const Outcome outcome = site.ebbkeep({"restore", "t", "--into", "live"});
+      CHECK(outcome.status == 1);
+      CHECK(outcome.says("lacks some of the rows of 2020-01-01"));
+      CHECK(site.count("live WHERE id <= 72") == 49);
+      site.sql("DELETE FROM live WHERE id = 24");
+      site.must({"restore", "t", "--into", "live"});
+      CHECK(site.count("live WHERE id <= 72") == 72);
+    }
+  }
+}
+
+TEST_CASE("archive: restore refuses a column that would drop a time's offset or a text's last blanks") {
+  Site site(Backend::postgres);
+  site.sql(
+      "CREATE TABLE t (at date, clock timetz, note text); INSERT INTO t VALUES ('2020-01-01', '10:00+05', 'é  ');"
+      "CREATE TABLE zoneless (clock time); CREATE TABLE short (note varchar(2)); CREATE TABLE fits (note varchar(3))");
+  archive_all(site);
+  for (const std::string table : {"zoneless", "short"})
+    CHECK(site.ebbkeep({"restore", "t", "--into", table}).says("widen the column"));
+  site.must({"restore", "t", "--into", "fits"});
+}
+
+TEST_CASE("archive: values near MySQL's max_allowed_packet restore, and one that cannot be exported keeps its row") {
+  if (!available(Backend::mysql)) return;
+  DatabaseServer server(Backend::mysql, {.settings = {"max-allowed-packet=4M"}});
+  Site site(server, Backend::mysql);
+  site.sql(R"sql(
+CREATE TABLE t (id int PRIMARY KEY, at date, bytes LONGBLOB, words LONGTEXT CHARSET utf8mb4, old LONGTEXT CHARSET sjis);
+INSERT INTO t VALUES (1, '2020-01-01', REPEAT(X'00FF27', 1000000), REPEAT('é\\', 1000000), REPEAT(_sjis X'F040', 100000)),
+  (2, '2020-01-01', '', NULL, NULL))sql");
+  const std::string hashes = "SELECT id, md5(bytes), md5(words), md5(old) FROM ";
+  const std::string expected = site.text(hashes + "t ORDER BY id");
+  archive_all(site);
+  CHECK(site.count("t") == 0);
+  restore_afresh(site);
+  CHECK(site.text(hashes + "back ORDER BY id") == expected);
+
+  site.sql("INSERT INTO t (id, at, old) VALUES (3, '2020-01-02', REPEAT(_sjis X'F040', 1200000))");
+  const Outcome refused = site.ebbkeep({"purge", "--all"});
+  CHECK(refused.status == 1);
+  CHECK(refused.says("max_allowed_packet"));
+  CHECK(site.count("t") == 1);
+}
+
+TEST_CASE("archive: a warning that only the condition raises does not stop MySQL's export") {
+  if (!available(Backend::mysql)) return;
+  Site site(Backend::mysql);
+  site.sql(
+      "CREATE TABLE t (id int PRIMARY KEY, at date, note text);"
+      "INSERT INTO t VALUES (1, '2020-01-01', '0'), (9, '2020-01-01', '1 more year')");
+  declare(site, keeps_30_days("t", to_folder(site) + "keep_where = 'note = 1'"));
+  site.must({"purge", "--all"});
+  CHECK(site.text("SELECT id FROM t") == "9");
+}
+
+TEST_CASE("archive: the error value of a MySQL ENUM restores, and lets no other value be altered") {
+  if (!available(Backend::mysql)) return;
+  Site site(Backend::mysql);
+  site.sql(
+      "SET sql_mode = ''; CREATE TABLE t (id int PRIMARY KEY, at date, e ENUM('a', 'b'));"
+      "INSERT INTO t VALUES (1, '2020-01-01', 'b'), (2, '2020-01-01', 'bad'), (300, '2020-01-01', 'bad');"
+      "CREATE TABLE narrow (id tinyint, e ENUM('a', 'b'))");
+  archive_all(site);
+  restore_afresh(site);
+  CHECK(site.text("SELECT id, e + 0 FROM back ORDER BY id") == "1|2\n2|0\n300|0");
+  CHECK(site.ebbkeep({"restore", "t", "--into", "narrow"}).status == 1);
+  CHECK(site.count("narrow") == 0);
 }
 
 TEST_CASE("archive: restore reports rows that a trigger discards, and refuses a partition that expires") {

@@ -122,6 +122,13 @@ TEST_CASE("archive: a row's folder is its day in UTC, whatever the column holds"
     CHECK_MESSAGE(archived_files(site).size() == shapes.size(), to_string(backend), ": ", purged.out);
     for (const auto& file : archived_files(site))
       CHECK_MESSAGE(file.parent_path().filename() == "date=2020-01-02", file.string());
+    // A second restore finds the row under the same day.
+    for (std::size_t i = 0; i < shapes.size(); ++i) {
+      const std::vector<std::string> restore{"restore", fmt::format("t{}", i), "--into", fmt::format("back{}", i),
+                                             "--json"};
+      site.must(restore);
+      CHECK(site.must(restore).number("/earlier_rows") == 1);
+    }
   }
 }
 
@@ -266,6 +273,13 @@ TEST_CASE("archive: a copy of the database that was taken in mid-file takes no r
   restore_afresh(site);
   CHECK(site.text("SELECT count(*), count(DISTINCT id) FROM back") == "300|300");
   CHECK(archived_files(site).size() == 2);
+
+  // The copy's table has the stand-in's rows, which the original's file holds too.
+  CHECK(copy.ebbkeep({"restore", "t", "--into", "back"}).says("from its stand-in"));
+  CHECK(copy.count("back") == copy.number("SELECT count(DISTINCT id) FROM back"));
+  copy.sql("DELETE FROM back");
+  copy.must({"restore", "t", "--into", "back"});
+  CHECK(copy.text("SELECT count(*), count(DISTINCT id) FROM back") == "300|300");
 }
 
 TEST_CASE("archive: an upload holds no lock, and a write that began before the export is archived as it commits") {
