@@ -229,7 +229,7 @@ TEST_CASE("archive: values near MySQL's max_allowed_packet restore, and one that
 CREATE TABLE t (id int PRIMARY KEY, at date, bytes LONGBLOB, words LONGTEXT CHARSET utf8mb4, old LONGTEXT CHARSET sjis);
 INSERT INTO t VALUES (1, '2020-01-01', REPEAT(X'00FF27', 1000000), REPEAT('é\\', 1000000), REPEAT(_sjis X'F040', 100000)),
   (2, '2020-01-01', '', NULL, NULL))sql");
-  const std::string hashes = "SELECT id, md5(bytes), md5(words), md5(old) FROM ";
+  const std::string hashes = "SELECT id, sha2(bytes, 256), sha2(words, 256), sha2(old, 256) FROM ";
   const std::string expected = site.text(hashes + "t ORDER BY id");
   archive_all(site);
   CHECK(site.count("t") == 0);

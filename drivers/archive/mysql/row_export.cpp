@@ -46,6 +46,8 @@ std::map<std::int64_t, std::string> warnings(Connection& db) {
 /// Throws if the export has left a warning that may be about a value.
 void refuse_warnings(Connection& db, const std::vector<ArchivedColumn>& columns, const ExportQuery& query) {
   std::map<std::int64_t, std::string> found = warnings(db);
+  // These call a part of the statement deprecated, such as the name of a character set.
+  for (const std::int64_t code : {1287, 1681}) found.erase(code);
   // These say that text has no Unicode form, which is how `exported` comes to write it as bytes.
   if (std::ranges::any_of(columns, [](const ArchivedColumn& each) { return encoding_of(each) == Encoding::legacy; })) {
     for (const std::int64_t code : {1300, 1977, 3854}) found.erase(code);
