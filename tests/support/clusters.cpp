@@ -111,8 +111,12 @@ int Platform::shards() const {
 
 std::shared_ptr<Site> Platform::site() const {
   if (citus()) return CitusCluster::shared().emptied_site();
-  return std::make_shared<Site>(
-      kind == Kind::galera ? GaleraCluster::shared().node(0) : DatabaseServer::shared(backend), backend);
+  if (kind != Kind::galera) return std::make_shared<Site>(DatabaseServer::shared(backend), backend);
+  auto site = std::make_shared<Site>(GaleraCluster::shared().node(0), backend);
+  // A read waits until the node has applied all that came before it, the site's user included. A login does not.
+  for (std::size_t index = 1; index < cluster_size; ++index)
+    GaleraCluster::shared().node(index).connect()->run("SELECT count(*) FROM mysql.db");
+  return site;
 }
 
 void Platform::spread(Site& site, const std::string& table, const std::string& column) const {
