@@ -64,6 +64,9 @@ TEST_CASE("drain: each chunk is entered by its own cheapest way, and only those 
   CHECK(site.text("SELECT count(*), sum(value) FROM readings") == "60000|25");
   CHECK(eventually([&] { return site.must({"drain"}).status == 0 && untidy_chunks(site) == 0; }));
   CHECK(site.number("SELECT hypertable_size('readings')") < fresh * 13 / 10);
+  // The three replaced batches are too few for a rewrite, so their space is made reusable.
+  CHECK(eventually(
+      [&] { return site.count("pg_stat_all_tables WHERE relname ~ 'compress' AND vacuum_count > 0") == 1; }));
 }
 
 TEST_CASE("drain: a backlog of many pages enters each chunk in one transaction, and the last write of a key wins") {

@@ -123,9 +123,11 @@ void free_dead_space(Session& session, Compaction& compaction) {
     db.run(fmt::format("{}REINDEX TABLE {}", commit_without_waiting, chunk));
     transaction.commit();
   }
-  if (compaction.rewritten < worth_rewriting) return;
-  if (const Value batches = batches_table(db, compaction.chunk); !batches.null())
-    rewrite_table(session, batches.text());
+  const Value batches = compaction.rewritten > 0 ? batches_table(db, compaction.chunk) : Value();
+  if (batches.null()) return;
+  if (compaction.rewritten >= worth_rewriting) return rewrite_table(session, batches.text());
+  // Vacuuming a chunk leaves its batches out.
+  db.run("VACUUM (SKIP_LOCKED, TRUNCATE false) " + batches.text());
 }
 
 /// Runs a step on every compaction. What a lock prevents is left for the next drain.
