@@ -83,15 +83,25 @@ bool has_several_arguments(const std::vector<std::string_view>& tokens, std::siz
   return false;
 }
 
+/// Whether the token at `at` is the schema of a table that the statement changes.
+bool starts_target(const std::vector<std::string_view>& tokens, std::size_t at) {
+  if (at + 1 >= tokens.size() || tokens[at + 1] != ".") return false;
+  const auto previous = [&] { return at == 0 ? std::string() : lower_case(tokens[--at]); };
+  std::string word = previous();
+  if (word == "only") word = previous();
+  return word == "into" || word == "update" || (word == "from" && previous() == "delete");
+}
+
 }  // namespace
 
-bool quotes_users_name(std::string_view sql) {
+bool names_users_table(std::string_view sql) {
   constexpr std::string_view own = "\"ebbkeep\"";
   const std::vector<std::string_view> tokens = tokens_of(sql);
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     if (tokens[i] == own && i + 1 < tokens.size() && tokens[i + 1] == ".") {
       i += 2;
-    } else if (tokens[i].starts_with('"') || (tokens[i].starts_with('\'') && tokens[i].find('\\') != none)) {
+    } else if (tokens[i].starts_with('"') || (tokens[i].starts_with('\'') && tokens[i].find('\\') != none) ||
+               (tokens[i] != "ebbkeep" && starts_target(tokens, i))) {
       return true;
     }
   }

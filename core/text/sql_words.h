@@ -10,8 +10,9 @@ namespace ebbkeep {
 /// In lower case.
 using FunctionNames = std::set<std::string>;
 
-/// Whether the statement has a quoted name outside the schema `ebbkeep`. ebbkeep quotes every name of a user's.
-bool quotes_users_name(std::string_view sql);
+/// Whether the statement has a quoted name outside the schema `ebbkeep`, or changes a table outside it. ebbkeep quotes
+/// every name of a user's, but the server quotes only where it must in the statements that it composes.
+bool names_users_table(std::string_view sql);
 
 /// Every name that stands before a parenthesis without `pg_catalog.` before it. Strings count, since they may be run.
 FunctionNames possible_calls(std::string_view sql);

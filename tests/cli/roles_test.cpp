@@ -200,6 +200,24 @@ TEST_CASE("roles: an extension's functions and operators keep their meaning in a
   CHECK(site.text(R"(SELECT max("c"), bool_or("c" = 'b') FROM "public"."t")") == "B|t");
 }
 
+TEST_CASE("roles: a table's trigger finds its names in a schema that is open to all, whichever command fires it") {
+  Site site(Backend::postgres);
+  open_public(site);
+  create_aged(site, "t", 1, 0);
+  site.sql(R"(CREATE TABLE fired (op text);
+              CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS
+              'BEGIN INSERT INTO fired VALUES (TG_OP); RETURN NULL; END';
+              CREATE TRIGGER fire AFTER INSERT OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION fire())");
+  site.configure(keeps_30_days("t", "deferred_writes = true"));
+  site.must({"ensure", "--fix"});
+  site.must({"write", "t"}, R"({"id": 100, "at": "2100-01-01T00:00:00Z"})");
+  site.sql(R"(INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data)
+              VALUES ('t', now(), '{"id": 101, "at": "2100-01-01T00:00:00Z"}'))");
+  site.must({"drain"});
+  site.must({"purge"});
+  CHECK(site.text("SELECT string_agg(op, ' ' ORDER BY op) FROM fired") == "DELETE INSERT INSERT");
+}
+
 TEST_CASE("roles: in a purge, one owner's trigger cannot read another owner's table") {
   Site site(Backend::postgres);
   for (const char* table : {"t", "other"}) create_aged(site, table, 3, 1);

@@ -29,7 +29,14 @@ TEST_CASE("possible calls include those in strings, and leave out those in pg_ca
 }
 
 TEST_CASE("a user's name is a quoted one outside ebbkeep's schema") {
-  CHECK(quotes_users_name(R"(SELECT FROM "ebbkeep"."runs", "public"."t")"));
-  CHECK(quotes_users_name(R"(SELECT "ebbkeep" FROM t)"));
-  CHECK_FALSE(quotes_users_name(R"(SELECT '"t"' FROM "ebbkeep"."runs" -- "t")"));
+  CHECK(names_users_table(R"(SELECT FROM "ebbkeep"."runs", "public"."t")"));
+  CHECK(names_users_table(R"(SELECT "ebbkeep" FROM t)"));
+  CHECK_FALSE(names_users_table(R"(SELECT '"t"' FROM "ebbkeep"."runs" -- "t")"));
+}
+
+TEST_CASE("a table that a statement changes is a user's even without quotes") {
+  CHECK(names_users_table("WITH q AS (TABLE ebbkeep.runs) INSERT INTO public.t AS t TABLE q"));
+  CHECK(names_users_table("update only app.t set n = 1"));
+  CHECK(names_users_table("DELETE FROM ONLY app.t"));
+  CHECK_FALSE(names_users_table("DELETE FROM ebbkeep.runs WHERE EXISTS (SELECT FROM pg_catalog.pg_class FOR UPDATE)"));
 }

@@ -97,7 +97,7 @@ bool OpenPath::is_open() const {
 Result OpenPath::run(std::string_view sql, const Parameters& parameters, bool in_transaction) const {
   if (is_control(sql)) return send_(sql, parameters);
   Result result;
-  if (in_transaction && !quotes_users_name(sql)) {
+  if (in_transaction && !names_users_table(sql)) {
     const Result parsed =
         send_(fmt::format("{}; SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL cursor_tuple_fraction = 1; "
                           "SELECT set_config('ebbkeep.statement', {}, true);\n{}",

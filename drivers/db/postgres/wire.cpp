@@ -228,8 +228,8 @@ class PostgresWire final : public Wire {
       Result result = run();
       end(true);
       return result;
-    } catch (const DatabaseError& error) {
-      if (in_transaction_ && !error.ends_session()) end(false);
+    } catch (const DatabaseError&) {
+      if (in_transaction_ && connection_.is_open()) end(false);
       throw;
     }
   }
