@@ -84,7 +84,7 @@ TEST_CASE("drain: a backlog of many pages enters each chunk in one transaction, 
   site.sql(
       "CREATE TABLE landings (id xid8 PRIMARY KEY);"
       "CREATE FUNCTION landing() RETURNS trigger LANGUAGE plpgsql AS "
-      "$$BEGIN INSERT INTO landings VALUES (pg_current_xact_id()) ON CONFLICT DO NOTHING; RETURN NULL; END$$;"
+      "$$BEGIN INSERT INTO public.landings VALUES (pg_current_xact_id()) ON CONFLICT DO NOTHING; RETURN NULL; END$$;"
       "CREATE TRIGGER landing AFTER DELETE ON ebbkeep.deferredwrites EXECUTE FUNCTION landing()");
   CHECK(site.must({"drain", "--json"}).number("/tables/0/written") == 60'000);
   CHECK(site.text("SELECT count(*), sum(value), min(note) FROM readings") == "30000|30000|second");

@@ -34,6 +34,8 @@ TEST_CASE("idle: a daemon with 100 tables sends few statements, and writes nothi
     }
     site.configure(toml);
     site.must({"ensure"});
+    // Where `public` is open to all, as it is up to PostgreSQL 14, each statement takes more round trips.
+    if (!mysql) site.admin("REVOKE CREATE ON SCHEMA public FROM PUBLIC");
     if (!mysql) site.admin("ALTER ROLE " + site.user() + " SET log_statement = 'all'");
     const auto admin = server.connect();
     const auto statements = [&] {

@@ -111,7 +111,11 @@ TEST_CASE("ebbkeep.write: a table whose code may read the session is written dir
 
   site.sql("ALTER FUNCTION guard IMMUTABLE");
   CHECK(write(*app, reading(1, 2, R"("value":1)")) == "f");
-  site.sql("ALTER TABLE readings ADD CHECK (note <> current_user)");
+  // Older versions of TimescaleDB add no constraint to a table that has compression.
+  if (failure_of([&] { site.sql("ALTER TABLE readings ADD CHECK (note <> current_user)"); })) {
+    CHECK(site.count("pg_extension WHERE extname = 'timescaledb' AND extversion < '2.20'") == 1);
+    return;
+  }
   CHECK(write(*app, reading(1, 3, R"("value":1)")) == "t");
 }
 

@@ -105,7 +105,7 @@ TEST_CASE("partitioning: everything defined on the table comes through, and noth
     CREATE INDEX by_note ON t (lower(note)) WHERE kind = 1;
     CREATE STATISTICS together ON kind, note FROM t;
     INSERT INTO t (note) SELECT repeat('x', 200) FROM generate_series(1, 20000);
-    CREATE TABLE child (t bigint REFERENCES t ON DELETE CASCADE); INSERT INTO child VALUES (1), (2);
+    CREATE TABLE child (t bigint REFERENCES t{1}); INSERT INTO child VALUES (1), (2);
     CREATE TABLE fired (op text);
     CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS 'BEGIN INSERT INTO fired VALUES (TG_OP); RETURN NULL; END';
     CREATE TRIGGER audit AFTER INSERT OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION fire();
@@ -116,7 +116,7 @@ TEST_CASE("partitioning: everything defined on the table comes through, and noth
     COMMENT ON TABLE t IS 'it''s'; COMMENT ON COLUMN t.note IS 'b'; COMMENT ON INDEX by_note IS 'c'; COMMENT ON TRIGGER audit ON t IS 'd';
     COMMENT ON CONSTRAINT young ON t IS 'e'; COMMENT ON CONSTRAINT child_t_fkey ON child IS 'f';
     ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {0}_other; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SEQUENCES TO {0}_other)",
-                       app));
+                       app, cascade_if_carried(site)));
   const std::string before = definition(site);
   const std::string files = site.text("SELECT pg_relation_filenode('t'), pg_relation_filenode('t_pkey')");
   declare_partitions(site);
@@ -142,8 +142,9 @@ TEST_CASE("partitioning: everything defined on the table comes through, and noth
   CHECK(as_app->value("SELECT count(*) FROM t_initial").integer() == 0);
   CHECK(site.count("fired") == 1);
   CHECK(site.count("recent") == 20001);
-  site.sql("DELETE FROM t WHERE id = 2");
-  CHECK(site.count("child") == 1);
+  const bool cascades = !cascade_if_carried(site).empty();
+  CHECK(failure_of([&] { site.sql("DELETE FROM t WHERE id = 2"); }).has_value() != cascades);
+  CHECK(site.count("child") == (cascades ? 1 : 2));
   CHECK_THROWS(site.sql("INSERT INTO child VALUES (-1)"));
 }
 

@@ -23,7 +23,7 @@ TEST_CASE("partition upkeep: rows that piled up after a jump of the sequence get
     CAPTURE(to_string(backend));
     Site site{backend};
     create_log(site, 6000, 20);
-    if (!site.mysql()) site.sql("CREATE TABLE child (t bigint REFERENCES t ON DELETE CASCADE)");
+    if (!site.mysql()) site.sql("CREATE TABLE child (t bigint REFERENCES t" + cascade_if_carried(site) + ")");
     declare_partitions(site);
     site.must({"ensure"});
     site.sql(site.mysql() ? "INSERT INTO t (id, at) VALUES (1000000000, now())"

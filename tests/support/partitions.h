@@ -53,6 +53,11 @@ inline void create_daily_partitions(Site& site, int days) {
   site.sql("INSERT INTO t VALUES" + rows);
 }
 
+/// Before PostgreSQL 15, a foreign key that cascades keeps a table from being partitioned.
+inline std::string cascade_if_carried(Site& site) {
+  return site.number("SHOW server_version_num") >= 150000 ? " ON DELETE CASCADE" : "";
+}
+
 inline void declare_partitions(Site& site, const std::string& keys = "", const std::string& interval = "1 day") {
   site.configure(fmt::format("[tables.t]\ntime_column = 'at'\n{}partition_interval = '{}'\n{}\n",
                              site.mysql() ? "time_zone = 'UTC'\n" : "", interval, keys));
