@@ -233,7 +233,7 @@ TEST_CASE("online: what an event trigger adds to new tables does not reach the s
             EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY; CREATE POLICY nobody ON %1$s USING (false); '
                            'CREATE TRIGGER swallow BEFORE INSERT ON %1$s FOR EACH ROW EXECUTE FUNCTION public.swallow()', name);
           ELSIF name = 'app.readings' AND current_query() LIKE '%SET SCHEMA%' THEN
-            GRANT SELECT ON app.readings TO PUBLIC;
+            EXECUTE 'GRANT SELECT ON app.readings TO PUBLIC'; -- A cached GRANT crashes TimescaleDB 2.14.
           END IF;
         END LOOP;
       END $$;
