@@ -93,7 +93,9 @@ TEST_CASE("archive: restore needs no original, takes whole days, and copes with 
 
 TEST_CASE("archive: restore names a damaged or missing file, fails, and loads the others") {
   Site site(Backend::postgres);
-  create_aged(site, "t", 50, 0);
+  site.sql(
+      "CREATE TABLE t AS SELECT n AS id, timestamptz '2020-01-01Z' + n / 5 * interval '24 hours' AS at "
+      "FROM generate_series(0, 49) n");
   declare(site, keeps_30_days("t", to_folder(site)));
   site.must({"purge"});
   CHECK(site.must({"restore", "t", "--verify"}).says("verified 50 rows"));
