@@ -58,6 +58,15 @@ std::vector<std::string> copy_portions(Connection& db, const TableCopy& copy) {
   return portions;
 }
 
+/// ANALYZE samples an index on an expression or with a predicate too, so such an index has to be built first.
+bool has_computed_index(Connection& db, const Relation& table) {
+  return !db.rows(
+                "SELECT FROM pg_catalog.pg_index WHERE indrelid = $1::oid AND (indexprs IS NOT NULL OR indpred IS NOT "
+                "NULL)",
+                {table.oid})
+              .empty();
+}
+
 void analyze(Connection& db, const TableCopy& copy, const std::string& heap) {
   // Rough statistics serve a chunk's first queries. Naming the columns leaves it due for autovacuum's proper ones.
   const std::string sql =
@@ -81,6 +90,7 @@ std::int64_t verify(Session& session, const TableCopy& copy, const Tasks& indexe
   std::vector<std::string> portions;
   std::vector<std::string> heaps;
   std::atomic<std::int64_t> left_behind = 0;
+  bool indexes_have_statistics = false;
   source_transaction(session, copy, [&] {
     std::vector<PageRange> skipped;
     left_behind = 0;
@@ -91,6 +101,7 @@ std::int64_t verify(Session& session, const TableCopy& copy, const Tasks& indexe
     ranges = page_ranges(measure_heap(session.db, copy.relation), skipped);
     portions = copy_portions(session.db, copy);
     heaps = heaps_of(session.db, copy);
+    indexes_have_statistics = has_computed_index(session.db, copy.relation);
   });
   Checksum expected;
   Checksum found;
@@ -115,12 +126,15 @@ std::int64_t verify(Session& session, const TableCopy& copy, const Tasks& indexe
       found.add(sums);
     });
   }
+  Tasks afterwards;
   for (const std::string& heap : heaps) {
-    tasks.emplace_back(
-        [&](Session& worker) { copy_transaction(worker, copy, [&] { analyze(worker.db, copy, heap); }); });
+    (indexes_have_statistics ? afterwards : tasks).emplace_back([&](Session& worker) {
+      copy_transaction(worker, copy, [&] { analyze(worker.db, copy, heap); });
+    });
   }
   run_tasks(session, copy, indexes.empty() ? "verifying" : "building indexes and verifying", tasks);
   if (found.rows != expected.rows || found.hash != expected.hash) throw CopyMismatch();
+  if (!afterwards.empty()) run_tasks(session, copy, "analyzing", afterwards);
   return left_behind;
 }
 

@@ -102,6 +102,20 @@ TEST_CASE("reclaim: a table that is not declared is only compacted, with its TOA
   CHECK(site.ebbkeep({"reclaim", "misspelt"}).status == 64);
 }
 
+TEST_CASE("reclaim: an index on an expression ends with statistics") {
+  Site site(Backend::postgres);
+  site.sql(R"(
+    CREATE TABLE notes WITH (autovacuum_enabled = off) AS SELECT i AS id FROM generate_series(1, 3000) AS i;
+    CREATE FUNCTION slowly(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+      AS 'BEGIN PERFORM pg_sleep(0.3) WHERE id = 3; RETURN id; END';
+    ALTER TABLE notes ADD PRIMARY KEY (id);
+    CREATE INDEX computed ON notes (slowly(id));
+    DELETE FROM notes WHERE id % 3 > 0)");
+  site.configure("");
+  site.must({"reclaim", "notes"});
+  CHECK(site.count("pg_stats WHERE tablename = 'computed'") == 1);
+}
+
 TEST_CASE("reclaim: where a delete does more than remove a row, it purges first") {
   struct Case {
     std::string sql, toml, reason, query;
