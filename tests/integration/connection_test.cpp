@@ -156,6 +156,23 @@ TEST_CASE("connection: a role's transaction_timeout ends neither a transaction n
   CHECK_NOTHROW(db->run("SELECT pg_sleep(1.2)"));
 }
 
+TEST_CASE("connection: a server that cannot check on its clients, as on Windows, is not asked to") {
+  for (const bool refuses : {false, true}) {
+    Site site(Backend::postgres);
+    if (refuses) {
+      site.admin(R"(
+        ALTER FUNCTION pg_catalog.set_config RENAME TO set_any;
+        CREATE FUNCTION pg_catalog.set_config(text, text, boolean) RETURNS text LANGUAGE plpgsql AS $f$ BEGIN
+          IF $1 = 'client_connection_check_interval' THEN RAISE invalid_parameter_value; END IF;
+          RETURN pg_catalog.set_any($1, $2, $3);
+        END $f$)");
+    }
+    const auto db = site.connect();
+    const Transaction transaction(*db);
+    CHECK(db->value("SHOW client_connection_check_interval").text() == (refuses ? "0" : "1s"));
+  }
+}
+
 TEST_CASE("connection: streamed rows are exact, and a failure on either side leaves the connection usable") {
   for (const Backend backend : wires()) {
     CAPTURE(to_string(backend));
