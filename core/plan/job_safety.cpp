@@ -24,17 +24,14 @@ std::optional<std::string> zone_hazard(const TimeColumn& time, const Interval& r
 
 std::optional<std::string> job_hazard(const Table& table, const TimeColumn& time, const JobEnvironment& environment) {
   const Interval& retention = table.declared.expiry.retention.value();
-  if (table.feeds_rollup) return "a rollup table must be refreshed before rows go";
-  if (environment.failing_aggregate) {
-    return fmt::format("its aggregate {} cannot be refreshed before rows go", *environment.failing_aggregate);
+  if (environment.aggregate) {
+    return fmt::format("a native job would drop rows before {} has counted them", *environment.aggregate);
   }
   if (environment.tiered) return "a native job would also drop tiered chunks, whose rows cannot be checked";
   if (environment.partitioning_function) {
     return fmt::format("a function of {} bounds its chunks, so a native job cannot tell their age", time.name);
   }
   if (environment.created_before) {
-    if (environment.aggregate)
-      return fmt::format("the native job would drop rows before {} has counted them", *environment.aggregate);
     // A zoneless column's wall clock can be up to a day from UTC.
     const Duration needed = longest(retention) + environment.chunk_lead + std::chrono::days{1};
     if (never_shorter(*environment.created_before, from_duration(needed))) return std::nullopt;

@@ -127,8 +127,7 @@ Mechanism mechanism(const Table& table, const Server& server) {
     return Mechanism::engine;
   }
   const bool handed_over = live->retention_job || (table.record && table.record->owns_retention_job);
-  return server.timescale == Timescale::full && handed_over && !table.feeds_rollup ? Mechanism::native
-                                                                                   : Mechanism::chunks;
+  return server.timescale == Timescale::full && handed_over ? Mechanism::native : Mechanism::chunks;
 }
 
 }  // namespace ebbkeep

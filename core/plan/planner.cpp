@@ -17,6 +17,13 @@ namespace {
 /// Below this many rows a compressed batch costs more than it saves.
 constexpr double sparse_segment_rows = 10;
 
+/// Whether an aggregate is the only reason to remove the table's running job.
+bool job_only_skips_counting(const Table& table, const Server& server, JobEnvironment environment) {
+  if (!job_overreaches(table, server, environment)) return false;
+  environment.aggregate.reset();
+  return !job_overreaches(table, server, environment);
+}
+
 class Planner {
  public:
   Planner(const Table& table, const Server& server, const Facts& facts, Plan& plan)
@@ -144,6 +151,7 @@ class Planner {
         job && expiry.retention ? comparable(*job, "retention", wanted == Mechanism::native) : std::nullopt;
     Step step{.kind = StepKind::retention, .job = retention_job_change(job, wanted, after.has_value())};
     const bool records = table_.in_force ? *table_.in_force != expiry : expiry.retention.has_value();
+    step.after_counting = job_only_skips_counting(table_, server_, facts_.job);
     step.confirms_unit = facts_.unconfirmed_unit.has_value();
     if (!records && !step.confirms_unit && step.job == JobChange::none && !takes_over_from_removed_job(wanted)) return;
 
@@ -343,10 +351,13 @@ void stop_overreaching_job(const Table& table, const Server& server, const Facts
     retention->job = JobChange::none;
     retention->summary = describe_change(at_least_the_job(table, table.in_force), table.declared.expiry);
   }
+  const bool uncounted = job_only_skips_counting(table, server, facts.job);
   plan.steps.insert(plan.steps.begin(),
                     {.kind = StepKind::stop_job,
-                     .summary = "remove the native job, which can drop rows that the declaration keeps",
-                     .job = JobChange::remove});
+                     .summary = fmt::format("remove the native job, which can drop rows that {}",
+                                            uncounted ? "no aggregate has counted" : "the declaration keeps"),
+                     .job = JobChange::remove,
+                     .after_counting = uncounted});
 }
 
 void plan_steps(const Table& table, const Server& server, const Facts& facts, const Config& config, Plan& plan) {

@@ -24,16 +24,16 @@ std::vector<Plan> plan_aggregates(Session& session, const Catalog& catalog, std:
 void apply_aggregate_step(Session& session, const Plan& plan, const Step& step);
 
 /// Has every aggregate over `source`, or an ancestor of it, count its rows before `cutoff`, and moves the horizon past
-/// those rows. Called outside a transaction, before a purge first deletes and before a native retention job is added or
-/// shortened. Returns why retention must wait, if it must.
+/// those rows. Called outside a transaction, before a purge first deletes and before ensure deals with a native
+/// retention job. Returns why retention must wait, if it must.
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source, Instant cutoff);
 
 /// The relations whose rows an aggregate must count before they go, each with the name of one such aggregate. A native
-/// retention job on one of them would drop late rows uncounted.
-std::map<QualifiedName, std::string> aggregate_sources(Session& session, const Server& server);
+/// retention job on one of them would drop late rows uncounted. With `around`, those unrelated to it may be left out.
+std::map<QualifiedName, std::string> aggregate_sources(Session& session, const Server& server,
+                                                       const std::optional<QualifiedName>& around = std::nullopt);
 /// The catalog's tables that are among those relations.
 std::vector<Table> tables_under_aggregates(Session& session, const Catalog& catalog);
-std::map<QualifiedName, std::string> sources_of_failing_aggregates(Session& session, const Server& server);
 
 /// Whether any recorded aggregate reads the table, declared here or not.
 bool feeds_aggregates(Session& session, const Table& source);

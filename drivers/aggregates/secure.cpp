@@ -46,11 +46,9 @@ std::optional<Problem> unprotected(const Aggregate& aggregate, const QualifiedNa
 
 /// Whether the rows that the table holds now are all that the cutoff will remove. A native job goes on by itself, and
 /// a lower aggregate may not be filled yet.
-bool may_tighten(const Aggregate& aggregate, const Table& source, const Server& server) {
+bool may_tighten(const Aggregate& aggregate, const Table& source) {
   const std::optional<Hypertable>& chunks = source.relation.hypertable;
-  const bool may_get_job =
-      server.timescale == Timescale::full && !source.feeds_rollup && !source.declared.expiry.needs_engine();
-  const bool native = chunks && (chunks->retention_job || may_get_job);
+  const bool native = chunks && chunks->retention_job;
   return !native && !source.declared.of_aggregate && aggregate.source.declared_time == source.declared.expiry.time;
 }
 
@@ -96,7 +94,7 @@ std::optional<Problem> secure_readers(Session& session, const Catalog& catalog, 
     failed(report, [&] {
       Refresher refresher(session, observed.server, aggregate, report);
       const bool expiring = horizon && refresher.expiring_until(*horizon, observed.now);
-      if (expiring && may_tighten(aggregate, source, catalog.server) && !std::exchange(tightened, true)) {
+      if (expiring && may_tighten(aggregate, source) && !std::exchange(tightened, true)) {
         horizon = tightest_cutoff(session, source, cutoff);
       }
       if (!horizon) return;
@@ -124,9 +122,10 @@ std::optional<Problem> secure_readers(Session& session, const Catalog& catalog, 
 
 }  // namespace
 
-std::map<QualifiedName, std::string> aggregate_sources(Session& session, const Server& server) {
+std::map<QualifiedName, std::string> aggregate_sources(Session& session, const Server& server,
+                                                       const std::optional<QualifiedName>& around) {
   std::map<QualifiedName, std::string> sources;
-  for (const Aggregate& aggregate : inventory(session, server).aggregates) {
+  for (const Aggregate& aggregate : inventory(session, server, around).aggregates) {
     if (aggregate.maintained()) sources.emplace(aggregate.source.relation.name, aggregate.declared.name);
     if (aggregate.declared.definition)
       sources.emplace(aggregate.declared_source.relation.name, aggregate.declared.name);
@@ -139,15 +138,6 @@ std::vector<Table> tables_under_aggregates(Session& session, const Catalog& cata
   std::vector<Table> tables = catalog.tables;
   std::erase_if(tables, [&](const Table& table) { return !sources.contains(table.relation.name); });
   return tables;
-}
-
-std::map<QualifiedName, std::string> sources_of_failing_aggregates(Session& session, const Server& server) {
-  std::map<QualifiedName, std::string> sources;
-  if (server.format == 0 || server.timescale != Timescale::full) return sources;
-  for (const Row& row : session.db.rows(sql_file("aggregates/postgres/failing.sql"))) {
-    sources.emplace(QualifiedName{row["source_schema"].text(), row["source_table"].text()}, row["name"].text());
-  }
-  return sources;
 }
 
 std::optional<Problem> secure_aggregates(Session& session, const Catalog& catalog, const Table& source,

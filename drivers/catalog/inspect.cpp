@@ -1,7 +1,6 @@
 #include "drivers/catalog/inspect.h"
 
 #include <map>
-#include <set>
 #include <sstream>
 
 #include "drivers/catalog/dialects.h"
@@ -51,7 +50,7 @@ Catalog inspect(Session& session, const std::optional<std::string>& only) {
   const ReadScope scope(session.db);
   Catalog catalog{.server = inspect_server(session)};
 
-  // One look-up serves the tables, their archives and the aggregates built on them, in that order.
+  // One look-up serves the tables and their archives.
   std::vector<QualifiedName> names;
   const auto look_up = [&](const std::string& name) { names.push_back(session.locate(name)); };
   for (const TableDeclaration& declared : config.tables) {
@@ -60,24 +59,12 @@ Catalog inspect(Session& session, const std::optional<std::string>& only) {
     look_up(declared.name);
     if (declared.expiry.archives_to_table()) look_up(*declared.expiry.archive_to);
   }
-  const std::size_t first_aggregate = names.size();
-  std::vector<std::string_view> sources;
-  for (const AggregateDeclaration& aggregate : config.aggregates) {
-    if (!aggregate.definition || catalog.table(aggregate.definition->source) == nullptr) continue;
-    look_up(aggregate.name);
-    sources.emplace_back(aggregate.definition->source);
-  }
   std::vector<Relation> relations = observe(session, catalog.server, names);
 
-  std::set<std::string_view> rollup_sources;
-  for (std::size_t i = 0; i < sources.size(); ++i) {
-    if (relations[first_aggregate + i].kind == RelationKind::table) rollup_sources.insert(sources[i]);
-  }
   auto next = relations.begin();
   for (Table& table : catalog.tables) {
     table.relation = std::move(*next++);
     if (table.declared.expiry.archives_to_table()) table.archive = std::move(*next++);
-    table.feeds_rollup = rollup_sources.contains(table.declared.name);
     if (table.relation.kind == RelationKind::continuous_aggregate && table.declared.of_aggregate) {
       table.declared.expiry.time.column = table.relation.hypertable.value().time_column;
     }

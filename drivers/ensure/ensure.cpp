@@ -155,6 +155,9 @@ class EnsureRun {
     const bool converts = conversion != nullptr && due(*conversion) && !outcome(plan).error &&
                           succeeds(plan, [&] { convert(plan, *conversion); });
 
+    if (std::ranges::any_of(plan.steps, [&](const Step& step) { return step.after_counting && due(step); })) {
+      count_behind_job(plan);
+    }
     const Step* retention = plan.step(StepKind::retention);
     bool secured = false;
     if (retention != nullptr && due(*retention) && (converts || conversion == nullptr) &&
@@ -174,6 +177,16 @@ class EnsureRun {
       return ready(step) && (step.phase() == Phase::record || step.phase() == Phase::retention);
     };
     if (!std::all_of(plan.steps.begin(), plan.steps.end(), vital)) apply(plan, false, vital);
+  }
+
+  /// Removing a job makes the buckets that it has reached final. It goes even if this fails, and the purge then waits.
+  void count_behind_job(const Plan& plan) {
+    failure_of([&] {
+      const Catalog now = inspect(session_, plan.name);
+      const Table& table = now.tables.front();
+      if (const std::optional<Interval> retention = native_retention(table.relation, table.declared.expiry.time.unit))
+        secure_aggregates(session_, now, table, now.server.now - *retention);
+    });
   }
 
   void repair_grants(const Plan& plan) {

@@ -232,13 +232,43 @@ TEST_CASE("a refresh lends none of ebbkeep's rights to the code of an aggregate'
   }
 }
 
-TEST_CASE("buckets get their last refresh ahead of a native retention job") {
+TEST_CASE("a hypertable loses its retention job to any aggregate, so a late row is counted with no daemon") {
+  if (!available(Backend::timescale)) return;
+  for (const bool defined : {false, true}) {
+    for (const char* command : {"ensure", "refresh"}) {
+      INFO(defined, std::string(command));
+      Site site(Backend::timescale);
+      Events events(site);
+      events.declare("", "retention = \"50 days\"");
+      site.must({"ensure"});
+      const std::string jobs = "timescaledb_information.jobs WHERE proc_name = 'policy_retention'";
+      REQUIRE(site.count(jobs) == 1);
+      events.fill(40, 1);
+      if (!defined) create_continuous(site, "time_bucket('1 day', at)", "", "DATA");
+      const std::string aggregate = defined ? daily_sums() : "[aggregates.daily]\nstart_offset = \"3 days\"";
+      events.declare(aggregate, "retention = \"50 days\"");
+      site.must({command});
+      CHECK(site.count(jobs) == 0);
+
+      events.insert({{events.today - 38 * day, 1, 100}});
+      events.declare(aggregate, "retention = \"20 days\"");
+      site.must({"ensure", "--fix"});
+      site.must({"purge"});
+      CHECK(site.count(jobs) == 0);
+      CHECK(site.count("events WHERE value = 100") == 0);
+      CHECK(events.total("daily", events.today - 38 * day) == "107");
+    }
+  }
+}
+
+TEST_CASE("buckets get their last refresh ahead of a retention job that is not declared") {
   for (const Backend backend : backends({Backend::timescale})) {
     Site site(backend);
     Events events(site);
     events.fill(40, 1);
-    events.declare(daily_sums(), "retention = \"30 days\"");
-    expire(site);
+    events.declare(daily_sums());
+    site.must({"ensure"});
+    site.sql("SELECT add_retention_policy('events', interval '30 days', initial_start => now() + interval '1 day')");
     site.must({"refresh"});
     events.insert({{events.today - 29 * day, 1, 100}});
     site.sql("UPDATE ebbkeep.aggregate_details SET ahead_of_job_at = now()");
@@ -268,8 +298,10 @@ TEST_CASE("rows that a retention job is due to drop, and has not, are counted wh
   }
 }
 
-/// A daemon has run and stopped, and the days have passed in which rows of 100 to 50 days ago expired.
+/// A daemon that repairs nothing has run and stopped, and the days have passed in which rows of 100 to 50 days ago
+/// expired.
 struct StoppedDaemon {
+  static constexpr const char* no_repairs = "repair = 'off'";
   Site site{Backend::timescale};
   Events events{site};
   std::string job;
@@ -278,9 +310,9 @@ struct StoppedDaemon {
     events.fill(100, 1);
     events.declare(aggregate, "retention = \"200 days\"");
     site.must({"ensure"});
-    job = site.text("SELECT job_id FROM timescaledb_information.jobs WHERE proc_name = 'policy_retention'");
+    job = site.text("SELECT add_retention_policy('events', interval '200 days')");
     const std::string postponed = "timescaledb_information.jobs WHERE next_start > '9000-01-01' AND job_id = " + job;
-    Daemon daemon(site);
+    Daemon daemon(site, no_repairs);
     REQUIRE(eventually([&] { return site.count(postponed) == 1; }));
     REQUIRE(daemon.stop() == 0);
     REQUIRE(site.count(postponed) == 1);
@@ -298,7 +330,7 @@ TEST_CASE("rows that arrive and expire while the daemon is stopped are counted b
   StoppedDaemon scene(daily_sums());
   scene.events.insert({{scene.events.today - 70 * day, 1, 100}});
   const std::string all = scene.events.recomputed();
-  const Daemon daemon(scene.site);
+  const Daemon daemon(scene.site, StoppedDaemon::no_repairs);
   CHECK(eventually([&] { return scene.site.count("events") < 180; }));
   CHECK(scene.events.stored() == all);
   CHECK(scene.site.count("ebbkeep.aggregate_details JOIN events ON at = oldest_row") == 1);

@@ -97,10 +97,13 @@ TEST_CASE("uninstall: native jobs and aggregates on integer time go on working")
   };
   site.sql("CREATE TABLE t (at bigint NOT NULL)");
   insert(0);
+  site.sql("CREATE TABLE counted AS TABLE t");
   site.configure(
+      declare("counted", "time_unit = \"ms\"\nchunk_interval = \"1 day\"") +
       declare("t",
               "time_unit = \"ms\"\nchunk_interval = \"1 day\"\ncompress_after = \"7 days\"\nretention = \"30 days\"") +
-      "[aggregates.daily]\nsource = \"t\"\nbucket = \"1 day\"\nretention = \"1 year\"\ncolumns = { n = 'count(*)' }\n");
+      "[aggregates.daily]\nsource = \"counted\"\nbucket = \"1 day\"\nretention = \"1 year\"\ncolumns = { n = "
+      "'count(*)' }\n");
   site.must({"ensure"});
   site.must({"pause"});
   CHECK(site.ebbkeep({"uninstall", "--yes"}).says("run ebbkeep resume"));

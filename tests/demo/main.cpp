@@ -79,7 +79,7 @@ bool show_backlog(Site& site) {
   fmt::print("{:>16} {:>16} {:>16} {:>16}\n", format_count(expired), format_count(site.count("iot.readings")),
              format_count(queued), format_count(buckets));
   std::this_thread::sleep_for(std::chrono::milliseconds{700});
-  // A native job keeps a chunk until all of it has expired.
+  // A chunk stays until all of it has expired.
   return expired == 0 && queued == 0 && buckets > 0 &&
          site.count("iot.readings WHERE measured_at < now() - interval '38 days'") == 0;
 }

@@ -40,17 +40,16 @@ void read_jobs(Session& session, const Server& server, std::vector<Subject>& sub
     }
   }
   std::map<std::int64_t, JobEnvironment> environments = read_job_environments(session, server, tables);
-  std::map<QualifiedName, std::string> failing;
-  if (!tables.empty()) failing = sources_of_failing_aggregates(session, server);
+  std::map<QualifiedName, std::string> sources;
+  if (!tables.empty()) {
+    sources =
+        aggregate_sources(session, server, tables.size() == 1 ? std::optional(tables[0]->relation.name) : std::nullopt);
+  }
   for (Subject& subject : subjects) {
     const Relation& relation = subject.table->relation;
     JobEnvironment& job = subject.facts->job;
     job = environments[relation.oid];
-    if (failing.contains(relation.name)) job.failing_aggregate = failing.at(relation.name);
-    if (job.created_before) {
-      const std::map<QualifiedName, std::string> sources = aggregate_sources(session, server);
-      if (sources.contains(relation.name)) job.aggregate = sources.at(relation.name);
-    }
+    if (sources.contains(relation.name)) job.aggregate = sources.at(relation.name);
     const NativeJob live = relation.hypertable.value_or(Hypertable{}).retention_job.value_or(NativeJob{});
     job.stopped_by_pause = live.paused && server.format == current_format &&
                            !session.db.rows("SELECT FROM ebbkeep.paused_jobs WHERE job_id = $1", {live.id}).empty();
