@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -53,6 +54,8 @@ struct Server {
   std::string user;        ///< As GRANT names it.
   std::string database;
   bool may_create_schema = true;
+  bool has_lesser_functions = false;  ///< Some function belongs to a role that may have fewer rights than `user`.
+  std::map<QualifiedName, Problem> unreadable;  ///< The relations whose reading would run such a function.
   std::string zone;
   bool zone_ahead_of_utc = false;  ///< At some time of the year.
   Instant now;
@@ -193,7 +196,6 @@ struct Table {
   std::optional<Record> record;
   std::optional<Expiry> in_force;   ///< Its row in `ebbkeep.retention`.
   std::optional<Expiry> inherited;  ///< Without one, that of its nearest ancestor.
-  bool feeds_rollup = false;        ///< A declared rollup table reads it.
 
   /// Empty when the column is missing or its type does not fit the declaration.
   [[nodiscard]] std::optional<TimeColumn> time() const;

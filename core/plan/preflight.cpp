@@ -136,6 +136,7 @@ Problems defects(const Table& table, const Server& server) {
     return {{fmt::format("it is a {}, whose rows cannot be deleted for good", to_string(relation.kind)),
              declared.of_aggregate ? "remove its retention" : "declare the table behind it instead"}};
   }
+  if (server.unreadable.contains(relation.name)) return {server.unreadable.at(relation.name)};
   if (const std::optional<Problem> problem = time_defect(table)) problems.push_back(*problem);
   require_rights(
       relation, server,

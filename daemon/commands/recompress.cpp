@@ -58,7 +58,7 @@ Exit recompress_command(Invocation& invocation) {
   if (!arguments.dry_run) set_layout(session, table, plan);
   if (!arguments.json) print_plan(arguments, plan);
   const bool rewrites = !arguments.dry_run && !arguments.new_only && !plan.chunks.empty();
-  if (rewrites) rewrite_chunks(session, table, plan, ProgressBar().callback());
+  if (rewrites) rewrite_chunks(session, catalog.server, table, plan, ProgressBar().callback());
 
   const bool ok = std::ranges::none_of(plan.chunks, [](const StaleChunk& chunk) { return chunk.error.has_value(); });
   if (arguments.json) {

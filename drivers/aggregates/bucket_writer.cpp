@@ -6,6 +6,7 @@
 #include "drivers/aggregates/dialect.h"
 #include "drivers/aggregates/statements.h"
 #include "drivers/db/owner_rights.h"
+#include "drivers/db/postgres/owner_functions.h"
 
 namespace ebbkeep {
 namespace {
@@ -49,27 +50,9 @@ std::int64_t BucketWriter::write_rollup(Span span) {
       fmt::format("INSERT INTO {} ({})\n  {}", table, quote_names(db.dialect(), result_columns(definition)), query));
 }
 
-/// A continuous aggregate cannot be refreshed inside a function, so its owner's code cannot be confined as a table's
-/// is.
-void BucketWriter::refuse_foreign_code() const {
-  const Relation& relation = aggregate_.relation;
-  Connection& db = session_.db;
-  if (server_.user == relation.owner || server_.user == db.quote(relation.owner)) return;
-  const Value function = db.value(sql_file("aggregates/postgres/owner_functions.sql"),
-                                  {aggregate_.storage.schema, aggregate_.storage.name});
-  const Value exposed =
-      function.null() ? Value() : db.value(sql_file("db/postgres/beyond_owner.sql"), {relation.owner});
-  if (exposed.null()) return;
-  throw DatabaseError(
-      Fault::privilege, "42501",
-      fmt::format("{} would run with the rights of {}, such as those on {}, which {} lacks; give the "
-                  "function to {}, or manage this aggregate with a configuration that connects as {}",
-                  function.text(), server_.user, exposed.text(), relation.owner, server_.user, relation.owner));
-}
-
 void BucketWriter::write_continuous(Span span, Recompute scope) {
-  refuse_foreign_code();
   Connection& db = session_.db;
+  postgres::refuse_owner_functions(db, server_, aggregate_.storage, postgres::Upkeep::refresh);
   std::string options;
   const bool log_suffices = scope == Recompute::logged && aggregate_.fixed_buckets && grid_.width.months == 0;
   if (!log_suffices && server_.timescale_version >= first_version_with_force) options = ", force => true";

@@ -25,7 +25,6 @@ class BucketWriter {
 
  private:
   std::int64_t write_rollup(Span span);
-  void refuse_foreign_code() const;
   void write_continuous(Span span, Recompute scope);
 
   Session& session_;

@@ -49,7 +49,8 @@ Recompression plan_recompression(Session& session, const Server& server, const T
 /// Makes it the layout of chunks compressed from now on.
 void set_layout(Session& session, const Table& table, const Recompression& plan);
 /// Rewrites the chunks, each in a transaction of its own. One that fails stops no other.
-void rewrite_chunks(Session& session, const Table& table, Recompression& plan, const OnProgress& progress);
+void rewrite_chunks(Session& session, const Server& server, const Table& table, Recompression& plan,
+                    const OnProgress& progress);
 
 /// Throws unless the server can compress, and the table exists with every column that the layouts name.
 void require_compressible(const Server& server, const std::string& name, const Relation& relation,

@@ -4,6 +4,7 @@
 
 #include "core/model/layout.h"
 #include "drivers/compression/compression.h"
+#include "drivers/db/owner_rights.h"
 #include "drivers/db/throttle.h"
 #include "drivers/timescale/ddl.h"
 
@@ -32,7 +33,7 @@ std::vector<std::string> stale_among(Connection& db, const Table& table, const s
 
 /// Decompressing and compressing in one transaction hides the rows from no snapshot, and merges a partial chunk.
 /// Returns how many rows that moved.
-std::int64_t rewrite(Connection& db, const Table& table, StaleChunk& chunk) {
+std::int64_t rewrite(Connection& db, const Server& server, const Table& table, StaleChunk& chunk) {
   Transaction transaction(db);
   transaction.lock("recompress " + db.quote(table.relation.name));
   std::int64_t rows = 0;
@@ -40,7 +41,9 @@ std::int64_t rewrite(Connection& db, const Table& table, StaleChunk& chunk) {
   if (!stale_among(db, table, {chunk.name}).empty()) {
     db.run("SET LOCAL statement_timeout = 0");
     rows = db.value("SELECT count(*) FROM " + chunk.name).integer();
-    db.run(fmt::format("SELECT decompress_chunk({0}, true); SELECT compress_chunk({0})", db.literal(chunk.name)));
+    const OwnerRights rights(db, server, table.relation, Access::write);
+    rights.run("SELECT decompress_chunk($1::regclass, true)", {chunk.name});
+    rights.run("SELECT compress_chunk($1::regclass)", {chunk.name});
     if (!stale_among(db, table, {chunk.name}).empty()) {
       throw DatabaseError(Fault::other, "", "the table's layout was changed meanwhile; run recompress again");
     }
@@ -133,7 +136,8 @@ void set_layout(Session& session, const Table& table, const Recompression& plan)
       lock_attempts);
 }
 
-void rewrite_chunks(Session& session, const Table& table, Recompression& plan, const OnProgress& progress) {
+void rewrite_chunks(Session& session, const Server& server, const Table& table, Recompression& plan,
+                    const OnProgress& progress) {
   Throttle throttle(session);
   std::int64_t done = 0;
   for (StaleChunk& chunk : plan.chunks) {
@@ -141,7 +145,7 @@ void rewrite_chunks(Session& session, const Table& table, Recompression& plan, c
     progress("rewriting chunks", done++, std::ssize(plan.chunks));
     std::int64_t rows = 0;
     const std::optional<Failure> failure =
-        failure_of([&] { with_retry(session, [&] { rows = rewrite(session.db, table, chunk); }); });
+        failure_of([&] { with_retry(session, [&] { rows = rewrite(session.db, server, table, chunk); }); });
     if (failure) chunk.error = failure->message;
     if (!failure && done < std::ssize(plan.chunks)) throttle.pace(rows);
   }

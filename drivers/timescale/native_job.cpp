@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "drivers/catalog/inspect.h"
+#include "drivers/db/postgres/owner_functions.h"
 #include "drivers/history/run_log.h"
 
 namespace ebbkeep {
@@ -19,6 +20,18 @@ bool take_lease(Session& session, const NativeJob& job) {
              .affected > 0;
 }
 
+/// `run_job` runs a job with the caller's rights, where the scheduler would use its owner's.
+void refuse_to_lend_rights(Session& session, const Server& server, const NativeJob& job) {
+  if (!server.has_lesser_functions) return;
+  const Row row = session.db.row(
+      "SELECT h.schema_name, h.table_name, config ? 'mat_hypertable_id' AS refreshes "
+      "FROM timescaledb_information.jobs JOIN _timescaledb_catalog.hypertable h "
+      "ON h.id = coalesce(config ->> 'mat_hypertable_id', config ->> 'hypertable_id')::int WHERE job_id = $1",
+      {job.id});
+  postgres::refuse_owner_functions(session.db, server, {row["schema_name"].text(), row["table_name"].text()},
+                                   row["refreshes"].flag() ? postgres::Upkeep::refresh : postgres::Upkeep::compress);
+}
+
 std::optional<Duration> micros(const Value& value) {
   return value.null() ? std::nullopt : std::optional(Duration{value.integer()});
 }
@@ -26,9 +39,11 @@ std::optional<Duration> micros(const Value& value) {
 }  // namespace
 
 bool run_native_job(Session& session, const Unit& unit, const NativeJob& job, bool cancelled) {
-  if (!cancelled && !(needs_running(job, inspect_server(session)) && take_lease(session, job))) return false;
+  const Server server = inspect_server(session);
+  if (!cancelled && !(needs_running(job, server) && take_lease(session, job))) return false;
   RunLog log(std::string(to_string(unit.task)), unit.name);
   try {
+    refuse_to_lend_rights(session, server, job);
     session.db.run(fmt::format("CALL run_job({})", job.id));
   } catch (const DatabaseError& error) {
     if (!error.ends_session()) log.finish(session, false, error.what());

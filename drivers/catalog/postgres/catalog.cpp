@@ -3,6 +3,7 @@
 
 #include "core/text/text.h"
 #include "drivers/catalog/dialects.h"
+#include "drivers/db/postgres/owner_functions.h"
 
 namespace ebbkeep::postgres {
 namespace {
@@ -70,6 +71,9 @@ Server inspect_server(Session& session) {
   server.now = row["now"].instant();
   server.may_create_schema = row["may_create"].flag();
   server.citus = row["citus"].flag();
+  server.has_lesser_functions = row["has_lesser_functions"].flag();
+  if (server.has_lesser_functions) server.unreadable = find_unreadable(session.db, server);
+  refuse_statements_on(session.db, server.unreadable);
   if (row["timescale_version"].null()) {
     // Listing the available extensions reads a file for each, so it is left out where it makes no difference.
     if (std::ranges::any_of(session.config.tables, &TableDeclaration::wants_hypertable) &&

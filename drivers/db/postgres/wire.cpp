@@ -12,6 +12,7 @@
 #include "core/text/text.h"
 #include "drivers/db/postgres/copy.h"
 #include "drivers/db/postgres/open_path.h"
+#include "drivers/db/postgres/owner_functions.h"
 
 #if PQXX_VERSION_MAJOR < 7
 #include <pqxx/tablereader>
@@ -213,6 +214,7 @@ class PostgresWire final : public Wire {
   }
 
   Result execute(std::string_view sql, const Parameters& parameters) override {
+    check_names(sql);
     if (!surveyed_) survey();
     if (limits_transactions_ && !in_transaction_) send("SET transaction_timeout = 0");
     begun_by_caller_ =
@@ -235,6 +237,7 @@ class PostgresWire final : public Wire {
   }
 
   void stream(std::string_view query, const RowReader& reader) override {
+    check_names(query);
     std::vector<std::optional<std::string_view>> fields;
     const auto read = [&](std::string_view sql) {
       translate([&](pqxx::nontransaction& work) {
@@ -315,7 +318,20 @@ class PostgresWire final : public Wire {
 
   [[nodiscard]] int socket() const override { return socket_; }
 
+  void refuse(const std::map<QualifiedName, Problem>& relations) {
+    refused_.clear();
+    for (const auto& [name, problem] : relations)
+      refused_.emplace(" " + quote_name(Dialect::postgres, name), to_string(problem));
+  }
+
  private:
+  /// A name at the start of a literal is only a function's argument, so the job of such a table can still be removed.
+  void check_names(std::string_view sql) const {
+    for (const auto& [name, reason] : refused_) {
+      if (sql.find(name) != std::string_view::npos) throw DatabaseError(Fault::privilege, "42501", reason);
+    }
+  }
+
   Result send(std::string_view sql, const Parameters& parameters = {}) {
     const std::string text = tag_ + std::string(sql);
     c_string(text);
@@ -397,6 +413,7 @@ class PostgresWire final : public Wire {
   bool begun_by_caller_ = false;  ///< A transaction that a statement opened must not be committed here.
   bool limits_transactions_ = false;
   std::optional<OpenPath> open_path_;
+  std::map<std::string, std::string> refused_;  ///< Quoted names after a space, each with the reason.
 };
 
 }  // namespace
@@ -412,6 +429,10 @@ std::unique_ptr<Wire> dial(const Endpoint& endpoint, Duration lock_timeout) {
 std::vector<std::string> qualified(Connection& db, std::vector<std::string> statements) {
   use_wire(db, [&](Wire& wire) { statements = dynamic_cast<PostgresWire&>(wire).qualified(std::move(statements)); });
   return statements;
+}
+
+void refuse_statements_on(Connection& db, const std::map<QualifiedName, Problem>& relations) {
+  use_wire(db, [&](Wire& wire) { dynamic_cast<PostgresWire&>(wire).refuse(relations); });
 }
 
 void copy_in(Connection& db, const QualifiedName& table, const std::vector<std::string>& columns,
