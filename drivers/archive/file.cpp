@@ -62,14 +62,25 @@ std::string File::text() {
   return text;
 }
 
-std::string File::sha256() {
+std::vector<unsigned char> File::digest(const char* algorithm) {
   const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  if (!context || EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) != 1)
-    throw StoreError("OpenSSL offers no SHA-256");
+  if (!context || EVP_DigestInit_ex(context.get(), EVP_get_digestbyname(algorithm), nullptr) != 1)
+    throw StoreError(fmt::format("OpenSSL offers no {}", algorithm));
   read_all([&](std::string_view bytes) { EVP_DigestUpdate(context.get(), bytes.data(), bytes.size()); });
-  std::array<unsigned char, 32> digest{};
-  EVP_DigestFinal_ex(context.get(), digest.data(), nullptr);
-  return fmt::format("{:02x}", fmt::join(digest, ""));
+  std::vector<unsigned char> bytes(static_cast<std::size_t>(EVP_MD_CTX_get_size(context.get())));
+  EVP_DigestFinal_ex(context.get(), bytes.data(), nullptr);
+  return bytes;
+}
+
+std::string File::sha256() {
+  return fmt::format("{:02x}", fmt::join(digest("SHA256"), ""));
+}
+
+std::string File::md5() {
+  const std::vector<unsigned char> bytes = digest("MD5");
+  std::array<unsigned char, 25> base64{};
+  const int size = EVP_EncodeBlock(base64.data(), bytes.data(), static_cast<int>(bytes.size()));
+  return {base64.begin(), base64.begin() + size};
 }
 
 void File::copy_to(File& other) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 namespace ebbkeep::archive {
 
@@ -36,12 +37,14 @@ class File {
 
   // These read the file from its start.
   std::string text();
-  std::string sha256();
+  std::string sha256();  ///< In hexadecimal.
+  std::string md5();     ///< In base64.
   void copy_to(File& other);
   std::int64_t size();
 
  private:
   File(std::FILE* handle, std::string name);
+  std::vector<unsigned char> digest(const char* algorithm);
   [[noreturn]] void fail(std::string_view action) const;
   template <class Take>
   void read_all(Take take);

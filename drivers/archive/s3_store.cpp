@@ -161,7 +161,10 @@ class S3Store final : public Store {
   }
 
   void put(const std::string& key, File& content) override {
-    perform({.method = "PUT", .target = path(key), .upload = &content}, "write", key);
+    // Not every store checks the signed hash. SeaweedFS takes an upload that was cut before its first byte for an empty
+    // object, which can then replace the one that a later attempt has stored.
+    perform({.method = "PUT", .target = path(key), .header = "Content-MD5: " + content.md5(), .upload = &content},
+            "write", key);
   }
 
   void move(const std::string& from, const std::string& to) override {

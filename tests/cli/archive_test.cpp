@@ -330,6 +330,22 @@ TEST_CASE("archive: an upload that completes after it was given up is ignored, a
   CHECK(join(store->list("_staging/")) == name.void_key());
 }
 
+TEST_CASE("archive: an upload that is cut anywhere leaves the stored object as it was") {
+  const S3Server* const s3 = S3Server::shared();
+  if (s3 == nullptr) return;
+  CuttingProxy proxy(s3->port());
+  const auto store = s3->open("cut/");
+  archive::File content = store->scratch();
+  content.write(std::string(std::size_t{2} << 20, 'x'));
+  store->put("file", content);
+  for (const std::int64_t bytes : {0, 2000, 1'000'000}) {
+    CAPTURE(bytes);
+    proxy.cut_after(bytes);
+    CHECK_THROWS_AS(s3->open("cut/", proxy.port())->put("file", content), archive::StoreError);
+    CHECK(store->get("file").sha256() == content.sha256());
+  }
+}
+
 TEST_CASE("archive: a role that cannot read every column archives nothing") {
   if (!available(Backend::mysql)) return;
   Site site(Backend::mysql);

@@ -61,8 +61,9 @@ S3Server* S3Server::shared() {
   return &server;
 }
 
-std::unique_ptr<archive::Store> S3Server::open(const std::string& folder) const {
-  const S3Settings settings{"us-east-1", fmt::format("http://127.0.0.1:{}", port_), folder_.path() / "credentials"};
+std::unique_ptr<archive::Store> S3Server::open(const std::string& folder, int through) const {
+  const S3Settings settings{"us-east-1", fmt::format("http://127.0.0.1:{}", through != 0 ? through : port_),
+                            folder_.path() / "credentials"};
   return archive::open_bucket({"cold", folder}, settings, {});
 }
 

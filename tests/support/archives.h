@@ -29,7 +29,7 @@ class S3Server {
   /// An `[s3]` section that reaches it, directly or through another port.
   [[nodiscard]] std::string section(int through = 0) const;
   /// A folder of the bucket: empty, or ending in a slash.
-  [[nodiscard]] std::unique_ptr<archive::Store> open(const std::string& folder) const;
+  [[nodiscard]] std::unique_ptr<archive::Store> open(const std::string& folder, int through = 0) const;
 
  private:
   S3Server();
