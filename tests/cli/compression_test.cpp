@@ -239,6 +239,8 @@ TEST_CASE("recompress: a missing replica pauses it") {
   Site site(Backend::timescale);
   create_compressed(site);
   site.configure("[tables.log]\ntime_column = \"at\"\nsegmentby = \"device\"\n[limits]\nreplicas = [\"absent\"]\n");
+  // Where `public` is open to all, other statements follow the question at once.
+  site.admin("REVOKE CREATE ON SCHEMA public FROM PUBLIC");
   Process paused = site.start({"recompress", "log"});
   const std::string asked =
       "SELECT max(query_start) FROM pg_stat_activity WHERE datname = current_database() "

@@ -1,7 +1,6 @@
 #include "tests/support/clusters.h"
 
 #include <array>
-#include <cstdlib>
 #include <stdexcept>
 
 #include <fmt/core.h>
@@ -66,8 +65,7 @@ std::shared_ptr<Site> CitusCluster::emptied_site() {
 }
 
 bool GaleraCluster::available() {
-  return needs(std::filesystem::exists(galera_provider) && std::filesystem::exists(mysql_program("wsrep_sst_rsync")) &&
-                   std::getenv("EBBKEEP_MYSQL_BIN") == nullptr,
+  return needs(std::filesystem::exists(galera_provider) && std::filesystem::exists("/usr/bin/wsrep_sst_rsync"),
                "Galera");
 }
 

@@ -71,9 +71,16 @@ Words postgres_settings(Backend backend, const ServerOptions& options) {
   return settings;
 }
 
+constexpr const char* system_mysqld = "/usr/sbin/mariadbd";
+
 fs::path mysqld() {
   const char* chosen = std::getenv("EBBKEEP_MYSQL_BIN");
-  return chosen != nullptr ? fs::path{chosen} / "mysqld" : "/usr/sbin/mariadbd";
+  return chosen != nullptr ? fs::path{chosen} / "mysqld" : system_mysqld;
+}
+
+/// Oracle's server has no Galera, so a cluster's nodes are always the system's MariaDB.
+fs::path mysqld(const ServerOptions& options) {
+  return std::ranges::count(options.settings, "wsrep-on=ON") > 0 ? system_mysqld : mysqld();
 }
 
 bool mariadb() {
@@ -88,12 +95,12 @@ Words small_innodb() {
           "--loose-innodb-log-file-size=32M", "--loose-innodb-redo-log-capacity=32M"};
 }
 
-fs::path initialise_mysql(const Words& settings) {
+fs::path initialise_mysql(const fs::path& server, const Words& settings) {
   fs::path made = make_data_folder(true);
-  const fs::path installer = mysql_program("mariadb-install-db");
-  Words command = mariadb() ? Words{installer, "--no-defaults", "--auth-root-authentication-method=normal",
-                                    "--skip-test-db", "--skip-name-resolve"}
-                            : Words{mysqld(), "--no-defaults", "--initialize-insecure", "--skip-log-bin"};
+  const fs::path installer = server.parent_path().parent_path() / "bin/mariadb-install-db";
+  Words command = fs::exists(installer) ? Words{installer, "--no-defaults", "--auth-root-authentication-method=normal",
+                                                "--skip-test-db", "--skip-name-resolve"}
+                                        : Words{server, "--no-defaults", "--initialize-insecure", "--skip-log-bin"};
   append(command, {"--datadir=" + made.string(), "--tmpdir=" + made.string()});
   append(command, small_innodb());
   append(command, settings);
@@ -105,8 +112,9 @@ fs::path initialise_mysql(const Words& settings) {
 fs::path pristine_mysql(const ServerOptions& options) {
   // Oracle's server takes this setting only when its folder is made.
   const std::string folding = "lower-case-table-names=1";
-  if (std::ranges::count(options.settings, folding) > 0) return initialise_mysql({"--" + folding});
-  static const fs::path folder = initialise_mysql({});
+  if (std::ranges::count(options.settings, folding) > 0) return initialise_mysql(mysqld(options), {"--" + folding});
+  if (mysqld(options) != mysqld()) return initialise_mysql(mysqld(options), {});
+  static const fs::path folder = initialise_mysql(mysqld(), {});
   return folder;
 }
 
@@ -216,7 +224,7 @@ struct DatabaseServer::State {
   }
 
   [[nodiscard]] Words prepare_mysql() const {
-    Words command{mysqld(),
+    Words command{mysqld(options),
                   "--no-defaults",
                   "--datadir=" + folder.string(),
                   "--tmpdir=" + folder.string(),
