@@ -92,7 +92,7 @@ struct Index {
 struct NativeJob {
   std::int64_t id = 0;
   std::string config;                 ///< JSON.
-  std::optional<Interval> after;      ///< `drop_after` or `compress_after`, when an interval.
+  std::optional<Interval> after;      ///< The age at which it drops or compresses, when an interval.
   std::optional<std::int64_t> ticks;  ///< The same, on integer time.
   bool by_creation = false;           ///< Counts from when a chunk was created, so it cannot be compared.
   bool paused = false;

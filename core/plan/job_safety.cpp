@@ -22,6 +22,11 @@ std::optional<std::string> zone_hazard(const TimeColumn& time, const Interval& r
 
 }  // namespace
 
+std::optional<Interval> age_from_creation(const Table& table) {
+  const std::optional<Hypertable>& live = table.relation.hypertable;
+  return live && live->retention_job && live->retention_job->by_creation ? live->retention_job->after : std::nullopt;
+}
+
 std::optional<std::string> job_hazard(const Table& table, const TimeColumn& time, const JobEnvironment& environment) {
   const Interval& retention = table.declared.expiry.retention.value();
   if (environment.aggregate) {
@@ -31,10 +36,10 @@ std::optional<std::string> job_hazard(const Table& table, const TimeColumn& time
   if (environment.partitioning_function) {
     return fmt::format("a function of {} bounds its chunks, so a native job cannot tell their age", time.name);
   }
-  if (environment.created_before) {
+  if (const std::optional<Interval> created_before = age_from_creation(table)) {
     // A zoneless column's wall clock can be up to a day from UTC.
     const Duration needed = longest(retention) + environment.chunk_lead + std::chrono::days{1};
-    if (never_shorter(*environment.created_before, from_duration(needed))) return std::nullopt;
+    if (never_shorter(*created_before, from_duration(needed))) return std::nullopt;
     return "the native job counts from when chunks were created, which is too early for their newest rows";
   }
   if (time.unit && !environment.clock_reads_only_the_time) {

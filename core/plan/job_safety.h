@@ -23,14 +23,16 @@ struct JobEnvironment {
   /// The most by which that zone is ahead of the time column's at any time of the year; empty when unknown.
   std::optional<Duration> zone_lead;
   bool zone_has_daylight_saving = false;
-  bool partitioning_function = false;      ///< The chunks' bounds are a function's results, not the column's values.
-  bool tiered = false;                     ///< Some rows are in foreign storage.
-  bool clock_reads_only_the_time = true;   ///< Of the `integer_now` function.
-  bool stopped_by_pause = false;           ///< The job reads as paused, but `ebbkeep resume` will restart it.
-  std::optional<std::string> aggregate;    ///< One that must count the table's rows before they go.
-  std::optional<Interval> created_before;  ///< The setting of a job that counts from when chunks were created.
-  Duration chunk_lead{};                   ///< The most by which a chunk's end can lie after its creation.
+  bool partitioning_function = false;     ///< The chunks' bounds are a function's results, not the column's values.
+  bool tiered = false;                    ///< Some rows are in foreign storage.
+  bool clock_reads_only_the_time = true;  ///< Of the `integer_now` function.
+  bool stopped_by_pause = false;          ///< The job reads as paused, but `ebbkeep resume` will restart it.
+  std::optional<std::string> aggregate;   ///< One that must count the table's rows before they go.
+  Duration chunk_lead{};                  ///< The most by which a chunk's end can lie after its creation.
 };
+
+/// The setting of a retention job that counts from when chunks were created.
+std::optional<Interval> age_from_creation(const Table& table);
 
 /// Why a job set to the declared retention could still drop kept rows. Also judges a live job that counts from when
 /// chunks were created, as it is.

@@ -82,7 +82,7 @@ bool job_overreaches(const Table& table, const Server& server, const JobEnvironm
 }
 
 std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<Expiry>& in_force) {
-  const std::optional<Interval> after = job_retention(table);
+  const std::optional<Interval> after = age_from_creation(table) ? age_from_creation(table) : job_retention(table);
   if (!after) return in_force;
   Expiry expiry = in_force.value_or(Expiry{.time = table.declared.expiry.time, .retention = after});
   if (!in_force) expiry.time.column = table.relation.hypertable.value().time_column;

@@ -81,10 +81,8 @@ struct Step {
   bool confirms_unit = false;  ///< Of a retention step: applying it says that the declared time unit is right.
   StepPayload payload;
   std::vector<Consequence> consequences;
-  /// It removes a job that drops no kept row, so the aggregates can first count the rows that the job is due to drop.
-  bool after_counting = false;
 
-  [[nodiscard]] Phase phase() const { return after_counting ? Phase::retention : phase_of(kind); }
+  [[nodiscard]] Phase phase() const { return phase_of(kind); }
   /// Whether it is a conversion that copies the table's rows.
   [[nodiscard]] bool copies_rows() const;
   /// Whether it is a conversion to a hypertable that plain `ensure` does not make.

@@ -17,13 +17,6 @@ namespace {
 /// Below this many rows a compressed batch costs more than it saves.
 constexpr double sparse_segment_rows = 10;
 
-/// Whether an aggregate is the only reason to remove the table's running job.
-bool job_only_skips_counting(const Table& table, const Server& server, JobEnvironment environment) {
-  if (!job_overreaches(table, server, environment)) return false;
-  environment.aggregate.reset();
-  return !job_overreaches(table, server, environment);
-}
-
 class Planner {
  public:
   Planner(const Table& table, const Server& server, const Facts& facts, Plan& plan)
@@ -146,12 +139,11 @@ class Planner {
       plan_.notes.push_back("ebbkeep drops its chunks itself: " +
                             native_misfit(table_, time_, facts_.job, facts_.has_rows).value());
     }
-    note_pause(job, "retention");
     const std::optional<Interval> after =
         job && expiry.retention ? comparable(*job, "retention", wanted == Mechanism::native) : std::nullopt;
     Step step{.kind = StepKind::retention, .job = retention_job_change(job, wanted, after.has_value())};
+    if (step.job != JobChange::remove) note_pause(job, "retention");
     const bool records = table_.in_force ? *table_.in_force != expiry : expiry.retention.has_value();
-    step.after_counting = job_only_skips_counting(table_, server_, facts_.job);
     step.confirms_unit = facts_.unconfirmed_unit.has_value();
     if (!records && !step.confirms_unit && step.job == JobChange::none && !takes_over_from_removed_job(wanted)) return;
 
@@ -276,7 +268,7 @@ class Planner {
     if (table_.in_force && expires_sooner(expiry, *table_.in_force)) return Risk::destructive;
     if (table_.inherited && expires_sooner(expiry, *table_.inherited)) return Risk::destructive;
     if (job && live_.time_column != time_.name) return Risk::destructive;
-    const std::optional<Interval>& created_before = facts_.job.created_before;
+    const std::optional<Interval> created_before = age_from_creation(table_);
     if (change == JobChange::remove && created_before && !never_shorter(*expiry.retention, *created_before)) {
       return Risk::destructive;
     }
@@ -351,13 +343,11 @@ void stop_overreaching_job(const Table& table, const Server& server, const Facts
     retention->job = JobChange::none;
     retention->summary = describe_change(at_least_the_job(table, table.in_force), table.declared.expiry);
   }
-  const bool uncounted = job_only_skips_counting(table, server, facts.job);
+  const char* const rows = facts.job.aggregate ? "are kept, or not yet counted" : "the declaration keeps";
   plan.steps.insert(plan.steps.begin(),
                     {.kind = StepKind::stop_job,
-                     .summary = fmt::format("remove the native job, which can drop rows that {}",
-                                            uncounted ? "no aggregate has counted" : "the declaration keeps"),
-                     .job = JobChange::remove,
-                     .after_counting = uncounted});
+                     .summary = fmt::format("remove the native job, which can drop rows that {}", rows),
+                     .job = JobChange::remove});
 }
 
 void plan_steps(const Table& table, const Server& server, const Facts& facts, const Config& config, Plan& plan) {

@@ -71,12 +71,13 @@ Json status_json(const TableStatus& status, const Server& server) {
   }
   json["jobs"] = Json::array();
   for (const auto& [policy, job] : status.jobs()) {
-    json["jobs"].push_back({{"policy", policy},
-                            {"id", job.id},
-                            {"after", job.ticks ? Json(*job.ticks) : or_null(job.after)},
-                            {"paused", job.paused},
-                            {"last_success", or_null(job.last_success)},
-                            {"trouble", or_null(status.trouble_with(policy, job, server))}});
+    json["jobs"].push_back(
+        {{"policy", policy},
+         {"id", job.id},
+         {"after", job.ticks ? Json(*job.ticks) : or_null(job.by_creation ? std::nullopt : job.after)},
+         {"paused", job.paused},
+         {"last_success", or_null(job.last_success)},
+         {"trouble", or_null(status.trouble_with(policy, job, server))}});
   }
   json["last_runs"] = Json::object();
   for (const LastRun& run : status.runs) {

@@ -106,12 +106,12 @@ void add_work_lines(const TableStatus& status, const Server& server, Lines& line
   }
   for (const auto& [policy, job] : status.jobs()) {
     const std::optional<Problem> trouble = status.trouble_with(policy, job, server);
-    const std::string healthy =
-        fmt::format("{} job {}{}, {}", policy, job.id, job.after ? " after " + to_string(*job.after) : "",
-                    job.paused         ? "stopped by the pause"
-                    : postponed(job)   ? "left to the daemon"
-                    : job.last_success ? "last succeeded " + ago(job.last_success, server)
-                                       : "not yet run");
+    const std::string healthy = fmt::format("{} job {}{}, {}", policy, job.id,
+                                            job.after && !job.by_creation ? " after " + to_string(*job.after) : "",
+                                            job.paused         ? "stopped by the pause"
+                                            : postponed(job)   ? "left to the daemon"
+                                            : job.last_success ? "last succeeded " + ago(job.last_success, server)
+                                                               : "not yet run");
     lines.push_back({{"  job", trouble ? to_string(*trouble) : healthy}, trouble ? Colour::yellow : Colour::none});
   }
   for (const LastRun& run : status.runs) {

@@ -103,8 +103,8 @@ struct RefreshRequest {
 std::vector<ManualRefresh> refresh_now(Session& session, const Server& server, const RefreshRequest& request,
                                        const OnProgress& progress);
 
-/// The same, but only if no aggregate has a step to take, so that `ensure` need not run first. Otherwise it does
-/// nothing and returns nothing.
+/// The same, but only if no aggregate has a step to take, nor a source with a retention job to remove, so that `ensure`
+/// need not run first. Otherwise it does nothing and returns nothing.
 std::optional<std::vector<ManualRefresh>> refresh_if_settled(Session& session, const Server& server,
                                                              const RefreshRequest& request, const OnProgress& progress);
 

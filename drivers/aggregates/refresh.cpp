@@ -203,6 +203,12 @@ std::optional<std::vector<ManualRefresh>> refresh_if_settled(Session& session, c
   const auto settled = [](const PlanEntry& entry) {
     return entry.planned.plan.state() == State::ok && !entry.unknown_loss;
   };
+  const auto under_job = [](const Aggregate& aggregate) {
+    const std::optional<Hypertable>& live = aggregate.source.relation.hypertable;
+    return aggregate.source.retention && live && live->retention_job && !live->retention_job->paused &&
+           aggregate.maintained();
+  };
+  if (std::ranges::any_of(observed.aggregates, under_job)) return std::nullopt;
   if (!std::ranges::all_of(plan_entries(session, server, observed, {}), settled)) return std::nullopt;
   return refresh_each(session, observed, request, progress);
 }

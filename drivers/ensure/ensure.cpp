@@ -34,6 +34,11 @@ bool adopts_job(const Table& table, const Step& step) {
          live->retention_job && !live->retention_job->paused;
 }
 
+/// A job that is to go does so first, so that an aggregate is built from all the rows that the job has left.
+bool follows_aggregates(const Step& step) {
+  return step.phase() == Phase::retention && step.job != JobChange::remove;
+}
+
 /// These take several transactions, and locks of their own.
 bool concerns_partitions(const Step& step) {
   return step.kind == StepKind::partition || step.kind == StepKind::create_partitions;
@@ -148,16 +153,13 @@ class EnsureRun {
   void ensure_table(const Plan& plan, bool with_retention) {
     const auto due = [&](const Step& step) {
       return authority_.allows(plan, step) && !concerns_partitions(step) &&
-             (with_retention || step.phase() != Phase::retention);
+             (with_retention || !follows_aggregates(step));
     };
     if (std::none_of(plan.steps.begin(), plan.steps.end(), due)) return;
     const Step* conversion = plan.step(StepKind::convert);
     const bool converts = conversion != nullptr && due(*conversion) && !outcome(plan).error &&
                           succeeds(plan, [&] { convert(plan, *conversion); });
 
-    if (std::ranges::any_of(plan.steps, [&](const Step& step) { return step.after_counting && due(step); })) {
-      count_behind_job(plan);
-    }
     const Step* retention = plan.step(StepKind::retention);
     bool secured = false;
     if (retention != nullptr && due(*retention) && (converts || conversion == nullptr) &&
@@ -169,7 +171,7 @@ class EnsureRun {
       secured = !outcome(plan).hold;
     }
     const auto ready = [&](const Step& step) {
-      return (with_retention || step.phase() != Phase::retention) && (secured || !extends_native_retention(step));
+      return (with_retention || !follows_aggregates(step)) && (secured || !extends_native_retention(step));
     };
     if (succeeds(plan, [&] { apply(plan, false, ready); })) return;
     // Trouble with chunks or compression must not keep a retention, least of all a longer one, from being applied.
@@ -177,16 +179,6 @@ class EnsureRun {
       return ready(step) && (step.phase() == Phase::record || step.phase() == Phase::retention);
     };
     if (!std::all_of(plan.steps.begin(), plan.steps.end(), vital)) apply(plan, false, vital);
-  }
-
-  /// Removing a job makes the buckets that it has reached final. It goes even if this fails, and the purge then waits.
-  void count_behind_job(const Plan& plan) {
-    failure_of([&] {
-      const Catalog now = inspect(session_, plan.name);
-      const Table& table = now.tables.front();
-      if (const std::optional<Interval> retention = native_retention(table.relation, table.declared.expiry.time.unit))
-        secure_aggregates(session_, now, table, now.server.now - *retention);
-    });
   }
 
   void repair_grants(const Plan& plan) {

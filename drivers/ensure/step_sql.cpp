@@ -9,7 +9,7 @@
 #include "drivers/retention/declaration_check.h"
 #include "drivers/state/records.h"
 #include "drivers/timescale/ddl.h"
-#include "drivers/timescale/native_job_schedule.h"
+#include "drivers/timescale/job_horizon.h"
 
 namespace ebbkeep {
 namespace {
@@ -59,7 +59,7 @@ Statements stop_job_sql(const Session& session, const Server& server, const Tabl
       in_force && in_force != table.in_force) {
     sql.push_back(in_force_sql(session, name, *in_force));
   }
-  append(sql, job_horizon_sql(session, table));
+  append(sql, job_horizon_sql(session, server, table));
   sql.push_back(job_sql(server, table, step));
   return sql;
 }
@@ -106,7 +106,7 @@ void write_table_sql(const Session& session, const Server& server, const Table& 
     if (retention && table.in_force != declared.expiry) sql.push_back(in_force_sql(session, name, declared.expiry));
     if (step.confirms_unit) sql.push_back(confirm_unit_sql(session, table));
     if (retention && (step.job == JobChange::alter || step.job == JobChange::remove)) {
-      append(sql, job_horizon_sql(session, table));
+      append(sql, job_horizon_sql(session, server, table));
     }
     if (step.job == JobChange::add) append(sql, clock_sql(table));
     if (step.job != JobChange::none) sql.push_back(job_sql(server, table, step));

@@ -88,11 +88,4 @@ std::string alter_job_sql(const Server& server, std::int64_t job, std::string_vi
       arguments, server.timescale_version >= 22500 ? "_timescaledb_catalog" : "_timescaledb_config", job);
 }
 
-std::string job_reach_sql(const Table& table) {
-  const NativeJob& job = table.relation.hypertable.value().retention_job.value();
-  const std::optional<TimeUnit> unit = table.in_force.value_or(table.declared.expiry).time.unit;
-  if (job.ticks && unit) return fmt::format("now() - make_interval(secs => {})", *job.ticks / ticks_per_second(*unit));
-  return job.after ? "now() - INTERVAL " + text(to_string(*job.after)) : "now()";
-}
-
 }  // namespace ebbkeep

@@ -25,7 +25,4 @@ std::string job_sql(const Server& server, const Table& table, const Step& step);
 /// Changes a job in place. `arguments` are `alter_job`'s, and may read the job's `config`.
 std::string alter_job_sql(const Server& server, std::int64_t job, std::string_view arguments);
 
-/// SQL for the latest cutoff that a live retention job can have applied.
-std::string job_reach_sql(const Table& table);
-
 }  // namespace ebbkeep

@@ -56,10 +56,7 @@ std::map<std::int64_t, JobEnvironment> read_job_environments(Session& session, c
     const std::optional<OffsetRange> column = offsets_of(table.declared.expiry.time.zone, server.now);
     if (job && column) environment.zone_lead = job->most - column->least;
     environment.zone_has_daylight_saving = !job || job->least != job->most;
-    if (row["months"].null()) continue;
-    environment.created_before = Interval{static_cast<std::int32_t>(row["months"].integer()),
-                                          static_cast<std::int32_t>(row["days"].integer()), row["micros"].integer()};
-    environment.chunk_lead = chunk_lead(table.relation.hypertable.value(), row);
+    if (age_from_creation(table)) environment.chunk_lead = chunk_lead(table.relation.hypertable.value(), row);
   }
   return environments;
 }

@@ -31,9 +31,6 @@ SELECT r.oid,
                                  current_timestamp,clock_timestamp,statement_timestamp,transaction_timestamp,floor,round,
                                  trunc,bigint,integer,int,int4,int8,numeric,double,precision,float8,text}')
        ) AS clock_reads_more,
-       (extract(year FROM j.created_before) * 12 + extract(month FROM j.created_before))::int AS months,
-       extract(day FROM j.created_before)::int AS days,
-       (extract(epoch FROM j.created_before - date_trunc('day', j.created_before)) * 1000000)::bigint AS micros,
        CASE WHEN j.created_before IS NOT NULL THEN (
          SELECT (extract(epoch FROM max(k.range_end - k.chunk_creation_time)) * 1000000)::bigint
          FROM timescaledb_information.chunks k

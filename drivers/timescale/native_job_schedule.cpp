@@ -7,15 +7,10 @@
 #include "core/plan/job_safety.h"
 #include "core/schedule/schedule.h"
 #include "core/text/text.h"
-#include "drivers/state/records.h"
 #include "drivers/timescale/ddl.h"
+#include "drivers/timescale/job_horizon.h"
 
 namespace ebbkeep {
-
-std::vector<std::string> job_horizon_sql(const Session& session, const Table& table) {
-  if (postponed(table.relation.hypertable.value().retention_job.value())) return {};
-  return {advance_horizon_sql(session, table.relation.name, job_reach_sql(table))};
-}
 
 std::vector<std::string> postpone_retention_jobs(Session& session, const Catalog& catalog) {
   std::vector<std::string> troubles;
@@ -23,10 +18,13 @@ std::vector<std::string> postpone_retention_jobs(Session& session, const Catalog
     const std::optional<Instant> start = retention_job_start(table, catalog.server);
     if (!start) continue;
     const NativeJob& job = table.relation.hypertable.value().retention_job.value();
-    std::vector<std::string> sql;
-    if (!job.by_creation) sql = job_horizon_sql(session, table);
-    sql.push_back(alter_job_sql(catalog.server, job.id, "next_start => " + session.db.time_literal(*start)));
-    if (const auto failure = failure_of([&] { session.db.run(join(sql, ";\n")); })) {
+    const std::optional<Failure> failure = failure_of([&] {
+      std::vector<std::string> sql;
+      if (!job.by_creation && !postponed(job)) sql = job_horizon_sql(session, catalog.server, table);
+      sql.push_back(alter_job_sql(catalog.server, job.id, "next_start => " + session.db.time_literal(*start)));
+      session.db.run(join(sql, ";\n"));
+    });
+    if (failure) {
       troubles.push_back(fmt::format("{}: the next start of retention job {} could not be set: {}", table.declared.name,
                                      job.id, failure->message));
     }

@@ -9,10 +9,6 @@
 // `postponed_start`, and drops their chunks itself.
 namespace ebbkeep {
 
-/// Notes for the aggregates how far the table's retention job may have dropped rows. A postponed job has dropped none
-/// since that was last noted.
-std::vector<std::string> job_horizon_sql(const Session& session, const Table& table);
-
 /// Gives each declared table's job the start that `retention_job_start` asks for. Call it only under a clock that is
 /// believed. Returns what went wrong.
 std::vector<std::string> postpone_retention_jobs(Session& session, const Catalog& catalog);

@@ -126,6 +126,13 @@ end_offset = "0 seconds"
                      name, bucket);
 }
 
+void create_continuous(Site& site, const std::string& bucket, const std::string& options, const std::string& data) {
+  site.sql(
+      fmt::format("CREATE MATERIALIZED VIEW daily WITH (timescaledb.continuous{}) AS SELECT {} AS bucket, device, "
+                  "count(*) AS samples, sum(value) AS total FROM events GROUP BY 1, 2 WITH {}",
+                  options, bucket, data));
+}
+
 void expire(Site& site, const std::string& table) {
   site.must({"ensure", "--fix"});
   site.must({"purge", "--all"});

@@ -63,4 +63,7 @@ void expire(Site& site, const std::string& table = "events");
 /// `2026-03-01 12:00:00`
 std::string wall_time(std::int64_t second);
 
+/// Creates `daily` over `events` as a user would. `data` is `DATA` or `NO DATA`.
+void create_continuous(Site& site, const std::string& bucket, const std::string& options, const std::string& data);
+
 }  // namespace ebbkeep::test

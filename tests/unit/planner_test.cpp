@@ -121,9 +121,9 @@ TEST_CASE("planner: a job that could drop a kept row is removed") {
   CHECK(verdict(table, true, {.tiered = true}) == "safe/remove");
   CHECK(verdict(table, true, {.partitioning_function = true}) == "safe/remove");
 
-  const Table by_creation = with_job(table, NativeJob{.by_creation = true});
   const auto after_creation = [&](int days) {
-    return verdict(by_creation, true, {.created_before = Interval{.days = days}, .chunk_lead = std::chrono::days{7}});
+    return verdict(with_job(table, NativeJob{.after = Interval{.days = days}, .by_creation = true}), true,
+                   {.chunk_lead = std::chrono::days{7}});
   };
   CHECK(after_creation(30) == "safe/remove");
   CHECK(after_creation(35) == "destructive");

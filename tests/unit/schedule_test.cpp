@@ -65,6 +65,9 @@ TEST_CASE("schedule: a retention job is postponed while the daemon does its work
   job.last_success = server.now - 23h;
   CHECK_FALSE(retention_job_start(table, server));
   job.last_success = server.now - 25h;
+  CHECK(job_must_wait(table, server));
+  job.after = Interval{.days = 31};
+  CHECK_FALSE(job_must_wait(table, server));
   CHECK(retention_job_start(table, server) == server.now);
   for (const Expiry& longer : {Expiry{.time = {"at"}, .retention = Interval{.days = 30}, .keep_where = "hold"},
                                Expiry{.time = {"misspelt"}, .retention = Interval{.days = 365}}}) {

@@ -18,7 +18,8 @@ SELECT j.hypertable_schema AS schema_name, j.hypertable_name AS table_name, j.pr
          AS last_start
 FROM timescaledb_information.jobs j
 LEFT JOIN timescaledb_information.job_stats t ON t.job_id = j.job_id
-CROSS JOIN LATERAL (SELECT coalesce(j.config -> 'drop_after'::text, j.config -> 'compress_after'::text) AS setting) s
+CROSS JOIN LATERAL (SELECT coalesce(j.config -> 'drop_after'::text, j.config -> 'compress_after'::text,
+                                    j.config -> 'drop_created_before'::text) AS setting) s
 CROSS JOIN LATERAL (SELECT CASE WHEN jsonb_typeof(s.setting) = 'string' THEN (s.setting #>> '{}')::interval END AS after) a
 WHERE j.hypertable_name = ANY ($1::name[])
   AND j.proc_name IN ('policy_retention', 'policy_compression', 'policy_refresh_continuous_aggregate')

@@ -1,0 +1,8 @@
+-- The start of the oldest chunk of the retention job $1 that was created less than $2 microseconds after the time from
+-- which the job counts its age, or that starts after $3. Times are in microseconds since 1970.
+SELECT min(:start)
+FROM timescaledb_information.jobs j
+JOIN _timescaledb_catalog.hypertable h ON h.id = (j.config ->> 'hypertable_id')::int
+JOIN timescaledb_information.chunks c ON (c.hypertable_schema, c.hypertable_name) = (h.schema_name, h.table_name)
+WHERE j.job_id = $1::int
+  AND (extract(epoch FROM chunk_creation_time) * 1000000 < :reached + $2::bigint OR $3::bigint IS NULL OR :start > $3::bigint)
