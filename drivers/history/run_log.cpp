@@ -92,6 +92,10 @@ void RunLog::close(Session& session, bool succeeded, std::string_view summary) {
 
 void RunLog::finish(Session& session, bool succeeded, std::string_view summary) {
   close(session, succeeded, summary);
+  make_last_run(session, succeeded, summary);
+}
+
+void RunLog::make_last_run(Session& session, bool succeeded, std::string_view summary) {
   if (parts_ > 0 || !same_as_last_run(session, task_, name_, succeeded, summary)) {
     record_run(session, task_, name_, succeeded, summary);
   }

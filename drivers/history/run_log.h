@@ -51,8 +51,9 @@ class RunLog {
   void finish(Session& session, bool succeeded, std::string_view summary);
   /// The same in one round trip, for a run that made these changes and never called `add`.
   void finish(Session& session, bool succeeded, std::string_view summary, const RunChanges& changes);
-  /// Like `finish`, for work that is no periodic task and has no last run.
+  /// The two halves of `finish`. Work that is no periodic task needs only the first.
   void close(Session& session, bool succeeded, std::string_view summary);
+  void make_last_run(Session& session, bool succeeded, std::string_view summary);
 
  private:
   friend void log_action(Session& session, std::string_view task, std::string_view name, std::string_view summary,

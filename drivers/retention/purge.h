@@ -93,6 +93,7 @@ struct PurgeOptions {
   bool background = true;
   bool whole_table = false;                 ///< Reads old rows again even if a recent pass found them kept.
   ClockWatch* clock = nullptr;              ///< The process's own, if it outlives a run.
+  const PurgeReport* earlier = nullptr;     ///< The same command's runs so far, which `status` shows as one with this.
   std::optional<std::int64_t> max_batches;  ///< In place of the declared number.
   /// Makes the run for a table with a file archive, and returns whether nothing is left. It throws like PurgeRun::go.
   std::function<bool(Session&, const Catalog&, const Table&, const PurgeOptions&, RunLog&, PurgeReport&)>

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "tests/support/site.h"
+#include "tests/support/aging.h"
 
 using namespace ebbkeep;
 using namespace ebbkeep::test;
@@ -52,5 +52,16 @@ TEST_CASE("status shows a few tables in full, and mentions TimescaleDB only wher
 
     site.configure(events + "compress_after = '7 days'\n");
     CHECK(site.must({"status"}).says("TimescaleDB"));
+  }
+}
+
+TEST_CASE("status gives all that a purge deleted, however many runs and passes it took") {
+  for (const Backend backend : engines()) {
+    CAPTURE(to_string(backend));
+    Site site{backend};
+    create_aged(site, "t", 150, 5);
+    site.configure(keeps_30_days("t", "batch = 10\nmax_batches = 2\n"));
+    site.must({"purge", "--all"});
+    CHECK(site.must({"status"}).says("deleted 150 rows"));
   }
 }
