@@ -328,7 +328,8 @@ Exit purge_command(Invocation& invocation) {
   std::vector<std::string> unpublished;
   if (arguments.dry_run) {
     in_parallel(session, tasks.size(), [&](Session& own, std::size_t i) {
-      const std::optional<Problem> problem = plan_problem(tasks[i]);
+      std::optional<Problem> problem = plan_problem(tasks[i]);
+      if (!problem) problem = archive::store_problem(own, tasks[i].table);
       tasks[i].preview = problem ? PurgePreview{.blocked = problem} : preview_purge(own, catalog, tasks[i].table);
     });
   } else {

@@ -396,6 +396,15 @@ class ArchiveRun {
   bool has_links_ = false;  ///< Foreign keys or dependents refer to the table.
 };
 
+Location location_of(const Table& table) {
+  return locate_archive(table.declared.expiry.archive_to.value(), table.declared.name);
+}
+
+Problem problem_of(const StoreError& error, const Table& table) {
+  const std::string advice = sandbox_advice(location_of(table), error.cause);
+  return {error.what(), advice.empty() ? "check archive_to, its free space, and ebbkeep's access to it" : advice};
+}
+
 }  // namespace
 
 bool archive_expired(Session& session, const Catalog& catalog, const Table& table, const PurgeOptions& options,
@@ -406,10 +415,18 @@ bool archive_expired(Session& session, const Catalog& catalog, const Table& tabl
     }
     return ArchiveRun(session, catalog, table, options, log, report).go();
   } catch (const StoreError& error) {
-    const std::string advice =
-        sandbox_advice(locate_archive(table.declared.expiry.archive_to.value(), table.declared.name), error.cause);
-    throw Blocked(
-        {error.what(), advice.empty() ? "check archive_to, its free space, and ebbkeep's access to it" : advice});
+    throw Blocked(problem_of(error, table));
+  }
+}
+
+std::optional<Problem> store_problem(const Session& session, const Table& table) {
+  const Expiry& expiry = table.declared.expiry;
+  if (!expiry.retention || !is_file_archive(expiry.archive_to.value_or(""))) return std::nullopt;
+  try {
+    open_store(location_of(table), session.config.s3, session.stop)->check_access();
+    return std::nullopt;
+  } catch (const StoreError& error) {
+    return problem_of(error, table);
   }
 }
 

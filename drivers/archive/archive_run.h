@@ -10,4 +10,7 @@ namespace ebbkeep::archive {
 bool archive_expired(Session& session, const Catalog& catalog, const Table& table, const PurgeOptions& options,
                      RunLog& log, PurgeReport& report);
 
+/// Why this process could not archive the table to files, as far as that shows without writing one.
+std::optional<Problem> store_problem(const Session& session, const Table& table);
+
 }  // namespace ebbkeep::archive

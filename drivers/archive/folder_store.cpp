@@ -1,3 +1,7 @@
+#include <unistd.h>
+
+#include <cerrno>
+
 #include <fmt/core.h>
 
 #include "drivers/archive/store.h"
@@ -82,6 +86,14 @@ class FolderStore final : public Store {
     const fs::path folder = path(std::string(staging_folder)).parent_path();
     make_folder(folder);
     return File::temporary(folder);
+  }
+
+  void check_access() override {
+    Store::check_access();
+    fs::path folder = path(std::string(staging_folder));
+    for (std::error_code error; !fs::exists(folder, error) && folder.has_relative_path();)
+      folder = folder.parent_path();
+    if (::access(folder.c_str(), W_OK | X_OK) != 0) require({errno, std::generic_category()}, "write in", folder);
   }
 
  private:

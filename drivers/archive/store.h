@@ -32,6 +32,8 @@ class Store {
   virtual void remove(const std::string& key) = 0;
   /// A temporary file for content on its way here.
   virtual File scratch() = 0;
+  /// Throws what a first write would, as far as that shows without writing.
+  virtual void check_access() { list(std::string(staging_folder)); }
 
   bool exists(const std::string& key) { return !list(key).empty(); }
 };

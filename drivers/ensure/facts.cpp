@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "core/text/append.h"
+#include "drivers/archive/archive_run.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/db/probe.h"
 #include "drivers/db/time_sql.h"
@@ -99,6 +100,11 @@ class TableProbes {
       facts_.consequences =
           retention_consequences(session_, server_, table_,
                                  (counting == Counting::exact || facts_.bytes <= small_table) && members_.size() < 100);
+    }
+    // It does not block the step, since the daemon may have credentials or mounts that this command lacks.
+    if (!expired_.empty() && counting == Counting::exact) {
+      if (const std::optional<Problem> problem = archive::store_problem(session_, table_))
+        facts_.consequences.push_back({"no row goes until the archive can be written: " + problem->fact});
     }
     if (count_error_) facts_.consequences.push_back({"counting its expired rows failed: " + *count_error_});
   }

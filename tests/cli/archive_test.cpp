@@ -182,7 +182,14 @@ TEST_CASE("archive: a store that cannot be written blocks the table with the cau
   Site site(Backend::postgres);
   create_aged(site, "t", 20, 1);
   const auto blocked = [&](const std::string& toml, const std::string& cause) {
-    declare(site, toml);
+    // A key that may only read is found out by the first upload.
+    const bool foreseen = cause != "AccessDenied";
+    site.configure(toml);
+    CHECK(site.ebbkeep({"ensure", "--dry-run"}).says(cause) == foreseen);
+    site.must({"ensure", "--fix"});
+    const Outcome preview = site.ebbkeep({"purge", "--dry-run"});
+    CHECK(preview.says(cause) == foreseen);
+    CHECK(preview.status == (foreseen ? 1 : 0));
     const Outcome outcome = site.ebbkeep({"purge"});
     INFO(outcome.out, outcome.err);
     CHECK(outcome.status == 1);
