@@ -25,7 +25,7 @@ std::optional<Problem> unfit(const Table& table) {
   }
   if (relation.distributed) {
     return Problem{"Citus keeps its rows in shards, which cannot be swapped",
-                   "run ebbkeep purge --all and then VACUUM FULL, or declare a partition_interval"};
+                   "run ebbkeep purge --all and then VACUUM FULL"};
   }
   return std::nullopt;
 }
@@ -88,6 +88,7 @@ bool purge_first(Session& session, const Catalog& catalog, const Table& table, R
   options.on_deleted = [&](std::int64_t rows) { progress("purging", plan.deleted_rows += rows, 0); };
   PurgeCursor cursor;
   PurgeReport report;
+  options.earlier = &report;
   do {
     report.extend(purge(session, catalog, table, cursor, options));
     if (report.hold && needs_a_person(*report.hold)) report.blocked = Problem{report.hold->detail, ""};
@@ -154,7 +155,7 @@ Reclaim plan_reclaim(Session& session, const Catalog& catalog, const Table& tabl
   plan.parts = choose_parts(session, server, table.relation, family, in_place);
   plan.problems = own_obstacles(table.relation, plan.parts);
   if (const auto hold = plan.expires ? hold_of(read_pauses(session, server), {table.relation.name}) : std::nullopt) {
-    plan.problems.push_back({"deleting is " + hold->detail, "run: ebbkeep resume" + session.config.options});
+    plan.problems.push_back({hold->detail, "run: ebbkeep resume" + session.config.options});
   }
   plan.bytes_after = plan.bytes_before = file_bytes(family);
   for (const ReclaimPart& part : plan.parts) {

@@ -385,7 +385,8 @@ TEST_CASE("partitioning: a role that does not own the table is told so, and stil
 TEST_CASE("partitioning: on MySQL the plan gives the missing GRANT, which a role can hold") {
   Site site{Backend::mysql};
   create_log(site, 400, 20);
-  site.admin(fmt::format("REVOKE ALTER, DROP ON {}.* FROM {}", site.database(), site.user()));
+  site.admin(fmt::format("REVOKE ALTER, DROP ON {0}.* FROM {1}; GRANT ALL ON elsewhere.* TO {1}", site.database(),
+                         site.user()));
   declare_partitions(site);
   CHECK(site.ebbkeep({"ensure", "--dry-run"}).says("GRANT ALTER, DROP, LOCK TABLES ON"));
   site.admin(fmt::format("CREATE ROLE {1}_ddl; GRANT ALTER, DROP ON {0}.* TO {1}_ddl; GRANT {1}_ddl TO {1}",

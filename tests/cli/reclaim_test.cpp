@@ -208,7 +208,7 @@ TEST_CASE("reclaim: what cannot be swapped is refused before a row is deleted, a
     CHECK(refused.says("--in-place"));
   }
   site.must({"pause"});
-  CHECK(site.ebbkeep({"reclaim", "app.events", "--in-place"}).says("paused"));
+  CHECK(site.ebbkeep({"reclaim", "app.events", "--in-place"}).says("refused: deleting is paused"));
   CHECK(site.count("app.events") == 20000);
   site.must({"resume"});
   const Outcome done = site.must({"reclaim", "app.events", "--in-place", "--json"});
@@ -236,8 +236,15 @@ TEST_CASE("reclaim: MySQL purges and rebuilds, and refuses a rebuild that would 
     SELECT a.i * 200 + b.i, now() - INTERVAL IF(a.i < 180, 300, 200) - a.i DAY, repeat('x', 640) FROM n a, n b;
     CREATE TABLE notes (id integer PRIMARY KEY, body text, FULLTEXT (body)); ANALYZE TABLE events)");
   site.configure("[tables.events]\ntime_column = \"at\"\nretention = \"30 days\"\n");
+  site.admin(
+      fmt::format("REVOKE ALTER ON {0}.* FROM {1}; GRANT ALTER ON elsewhere.* TO {1}", site.database(), site.user()));
+  CHECK(site.ebbkeep({"reclaim", "events"}).says("GRANT ALTER"));
+  CHECK(site.count("events") == 40000);
+  site.admin(fmt::format("GRANT ALTER ON {}.events TO {}", site.database(), site.user()));
   const Outcome plan = site.must({"reclaim", "events", "--json", "--dry-run"});
   const Outcome done = site.must({"reclaim", "events", "--json"});
+  site.admin(fmt::format("GRANT ALTER ON {}.* TO {}", site.database(), site.user()));
+  CHECK(site.must({"status"}).says("deleted 36,000 rows"));
   CHECK(done.number("/deleted_rows") == 36000);
   CHECK(site.count("events") == 4000);
   INFO(plan.out, done.out);

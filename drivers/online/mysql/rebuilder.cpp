@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "drivers/catalog/mysql/grants.h"
 #include "drivers/catalog/mysql/snapshots.h"
 #include "drivers/db/throttle.h"
 #include "drivers/online/mysql/measure.h"
@@ -33,6 +34,10 @@ void await_older_snapshots(Session& session, const OnProgress& progress) {
   }
 }
 
+std::string grant_sql(const Server& server, const std::string& table) {
+  return fmt::format("GRANT ALTER, CREATE, INSERT ON {} TO {}", table, server.user);
+}
+
 class MysqlRebuilder final : public Rebuilder {
  public:
   std::vector<TableSpace> measure(Session& session, const Catalog& catalog, Sampling /*sampling*/) const override {
@@ -54,6 +59,9 @@ class MysqlRebuilder final : public Rebuilder {
         {part.name.name});
     const std::string& engine = row["engine"].text();
     std::vector<Problem> problems;
+    if (mysql::lacks_privilege(session.db, {"ALTER"})) {
+      problems.push_back({server.user + " may not rebuild it", grant_sql(server, session.db.quote(part.name))});
+    }
     if (engine == "InnoDB" && !row["own_file"].flag()) {
       problems.push_back({"innodb_file_per_table is off, and the shared tablespace never shrinks",
                           "SET GLOBAL innodb_file_per_table = ON"});
@@ -131,9 +139,7 @@ class MysqlRebuilder final : public Rebuilder {
     // An online rebuild replays the writers' failed statements too, and so can meet a duplicate that never existed.
     if (error.code() == "1062") return {Fault::conflict, error.code(), error.what()};
     if (error.code() == "1845" || error.code() == "1846") return with("it would block writers, so use --in-place");
-    if (error.fault() == Fault::privilege) {
-      return with(fmt::format("GRANT ALTER, CREATE, INSERT ON {} TO {}", table, server.user));
-    }
+    if (error.fault() == Fault::privilege) return with(grant_sql(server, table));
     if (error.fault() == Fault::lock_timeout) return with("a long transaction is using the table");
     return error;
   }

@@ -8,6 +8,7 @@
 #include "core/partition/bounds.h"
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "drivers/catalog/mysql/grants.h"
 #include "drivers/catalog/mysql/snapshots.h"
 #include "drivers/catalog/partitions.h"
 #include "drivers/partition/mysql/expression.h"
@@ -69,7 +70,7 @@ class MysqlPartitioner final : public Partitioner {
                "remove partition_interval; expired rows are then deleted in batches"}};
     }
     std::vector<Problem> problems;
-    if (lacks_privileges()) {
+    if (ebbkeep::mysql::lacks_privilege(db_, {"ALTER", "DROP", "LOCK TABLES"})) {
       problems.push_back(
           {fmt::format("{} may not change its partitions", server_.user),
            fmt::format("GRANT {} ON {}.* TO {}", privileges, db_.quote(server_.database), server_.user)});
@@ -160,19 +161,6 @@ class MysqlPartitioner final : public Partitioner {
  private:
   [[nodiscard]] bool plain() const { return table_.relation.kind == RelationKind::table; }
   [[nodiscard]] bool has_catch_all() const { return !partitions_.empty() && !partitions_.back().upper; }
-
-  /// Whether one of `privileges` is granted on nothing at all. Unlike information_schema, SHOW GRANTS includes roles.
-  bool lacks_privileges() {
-    std::string granted;
-    for (const Row& row : db_.rows("SHOW GRANTS")) {
-      const std::string& grant = row.front().text();
-      granted += grant.substr(0, grant.find(" ON ")) + ",";
-    }
-    const auto lacks = [&](std::string_view name) {
-      return granted.find(fmt::format(" {},", name)) == std::string::npos;
-    };
-    return lacks("ALL PRIVILEGES") && (lacks("ALTER") || lacks("DROP") || lacks("LOCK TABLES"));
-  }
 
   /// The copy computes stored columns again, and the application's sessions may have had other settings. A value is
   /// compared once it has been stored in its column's type.

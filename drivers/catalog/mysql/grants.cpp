@@ -1,0 +1,38 @@
+#include "drivers/catalog/mysql/grants.h"
+
+#include <algorithm>
+#include <string>
+
+#include <fmt/core.h>
+
+#include "core/text/text.h"
+
+namespace ebbkeep::mysql {
+namespace {
+
+/// `scope` is what follows a grant's ON. It names databases by a LIKE pattern, unless it covers all.
+bool may_cover_database(Connection& db, const std::string& scope) {
+  const std::size_t end = scope.find("`.");
+  if (!scope.starts_with('`') || end == std::string::npos) return true;
+  return db.value("SELECT LOWER(DATABASE()) LIKE LOWER($1)", {replace_all(scope.substr(1, end - 1), "``", "`")}).flag();
+}
+
+}  // namespace
+
+// Unlike information_schema, SHOW GRANTS includes roles.
+bool lacks_privilege(Connection& db, std::initializer_list<std::string_view> privileges) {
+  constexpr std::string_view on = " ON ";
+  std::string granted;
+  for (const Row& row : db.rows("SHOW GRANTS")) {
+    const std::string& grant = row.front().text();
+    const std::size_t at = grant.find(on);
+    if (at != std::string::npos && may_cover_database(db, grant.substr(at + on.size())))
+      granted += grant.substr(0, at) + ",";
+  }
+  const auto lacks = [&](std::string_view name) {
+    return granted.find(fmt::format(" {},", name)) == std::string::npos;
+  };
+  return lacks("ALL PRIVILEGES") && std::ranges::any_of(privileges, lacks);
+}
+
+}  // namespace ebbkeep::mysql
