@@ -99,7 +99,7 @@ class JobHistory {
                     ":reached", micros((job_.by_creation ? "range_start" : "range_end") + suffix));
     const Duration margin = nominal(setting_.value()) - slack();
     const Value newest = newest_bucket ? Value(newest_bucket->time_since_epoch().count()) : Value();
-    return db_.value(sql, {job_.id, margin.count(), newest}).maybe_instant();
+    return db_.value(sql, {job_.id, margin.count(), newest, server_.timescale_version < 21500}).maybe_instant();
   }
 
   Connection& db_;

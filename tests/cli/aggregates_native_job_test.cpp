@@ -11,6 +11,10 @@ namespace {
 constexpr const char* retention_jobs = "timescaledb_information.jobs WHERE proc_name = 'policy_retention'";
 constexpr const char* users_daily = "[aggregates.daily]\nstart_offset = \"3 days\"\nend_offset = \"0 seconds\"";
 
+bool before_2_15(Site& site) {
+  return site.count("pg_extension WHERE extname = 'timescaledb' AND extversion < '2.15'") == 1;
+}
+
 /// A hypertable with 60 days of rows, and a job of the user's that has not run yet.
 struct UsersJob {
   Site site{Backend::timescale};
@@ -162,6 +166,8 @@ TEST_CASE("the rows that a removed job has left are all counted, whatever its se
         UsersJob scene(setting);
         Site& site = scene.site;
         const std::string all = scene.events.recomputed();
+        // Those versions cannot alter such a job.
+        if (paused && setting.starts_with("drop_created") && before_2_15(site)) continue;
         if (paused) site.sql("SELECT alter_job(" + scene.job + ", scheduled => false)");
         if (!defined) create_continuous(site, "time_bucket('1 day', at)", "", "NO DATA");
         scene.events.declare(defined ? daily_sums() : users_daily, "retention = \"30 days\"");
@@ -192,7 +198,7 @@ TEST_CASE(
   CHECK(site.count("events WHERE value = 100") == 0);
   CHECK(events.total("daily", events.today - 60 * day) == "7");
   CHECK(events.total("daily", events.today - 55 * day) == "7");
-  CHECK(events.total("daily", events.today - 30 * day) == "107");
+  CHECK(events.total("daily", events.today - 30 * day) == (before_2_15(site) ? "7" : "107"));
 }
 
 TEST_CASE("a retention shorter than a job by creation time still waits for --fix once that job is removed") {
