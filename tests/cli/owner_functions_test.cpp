@@ -50,8 +50,8 @@ TEST_CASE("owner's functions: a table whose reading would run one is blocked unt
            "CREATE TABLE child () INHERITS (t); CREATE INDEX ON child ((id + peek(1)))",
            "CREATE OPERATOR ### (FUNCTION = peek, RIGHTARG = bigint); CREATE INDEX ON t ((id + ### 1))",
            "CREATE INDEX ON t (wrapped(id))",
-           "CREATE POLICY a ON t USING (peek(1) > 0); CREATE POLICY b ON t USING (true); "
-           "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+           ("CREATE POLICY a ON t USING (peek(1) > 0); CREATE POLICY b ON t USING (true); "
+            "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"),
        }) {
     INFO(std::string(code));
     Tenant scene;
