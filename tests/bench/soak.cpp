@@ -18,12 +18,26 @@ using namespace test;
 
 constexpr int tables = 100;
 constexpr int fault_every = 10;
-constexpr std::int64_t most_kilobytes = 30'000;
+/// The rest of its resident memory is the code of the program and its libraries, which the kernel can share and evict.
+constexpr std::int64_t most_allocated_kilobytes = 15'000;
 
 struct Footprint {
-  std::int64_t kilobytes = 0;
+  std::int64_t resident_kilobytes = 0;
+  std::int64_t allocated_kilobytes = 0;
   std::int64_t descriptors = 0;
+
+  void include(const Footprint& other) {
+    resident_kilobytes = std::max(resident_kilobytes, other.resident_kilobytes);
+    allocated_kilobytes = std::max(allocated_kilobytes, other.allocated_kilobytes);
+    descriptors = std::max(descriptors, other.descriptors);
+  }
 };
+
+void report(const std::string& when, const Footprint& most) {
+  note(when, fmt::format("{} kB resident, {} kB of it allocated, {} descriptors", most.resident_kilobytes,
+                         most.allocated_kilobytes, most.descriptors));
+  require(most.allocated_kilobytes < most_allocated_kilobytes, "it allocates under 15 MB");
+}
 
 std::int64_t status_field(int pid, const std::string& label) {
   const std::string status = read_file(fmt::format("/proc/{}/status", pid));
@@ -31,7 +45,7 @@ std::int64_t status_field(int pid, const std::string& label) {
 }
 
 Footprint footprint(int pid) {
-  return {status_field(pid, "VmRSS:"),
+  return {status_field(pid, "VmRSS:"), status_field(pid, "RssAnon:"),
           std::distance(std::filesystem::directory_iterator{fmt::format("/proc/{}/fd", pid)}, {})};
 }
 
@@ -39,7 +53,7 @@ Footprint footprint(int pid) {
 Footprint peak(const std::vector<Footprint>& samples, std::size_t quarter) {
   Footprint most;
   for (std::size_t index = samples.size() * quarter / 4; index < samples.size() * (quarter + 1) / 4; ++index) {
-    most = {std::max(most.kilobytes, samples[index].kilobytes), std::max(most.descriptors, samples[index].descriptors)};
+    most.include(samples[index]);
   }
   return most;
 }
@@ -187,16 +201,11 @@ void soak(Backend backend) {
 
   note("faults", fmt::format("{} in {} s; no row lost or repeated", seconds / fault_every, seconds));
   for (std::size_t quarter = 0; quarter < 4; ++quarter) {
-    const Footprint most = peak(samples, quarter);
-    note(fmt::format("most in quarter {}", quarter + 1),
-         fmt::format("{} kB resident, {} descriptors", most.kilobytes, most.descriptors));
+    report(fmt::format("most in quarter {}", quarter + 1), peak(samples, quarter));
   }
   const Footprint warm = peak(samples, 1);
   const Footprint last = peak(samples, 3);
-  require(std::all_of(samples.begin(), samples.end(),
-                      [](const Footprint& sample) { return sample.kilobytes < most_kilobytes; }),
-          "memory stays under 30 MB");
-  require(last.kilobytes <= warm.kilobytes + 1'000 && last.descriptors <= warm.descriptors + 4,
+  require(last.resident_kilobytes <= warm.resident_kilobytes + 1'000 && last.descriptors <= warm.descriptors + 4,
           "memory and descriptors are flat");
 }
 
@@ -216,13 +225,13 @@ void backlog() {
       "INSERT INTO ebbkeep.deferredwrites (tablename, targetdate, data) SELECT 'late', ts, to_jsonb(r) FROM (SELECT " +
       rows + ") r");
   Daemon daemon{site, "retention_every = \"5 s\"\ndrift_every = \"5 s\"\nsample_every = \"2 s\""};
+  Footprint most;
   const auto drained = [&] {
+    most.include(footprint(daemon.pid()));
     return daemon.metric(R"(deferred_written_rows_total{table="late"})") == scaled(2'000'000);
   };
   require(eventually(drained, std::chrono::minutes{5}), "the backlog is drained");
-  const std::int64_t most = status_field(daemon.pid(), "VmHWM:");
-  note("most, while draining", fmt::format("{} kB resident", most));
-  require(most < most_kilobytes, "memory stays under 30 MB");
+  report("most, while draining", most);
 }
 
 const Workload draining{"soak/backlog", backlog};
