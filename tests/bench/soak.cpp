@@ -18,7 +18,7 @@ using namespace test;
 
 constexpr int tables = 100;
 constexpr int fault_every = 10;
-/// The rest of its resident memory is the code of the program and its libraries, which the kernel can share and evict.
+constexpr std::int64_t most_kilobytes = 30'000;
 constexpr std::int64_t most_allocated_kilobytes = 15'000;
 
 struct Footprint {
@@ -207,6 +207,9 @@ void soak(Backend backend) {
   const Footprint last = peak(samples, 3);
   require(last.resident_kilobytes <= warm.resident_kilobytes + 1'000 && last.descriptors <= warm.descriptors + 4,
           "memory and descriptors are flat");
+  require(
+      std::ranges::all_of(samples, [](const Footprint& sample) { return sample.resident_kilobytes < most_kilobytes; }),
+      "memory stays under 30 MB");
 }
 
 /// The same daemon, with two million rows to drain into compressed chunks.
@@ -232,6 +235,7 @@ void backlog() {
   };
   require(eventually(drained, std::chrono::minutes{5}), "the backlog is drained");
   report("most, while draining", most);
+  require(status_field(daemon.pid(), "VmHWM:") < most_kilobytes, "memory stays under 30 MB");
 }
 
 const Workload draining{"soak/backlog", backlog};
