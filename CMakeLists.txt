@@ -18,6 +18,9 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conver
                     -Wnon-virtual-dtor -Woverloaded-virtual -Wimplicit-fallthrough -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${EBBKEEP_WERROR}>:-Werror>)
 
+# ebbkeep spends its time waiting for the database, and its code is much of the daemon's memory.
+add_compile_options($<$<CONFIG:Release>:-Os>)
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Boost 1.74 REQUIRED COMPONENTS log)
@@ -33,12 +36,21 @@ pkg_check_modules(mariadb REQUIRED IMPORTED_TARGET libmariadb)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libzstd libcurl libcrypto)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
-# A layer is every source file under its folder. What it links decides what it may call.
+# A layer is every source file under its folder. What it links decides what it may call. Each folder is
+# compiled and linted as one unit, since most of either's time goes to the standard library's headers.
 function(add_layer layer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(ebbkeep_${layer} STATIC ${sources})
   target_include_directories(ebbkeep_${layer} PUBLIC ${PROJECT_SOURCE_DIR})
+  set_target_properties(ebbkeep_${layer} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
+                        UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+  foreach(source IN LISTS sources)
+    cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE path)
+    cmake_path(GET path PARENT_PATH folder)
+    string(REPLACE / _ group ${folder})
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 # Compiles a layer's files that match `pattern` into it, as `ebbkeep::<function>()` (see core/text/embedded.h).

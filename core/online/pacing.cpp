@@ -5,7 +5,6 @@
 namespace ebbkeep {
 namespace {
 
-constexpr std::int64_t page_bytes = 8192;
 constexpr std::int64_t piece_bytes = std::int64_t{4} << 20;
 constexpr std::int64_t bulk_index_limit = std::int64_t{16} << 30;
 constexpr std::int64_t usual_rows_per_page = 100;

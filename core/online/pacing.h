@@ -8,6 +8,8 @@
 // How the online copy of a table divides its work and how long it may make the application wait.
 namespace ebbkeep {
 
+inline constexpr std::int64_t page_bytes = 8192;
+
 struct HeapSize {
   std::int64_t pages = 0;
   std::int64_t bytes = 0;  ///< With values stored out of line.

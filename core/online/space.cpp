@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/online/pacing.h"
+
 namespace ebbkeep {
 namespace {
 
 // PostgreSQL's page layout.
-constexpr double page_bytes = 8192;
 constexpr double heap_page_room = page_bytes - 24;
 constexpr double index_page_room = page_bytes - 40;
 constexpr double line_pointer = 4;
@@ -49,7 +50,7 @@ CompactSize compact_heap_size(const HeapShape& heap) {
     const auto now = static_cast<double>(index.bytes);
     const double built =
         index.key_width ? std::min(btree_bytes(index, *index.key_width, rows), now * staying_share) : now * shrinkage;
-    const std::int64_t bytes = std::llround(std::min(std::max(built, page_bytes), now));
+    const std::int64_t bytes = std::llround(std::min(std::max<double>(built, page_bytes), now));
     size.bytes += bytes;
     size.largest_index = std::max(size.largest_index, bytes);
   }

@@ -43,8 +43,8 @@ struct AggregateRecord {
   QualifiedName source;
   std::optional<AggregateDefinition> definition;  ///< Set when ebbkeep made it.
   std::optional<RefreshPolicy> policy;
-  std::optional<Progress> progress;   ///< Empty until there was something to aggregate.
-  bool filled = false;                ///< The first refresh is over.
+  std::optional<RefreshProgress> progress;  ///< Empty until there was something to aggregate.
+  bool filled = false;                      ///< The first refresh is over.
   std::optional<Instant> whole_from;  ///< Earlier buckets are missing, as their rows had expired before it was made.
   /// Set when it was taken over with buckets in it. Those before this time may hold rows that the source has lost.
   std::optional<Instant> kept_until;

@@ -121,7 +121,7 @@ Duration late_age(const RefreshPolicy& policy) {
   return end < start ? (start + end) / 2 : start / 2;
 }
 
-Progress advanced(Progress progress, Span done, Span window) {
+RefreshProgress advanced(RefreshProgress progress, Span done, Span window) {
   if (done.from <= progress.open_from) {
     progress.open_from = std::max(progress.open_from, std::min(done.to, window.from));
   }

@@ -71,15 +71,15 @@ Span refresh_window(const Grid& grid, const RefreshPolicy& policy, Instant now);
 Duration late_age(const RefreshPolicy& policy);
 
 /// How far an aggregate has got.
-struct Progress {
+struct RefreshProgress {
   Instant open_from;     ///< Rows from here on may have arrived unnoted, so the next scheduled refresh starts no later.
   Instant refreshed_to;  ///< Every bucket before this has been computed.
 
-  bool operator==(const Progress&) const = default;
+  bool operator==(const RefreshProgress&) const = default;
 };
 
 /// The progress after recomputing `done`. A span that leaves a gap moves nothing.
-Progress advanced(Progress progress, Span done, Span window);
+RefreshProgress advanced(RefreshProgress progress, Span done, Span window);
 
 /// The first unbroken run of buckets that hold late rows. `late` is sorted by start, with inclusive ends.
 std::optional<Span> first_late_run(const Grid& grid, const std::vector<Span>& late);

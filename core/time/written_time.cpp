@@ -71,7 +71,7 @@ std::optional<Instant> read_unix_time(std::string_view text, std::int64_t ticks_
     return std::nullopt;
   }
   const double whole = std::floor(since);
-  return Instant{seconds{std::llround(whole)} + Duration{std::llround((since - whole) * 1e6)}};
+  return Instant{std::chrono::seconds{std::llround(whole)} + Duration{std::llround((since - whole) * 1e6)}};
 }
 
 }  // namespace ebbkeep

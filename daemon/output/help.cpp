@@ -8,17 +8,17 @@
 namespace ebbkeep {
 namespace {
 
-constexpr std::size_t width = 80;
+constexpr std::size_t help_width = 80;
 using Rows = std::vector<std::vector<std::string>>;
 
 std::string paragraph(std::string_view text, std::size_t indent = 0) {
-  return join(wrap_words(text, width, indent), "\n") + "\n";
+  return join(wrap_words(text, help_width, indent), "\n") + "\n";
 }
 
 std::string section(std::string_view heading, Rows rows) {
   if (rows.empty()) return "";
   for (auto& cells : rows) cells.front().insert(0, "  ");
-  return fmt::format("\n{}:\n{}\n", heading, join(lay_out_table(rows, "ll", width), "\n"));
+  return fmt::format("\n{}:\n{}\n", heading, join(lay_out_table(rows, "ll", help_width), "\n"));
 }
 
 std::string common_options() {

@@ -31,16 +31,6 @@ Tcp::endpoint endpoint_of(const std::string& address) {
   return {asio::ip::make_address(host), static_cast<std::uint16_t>(std::stoi(address.substr(colon + 1)))};
 }
 
-/// One request and its answer. The connection closes when the last handler lets go of it.
-struct Client {
-  explicit Client(Tcp::socket socket) : stream(std::move(socket)) {}
-
-  boost::beast::tcp_stream stream;
-  boost::beast::flat_buffer buffer;
-  http::request<http::empty_body> request;
-  http::response<http::string_body> response;
-};
-
 }  // namespace
 
 class MetricsServer::Listener {
@@ -55,6 +45,16 @@ class MetricsServer::Listener {
   }
 
  private:
+  /// One request and its answer. The connection closes when the last handler lets go of it.
+  struct Client {
+    explicit Client(Tcp::socket socket) : stream(std::move(socket)) {}
+
+    boost::beast::tcp_stream stream;
+    boost::beast::flat_buffer buffer;
+    http::request<http::empty_body> request;
+    http::response<http::string_body> response;
+  };
+
   void accept() {
     acceptor_.async_accept([this](const ErrorCode& error, Tcp::socket socket) {
       if (!error) serve(std::make_shared<Client>(std::move(socket)));

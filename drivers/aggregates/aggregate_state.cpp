@@ -115,7 +115,7 @@ Assignments definition_assignments(const Session& session, const std::optional<A
 }
 
 Assignments progress_assignments(const Session& session, const AggregateRecord& record, Duration late_age) {
-  const std::optional<Progress>& progress = record.progress;
+  const std::optional<RefreshProgress>& progress = record.progress;
   return {{"whole_from", time_sql(session, record.whole_from)},
           {"open_from", progress ? time_sql(session, progress->open_from) : "NULL"},
           {"refreshed_to", progress ? time_sql(session, progress->refreshed_to) : "NULL"},

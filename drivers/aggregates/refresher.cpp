@@ -88,9 +88,9 @@ void Refresher::repeat(const StepFunction& step) {
       }
       Bounds bounds = bounds_at(now);
       bounds.cursor = cursor;
-      if (std::optional<Progress>& progress = record().progress; progress) {
+      if (std::optional<RefreshProgress>& progress = record().progress; progress) {
         // Writers record no invalidations inside the window, even one that has just been widened, so all of it is
-        // open. Progress beyond the present was stored under a wrong clock.
+        // open. RefreshProgress beyond the present was stored under a wrong clock.
         const Instant floor = bounds.floor.value_or(earliest_bucket);
         progress = {std::max(std::min(progress->open_from, bounds.due.from), floor),
                     std::max(std::min(progress->refreshed_to, grid_.floor(clock_.earliest(now))), floor)};
@@ -184,7 +184,7 @@ void Refresher::compute(const Bounds& bounds, Span span, Recompute scope) {
     written_ = writer().write(whole, scope);
     invalidate(state_session(), aggregate_.relation.name, {whole.from, whole.to - 1us});
   }
-  if (std::optional<Progress>& progress = record().progress) progress = advanced(*progress, span, bounds.window);
+  if (std::optional<RefreshProgress>& progress = record().progress) progress = advanced(*progress, span, bounds.window);
   computed_ = span;
 }
 
@@ -195,7 +195,7 @@ void Refresher::refresh(bool only_if_due) {
       mark_refreshed(bounds);
       return false;
     }
-    const Progress progress = record().progress.value();
+    const RefreshProgress progress = record().progress.value();
     const Span window = bounds.clip(bounds.window);
     Span step{std::min(progress.open_from, window.from), window.to};
     // The last step of the first fill is an ordinary refresh, since rows may have reached the window meanwhile.

@@ -120,14 +120,14 @@ class ProgressCheck {
 
   void count_days() {
     restored_.clear();
-    std::set<Day> days;
+    std::set<Day> recorded_days;
     for (const Manifest& file : files_) {
       const auto* const record = record_of(file);
       if (record == nullptr) continue;
       restored_[file.name.day] += record->second.rows;
-      days.insert(file.name.day);
+      recorded_days.insert(file.name.day);
     }
-    if (time_) present_ = count_by_day(session_, table_, *time_, days);
+    if (time_) present_ = count_by_day(session_, table_, *time_, recorded_days);
   }
 
   std::vector<FileProgress> judge_files() {

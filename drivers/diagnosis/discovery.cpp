@@ -34,12 +34,12 @@ struct Listed {
   bool wanted = false;  ///< It is worth describing.
 };
 
-using Listing = std::map<QualifiedName, Listed>;
+using ListedRelations = std::map<QualifiedName, Listed>;
 /// For each table, those whose deletes cascade to it.
 using CascadeParents = std::multimap<QualifiedName, QualifiedName>;
 
-Listing list_relations(Session& session) {
-  Listing listing;
+ListedRelations list_relations(Session& session) {
+  ListedRelations listing;
   for (const Row& row :
        session.db.rows(session.dialect_file("diagnosis", "relations.sql"), {large_rows, large_bytes})) {
     const QualifiedName name{row["schema_name"].text(), row["table_name"].text()};
@@ -66,7 +66,7 @@ void walk_up(const CascadeParents& parents, const QualifiedName& child,
 }
 
 /// Marks the tables that cascade to a large one.
-CascadeParents want_cascade_parents(Session& session, const Server& server, Listing& listing) {
+CascadeParents want_cascade_parents(Session& session, const Server& server, ListedRelations& listing) {
   CascadeParents parents;
   for (const retention::ForeignKey& key : retention::dialect_of(session).checks.foreign_keys(session, server).keys) {
     if (key.cascades() && listing.contains(key.parent)) parents.emplace(key.child, key.parent);
@@ -109,7 +109,7 @@ std::vector<Aggregate> all_aggregates(Session& session, const Server& server) {
 }
 
 /// Marks what TimescaleDB, pg_partman or ebbkeep knows of.
-void want_recorded(Session& session, const Server& server, Listing& listing) {
+void want_recorded(Session& session, const Server& server, ListedRelations& listing) {
   Listed gone;
   const auto want = [&](const QualifiedName& name) -> DiscoveredTable& {
     const auto found = listing.find(name);
@@ -232,7 +232,7 @@ void adopt_job_zones(Session& session, const Server& server, std::vector<Discove
 }  // namespace
 
 std::vector<DiscoveredTable> discover_tables(Session& session, const Server& server) {
-  Listing listing = list_relations(session);
+  ListedRelations listing = list_relations(session);
   want_recorded(session, server, listing);
   const CascadeParents parents = want_cascade_parents(session, server, listing);
   std::vector<QualifiedName> names;

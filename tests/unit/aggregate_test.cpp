@@ -115,10 +115,10 @@ TEST_CASE("a refresh window holds whole buckets and never the open one") {
 }
 
 TEST_CASE("progress moves only over spans that leave no gap, and stays open from the window's start") {
-  const Progress before{now, now + 2h};
+  const RefreshProgress before{now, now + 2h};
   const Span window{now + 5h, now + 8h};
-  CHECK(advanced(before, {now, now + 8h}, window) == Progress{now + 5h, now + 8h});
-  CHECK(advanced(before, {now + 2h, now + 8h}, window) == Progress{now, now + 8h});
+  CHECK(advanced(before, {now, now + 8h}, window) == RefreshProgress{now + 5h, now + 8h});
+  CHECK(advanced(before, {now + 2h, now + 8h}, window) == RefreshProgress{now, now + 8h});
   CHECK(advanced(before, {now + 3h, now + 8h}, window) == before);
   CHECK(advanced(before, {now - 9h, now - 8h}, window) == before);
 }
