@@ -85,6 +85,8 @@ struct RowAccess : Stateless {
   [[nodiscard]] virtual std::string lock_free_rows(const Scope& scope) const = 0;
   /// Locks a table's rows, waiting for them.
   virtual void lock_rows(Session& session, const Relation& table, const std::string& where) const = 0;
+  /// Whether another session waits for one of the transaction's locks. False where the server does not tell.
+  virtual bool is_waited_for(Connection& /*db*/) const { return false; }
   /// What ends a SELECT so that it sees the latest committed rows.
   [[nodiscard]] virtual std::string latest() const = 0;
   /// Counts `from_where`, with even its subqueries seeing the latest committed rows.

@@ -225,6 +225,10 @@ bool may_trim(const Scope& scope, const References& references) {
          !references.locks_all && std::ranges::none_of(references.links, doubtful);
 }
 
+bool may_be_held(const Scope& scope, const References& references) {
+  return scope.terms.reach || references.any(&Link::pins);
+}
+
 std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row) {
   const Scope& scope = removal.scope();
   const References& references = removal.references();
@@ -256,6 +260,17 @@ std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const s
     }
   }
   return std::nullopt;
+}
+
+RunChanges trim_whole_reach(Removal& removal, const std::string& row) {
+  const Session& session = removal.scope().session;
+  RunChanges changes;
+  while (const std::optional<RunChanges> piece = trim_reach(removal, 0, row)) {
+    changes.add(*piece);
+    if (dialect_of(session).rows.is_waited_for(session.db))
+      throw DatabaseError(Fault::lock_timeout, "", "another session waits for a row that was being deleted");
+  }
+  return changes;
 }
 
 }  // namespace ebbkeep::retention

@@ -37,10 +37,17 @@ bool too_many_bytes(const Scope& scope, const std::string& rows);
 RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::string& going,
                              const std::function<RunChanges()>& delete_parents);
 
-/// Whether a row's dependents may go in transactions before its own: nothing is known that could then keep the row.
+/// Whether a row's dependents may go piece by piece, in statements before its own.
 bool may_trim(const Scope& scope, const References& references);
+
+/// Whether users' SQL or another row could keep a row that has expired. Its dependents must then go in its transaction.
+bool may_be_held(const Scope& scope, const References& references);
 
 /// Deletes some of the rows that go with one locked row that has too many. Nothing when it finds none that it can.
 std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row);
+
+/// Deletes, piece by piece, all that `trim_reach` finds for a row of the purged table. It throws Fault::lock_timeout
+/// as soon as someone waits for the transaction, since that may be a hold.
+RunChanges trim_whole_reach(Removal& removal, const std::string& row);
 
 }  // namespace ebbkeep::retention

@@ -57,22 +57,39 @@ class Attempt {
     if (count == 0) return std::nullopt;
     judge(scope);
 
-    std::optional<Reach> reach = find_reach(scope, references, 0, chosen_rows(scope), budget);
+    const std::optional<Reach> reach = find_reach(scope, references, 0, chosen_rows(scope), budget);
     if (reach && heavy && trims) drop_newly_pinned(removal);
     heavy = !reach;
     if (heavy && !halves.empty()) return std::nullopt;
-    if (!reach) {
-      std::optional<RunChanges> changes = trims ? trim_reach(removal, 0, chosen_rows(scope)) : std::nullopt;
-      trimmed = changes.has_value();
-      if (trimmed) return changes;
-      drop_newly_pinned(removal);
-      reach = find_reach(scope, references, 0, chosen_rows(scope), INT64_MAX - 1);
-    }
-    if (count == 0) return std::nullopt;
-    return delete_with_reach(removal, reach.value(), chosen_.where, [&] { return delete_chosen(removal); });
+    return reach ? delete_with(removal, *reach) : delete_heavy_row(removal, trims);
   }
 
  private:
+  std::optional<RunChanges> delete_with(Removal& removal, const Reach& reach) {
+    if (count == 0) return std::nullopt;
+    return delete_with_reach(removal, reach, chosen_.where, [&] { return delete_chosen(removal); });
+  }
+
+  /// The one chosen row has more dependents than a transaction should take.
+  std::optional<RunChanges> delete_heavy_row(Removal& removal, bool trims) {
+    const Scope& scope = removal.scope();
+    const References& references = removal.references();
+    RunChanges ahead;
+    if (trims && may_be_held(scope, references)) {
+      ahead = trim_whole_reach(removal, chosen_rows(scope));
+    } else if (std::optional<RunChanges> piece = trims ? trim_reach(removal, 0, chosen_rows(scope)) : std::nullopt) {
+      trimmed = true;
+      return piece;
+    }
+    drop_newly_pinned(removal);
+    std::optional<RunChanges> changes =
+        delete_with(removal, find_reach(scope, references, 0, chosen_rows(scope), INT64_MAX - 1).value());
+    // If the row stays after all, the rollback brings its dependents back.
+    if (!changes || changes->deleted_rows == 0) return std::nullopt;
+    changes->add(ahead);
+    return changes;
+  }
+
   static std::string rows_in(const Scope& scope, const Window& window, const std::string& pinned_sql = "") {
     return scope.rows(
         all_of({window.with(scope.terms.expired), pinned_sql.empty() ? "" : "(" + pinned_sql + ") IS NOT TRUE"}),

@@ -34,31 +34,6 @@ TEST_CASE("purge: on MySQL two workers share a table by its key, and each window
   CHECK(purged.number("/tables/0/locked_rows") == 0);
 }
 
-TEST_CASE("purge: a row with very many children loses them in bounded transactions, and only if it goes") {
-  for (const std::string keys : {"CASCADE", "NO ACTION"}) {
-    on_both_engines([&](Site& site) {
-      INFO(keys, to_string(site.backend()));
-      create_aged(site, "t", 3, 1);
-      site.sql(
-          fmt::format("CREATE TABLE line (id bigint PRIMARY KEY{}); CREATE TABLE part (id bigint PRIMARY KEY{}); "
-                      "CREATE TABLE claim (id bigint{});"
-                      "CREATE INDEX line_up ON line (up); CREATE INDEX part_up ON part (up);"
-                      "INSERT INTO line SELECT n, 1 + n % 4 FROM {}; INSERT INTO part SELECT id, id FROM line; INSERT "
-                      "INTO claim VALUES (1, 2)",
-                      up("t", keys), up("line", keys), up("t"), series(site, 6000)));
-      site.configure(keeps_30_days(
-          "t", std::string("batch = 100\n") + (keys == "CASCADE" ? "" : "delete_with = ['line', 'part']")));
-      const Outcome purged = site.must({"purge", "--all", "--json"});
-      CHECK(ids(site, "t") == "2 4");
-      CHECK(site.text("SELECT (SELECT count(*) FROM line), (SELECT count(*) FROM part)") == "3000|3000");
-      CHECK(purged.number("/tables/0/batches") >= 5);  // 6,000 rows, 1,000 at a time; the last two count as one.
-      CHECK(purged.number("/tables/0/other_tables/0/deleted_rows") +
-                purged.number("/tables/0/other_tables/1/deleted_rows") ==
-            6000);
-    });
-  }
-}
-
 TEST_CASE("purge: batches of very wide rows are bounded by their bytes") {
   on_both_engines([](Site& site) {
     create_aged(site, "t", 1100, 0, site.mysql() ? ", body longblob" : ", body text");

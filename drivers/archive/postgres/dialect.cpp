@@ -6,6 +6,7 @@
 #include "drivers/db/postgres/copy.h"
 #include "drivers/db/session.h"
 #include "drivers/db/stream.h"
+#include "drivers/retention/dialect.h"
 
 namespace ebbkeep::archive::postgres {
 namespace {
@@ -126,11 +127,7 @@ class PostgresArchive final : public ArchiveDialect {
     Checksum total;
     for (std::vector<Row> rows; !(rows = db.rows("FETCH 50000 FROM ebbkeep_versions")).empty();) {
       for (const Row& row : rows) total.add(row.front().text());
-      if (db.value("SELECT EXISTS (SELECT FROM pg_locks WHERE CASE WHEN NOT granted THEN pg_backend_pid() = ANY "
-                   "(pg_blocking_pids(pid)) END)")
-              .flag()) {
-        return std::nullopt;
-      }
+      if (retention::postgres::row_access().is_waited_for(db)) return std::nullopt;
     }
     db.run("CLOSE ebbkeep_versions");
     return total;

@@ -141,6 +141,14 @@ class PostgresRows final : public RowAccess {
     }
   }
 
+  bool is_waited_for(Connection& db) const override {
+    return db
+        .value(
+            "SELECT EXISTS (SELECT FROM pg_locks WHERE CASE WHEN NOT granted THEN pg_backend_pid() = ANY "
+            "(pg_blocking_pids(pid)) END)")
+        .flag();
+  }
+
   [[nodiscard]] std::string latest() const override { return ""; }
 
   std::int64_t count_latest(Session& session, const std::string& from_where) const override {
