@@ -14,18 +14,32 @@ using retention::Manner;
 using retention::Removal;
 using retention::Scope;
 
-/// How often each of the batch's row versions is in the table.
-std::map<std::string, std::int64_t> present(const Scope& scope, const Batch& batch) {
-  std::map<std::string, std::int64_t> counts;
+using VersionCounts = std::map<std::string, std::int64_t>;
+
+/// How often each of the batch's row versions is in the table. `locking` ends the SELECT.
+VersionCounts present(const Scope& scope, const Batch& batch, const std::string& locking = "") {
+  VersionCounts counts;
   for (const Row& row : scope.session.db.rows(
-           fmt::format("SELECT {} FROM {}", identity_sql(scope), scope.rows(batch.where, batch.index)))) {
+           fmt::format("SELECT {} FROM {}{}", identity_sql(scope), scope.rows(batch.where, batch.index), locking))) {
     ++counts[row.front().text()];
   }
   return counts;
 }
 
+/// Whether a DELETE that takes as many rows as the batch has will have taken just those. Where rows can be alike, one
+/// might have made way for a copy of another, so they are locked and counted by version first.
+bool count_will_tell(const Scope& scope, const Batch& batch) {
+  if (scope.part.heap || retention::identifying_index(scope.table.relation) != nullptr) return true;
+  const retention::RowAccess& access = retention::dialect_of(scope.session).rows;
+  if (scope.terms.reach || !access.may_lock(scope.table.relation)) return false;
+  VersionCounts exported;
+  std::istringstream identities(batch.identities);
+  for (std::string identity; identities >> identity;) ++exported[identity];
+  return present(scope, batch, access.lock_free_rows(scope)) == exported;
+}
+
 /// The file's rows that stand for the versions in `gone`.
-RowRanges rows_in_file(const Batch& batch, std::map<std::string, std::int64_t> gone, const RowRanges& removed_before) {
+RowRanges rows_in_file(const Batch& batch, VersionCounts gone, const RowRanges& removed_before) {
   RowRanges rows;
   std::istringstream identities(batch.identities);
   std::int64_t row = batch.first_row;
@@ -38,8 +52,7 @@ RowRanges rows_in_file(const Batch& batch, std::map<std::string, std::int64_t> g
 }  // namespace
 
 ExportedRemover::ExportedRemover(const Catalog& catalog, const Table& table, RunLog& log, const PurgeOptions& options)
-    : table_(table),
-      remover_(catalog, table, log,
+    : remover_(catalog, table, log,
                {.clock = options.clock,
                 .drain_expired = options.drain_expired,
                 .exported = [this](Removal& removal, const Work& work) { return supervise_(removal, work); }}) {}
@@ -49,6 +62,7 @@ bool ExportedRemover::delete_whole(Session& session, const retention::Part& part
                                    const Batch& batch, retention::RowwiseResult& result) {
   supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
     archive_dialect(session).prefer_lookups(session.db);
+    if (!count_will_tell(removal.scope(), batch)) return std::nullopt;
     std::optional<RunChanges> changes = work(removal);
     if (changes.value().deleted_rows != batch.rows) return std::nullopt;
     RowRanges rows;
@@ -75,15 +89,14 @@ void ExportedRemover::delete_batch(Session& session, const retention::Part& part
   retention::Part guarded = part;
   guarded.filter = all_of({part.filter, batch.unchanged});
   const retention::References& references = remover_.references();
-  // Where rows are alike, a count does not tell which of them went.
-  const bool rows_are_distinct = part.heap || retention::identifying_index(table_.relation) != nullptr;
-  const bool plain = rows_are_distinct && references.links.empty() && !references.locks_all && !part.has_triggers;
-  if (plain && delete_whole(session, guarded, file, batch, result)) return;
+  const bool plain = references.links.empty() && !references.locks_all && !part.has_triggers;
+  const bool untouched = result.changes.deleted_rows == 0;
+  if (plain && untouched && delete_whole(session, guarded, file, batch, result)) return;
 
   supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
     const Scope& scope = removal.scope();
     archive_dialect(session).prefer_lookups(session.db);
-    std::map<std::string, std::int64_t> gone = present(scope, batch);
+    VersionCounts gone = present(scope, batch);
     std::optional<RunChanges> changes = work(removal);
     if (!changes) return std::nullopt;
     for (const auto& [identity, count] : present(scope, batch)) gone[identity] -= count;

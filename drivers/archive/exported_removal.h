@@ -30,7 +30,6 @@ class ExportedRemover {
   bool delete_whole(Session& session, const retention::Part& part, const FileName& file, const Batch& batch,
                     retention::RowwiseResult& result);
 
-  const Table& table_;
   /// Runs the work of the removal under way, with the checks that go with it.
   std::function<std::optional<RunChanges>(retention::Removal&, const Work&)> supervise_;
   retention::Remover remover_;

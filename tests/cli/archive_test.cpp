@@ -10,6 +10,7 @@
 #include "tests/support/aging.h"
 #include "tests/support/archives.h"
 #include "tests/support/clusters.h"
+#include "tests/support/purging.h"
 
 namespace ebbkeep::test {
 namespace {
@@ -68,6 +69,24 @@ TEST_CASE("archive: kept, referenced and identical rows are each in the table or
     CHECK(site.count("alike") == 0);
     CHECK(site.text("SELECT count(*), sum(n) FROM alike_back") == "35|13");
   }
+}
+
+TEST_CASE("archive: without a key, a row that becomes the copy of another after the export is archived as that") {
+  on_both_engines([](Site& site) {
+    site.sql(fmt::format("CREATE TABLE t (n int, at {} NULL); INSERT INTO t SELECT n, '2020-01-02 12:00:00' FROM {}",
+                         instant_type(site), series(site, 12)));
+    declare(site, "[limits]\nmax_rows_per_second = 2\n" + keeps_30_days("t", to_folder(site)));
+    // In the order of the export, these two make the last batch.
+    site.sql("UPDATE t SET at = '2020-01-02 13:00:00' WHERE n > 10");
+    Process purge = site.start({"purge", "--all"});
+    REQUIRE(eventually([&] { return site.count("t") < 12; }));
+    REQUIRE(site.sql("UPDATE t SET n = 12 WHERE n = 11").affected == 1);
+    CHECK(purge.wait().status == 0);
+    site.must({"purge", "--all"});
+    CHECK(site.count("t") == 0);
+    restore_afresh(site);
+    CHECK(site.text("SELECT count(*), sum(n) FROM back") == "12|79");
+  });
 }
 
 TEST_CASE("archive: chunks and partitions are exported and dropped, and no row of theirs is deleted") {
@@ -214,6 +233,24 @@ TEST_CASE("archive: a store that cannot be written blocks the table with the cau
   declare(site, s3->section() + prefix);
   site.must({"purge"});
   CHECK(restore_afresh(site).number("/rows") == 20);
+}
+
+TEST_CASE("archive: a dry run finds a folder that exists but may not be written") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 20, 1);
+  declare(site, keeps_30_days("t", to_folder(site)));
+  // Root may write anywhere, and the build's folder may be closed to others.
+  const std::filesystem::path program = site.folder().path() / "ebbkeep";
+  std::filesystem::copy_file(binary(), program);
+  std::filesystem::create_directories(archive_folder(site));
+  std::filesystem::permissions(archive_folder(site), std::filesystem::perms{0555});
+  hand_over(site.folder().path());
+  hand_over(site.config_file());
+  const Outcome preview = run_program({unprivileged({program, "-c", site.config_file(), "purge", "--dry-run"})});
+  INFO(preview.out, preview.err);
+  CHECK(preview.status == 1);
+  CHECK(preview.says("Permission denied"));
+  CHECK(preview.says("write in"));
 }
 
 TEST_CASE("archive: a table's name cannot lead outside the prefix") {
