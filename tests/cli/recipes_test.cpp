@@ -41,9 +41,10 @@ TEST_CASE("recipes: Zabbix") {
   on_both_engines([](Site& site) {
     follow(site, "Zabbix",
            "CREATE TABLE items (itemid bigint PRIMARY KEY, history varchar(40)); INSERT INTO items VALUES (1, '31d'), "
-           "(2, '1d'), (3, '{$KEEP}');"
+           "(2, '1d'), (3, '{$KEEP}'), (4, '1w2d');"
            "CREATE TABLE history (itemid bigint, clock int, ns int, PRIMARY KEY (itemid, clock, ns));"
-           "INSERT INTO history VALUES (1, [20], 1), (1, [50], 2), (2, [1], 3), (2, [10], 4), (3, [400], 5);"
+           "INSERT INTO history VALUES (1, [20], 1), (1, [50], 2), (2, [1], 3), (2, [10], 4), (3, [400], 5), (4, "
+           "[400], 6);"
            "CREATE TABLE events (eventid bigint PRIMARY KEY, clock int); INSERT INTO events VALUES (1, [400]), (2, "
            "[400]), (3, [200]);"
            "CREATE TABLE problem (eventid bigint, r_eventid bigint, FOREIGN KEY (eventid) REFERENCES events (eventid) "
@@ -51,7 +52,7 @@ TEST_CASE("recipes: Zabbix") {
            "INSERT INTO problem VALUES (1, NULL), (2, 3);"
            "CREATE TABLE alerts (eventid bigint, FOREIGN KEY (eventid) REFERENCES events (eventid) ON DELETE CASCADE); "
            "INSERT INTO alerts VALUES (1), (2), (3)");
-    CHECK(values(site, "ns", "history") == "1 3 5");
+    CHECK(values(site, "ns", "history") == "1 3 5 6");
     CHECK(values(site, "eventid", "events") + "/" + values(site, "eventid", "alerts") + "/" +
               values(site, "eventid", "problem") ==
           "1 3/1 3/1");
