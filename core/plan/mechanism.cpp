@@ -49,6 +49,10 @@ std::optional<Interval> native_retention(const Relation& relation, const std::op
   return job.ticks && unit ? from_ticks(*job.ticks, *unit) : job.after;
 }
 
+std::optional<Interval> job_setting(const Table& table) {
+  return age_from_creation(table) ? age_from_creation(table) : job_retention(table);
+}
+
 std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const JobEnvironment& environment,
                                          bool has_rows) {
   if (std::optional<std::string> hazard = job_hazard(table, time, environment)) return hazard;
@@ -82,7 +86,7 @@ bool job_overreaches(const Table& table, const Server& server, const JobEnvironm
 }
 
 std::optional<Expiry> at_least_the_job(const Table& table, const std::optional<Expiry>& in_force) {
-  const std::optional<Interval> after = age_from_creation(table) ? age_from_creation(table) : job_retention(table);
+  const std::optional<Interval> after = job_setting(table);
   if (!after) return in_force;
   Expiry expiry = in_force.value_or(Expiry{.time = table.declared.expiry.time, .retention = after});
   if (!in_force) expiry.time.column = table.relation.hypertable.value().time_column;

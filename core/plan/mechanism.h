@@ -12,6 +12,9 @@ namespace ebbkeep {
 /// How long a relation's native retention job keeps rows, when it has one that can be compared.
 std::optional<Interval> native_retention(const Relation& relation, const std::optional<TimeUnit>& unit);
 
+/// The age at which the table's native retention job drops a chunk, whether it counts from the rows or from creation.
+std::optional<Interval> job_setting(const Table& table);
+
 /// Why the table gets no native job: one could drop rows that the declaration keeps, or could not run.
 std::optional<std::string> native_misfit(const Table& table, const TimeColumn& time, const JobEnvironment& environment,
                                          bool has_rows);

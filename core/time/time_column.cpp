@@ -149,4 +149,8 @@ Duration zone_offset(const std::string& name, Instant instant) {
   return std::chrono::seconds{zone.lookup(std::chrono::floor<std::chrono::seconds>(instant)).offset};
 }
 
+Instant instant_of_reading(const std::string& zone, Instant reading) {
+  return reading - zone_offset(zone, reading - zone_offset(zone, reading));
+}
+
 }  // namespace ebbkeep

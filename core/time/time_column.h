@@ -90,6 +90,9 @@ std::optional<TimeColumn> match_time(const TimeDeclaration& declared, const std:
 /// How far a named zone is ahead of UTC at an instant.
 Duration zone_offset(const std::string& name, Instant instant);
 
+/// The instant at which a zone's clock shows `reading`, which is given as if that clock were UTC.
+Instant instant_of_reading(const std::string& zone, Instant reading);
+
 /// The most that any zone is behind UTC, and ahead of it.
 inline constexpr std::chrono::hours farthest_behind_utc{12};
 inline constexpr std::chrono::hours farthest_ahead_of_utc{14};

@@ -113,7 +113,6 @@ class Purge {
                            bar_.update("purging", done, std::max(done, total_));
                          }};
     PurgeReport& report = task.report;
-    options.earlier = &report;
     task.seen = by_others(task);
     do {
       if (!all_) options.max_batches = task.table.declared.max_batches - report.batches;

@@ -24,8 +24,7 @@ Instant ColumnClock::latest(Instant cutoff, const Relation& relation) const {
 }
 
 Instant ColumnClock::instant(Instant point) const {
-  if (!time_.zoneless() || !time_.zone) return point;
-  return point - zone_offset(*time_.zone, point - zone_offset(*time_.zone, point));
+  return time_.zoneless() && time_.zone ? instant_of_reading(*time_.zone, point) : point;
 }
 
 std::optional<Instant> ColumnClock::intact_from(const Grid& grid, const Relation& relation,

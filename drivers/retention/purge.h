@@ -19,13 +19,6 @@ namespace retention {
 struct Progress;
 }
 
-/// Where a table's purge has got to. The caller keeps it between runs.
-struct PurgeCursor {
-  std::shared_ptr<retention::Progress> progress;
-  /// Deleted by a run that ended in an exception. The next report includes them.
-  std::int64_t unreported_rows = 0;
-};
-
 /// Rows that a pass over the table has met and left.
 struct Skipped {
   std::int64_t pinned = 0;
@@ -81,6 +74,14 @@ struct PurgeReport {
   void add_other_tables(const std::vector<OtherRows>& more_rows);
 };
 
+/// Where a table's purge has got to. The caller keeps it between runs.
+struct PurgeCursor {
+  std::shared_ptr<retention::Progress> progress;
+  /// Deleted by a run that ended in an exception. The next report includes them.
+  std::int64_t unreported_rows = 0;
+  PurgeReport command;  ///< The sum of a command's runs, which `status` shows as one.
+};
+
 /// Writes the queued rows that may update rows from before the cutoff. It throws like PurgeRun::go if one is left.
 using DrainExpired = std::function<void(Session&, const Catalog&, const Table&, Instant cutoff)>;
 
@@ -93,7 +94,6 @@ struct PurgeOptions {
   bool background = true;
   bool whole_table = false;                 ///< Reads old rows again even if a recent pass found them kept.
   ClockWatch* clock = nullptr;              ///< The process's own, if it outlives a run.
-  const PurgeReport* earlier = nullptr;     ///< The same command's runs so far, which `status` shows as one with this.
   std::optional<std::int64_t> max_batches;  ///< In place of the declared number.
   /// Makes the run for a table with a file archive, and returns whether nothing is left. It throws like PurgeRun::go.
   std::function<bool(Session&, const Catalog&, const Table&, const PurgeOptions&, RunLog&, PurgeReport&)>

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "core/plan/job_safety.h"
+#include "core/plan/mechanism.h"
 #include "core/text/text.h"
 #include "drivers/state/records.h"
 
@@ -32,7 +32,7 @@ class JobHistory {
         live_(table.relation.hypertable.value()),
         job_(live_.retention_job.value()),
         time_(table.in_force.value_or(table.declared.expiry).time),
-        setting_(job_.ticks && time_.unit ? from_ticks(*job_.ticks, *time_.unit) : job_.after) {}
+        setting_(job_setting(table)) {}
 
   /// Nothing when there is no sign that the job has dropped a chunk.
   [[nodiscard]] std::optional<Instant> horizon() const {
@@ -49,15 +49,14 @@ class JobHistory {
  private:
   [[nodiscard]] bool zoneless() const {
     const Column* const column = table_.relation.column(live_.time_column);
-    return column != nullptr && !column->is_integer() && !column->type.ends_with("with time zone");
+    return column != nullptr && TimeColumn{.kind = column->time_kind}.zoneless();
   }
 
   /// The job reads a zoneless column in its owner's zone.
   [[nodiscard]] Duration slack() const { return zoneless() ? std::chrono::days{1} : Duration{}; }
 
   [[nodiscard]] Instant instant_of(Instant point) const {
-    if (!zoneless() || !time_.zone) return point;
-    return point - zone_offset(*time_.zone, point - zone_offset(*time_.zone, point));
+    return zoneless() && time_.zone ? instant_of_reading(*time_.zone, point) : point;
   }
 
   [[nodiscard]] std::string micros(const std::string& value) const {

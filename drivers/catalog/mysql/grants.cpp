@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text/ascii.h"
 #include "core/text/text.h"
 
 namespace ebbkeep::mysql {
@@ -20,7 +21,7 @@ bool may_cover_database(Connection& db, const std::string& scope) {
 }  // namespace
 
 // Unlike information_schema, SHOW GRANTS includes roles.
-bool lacks_privilege(Connection& db, std::initializer_list<std::string_view> privileges) {
+bool lacks_privilege(Connection& db, std::string_view privileges) {
   constexpr std::string_view on = " ON ";
   std::string granted;
   for (const Row& row : db.rows("SHOW GRANTS")) {
@@ -30,9 +31,9 @@ bool lacks_privilege(Connection& db, std::initializer_list<std::string_view> pri
       granted += grant.substr(0, at) + ",";
   }
   const auto lacks = [&](std::string_view name) {
-    return granted.find(fmt::format(" {},", name)) == std::string::npos;
+    return granted.find(fmt::format(" {},", trimmed(name))) == std::string::npos;
   };
-  return lacks("ALL PRIVILEGES") && std::ranges::any_of(privileges, lacks);
+  return lacks("ALL PRIVILEGES") && std::ranges::any_of(split_at(privileges, ','), lacks);
 }
 
 }  // namespace ebbkeep::mysql

@@ -59,7 +59,7 @@ class MysqlRebuilder final : public Rebuilder {
         {part.name.name});
     const std::string& engine = row["engine"].text();
     std::vector<Problem> problems;
-    if (mysql::lacks_privilege(session.db, {"ALTER"})) {
+    if (mysql::lacks_privilege(session.db, "ALTER")) {
       problems.push_back({server.user + " may not rebuild it", grant_sql(server, session.db.quote(part.name))});
     }
     if (engine == "InnoDB" && !row["own_file"].flag()) {

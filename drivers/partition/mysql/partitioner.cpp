@@ -70,7 +70,7 @@ class MysqlPartitioner final : public Partitioner {
                "remove partition_interval; expired rows are then deleted in batches"}};
     }
     std::vector<Problem> problems;
-    if (ebbkeep::mysql::lacks_privilege(db_, {"ALTER", "DROP", "LOCK TABLES"})) {
+    if (ebbkeep::mysql::lacks_privilege(db_, privileges)) {
       problems.push_back(
           {fmt::format("{} may not change its partitions", server_.user),
            fmt::format("GRANT {} ON {}.* TO {}", privileges, db_.quote(server_.database), server_.user)});
