@@ -18,8 +18,12 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conver
                     -Wnon-virtual-dtor -Woverloaded-virtual -Wimplicit-fallthrough -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${EBBKEEP_WERROR}>:-Werror>)
 
-# ebbkeep spends its time waiting for the database, and its code is much of the daemon's memory.
+# ebbkeep mostly waits for the database, and its code is much of the daemon's memory. Only the files that handle each
+# row of a `write`, an archive or a `restore` are optimised for speed.
 add_compile_options($<$<CONFIG:Release>:-Os>)
+set_source_files_properties(core/archive/csv.cpp drivers/archive/batch.cpp drivers/archive/postgres/dialect.cpp
+                            drivers/db/postgres/wire.cpp drivers/queue/json_lines.cpp drivers/queue/json_row.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)

@@ -1,20 +1,16 @@
 #include "core/archive/csv.h"
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 namespace ebbkeep::archive {
 namespace {
 
-constexpr std::array<bool, 256> special = [] {
-  std::array<bool, 256> table{};
-  for (const char c : {',', '"', '\n', '\r'}) table.at(static_cast<unsigned char>(c)) = true;
-  return table;
-}();
-
+// With no early exit, the compiler tests many bytes at once.
 bool needs_quotes(std::string_view field) {
-  return field.empty() || std::ranges::any_of(field, [](char c) { return special[static_cast<unsigned char>(c)]; });
+  unsigned char special = 0;
+  for (const char c : field) special |= static_cast<unsigned char>(c == ',' || c == '"' || c == '\n' || c == '\r');
+  return field.empty() || special != 0;
 }
 
 /// The newline that ends the record which starts at `start`; npos when the record is incomplete.
@@ -50,7 +46,7 @@ void split(std::span<char> line, std::vector<std::optional<std::string_view>>& f
       continue;
     }
     const std::size_t end = std::min(text.find(',', at), text.size());
-    fields.push_back(end == at ? std::nullopt : std::optional(text.substr(at, end - at)));
+    end == at ? fields.emplace_back() : fields.emplace_back(std::in_place, text.data() + at, end - at);
     at = end;
   }
 }

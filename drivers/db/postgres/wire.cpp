@@ -99,7 +99,7 @@ void split_copy_line(std::span<char> line, std::vector<std::optional<std::string
     end = std::min(text.find('\t', start), text.size());
     const std::string_view field = text.substr(start, end - start);
     if (!escaped || field == "\\N") {
-      fields.push_back(escaped ? std::nullopt : std::optional(field));
+      escaped ? fields.emplace_back() : fields.emplace_back(std::in_place, field.data(), field.size());
       continue;
     }
     std::size_t out = start;
