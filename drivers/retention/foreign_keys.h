@@ -19,7 +19,6 @@ struct ForeignKey {
   std::vector<std::string> child_columns;
   std::vector<std::string> parent_columns;
   bool child_visible = false;             ///< Found without its schema.
-  bool child_has_triggers = false;        ///< On DELETE or UPDATE.
   bool child_recorded_elsewhere = false;  ///< In another database, whose own ebbkeep has a record of it.
   bool child_readable = true;             ///< Every row of it.
 
@@ -38,7 +37,7 @@ struct ForeignKeys {
   /// The ancestors and descendants of a table, by partitioning or inheritance.
   std::map<QualifiedName, std::vector<Relative>> relatives;
 
-  std::set<QualifiedName> with_triggers;  ///< Where Part::has_triggers cannot tell.
+  std::set<QualifiedName> with_triggers;  ///< On DELETE; on PostgreSQL also on UPDATE, and rules.
   /// Tables that a key cascades from, and whose own keys the role may not see.
   std::set<QualifiedName> out_of_sight;
 

@@ -215,18 +215,18 @@ bool may_trim(const Scope& scope, const References& references) {
   const auto doubtful = [&](const Link& link) {
     const Relation& child = references.nodes[link.child].relation;
     if (link.forbids()) return !link.pins;
-    return link.self || link.archive || !other_owners(references, link).empty() || link.key.child_has_triggers ||
-           !link.key.child_readable ||
+    return link.self || link.archive || !other_owners(references, link).empty() ||
+           references.nodes[link.child].has_triggers || !link.key.child_readable ||
            (link.followed() &&
             (link.child <= link.parent || !link.exact || (child.has_children && child.kind == RelationKind::table) ||
              !child.rights.remove || !dialect_of(scope.session).rows.may_lock(child)));
   };
-  return !scope.part.has_triggers && !references.has_triggers && !scope.terms.expiry.archive_to &&
+  return !scope.part.has_triggers && !references.nodes[0].has_triggers && !scope.terms.expiry.archive_to &&
          !references.locks_all && std::ranges::none_of(references.links, doubtful);
 }
 
-bool may_be_held(const Scope& scope, const References& references) {
-  return scope.terms.reach || references.any(&Link::pins);
+bool may_stay(const Scope& scope, const References& references) {
+  return scope.terms.reach || references.any(&Link::pins) || !std::ranges::all_of(references.links, &Link::followed);
 }
 
 std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row) {

@@ -92,7 +92,8 @@ std::shared_ptr<const Table> keeper(Session& session, const std::string& name) {
 
 void find_keepers(Session& session, const Server& server, const ForeignKeys& keys, References& references) {
   for (const Link& link : references.links) {
-    auto& [relation, keepers] = references.nodes[link.child];
+    const Relation& relation = references.nodes[link.child].relation;
+    auto& keepers = references.nodes[link.child].keepers;
     if (!link.followed()) continue;
     const bool archived =
         !link.archive && references.declared->archived_as_dependent(link.key.child, link.key.child_visible);
@@ -336,7 +337,6 @@ References trace_references(Session& session, const Server& server, const Table&
       .nodes = {{table.relation}}, .links = follow(keys, dependents, names), .locks_all = terms.reads_other_rows()};
   dependents.require_all_used();
   references.declared.emplace(session, server);
-  references.has_triggers = keys.with_triggers.contains(table.relation.name);
   references.others_declared = references.declared->names().size() > 1;
   references.cascade_to_declared = keys.cascading_to(references.declared->names());
   if (table.archive) references.archives.insert(table.archive->name);
@@ -345,6 +345,7 @@ References trace_references(Session& session, const Server& server, const Table&
   }
   for (Relation& relation : observe(session, server, {names.begin() + 1, names.end()}))
     references.nodes.push_back({std::move(relation)});
+  for (References::Node& node : references.nodes) node.has_triggers = keys.with_triggers.contains(node.relation.name);
   find_keepers(session, server, keys, references);
   classify(references);
   require_sight(session, server, keys, references);

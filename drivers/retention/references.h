@@ -19,6 +19,7 @@ struct References {
     Relation relation;
     /// The declarations that speak for its rows. A null one keeps them all.
     std::vector<std::shared_ptr<const Table>> keepers;
+    bool has_triggers = false;  ///< On it or on one of its parts.
   };
 
   struct Link {
@@ -47,7 +48,6 @@ struct References {
   std::optional<DeclaredTables> declared;
   std::set<QualifiedName> cascade_to_declared;  ///< The declared tables, and those whose deletes cascade to one.
   std::set<QualifiedName> archives;             ///< That the purge writes to.
-  bool has_triggers = false;                    ///< The purged table, where Part::has_triggers cannot tell.
   bool others_declared = false;
   bool locks_all = false;  ///< Some SQL reads other rows, which may be those of any table that is followed.
 

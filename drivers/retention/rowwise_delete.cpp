@@ -1,6 +1,8 @@
 #include "drivers/retention/rowwise_delete.h"
 
 #include <algorithm>
+#include <iterator>
+#include <set>
 #include <vector>
 
 #include <fmt/core.h>
@@ -75,7 +77,7 @@ class Attempt {
     const Scope& scope = removal.scope();
     const References& references = removal.references();
     RunChanges ahead;
-    if (trims && may_be_held(scope, references)) {
+    if (trims && may_stay(scope, references)) {
       ahead = trim_whole_reach(removal, chosen_rows(scope));
     } else if (std::optional<RunChanges> piece = trims ? trim_reach(removal, 0, chosen_rows(scope)) : std::nullopt) {
       trimmed = true;
@@ -112,12 +114,15 @@ class Attempt {
     count = std::ssize(rows);
     // Newer rows come first, since they are the ones that refer to others.
     std::ranges::reverse(rows);
-    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-    chosen_ = listing(scope, rows);
+    // A key that was in both halves would keep them from getting smaller.
+    std::set<Tuple> seen;
+    std::vector<Tuple> keys;
+    std::ranges::copy_if(rows, std::back_inserter(keys), [&](const Tuple& row) { return seen.insert(row).second; });
+    chosen_ = listing(scope, keys);
     halves.clear();
-    if (rows.size() < 2) return;
-    const auto middle = rows.begin() + std::ssize(rows) / 2;
-    halves = {listing(scope, {rows.begin(), middle}), listing(scope, {middle, rows.end()})};
+    if (keys.size() < 2) return;
+    const auto middle = keys.begin() + std::ssize(keys) / 2;
+    halves = {listing(scope, {keys.begin(), middle}), listing(scope, {middle, keys.end()})};
   }
 
   std::string find_pins(Removal& removal, const std::string& rows, Check check) {

@@ -79,6 +79,30 @@ TEST_CASE("many dependents: where a row could be held, all of them go with it or
   }
 }
 
+TEST_CASE("many dependents: none goes if another row cannot let go of theirs") {
+  const std::string refuses = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'no'; END$$;";
+  const std::vector<std::pair<std::string, std::string>> obstacles{
+      {"CREATE TABLE n (up bigint DEFAULT 0 REFERENCES t ON DELETE SET DEFAULT); INSERT INTO n VALUES (1)", ""},
+      {"CREATE TABLE n (up bigint NOT NULL REFERENCES t ON DELETE SET NULL); INSERT INTO n VALUES (1)", ""},
+      {"CREATE TABLE n (up bigint CHECK (up IS NOT NULL)); INSERT INTO n VALUES (1)", "unlink = ['n.up']"},
+      {refuses + "CREATE TABLE n (up bigint REFERENCES line ON DELETE CASCADE) PARTITION BY LIST (up);"
+                 "CREATE TABLE n1 PARTITION OF n DEFAULT; INSERT INTO n VALUES (6000);"
+                 "CREATE TRIGGER refuse BEFORE DELETE ON n1 FOR EACH ROW EXECUTE FUNCTION refuse()",
+       ""},
+      {refuses + "CREATE TABLE n (up bigint); INSERT INTO n VALUES (6000);"
+                 "CREATE TRIGGER refuse BEFORE DELETE ON n FOR EACH ROW EXECUTE FUNCTION refuse()",
+       "delete_with = [{ table = 'n', parent = 'line', on = { up = 'id' } }]"}};
+  for (const auto& obstacle : obstacles) {
+    INFO(obstacle.first);
+    Site site(Backend::postgres);
+    create_families(site, "CASCADE", obstacle.second);
+    site.sql(obstacle.first);
+    site.ebbkeep({"purge", "--all"});
+    CHECK(ids(site, "t") == "1 4");
+    CHECK(dependents(site) == "3000|3000");
+  }
+}
+
 TEST_CASE("many dependents: on PostgreSQL a hold that arrives meanwhile keeps the row and all of them") {
   for (const std::string hold : {"UPDATE t SET hold = true WHERE id = 1", "INSERT INTO claim VALUES (1, 1)"}) {
     INFO(hold);

@@ -52,7 +52,12 @@ class MysqlChecks final : public SchemaChecks {
       key.child_columns.push_back(row["child_column"].text());
       key.parent_columns.push_back(row["parent_column"].text());
     }
-    if (keys.empty()) return {};
+    ForeignKeys found;
+    for (const Row& row : db.rows("SELECT EVENT_OBJECT_TABLE AS name FROM information_schema.TRIGGERS WHERE "
+                                  "TRIGGER_SCHEMA = DATABASE() AND EVENT_MANIPULATION = 'DELETE'")) {
+      found.with_triggers.insert({"", row["name"].text()});
+    }
+    if (keys.empty()) return found;
     for (const Row& row :
          db.rows(fmt::format("SELECT CONSTRAINT_SCHEMA AS child_schema, TABLE_NAME AS child, CONSTRAINT_NAME AS name, "
                              "DELETE_RULE AS action "
@@ -62,14 +67,8 @@ class MysqlChecks final : public SchemaChecks {
       if (key != keys.end())
         key->second.on_delete = row["action"].text() == "NO ACTION" ? "RESTRICT" : row["action"].text();
     }
-    ForeignKeys found;
-    for (const Row& row : db.rows("SELECT EVENT_OBJECT_TABLE AS name FROM information_schema.TRIGGERS WHERE "
-                                  "TRIGGER_SCHEMA = DATABASE() AND EVENT_MANIPULATION = 'DELETE'")) {
-      found.with_triggers.insert({"", row["name"].text()});
-    }
     std::set<QualifiedName> parents;
     for (auto& [name, key] : keys) {
-      key.child_has_triggers = found.with_triggers.contains(key.child);
       key.child_recorded_elsewhere = key.parent.schema.empty() && recorded_elsewhere(db, key.child);
       if (key.cascades()) parents.insert(key.parent);
       found.keys.push_back(std::move(key));

@@ -121,8 +121,8 @@ class PostgresAudit final : public DeleteAudit {
   static bool may_run_code(const Removal& removal) {
     const Scope& scope = removal.scope();
     return scope.part.has_triggers || scope.terms.reach == PredicateReach::anything ||
-           std::ranges::any_of(removal.references().links, [](const References::Link& link) {
-             return link.changes_children() && link.key.child_has_triggers;
+           std::ranges::any_of(removal.references().links, [&](const References::Link& link) {
+             return link.changes_children() && removal.references().nodes[link.child].has_triggers;
            });
   }
 

@@ -7,8 +7,6 @@ SELECT k.conname AS name, cn.nspname AS child_schema, c.relname AS child, pn.nsp
        (SELECT json_agg(a.attname ORDER BY u.n) FROM unnest(k.confkey) WITH ORDINALITY u (attnum, n)
         JOIN pg_attribute a ON a.attrelid = p.oid AND a.attnum = u.attnum) AS parent_columns,
        pg_table_is_visible(c.oid) AS visible,
-       c.relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgtype & 24 > 0 AND tgname !~ '^ts_')
-         AS has_triggers,
        has_schema_privilege(cn.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid)
          AS readable
 FROM pg_constraint k

@@ -24,9 +24,10 @@ class PostgresChecks final : public SchemaChecks {
                             .child_columns = row["child_columns"].list(),
                             .parent_columns = row["parent_columns"].list(),
                             .child_visible = row["visible"].flag(),
-                            .child_has_triggers = row["has_triggers"].flag(),
                             .child_readable = row["readable"].flag()});
     }
+    for (const Row& row : session.db.rows(sql_file("retention/postgres/with_triggers.sql")))
+      found.with_triggers.insert({row["schema"].text(), row["name"].text()});
     for (const Row& row : session.db.rows(sql_file("retention/postgres/relatives.sql"))) {
       found.relatives[{row["schema"].text(), row["name"].text()}].push_back(
           {{row["relative_schema"].text(), row["relative"].text()}, row["visible"].flag()});
