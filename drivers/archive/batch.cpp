@@ -94,19 +94,21 @@ class KeyBatches final : public BatchBuilder {
   explicit KeyBatches(const retention::Scope& scope)
       : key_(scope.row_key()),
         index_(retention::identifying_index(scope.table.relation)),
-        version_(identity_sql(scope)) {
+        version_(identity_sql(scope)),
+        time_column_(scope.terms.column) {
     const Column* const serial = serial_column(scope.table.relation, index_);
     numbered_ = serial != nullptr;
     if (numbered_) serial_ = scope.session.db.quote(serial->name);
     if (index_ == nullptr && !scope.terms.time.format && scope.terms.time.kind != TimeKind::number) {
-      time_ = scope.terms.column;
+      by_time_ = true;
+      key_ = retention::Key(scope.session.db.dialect(), scope.table.relation, {scope.terms.time.name});
       time_index_ = scope.table.relation.index_on(scope.terms.time.name);
     }
   }
 
   [[nodiscard]] std::string select() const override { return version_ + ", " + key_.select(); }
   [[nodiscard]] std::string order() const override {
-    return index_ != nullptr ? "" : " ORDER BY " + key_.columns() + ", " + version_;
+    return index_ != nullptr ? "" : " ORDER BY " + time_column_ + ", " + version_;
   }
   [[nodiscard]] bool repeats_last(Record fields) const override { return fields[0] == last_version_; }
 
@@ -128,8 +130,8 @@ class KeyBatches final : public BatchBuilder {
     const std::string_view versions = std::string_view(batch_.identities).substr(0, batch_.identities.size() - 1);
     // The versions alone tell which rows go, so a range may hold some others.
     const bool dense = numbered_ && highest_ - lowest_ < 2 * batch_.rows;
-    if (!time_.empty()) {
-      batch_.where = fmt::format("{} BETWEEN {} AND {}", time_, keys_.front().front(), keys_.back().front());
+    if (by_time_) {
+      batch_.where = fmt::format("{} BETWEEN {} AND {}", time_column_, keys_.front().front(), keys_.back().front());
     } else {
       batch_.where = dense ? fmt::format("{} BETWEEN {} AND {}", serial_, lowest_, highest_) : key_.among(keys_);
     }
@@ -143,10 +145,11 @@ class KeyBatches final : public BatchBuilder {
   retention::Key key_;
   const Index* index_;
   std::string version_;
+  std::string time_column_;
   Batch batch_;
   std::vector<retention::Tuple> keys_;
   std::string last_version_;
-  std::string time_;  ///< The time column, where the rows have no key and so come in its order.
+  bool by_time_ = false;  ///< The rows have no key, and a range of their times finds them.
   const Index* time_index_ = nullptr;
   std::string serial_;
   bool numbered_ = false;

@@ -16,8 +16,10 @@ using retention::Scope;
 
 using VersionCounts = std::map<std::string, std::int64_t>;
 
-/// How often each of the batch's row versions is in the table. `locking` ends the SELECT.
-VersionCounts present(const Scope& scope, const Batch& batch, const std::string& locking = "") {
+/// How often each of the batch's row versions is in the table and free. They are locked, since a version that went
+/// unseen could stand in for one that came back. An address never comes back.
+VersionCounts present(const Scope& scope, const Batch& batch) {
+  const std::string locking = scope.part.heap ? "" : retention::dialect_of(scope.session).rows.lock_free_rows(scope);
   VersionCounts counts;
   for (const Row& row : scope.session.db.rows(
            fmt::format("SELECT {} FROM {}{}", identity_sql(scope), scope.rows(batch.where, batch.index), locking))) {
@@ -30,12 +32,17 @@ VersionCounts present(const Scope& scope, const Batch& batch, const std::string&
 /// might have made way for a copy of another, so they are locked and counted by version first.
 bool count_will_tell(const Scope& scope, const Batch& batch) {
   if (scope.part.heap || retention::identifying_index(scope.table.relation) != nullptr) return true;
-  const retention::RowAccess& access = retention::dialect_of(scope.session).rows;
-  if (scope.terms.reach || !access.may_lock(scope.table.relation)) return false;
+  if (scope.terms.reach) return false;
   VersionCounts exported;
   std::istringstream identities(batch.identities);
   for (std::string identity; identities >> identity;) ++exported[identity];
-  return present(scope, batch, access.lock_free_rows(scope)) == exported;
+  return present(scope, batch) == exported;
+}
+
+std::string among_versions(const Scope& scope, const VersionCounts& versions) {
+  std::string list = "NULL";
+  for (const auto& [version, count] : versions) list += "," + version;
+  return fmt::format("{} IN ({})", identity_sql(scope), list);
 }
 
 /// The file's rows that stand for the versions in `gone`.
@@ -87,7 +94,8 @@ bool ExportedRemover::delete_whole(Session& session, const retention::Part& part
 void ExportedRemover::delete_batch(Session& session, const retention::Part& part, const FileName& file,
                                    const Batch& batch, retention::RowwiseResult& result) {
   retention::Part guarded = part;
-  guarded.filter = all_of({part.filter, batch.unchanged});
+  const std::string unchanged = all_of({part.filter, batch.unchanged});
+  guarded.filter = unchanged;
   const retention::References& references = remover_.references();
   const bool plain = references.links.empty() && !references.locks_all && !part.has_triggers;
   const bool untouched = result.changes.deleted_rows == 0;
@@ -96,7 +104,10 @@ void ExportedRemover::delete_batch(Session& session, const retention::Part& part
   supervise_ = [&](Removal& removal, const Work& work) -> std::optional<RunChanges> {
     const Scope& scope = removal.scope();
     archive_dialect(session).prefer_lookups(session.db);
+    guarded.filter = unchanged;
     VersionCounts gone = present(scope, batch);
+    // Rows cannot be locked across shards, so there only those that were seen may go.
+    if (scope.table.relation.distributed) guarded.filter = all_of({part.filter, among_versions(scope, gone)});
     std::optional<RunChanges> changes = work(removal);
     if (!changes) return std::nullopt;
     for (const auto& [identity, count] : present(scope, batch)) gone[identity] -= count;

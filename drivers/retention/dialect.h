@@ -71,7 +71,8 @@ struct RowAccess : Stateless {
   [[nodiscard]] virtual bool spelt_alike(const Column& /*a*/, const Column& /*b*/) const { return true; }
   /// SQL for the column's value that equals only the very same text, whatever its collation.
   [[nodiscard]] virtual std::string exactly(const Column& column) const = 0;
-  /// SQL for a number that rows share when they are alike.
+  /// SQL for a number that rows share when they are alike, and too long for others to share by chance: a row without a
+  /// key is told by it from one that stays.
   [[nodiscard]] virtual std::string row_hash(const Relation& table) const = 0;
   /// `columns` is one of the values, of which there is at least one.
   [[nodiscard]] virtual std::string among(std::string_view columns, const std::vector<Tuple>& values) const = 0;

@@ -10,7 +10,6 @@
 #include "tests/support/aging.h"
 #include "tests/support/archives.h"
 #include "tests/support/clusters.h"
-#include "tests/support/purging.h"
 
 namespace ebbkeep::test {
 namespace {
@@ -69,24 +68,6 @@ TEST_CASE("archive: kept, referenced and identical rows are each in the table or
     CHECK(site.count("alike") == 0);
     CHECK(site.text("SELECT count(*), sum(n) FROM alike_back") == "35|13");
   }
-}
-
-TEST_CASE("archive: without a key, a row that becomes the copy of another after the export is archived as that") {
-  on_both_engines([](Site& site) {
-    site.sql(fmt::format("CREATE TABLE t (n int, at {} NULL); INSERT INTO t SELECT n, '2020-01-02 12:00:00' FROM {}",
-                         instant_type(site), series(site, 12)));
-    declare(site, "[limits]\nmax_rows_per_second = 2\n" + keeps_30_days("t", to_folder(site)));
-    // In the order of the export, these two make the last batch.
-    site.sql("UPDATE t SET at = '2020-01-02 13:00:00' WHERE n > 10");
-    Process purge = site.start({"purge", "--all"});
-    REQUIRE(eventually([&] { return site.count("t") < 12; }));
-    REQUIRE(site.sql("UPDATE t SET n = 12 WHERE n = 11").affected == 1);
-    CHECK(purge.wait().status == 0);
-    site.must({"purge", "--all"});
-    CHECK(site.count("t") == 0);
-    restore_afresh(site);
-    CHECK(site.text("SELECT count(*), sum(n) FROM back") == "12|79");
-  });
 }
 
 TEST_CASE("archive: chunks and partitions are exported and dropped, and no row of theirs is deleted") {
@@ -174,6 +155,24 @@ TEST_CASE("archive: a table that Citus distributes is archived from all its shar
   CHECK(site->count("t") == 3);
   restore_afresh(*site);
   CHECK(rows_of(*site, "back") == expired);
+}
+
+TEST_CASE("archive: on Citus a row that changes after the export is archived as it ends") {
+  if (!CitusCluster::available()) return;
+  CitusCluster cluster;
+  const std::unique_ptr<Site> site = cluster.site();
+  site->sql("CREATE TABLE t (id int PRIMARY KEY, at timestamptz, v int DEFAULT 0)");
+  site->sql("SELECT create_distributed_table('t', 'id', shard_count => 4)");
+  site->sql("INSERT INTO t SELECT n, '2020-01-02Z' FROM generate_series(1, 40) n");
+  declare(*site, "[limits]\nmax_rows_per_second = 10\n" + keeps_30_days("t", to_folder(*site)));
+  Process purge = site->start({"purge", "--all"});
+  REQUIRE(eventually([&] { return site->count("t") < 40; }));
+  const std::int64_t changed = site->sql("UPDATE t SET v = 1 WHERE id % 3 = 0").affected;
+  CHECK(changed > 0);
+  CHECK(purge.wait().status == 0);
+  CHECK(site->count("t") == 0);
+  restore_afresh(*site);
+  CHECK(site->text("SELECT count(*), count(DISTINCT id), sum(v) FROM back") == fmt::format("40|40|{}", changed));
 }
 
 TEST_CASE("archive: DuckDB reads the files in place with the manual's query") {

@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include <fmt/core.h>
-
-#include "core/text/ascii.h"
-#include "core/text/text.h"
 #include "drivers/archive/mysql/encoding.h"
 #include "drivers/archive/mysql/insert_loader.h"
 #include "drivers/archive/mysql/row_export.h"
+#include "drivers/retention/dialect.h"
 
 namespace ebbkeep::archive::mysql {
 namespace {
@@ -42,27 +39,7 @@ class MysqlArchive final : public ArchiveDialect {
   }
 
   [[nodiscard]] std::string version(const Relation& table, bool /*heap*/) const override {
-    std::vector<std::string> values;
-    values.reserve(table.columns.size());
-    for (const Column& column : table.columns) {
-      const std::string name = quote_name(Dialect::mysql, column.name);
-      // CONCAT_WS skips NULL. A number or a time holds no comma. Any other value could run into the next one, so its
-      // length comes first.
-      values.push_back("ISNULL(" + name + ")");
-      if (encoding_of(column.type) == Encoding::single) {
-        values.push_back(fmt::format("CAST({} AS DOUBLE)", name));
-      } else if (is_among(column.type.substr(0, column.type.find(' ')),
-                          "mediumblob longblob mediumtext longtext json")) {
-        // CAST and CONCAT_WS give NULL for more than max_allowed_packet.
-        values.push_back(fmt::format(
-            "LENGTH({0}), IF(LENGTH({0}) > 65535, CAST(SHA2({0}, 256) AS BINARY), CAST({0} AS BINARY))", name));
-      } else {
-        values.push_back(column.time_kind != TimeKind::none
-                             ? name
-                             : fmt::format("LENGTH(CAST({0} AS BINARY)), CAST({0} AS BINARY)", name));
-      }
-    }
-    return fmt::format("CAST(CONV(LEFT(SHA2(CONCAT_WS(_binary ',', {}), 256), 15), 16, 10) AS SIGNED)", join(values));
+    return retention::mysql::row_access().row_hash(table);
   }
 
   [[nodiscard]] bool drops_in_transaction() const override { return false; }

@@ -133,11 +133,27 @@ class MysqlRows final : public RowAccess {
   }
 
   [[nodiscard]] std::string row_hash(const Relation& table) const override {
-    std::vector<std::string> fields;
-    fields.reserve(table.columns.size());
-    for (const Column& column : table.columns)
-      fields.push_back("IFNULL(CRC32(" + quote_name(Dialect::mysql, column.name) + "), '')");
-    return fmt::format("CRC32(CONCAT_WS(',', {}))", join(fields));
+    std::vector<std::string> values;
+    values.reserve(table.columns.size());
+    for (const Column& column : table.columns) {
+      const std::string name = quote_name(Dialect::mysql, column.name);
+      // CONCAT_WS skips NULL. A number or a time holds no comma. Any other value could run into the next one, so its
+      // length comes first.
+      values.push_back("ISNULL(" + name + ")");
+      if (column.type.starts_with("float")) {
+        values.push_back(fmt::format("CAST({} AS DOUBLE)", name));
+      } else if (is_among(column.type.substr(0, column.type.find(' ')),
+                          "mediumblob longblob mediumtext longtext json")) {
+        // CAST and CONCAT_WS give NULL for more than max_allowed_packet.
+        values.push_back(fmt::format(
+            "LENGTH({0}), IF(LENGTH({0}) > 65535, CAST(SHA2({0}, 256) AS BINARY), CAST({0} AS BINARY))", name));
+      } else {
+        values.push_back(column.time_kind != TimeKind::none
+                             ? name
+                             : fmt::format("LENGTH(CAST({0} AS BINARY)), CAST({0} AS BINARY)", name));
+      }
+    }
+    return fmt::format("CAST(CONV(LEFT(SHA2(CONCAT_WS(_binary ',', {}), 256), 15), 16, 10) AS SIGNED)", join(values));
   }
 
   [[nodiscard]] std::string among(std::string_view columns, const std::vector<Tuple>& values) const override {

@@ -98,7 +98,7 @@ class PostgresRows final : public RowAccess {
       if (plain || !table.distributed) names.push_back(column.name);
     }
     const std::string row = "ROW(" + quote_names(Dialect::postgres, names) + ")";
-    return table.distributed ? "hash_record(" + row + ")" : "hashtext(" + row + "::text)";
+    return table.distributed ? "hash_record(" + row + ")" : "hashtextextended(" + row + "::text, 0)";
   }
 
   [[nodiscard]] std::string among(std::string_view columns, const std::vector<Tuple>& values) const override {
