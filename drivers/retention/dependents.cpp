@@ -5,7 +5,6 @@
 #include <fmt/core.h>
 
 #include "core/plan/planner.h"
-#include "core/text/ascii.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/refusal.h"
@@ -13,8 +12,9 @@
 namespace ebbkeep::retention {
 namespace {
 
-bool is_float(const Column& column) {
-  return is_among(column.type.substr(0, column.type.find_first_of("( ")), "real float double");
+/// Between other types a server may round a value, take text for its leading digits, or an ENUM for its position.
+bool compares_exactly(const Column& a, const Column& b) {
+  return a.type == b.type || (a.is_integer() && b.is_integer()) || (holds_text(a) && holds_text(b));
 }
 
 }  // namespace
@@ -64,12 +64,10 @@ void Dependents::add_link(Entry& entry, const Relation& parent,
   for (const auto& [own, parents] : on) {
     const Column referring = column(entry.table, own);
     const Column referred = column(parent, parents);
-    // MySQL compares text with a number by its leading digits, and both servers round a number to match a float.
-    if (is_numeric(referring.time_kind) != is_numeric(referred.time_kind) ||
-        ((is_float(referring) || is_float(referred)) && referring.type != referred.type)) {
+    if (!compares_exactly(referring, referred)) {
       throw Blocked({fmt::format("{} of {} is {}, and cannot be compared exactly with {}, which is {}", own, entry.name,
                                  referring.type, parents, referred.type),
-                     "link columns of like types"});
+                     "link two integer columns, two text columns, or two of the same type"});
     }
     key.child_columns.push_back(referring.name);
     key.parent_columns.push_back(referred.name);

@@ -69,8 +69,8 @@ struct RowAccess : Stateless {
   [[nodiscard]] virtual Key::Field key_field(const Column& column) const = 0;
   /// Whether a literal from key_field of the one column finds the equal values of the other.
   [[nodiscard]] virtual bool spelt_alike(const Column& /*a*/, const Column& /*b*/) const { return true; }
-  /// SQL for the column's value that equals only the very same text, whatever its collation.
-  [[nodiscard]] virtual std::string exactly(const Column& column) const = 0;
+  /// SQL for a value of the column's type that equals only the very same text, whatever the collation.
+  [[nodiscard]] virtual std::string exactly(const Column& column, const std::string& value) const = 0;
   /// SQL for a number that rows share when they are alike, and too long for others to share by chance: a row without a
   /// key is told by it from one that stays.
   [[nodiscard]] virtual std::string row_hash(const Relation& table) const = 0;
@@ -178,6 +178,9 @@ inline constexpr int most_sampled = 1'000'000;
 /// where a condition can begin.
 std::string values_sql(const Session& session, const Relation& table, const TimeColumn& time, std::string_view rest,
                        std::string_view order, int limit);
+
+/// Whether it has one of the built-in types for text.
+bool holds_text(const Column& column);
 
 /// The columns to copy to an archive: all but those that it computes for itself or that can be computed again.
 std::string archived_columns(Dialect dialect, const Relation& table, const Relation& archive);

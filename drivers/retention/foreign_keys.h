@@ -19,6 +19,7 @@ struct ForeignKey {
   std::vector<std::string> child_columns;
   std::vector<std::string> parent_columns;
   bool child_visible = false;             ///< Found without its schema.
+  bool compares_alike = true;             ///< The child's columns take the same values for equal as the parent's do.
   bool child_recorded_elsewhere = false;  ///< In another database, whose own ebbkeep has a record of it.
   bool child_readable = true;             ///< Every row of it.
 

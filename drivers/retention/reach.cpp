@@ -25,12 +25,19 @@ std::string children_of(const Scope& scope, const References& references, const 
   std::string where = key.among(parents, quote_names(dialect, link.key.child_columns));
   if (!link.key.name.empty()) return where;
   // Without a foreign key, the child's collation may take two different parents for one.
-  std::vector<std::string> exact;
-  for (const std::string& name : link.key.child_columns) {
-    exact.push_back(dialect_of(dialect).rows.exactly(*references.nodes[link.child].relation.column(name)));
-  }
-  return join(exact) == quote_names(dialect, link.key.child_columns) ? where
-                                                                     : all_of({where, key.among(parents, join(exact))});
+  const auto exactly = [&](Tuple values) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Column& column = *references.nodes[link.child].relation.column(link.key.child_columns[i]);
+      values[i] = dialect_of(dialect).rows.exactly(column, values[i]);
+    }
+    return values;
+  };
+  Tuple names;
+  for (const std::string& name : link.key.child_columns) names.push_back(quote_name(dialect, name));
+  if (exactly(names) == names) return where;
+  std::vector<Tuple> exact_parents(parents.size());
+  std::ranges::transform(parents, exact_parents.begin(), exactly);
+  return all_of({where, key.among(exact_parents, join(exactly(names)))});
 }
 
 class Search {

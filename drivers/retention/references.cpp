@@ -229,8 +229,14 @@ void require_exact_links(References& references) {
                return std::ranges::count(link.key.parent_columns, name) > 0;
              });
     };
-    link.exact =
-        link.key.parent == parent.name && !inherited_from(parent) && std::ranges::any_of(parent.indexes, identifies);
+    if ((link.listed || link.unlinked) && !link.key.compares_alike) {
+      throw Blocked({fmt::format("the columns of the key {} differ in which values they take for equal, so ebbkeep "
+                                 "cannot tell whose the rows of {} are",
+                                 link.key.name, child),
+                     "give both sides one type and collation"});
+    }
+    link.exact = link.key.compares_alike && link.key.parent == parent.name && !inherited_from(parent) &&
+                 std::ranges::any_of(parent.indexes, identifies);
     if ((link.listed || link.unlinked) && !link.exact) {
       throw Blocked(
           {fmt::format(
@@ -275,24 +281,31 @@ void require_not_renamed(Session& session, const Server& server, const Reference
   }
 }
 
-/// Clearing a column that a declaration reads could make it give up a row that it keeps.
-void require_unread_columns(const Session& session, const References& references) {
+/// Whether the SQL names the column that a link clears, or one that may be computed from it.
+bool reads_unlinked(const std::string& sql, const Link& link, const Relation& child) {
+  return std::ranges::any_of(child.columns, [&](const Column& column) {
+    return (column.generated || column.name == link.unlinked) && names_column(sql, column.name);
+  });
+}
+
+/// Clearing a column that a declaration reads could make it give up a row that it keeps. The purged table's own SQL
+/// may look at the rows that refer to it, since only those of rows that go are cleared.
+void require_unread_columns(const Session& session, const Table& table, const References& references) {
   for (const Link& link : references.links) {
-    const auto name = link.unlinked ? references.declared->find(link.key.child, link.key.child_visible) : std::nullopt;
-    if (!name) continue;
-    std::vector<Expiry> policies;
-    if (const TableDeclaration* declared = session.config.table(*name)) policies.push_back(declared->expiry);
-    if (const auto recorded = references.declared->policies().find(link.key.child);
-        recorded != references.declared->policies().end())
-      policies.push_back(recorded->second);
-    const auto reads = [&](const std::optional<std::string>& sql) { return sql && names_column(*sql, *link.unlinked); };
-    for (const Expiry& policy : policies) {
-      if (!reads(policy.keep_where) && !reads(policy.retention_from) &&
-          std::ranges::none_of(policy.rules, reads, &RetentionRule::where))
-        continue;
-      throw Blocked({fmt::format("unlink would clear {}, by which {} decides what it keeps", *link.unlinked, *name),
-                     "remove it from unlink"});
-    }
+    if (!link.unlinked) continue;
+    const std::optional<std::string> child = references.declared->find(link.key.child, link.key.child_visible);
+    const auto check = [&](const std::string& name, const Expiry& policy) {
+      for (const std::string& sql : users_sql(policy)) {
+        const bool reads_child =
+            name == child || (name != table.declared.name && names_column(sql, link.key.child.name));
+        if (!reads_child || !reads_unlinked(sql, link, references.nodes[link.child].relation)) continue;
+        throw Blocked({fmt::format("unlink would clear {}, by which {} decides what it keeps", *link.unlinked, name),
+                       "remove it from unlink"});
+      }
+    };
+    for (const TableDeclaration& declared : session.config.tables) check(declared.name, declared.expiry);
+    for (const auto& [recorded, policy] : references.declared->policies())
+      check(recorded == link.key.child ? child.value() : references.declared->find(recorded, false).value(), policy);
   }
 }
 
@@ -355,7 +368,7 @@ References trace_references(Session& session, const Server& server, const Table&
   if (const auto problem = dialect_of(session).checks.deleting_trigger(session, references)) throw Blocked(*problem);
   require_archived_children(references, terms.expiry.archive_to.has_value());
   require_not_renamed(session, server, references);
-  require_unread_columns(session, references);
+  require_unread_columns(session, table, references);
   return references;
 }
 

@@ -77,6 +77,56 @@ TEST_CASE("delete_with: a link that does not single out one parent is refused, o
   CHECK(refused_with(parted, "several rows"));
 }
 
+TEST_CASE("delete_with: whatever the types of a link, a dependent of a row that stays is not taken for another's") {
+  struct Case {
+    Backend backend;
+    std::string parent;
+    std::string child;
+    std::string expired;
+    std::string kept;
+    bool refused = true;
+  };
+  const std::string keyed = " REFERENCES t";
+  std::vector<Case> cases{
+      {Backend::mysql, "enum('eu', 'us')", "enum('us', 'eu')", "'eu'", "'us'"},
+      {Backend::mysql, "enum('2', '1')", "varchar(5)", "'2'", "'1'"},
+      {Backend::mysql, "enum('eu', 'us')", "enum('eu', 'us')", "'eu'", "'us'", false},
+      {Backend::mysql, "varchar(5) COLLATE utf8mb4_bin", "enum('a', 'b')", "'A'", "'a'"},
+      {Backend::mysql, "datetime(6)", "datetime", "'2020-01-01 10:00:00.3'", "'2020-01-01 10:00:00'"},
+      {Backend::mysql, "decimal(6, 1)", "int", "1.2", "1"},
+      {Backend::mysql, "bigint", "smallint", "7", "8", false},
+      {Backend::postgres, "varchar(5)", "char(5)", "'a '", "'a'", false},
+      {Backend::postgres, "varchar(5)", "char(5)" + keyed, "'a '", "'a'"},
+      {Backend::postgres, "text", "varchar(5)" + keyed, "'a '", "'a'", false},
+      {Backend::postgres, "bytea", "bytea", "'a'", "'A'", false}};
+  if (Site(Backend::postgres).count("pg_collation WHERE collprovider = 'i'") > 0) {
+    cases.insert(cases.end(), {{Backend::postgres, "text", "loose_text", "'a'", "'A'"},
+                               {Backend::postgres, "loose_text COLLATE \"C\"", "loose_text", "'a'", "'A'", false},
+                               {Backend::postgres, "text", "text COLLATE loose", "'a'", "'A'", false}});
+    // Later versions refuse such a key themselves.
+    if (Site(Backend::postgres).number("SELECT current_setting('server_version_num')") < 180000)
+      cases.push_back({Backend::postgres, "text", "text COLLATE loose" + keyed, "'a'", "'A'"});
+  }
+  for (const Case& each : cases) {
+    INFO(each.parent, " and ", each.child);
+    Site site(each.backend);
+    if (each.child.find("loose") != std::string::npos) {
+      site.sql(
+          "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
+          "CREATE DOMAIN loose_text AS text COLLATE loose");
+    }
+    declare(
+        site,
+        fmt::format("CREATE TABLE t (k {0} PRIMARY KEY, at date); CREATE TABLE st (k {1}); CREATE INDEX by_k ON st (k);"
+                    "INSERT INTO t VALUES ({2}, '2020-01-01'), ({3}, current_date); INSERT INTO st VALUES ({3})",
+                    each.parent, each.child, each.expired, each.kept),
+        each.child.ends_with(keyed) ? "delete_with = ['st']" : "delete_with = [{ table = 'st', on = { k = 'k' } }]");
+    CHECK(site.ebbkeep({"purge"}).status == (each.refused ? 1 : 0));
+    CHECK(site.count("t") == (each.refused ? 2 : 1));
+    CHECK(site.count("st") == 1);
+  }
+}
+
 TEST_CASE("delete_with: a row that also belongs to a parent that stays pins the expired one") {
   on_both_engines([](Site& site) {
     declare(site,
@@ -118,6 +168,24 @@ TEST_CASE("unlink: it clears no column that a declaration reads, and makes no ro
   site.configure(keeps_30_days("t", "unlink = ['invoice.up']"));
   site.must({"purge"});
   CHECK(site.text("SELECT year(at), up FROM invoice") == "2021|NULL");
+}
+
+TEST_CASE("unlink: it clears no column that a third table's SQL reads, or that a generated one may follow") {
+  Site site(Backend::postgres);
+  site.sql(two_jobs + "CREATE TABLE docs (id int, at date); CREATE TABLE link (doc int, at date" + up("t") +
+           ", held boolean GENERATED ALWAYS AS (up IS NOT NULL) STORED); INSERT INTO link VALUES (7, NULL, 2)");
+  const std::string unlinking = keeps_30_days("t", "unlink = ['link.up']\n");
+  for (const std::string& other :
+       {keeps_30_days("docs", "keep_where = 'EXISTS (SELECT FROM link WHERE doc = docs.id AND up IS NOT NULL)'"),
+        keeps_30_days("link", "keep_where = 'held'")}) {
+    site.configure(unlinking + other);
+    CHECK(refused_with(site, "decides what it keeps"));
+  }
+  site.configure(
+      keeps_30_days("t", "unlink = ['link.up']\nkeep_where = 'EXISTS (SELECT FROM link WHERE up = t.id AND doc = 0)'"));
+  site.must({"ensure", "--fix"});
+  site.must({"purge"});
+  CHECK(site.count("link WHERE up IS NULL") == 1);
 }
 
 TEST_CASE("purge: no row is archived into a partition that a crash would empty") {

@@ -103,6 +103,17 @@ TEST_CASE("many dependents: none goes if another row cannot let go of theirs") {
   }
 }
 
+TEST_CASE("many dependents: none goes ahead through a key whose sides compare differently") {
+  Site site(Backend::postgres);
+  site.sql(
+      "CREATE TABLE t (k char(5) PRIMARY KEY, at date); INSERT INTO t VALUES ('a', '2020-01-01');"
+      "CREATE TABLE line (k text REFERENCES t); INSERT INTO line SELECT 'a' FROM generate_series(1, 3000);"
+      "INSERT INTO line VALUES ('a ')");
+  site.configure(keeps_30_days("t", "batch = 100\ndelete_with = ['line']"));
+  CHECK(refusal(site).find("one type and collation") != std::string::npos);
+  CHECK(site.count("line") == 3001);
+}
+
 TEST_CASE("many dependents: on PostgreSQL a hold that arrives meanwhile keeps the row and all of them") {
   for (const std::string hold : {"UPDATE t SET hold = true WHERE id = 1", "INSERT INTO claim VALUES (1, 1)"}) {
     INFO(hold);

@@ -125,11 +125,8 @@ class MysqlRows final : public RowAccess {
     return key_field({.type = a.type}).select == key_field({.type = b.type}).select;
   }
 
-  [[nodiscard]] std::string exactly(const Column& column) const override {
-    const std::string name = quote_name(Dialect::mysql, column.name);
-    return column.type.find("char") != std::string::npos || column.type.ends_with("text")
-               ? "CAST(" + name + " AS BINARY)"
-               : name;
+  [[nodiscard]] std::string exactly(const Column& column, const std::string& value) const override {
+    return holds_text(column) ? "CAST(" + value + " AS BINARY)" : value;
   }
 
   [[nodiscard]] std::string row_hash(const Relation& table) const override {

@@ -83,9 +83,9 @@ class PostgresRows final : public RowAccess {
             true};
   }
 
-  [[nodiscard]] std::string exactly(const Column& column) const override {
-    const std::string name = quote_name(Dialect::postgres, column.name);
-    return column.type == "text" || column.type.starts_with("character") ? name + " COLLATE \"C\"" : name;
+  [[nodiscard]] std::string exactly(const Column& column, const std::string& value) const override {
+    if (column.time_kind != TimeKind::none || column.type == "uuid") return value;
+    return "(" + value + ")::text COLLATE \"C\"";
   }
 
   [[nodiscard]] std::string row_hash(const Relation& table) const override {

@@ -24,6 +24,7 @@ class PostgresChecks final : public SchemaChecks {
                             .child_columns = row["child_columns"].list(),
                             .parent_columns = row["parent_columns"].list(),
                             .child_visible = row["visible"].flag(),
+                            .compares_alike = row["alike"].flag(),
                             .child_readable = row["readable"].flag()});
     }
     for (const Row& row : session.db.rows(sql_file("retention/postgres/with_triggers.sql")))
