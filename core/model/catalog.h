@@ -57,7 +57,6 @@ struct Server {
   bool has_lesser_functions = false;  ///< Some function belongs to a role that may have fewer rights than `user`.
   std::map<QualifiedName, Problem> unreadable;  ///< The relations whose reading would run such a function.
   std::string zone;
-  bool zone_ahead_of_utc = false;  ///< At some time of the year.
   Instant now;
   std::chrono::steady_clock::time_point seen_at;  ///< When this process read `now`.
 

@@ -67,7 +67,6 @@ Server inspect_server(Session& session) {
   server.database = row["database"].text();
   server.read_only = row["read_only"].flag();
   server.zone = row["zone"].text();
-  server.zone_ahead_of_utc = row["zone_ahead"].flag();
   server.now = row["now"].instant();
   server.may_create_schema = row["may_create"].flag();
   server.citus = row["citus"].flag();

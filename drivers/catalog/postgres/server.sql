@@ -3,7 +3,6 @@ SELECT current_setting('server_version_num') AS version,
        current_database() AS database,
        pg_is_in_recovery() OR current_setting('transaction_read_only')::boolean AS read_only,
        current_setting('TimeZone') AS zone,
-       (SELECT max(extract(timezone FROM now() - m * interval '1 month')) > 0 FROM generate_series(0, 11) m) AS zone_ahead,
        (extract(epoch FROM clock_timestamp()) * 1000000)::bigint AS now,
        has_database_privilege(current_database(), 'CREATE')
          OR EXISTS (SELECT FROM pg_namespace WHERE nspname = 'ebbkeep' AND has_schema_privilege(oid, 'CREATE')) AS may_create,
