@@ -50,6 +50,22 @@ std::vector<Token> tokens_of(std::string_view sql) {
   return tokens;
 }
 
+bool is_at(const std::vector<Token>& tokens, std::size_t at, std::string_view text) {
+  return at < tokens.size() && !tokens[at].quoted && tokens[at].text == text;
+}
+
+/// Whether a token gives the present time, or passes between an instant and a wall time in the session's zone.
+bool reads_session_clock(const std::vector<Token>& tokens, std::size_t at) {
+  const Token& token = tokens[at];
+  if (token.quoted) return !token.word && is_among(token.text, "now today tomorrow yesterday");
+  if (is_among(token.text, "current_date current_time current_timestamp localtime localtimestamp")) return true;
+  if (!is_at(tokens, at + 1, "(")) return false;
+  if (token.text == "unix_timestamp") return !is_at(tokens, at + 2, ")");
+  return is_among(token.text,
+                  "now curdate curtime sysdate from_unixtime to_timestamp age clock_timestamp statement_timestamp "
+                  "transaction_timestamp timeofday");
+}
+
 }  // namespace
 
 std::vector<std::string> users_sql(const Expiry& expiry) {
@@ -66,9 +82,7 @@ PredicateReach predicate_reach(std::string_view sql, const Relation& table) {
   if (sql.find('\\') != std::string_view::npos || sql.find("/*") != std::string_view::npos)
     return PredicateReach::anything;
   const std::vector<Token> tokens = tokens_of(sql);
-  const auto is = [&](std::size_t at, std::string_view text) {
-    return at < tokens.size() && !tokens[at].quoted && tokens[at].text == text;
-  };
+  const auto is = [&](std::size_t at, std::string_view text) { return is_at(tokens, at, text); };
   PredicateReach reach = PredicateReach::own_row;
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     const Token& token = tokens[i];
@@ -92,19 +106,22 @@ bool names_column(std::string_view sql, std::string_view column) {
 
 bool compares_wall_clock(std::string_view sql, const Relation& table) {
   const std::vector<Token> tokens = tokens_of(sql);
-  const auto clock = [](const Token& token) {
-    return token.word && !token.quoted &&
-           is_among(token.text,
-                    "now curdate curtime current_date current_time current_timestamp localtime localtimestamp sysdate "
-                    "from_unixtime");
-  };
-  const auto zoneless = [&](const Token& token) {
-    const Column* const column = token.word ? table.column(token.text, Dialect::mysql) : nullptr;
-    return column != nullptr && TimeColumn{.kind = column->time_kind}.zoneless();
-  };
-  // AT TIME ZONE says which clock is meant.
-  return std::ranges::count(tokens, "zone", &Token::text) == 0 && std::ranges::any_of(tokens, clock) &&
-         (std::ranges::any_of(tokens, zoneless) || predicate_reach(sql, table) != PredicateReach::own_row);
+  int clocks = 0;
+  int zoneless = 0;
+  int conversions = 0;
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    const Column* const column = tokens[i].word ? table.column(tokens[i].text, Dialect::mysql) : nullptr;
+    if (is_at(tokens, i, "at") && is_at(tokens, i + 1, "time") && is_at(tokens, i + 2, "zone")) {
+      ++conversions;
+      i += 2;
+    } else if (reads_session_clock(tokens, i)) {
+      ++clocks;
+    } else if (column != nullptr && TimeColumn{.kind = column->time_kind}.zoneless()) {
+      ++zoneless;
+    }
+  }
+  // AT TIME ZONE says which clock is meant, if there is one for each clock or for each column.
+  return clocks > conversions && (zoneless > conversions || predicate_reach(sql, table) != PredicateReach::own_row);
 }
 
 bool reads_table_oids(std::string_view sql) {
@@ -121,7 +138,7 @@ PredicateTraits predicate_traits(std::string_view sql, const Relation& table) {
   bool prints = false;
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     const Token& token = tokens[i];
-    const bool before_bracket = i + 1 < tokens.size() && !tokens[i + 1].quoted && tokens[i + 1].text == "(";
+    const bool before_bracket = is_at(tokens, i + 1, "(");
     const bool bar = !token.quoted && token.text == "|";
     traits.calls_or_concatenates |= bar || (token.word && before_bracket && !is_among(token.text, keywords));
     traits.has_empty_text |= token.quoted && token.text.empty();
