@@ -24,6 +24,10 @@ struct Capacity {
   std::int64_t scale = 0;  ///< Digits after the point.
 };
 
+bool is_named(std::string_view type, std::string_view names) {
+  return is_among(type.substr(0, type.find_first_of("( [")), names);
+}
+
 std::optional<Capacity> capacity_of(std::string_view type) {
   using enum Family;
   static const std::map<std::string_view, Capacity> plain{{"tinyint", {integer, 3}},
@@ -91,6 +95,22 @@ bool narrower(std::string_view to, std::string_view from) {
   // MySQL's two kinds of time differ only in a session that is not in UTC, and ebbkeep's are.
   if (from.starts_with("timestamp") && to.starts_with("datetime")) return smaller;
   return true;
+}
+
+bool keeps_values(std::string_view to, std::string_view from) {
+  if (to == from || narrower(to, from)) return to == from;
+  // A cast from a float takes only the digits that are certain, and MySQL's `float(M,D)` is no decimal.
+  constexpr std::string_view floats = "real float double";
+  if (is_named(to, floats)) return to.find('(') == std::string_view::npos;
+  if (is_named(from, floats)) return false;
+  const auto pads = [](std::string_view type) { return type.starts_with("char(") || type.starts_with("character("); };
+  if (pads(to)) return pads(from);
+  if (capacity_of(to)) return true;
+  if (is_named(to, "enum set")) return is_named(from, "enum set") && to.front() == from.front();
+  // These refuse what does not fit.
+  if (is_named(to, "varbinary tinyblob blob mediumblob longblob citext tinytext"))
+    return !is_named(from, "enum set bit");
+  return is_named(to, "json jsonb") && is_named(from, "json jsonb");
 }
 
 bool is_integer_type(std::string_view type) {

@@ -11,6 +11,9 @@ namespace ebbkeep {
 /// spells them. A type that it does not know is suspect beside a number or a time.
 bool narrower(std::string_view to, std::string_view from);
 
+/// Whether a server that copies a column of type `from` into one of type `to` is known to leave every value as it is.
+bool keeps_values(std::string_view to, std::string_view from);
+
 /// Whether a type holds whole numbers only.
 bool is_integer_type(std::string_view type);
 

@@ -100,9 +100,11 @@ std::vector<Problem> archive_defects(const Relation& table, const Relation& arch
       problems.push_back(
           {fmt::format("archive {} computes {} itself, so its values would be lost", declared, target->name),
            "make it an ordinary column there"});
-    } else if (narrower(target->type, column.type)) {
+    } else if (!keeps_values(target->type, column.type)) {
       problems.push_back(
-          {fmt::format("archive {} has {} as {}, too narrow for {}", declared, target->name, target->type, column.type),
+          {fmt::format("archive {} has {} as {}, {} {}", declared, target->name, target->type,
+                       narrower(target->type, column.type) ? "too narrow for" : "which may alter values of",
+                       column.type),
            retype_sql(server.dialect, archive.name, target->name, column.type)});
     }
   }

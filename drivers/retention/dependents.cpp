@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "core/model/type_fit.h"
 #include "core/plan/planner.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/retention/dialect.h"
@@ -13,8 +14,10 @@ namespace ebbkeep::retention {
 namespace {
 
 /// Between other types a server may round a value, take text for its leading digits, or an ENUM for its position.
-bool compares_exactly(const Column& a, const Column& b) {
-  return a.type == b.type || (a.is_integer() && b.is_integer()) || (holds_text(a) && holds_text(b));
+bool compares_exactly(const Column& referring, const Column& referred) {
+  if (is_numeric(referring.time_kind) && is_numeric(referred.time_kind))
+    return (referring.is_integer() && referred.is_integer()) || keeps_values(referring.type, referred.type);
+  return referring.type == referred.type || (holds_text(referring) && holds_text(referred));
 }
 
 }  // namespace

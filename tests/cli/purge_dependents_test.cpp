@@ -127,6 +127,16 @@ TEST_CASE("delete_with: whatever the types of a link, a dependent of a row that 
   }
 }
 
+TEST_CASE("delete_with: text in another character set is the same text") {
+  Site site(Backend::mysql);
+  declare(site,
+          "CREATE TABLE t (id varchar(9) PRIMARY KEY, at date); CREATE TABLE st (id varchar(9) CHARSET latin1);"
+          "INSERT INTO t VALUES ('josé', '2020-01-01'), ('bob', current_date); INSERT INTO st SELECT id FROM t",
+          "delete_with = [{ table = 'st', on = { id = 'id' } }]");
+  site.must({"purge"});
+  CHECK(ids(site, "st") == "bob");
+}
+
 TEST_CASE("delete_with: a row that also belongs to a parent that stays pins the expired one") {
   on_both_engines([](Site& site) {
     declare(site,

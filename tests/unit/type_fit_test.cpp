@@ -44,4 +44,38 @@ TEST_CASE("a type is narrower than one whose values it could round, cut or refus
   CHECK_FALSE(narrower("text", "uuid"));
 }
 
+TEST_CASE("a copy keeps its values only between types that are known to") {
+  using Pairs = std::vector<std::pair<std::string, std::string>>;
+  for (const auto& pair : Pairs{{"real", "numeric"},
+                                {"double precision", "numeric"},
+                                {"float", "text"},
+                                {"price", "rounded_price"},
+                                {"interval", "interval(0)"},
+                                {"text", "name"},
+                                {"varchar(9)", "char(9)"},
+                                {"character varying(9)", "character(9)"},
+                                {"varchar(9)", "enum('a')"},
+                                {"decimal(12,2)", "float(12,2)"},
+                                {"int(11)", "float(11,0)"},
+                                {"varbinary(8)", "binary(8)"},
+                                {"bigint", "integer"}}) {
+    INFO(pair.first, " to ", pair.second);
+    CHECK_FALSE(keeps_values(pair.second, pair.first));
+    CHECK(keeps_values(pair.first, pair.first));
+  }
+  for (const auto& pair : Pairs{{"integer", "bigint"},
+                                {"integer", "double precision"},
+                                {"real", "double precision"},
+                                {"numeric(10,0)", "numeric(12,0)"},
+                                {"char(3)", "char(9)"},
+                                {"character(3)", "text"},
+                                {"uuid", "text"},
+                                {"enum('a')", "enum('a','b')"},
+                                {"blob", "longblob"},
+                                {"json", "jsonb"}}) {
+    INFO(pair.first, " to ", pair.second);
+    CHECK(keeps_values(pair.second, pair.first));
+  }
+}
+
 }  // namespace ebbkeep

@@ -126,7 +126,7 @@ class MysqlRows final : public RowAccess {
   }
 
   [[nodiscard]] std::string exactly(const Column& column, const std::string& value) const override {
-    return holds_text(column) ? "CAST(" + value + " AS BINARY)" : value;
+    return holds_text(column) ? "CAST(CONVERT(" + value + " USING utf8mb4) AS BINARY)" : value;
   }
 
   [[nodiscard]] std::string row_hash(const Relation& table) const override {
