@@ -76,12 +76,12 @@ Interval from_ticks(std::int64_t ticks, TimeUnit unit) {
 }
 
 std::int64_t to_ticks(Instant instant, TimeUnit unit) {
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(instant.time_since_epoch());
+  const auto whole = std::chrono::floor<std::chrono::seconds>(instant.time_since_epoch());
   const std::int64_t rate = ticks_per_second(unit);
   // Nanoseconds overflow 292 years from 1970.
   const std::int64_t reach = INT64_MAX / rate - 1;
-  return std::clamp<std::int64_t>(seconds.count(), -reach, reach) * rate +
-         (instant.time_since_epoch() - seconds).count() * rate / 1'000'000;
+  return std::clamp<std::int64_t>(whole.count(), -reach, reach) * rate +
+         (instant.time_since_epoch() - whole).count() * rate / 1'000'000;
 }
 
 bool is_temporal(TimeKind kind) {

@@ -20,7 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// How long the daemon keeps a worker on one aggregate, give or take a step.
-constexpr auto share = 2s;
+constexpr auto longest_share = 2s;
 constexpr Duration longest_back_off = 1min;
 
 void refresh_whole(Session& session, Aggregate& view, RefreshReport& report, bool asked) {
@@ -58,7 +58,7 @@ void attempt(Session& session, const Aggregate& aggregate, Instant now, bool ask
 
 void refresh_share(Session& session, Inventory& observed, Aggregate& aggregate, RefreshReport& report) {
   if (aggregate.form() == Form::materialized_view) return refresh_whole(session, aggregate, report, false);
-  const Refresher::Deadline deadline = std::chrono::steady_clock::now() + share;
+  const Refresher::Deadline deadline = std::chrono::steady_clock::now() + longest_share;
   refresh_lower_levels(session, observed, aggregate, {}, deadline);
   Refresher refresher(session, observed.server, aggregate, report, deadline);
   refresher.refresh(true);
