@@ -56,7 +56,8 @@ TEST_CASE(
     "cluster: of transactions that take one lock on different Galera nodes, one commits and the other is retried") {
   if (!GaleraCluster::available()) return;
   GaleraCluster& cluster = GaleraCluster::shared();
-  Site site(cluster.node(0), Backend::mysql);
+  const std::shared_ptr<Site> on_all_nodes = Platform{Backend::mysql, Platform::Kind::galera}.site();
+  Site& site = *on_all_nodes;
   create_aged(site, "t", 3, 1);
   site.sql("CREATE TABLE work (node int PRIMARY KEY)");
   site.configure(keeps_30_days("t"));
@@ -93,7 +94,8 @@ TEST_CASE(
 TEST_CASE("cluster: on Galera, a transaction that loses a conflict says so, and none of it stays") {
   if (!GaleraCluster::available()) return;
   GaleraCluster& cluster = GaleraCluster::shared();
-  Site site(cluster.node(0), Backend::mysql);
+  const std::shared_ptr<Site> on_all_nodes = Platform{Backend::mysql, Platform::Kind::galera}.site();
+  Site& site = *on_all_nodes;
   site.sql(
       "CREATE TABLE counter (id int PRIMARY KEY, n int); INSERT INTO counter VALUES (1, 0);"
       "CREATE TABLE log (id int AUTO_INCREMENT PRIMARY KEY)");
