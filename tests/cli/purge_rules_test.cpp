@@ -203,6 +203,18 @@ TEST_CASE("purge: keys that do not fit the schema block the table, with a remedy
   });
 }
 
+TEST_CASE("retention_from: a BIT counts by its value, and an ENUM by its label") {
+  for (const std::string column : {", period bit(32) DEFAULT b'00110001001100010011000100110001'",
+                                   ", period enum('99999999') DEFAULT '99999999'"}) {
+    INFO(column);
+    Site site(Backend::mysql);
+    create_aged(site, "t", 2, 0, column);
+    site.configure(keeps_30_days("t", "retention_from = 'period'"));
+    site.must({"purge", "--all"});
+    CHECK(site.count("t") == 2);
+  }
+}
+
 TEST_CASE("retention_from: the plan gives the error when a row's period cannot be computed") {
   Site site(Backend::postgres);
   create_aged(site, "t", 3, 0, ", days int DEFAULT 36500");

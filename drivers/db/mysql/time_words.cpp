@@ -21,7 +21,8 @@ const TimeWords time_words{
     .number_of_hex = "CAST(CONV({}, 16, 10) AS SIGNED)",
     .matches = "(UPPER({}) REGEXP {})",
     .first_match = "REGEXP_SUBSTR(UPPER({}), {})",
-    .number = "(CONCAT({}) + 0)",  // An ENUM would otherwise count by its position.
+    // As a number, an ENUM counts by its position. As text, a BIT is its bytes.
+    .number = "IF(CHARSET(CONCAT({0})) = 'binary', {0} + 0, CONCAT({0}) + 0)",
     .server_offset = "SELECT TIMESTAMPDIFF(SECOND, {0}, CONVERT_TZ({0}, '+00:00', @@global.time_zone))",
 };
 
