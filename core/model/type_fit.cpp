@@ -24,8 +24,12 @@ struct Capacity {
   std::int64_t scale = 0;  ///< Digits after the point.
 };
 
+std::string_view first_word(std::string_view type) {
+  return type.substr(0, type.find_first_of("( ["));
+}
+
 bool is_named(std::string_view type, std::string_view names) {
-  return is_among(type.substr(0, type.find_first_of("( [")), names);
+  return is_among(first_word(type), names);
 }
 
 std::optional<Capacity> capacity_of(std::string_view type) {
@@ -51,7 +55,7 @@ std::optional<Capacity> capacity_of(std::string_view type) {
                                                           {"datetime", {wall_time}},
                                                           {"timestamp", {instant}},
                                                           {"time", {time_of_day}}};
-  const auto found = plain.find(type.substr(0, type.find_first_of("( [")));
+  const auto found = plain.find(first_word(type));
   if (found == plain.end()) return std::nullopt;
   Capacity capacity = found->second;
   if (type.find("time zone") != std::string_view::npos) {
@@ -98,7 +102,8 @@ bool narrower(std::string_view to, std::string_view from) {
 }
 
 bool keeps_values(std::string_view to, std::string_view from) {
-  if (to == from || narrower(to, from)) return to == from;
+  if (to == from) return true;
+  if (narrower(to, from)) return false;
   // A cast from a float takes only the digits that are certain, and MySQL's `float(M,D)` is no decimal.
   constexpr std::string_view floats = "real float double";
   if (is_named(to, floats)) return to.find('(') == std::string_view::npos;

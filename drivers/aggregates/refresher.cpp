@@ -90,7 +90,7 @@ void Refresher::repeat(const StepFunction& step) {
       bounds.cursor = cursor;
       if (std::optional<RefreshProgress>& progress = record().progress; progress) {
         // Writers record no invalidations inside the window, even one that has just been widened, so all of it is
-        // open. RefreshProgress beyond the present was stored under a wrong clock.
+        // open. Progress beyond the present was stored under a wrong clock.
         const Instant floor = bounds.floor.value_or(earliest_bucket);
         progress = {std::max(std::min(progress->open_from, bounds.due.from), floor),
                     std::max(std::min(progress->refreshed_to, grid_.floor(clock_.earliest(now))), floor)};

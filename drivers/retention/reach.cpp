@@ -34,10 +34,11 @@ std::string children_of(const Scope& scope, const References& references, const 
   };
   Tuple names;
   for (const std::string& name : link.key.child_columns) names.push_back(quote_name(dialect, name));
-  if (exactly(names) == names) return where;
+  const Tuple exact_names = exactly(names);
+  if (exact_names == names) return where;
   std::vector<Tuple> exact_parents(parents.size());
   std::ranges::transform(parents, exact_parents.begin(), exactly);
-  return all_of({where, key.among(exact_parents, join(exactly(names)))});
+  return all_of({where, key.among(exact_parents, join(exact_names))});
 }
 
 class Search {
