@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "core/text/ascii.h"
+#include "core/text/type_name.h"
 
 namespace ebbkeep {
 namespace {
@@ -27,8 +28,7 @@ OrderColumn newest_first(const std::string& time) {
 }
 
 bool discrete(const Column& column) {
-  return !column.type.ends_with("]") && is_among(column.type.substr(0, column.type.find_first_of(" (")),
-                                                 "bigint boolean character inet integer macaddr smallint text uuid");
+  return is_scalar_of(column.type, "bigint boolean character inet integer macaddr smallint text uuid");
 }
 
 /// The columns, those with most values first, that together leave segments roomy.

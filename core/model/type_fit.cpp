@@ -10,6 +10,7 @@
 
 #include "core/model/quote.h"
 #include "core/text/ascii.h"
+#include "core/text/type_name.h"
 
 namespace ebbkeep {
 namespace {
@@ -24,12 +25,8 @@ struct Capacity {
   std::int64_t scale = 0;  ///< Digits after the point.
 };
 
-std::string_view first_word(std::string_view type) {
-  return type.substr(0, type.find_first_of("( ["));
-}
-
 bool is_named(std::string_view type, std::string_view names) {
-  return is_among(first_word(type), names);
+  return is_among(base_type(type), names);
 }
 
 std::optional<Capacity> capacity_of(std::string_view type) {
@@ -55,7 +52,7 @@ std::optional<Capacity> capacity_of(std::string_view type) {
                                                           {"datetime", {wall_time}},
                                                           {"timestamp", {instant}},
                                                           {"time", {time_of_day}}};
-  const auto found = plain.find(first_word(type));
+  const auto found = plain.find(base_type(type));
   if (found == plain.end()) return std::nullopt;
   Capacity capacity = found->second;
   if (type.find("time zone") != std::string_view::npos) {

@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 
 #include "core/text/ascii.h"
+#include "core/text/type_name.h"
 
 namespace ebbkeep {
 namespace {
@@ -40,7 +41,7 @@ constexpr std::array format_names{FormatName{TimeKind::iso8601, "iso8601"}, Form
 constexpr std::chrono::hours longest_repeat{2};
 
 bool format_fits(TimeKind format, std::string_view type, TimeKind type_kind) {
-  const bool text = is_among(type.substr(0, type.find_first_of("( ")), "text tinytext varchar char character bpchar");
+  const bool text = is_text_type(type);
   if (format == TimeKind::iso8601) return text;
   if (format == TimeKind::uuidv7) return text || type == "uuid" || type == "binary(16)" || type == "varbinary(16)";
   return type_kind == TimeKind::integer;

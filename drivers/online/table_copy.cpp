@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "core/text/type_name.h"
 
 namespace ebbkeep::online {
 namespace {
@@ -24,7 +25,7 @@ bool hashable(const Column& column) {
   static const std::set<std::string_view> types{"bigint", "boolean", "bytea",    "character", "date",    "double",
                                                 "inet",   "integer", "jsonb",    "interval",  "numeric", "real",
                                                 "text",   "uuid",    "smallint", "timestamp"};
-  return types.contains(std::string_view(column.type).substr(0, column.type.find_first_of(" ([")));
+  return types.contains(base_type(column.type));
 }
 
 /// Most commits do not wait for the disk: work that a crash undoes is done again, and the swap's commit flushes it

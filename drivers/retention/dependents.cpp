@@ -6,6 +6,7 @@
 
 #include "core/model/type_fit.h"
 #include "core/plan/planner.h"
+#include "core/text/type_name.h"
 #include "drivers/catalog/inspect.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/refusal.h"
@@ -17,7 +18,7 @@ namespace {
 bool compares_exactly(const Column& referring, const Column& referred) {
   if (is_numeric(referring.time_kind) && is_numeric(referred.time_kind))
     return (referring.is_integer() && referred.is_integer()) || keeps_values(referring.type, referred.type);
-  return referring.type == referred.type || (holds_text(referring) && holds_text(referred));
+  return referring.type == referred.type || (is_text_type(referring.type) && is_text_type(referred.type));
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "core/text/ascii.h"
 #include "drivers/retention/refusal.h"
 
 namespace ebbkeep::retention {
@@ -16,11 +15,6 @@ std::string values_sql(const Session& session, const Relation& table, const Time
                        std::string_view order, int limit) {
   return fmt::format("(SELECT {0} AS v FROM {1} {2} {0} {3} {4} LIMIT {5})", session.db.quote(time.name),
                      session.db.quote(table.name), rest, time.format ? "IS NOT NULL" : "<> 0", order, limit);
-}
-
-bool holds_text(const Column& column) {
-  return !column.type.ends_with("]") && is_among(column.type.substr(0, column.type.find_first_of("( ")),
-                                                 "char character varchar text tinytext mediumtext longtext");
 }
 
 std::string archived_columns(Dialect dialect, const Relation& table, const Relation& archive) {

@@ -5,11 +5,12 @@
 
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "core/text/type_name.h"
 
 namespace ebbkeep::archive::mysql {
 
 Encoding encoding_of(const std::string& type) {
-  const std::string name = type.substr(0, type.find_first_of("( "));
+  const std::string_view name = base_type(type);
   if (name == "bit") return Encoding::bits;
   if (name == "float") return Encoding::single;
   constexpr std::array endings{"blob", "binary", "geometry", "point", "linestring", "polygon", "collection", "vector"};

@@ -10,6 +10,7 @@
 
 #include "core/plan/planner.h"
 #include "core/text/text.h"
+#include "core/text/type_name.h"
 #include "drivers/db/probe.h"
 #include "drivers/retention/expiry_sql.h"
 #include "drivers/retention/purge.h"
@@ -29,7 +30,7 @@ std::string stored_width(const Connection& db, const Column& column) {
       {"tinyint", 1}, {"smallint", 2}, {"mediumint", 3}, {"int", 4},       {"bigint", 8}, {"float", 4},
       {"double", 8},  {"date", 3},     {"time", 3},      {"timestamp", 4}, {"year", 1},   {"datetime", 5},
       {"enum", 1},    {"set", 2},      {"bit", 1},       {"decimal", 6},   {"uuid", 16},  {"inet6", 16}};
-  const std::string type = column.type.substr(0, column.type.find_first_of(" ("));
+  const std::string_view type = base_type(column.type);
   const std::string name = db.quote(column.name);
   const auto found = fixed.find(type);
   if (found == fixed.end()) return fmt::format("COALESCE(LENGTH({}) + 1, 0)", name);

@@ -4,6 +4,7 @@
 
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "core/text/type_name.h"
 #include "drivers/retention/removal.h"
 
 namespace ebbkeep::retention::mysql {
@@ -108,7 +109,7 @@ class MysqlRows final : public RowAccess {
 
   [[nodiscard]] Key::Field key_field(const Column& column) const override {
     const std::string name = quote_name(Dialect::mysql, column.name);
-    const std::string type = column.type.substr(0, column.type.find_first_of("( "));
+    const std::string_view type = base_type(column.type);
     if (is_among(type, "binary varbinary")) return {name, fmt::format("CONCAT('X''', HEX({}), '''')", name), true};
     // Some character sets do not come back from UTF-8 as they were.
     if (is_among(type, "char varchar"))
@@ -126,7 +127,7 @@ class MysqlRows final : public RowAccess {
   }
 
   [[nodiscard]] std::string exactly(const Column& column, const std::string& value) const override {
-    return holds_text(column) ? "CAST(CONVERT(" + value + " USING utf8mb4) AS BINARY)" : value;
+    return is_text_type(column.type) ? "CAST(CONVERT(" + value + " USING utf8mb4) AS BINARY)" : value;
   }
 
   [[nodiscard]] std::string row_hash(const Relation& table) const override {
@@ -139,8 +140,7 @@ class MysqlRows final : public RowAccess {
       values.push_back("ISNULL(" + name + ")");
       if (column.type.starts_with("float")) {
         values.push_back(fmt::format("CAST({} AS DOUBLE)", name));
-      } else if (is_among(column.type.substr(0, column.type.find(' ')),
-                          "mediumblob longblob mediumtext longtext json")) {
+      } else if (is_scalar_of(column.type, "mediumblob longblob mediumtext longtext json")) {
         // CAST and CONCAT_WS give NULL for more than max_allowed_packet.
         values.push_back(fmt::format(
             "LENGTH({0}), IF(LENGTH({0}) > 65535, CAST(SHA2({0}, 256) AS BINARY), CAST({0} AS BINARY))", name));
