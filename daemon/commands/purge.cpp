@@ -106,6 +106,7 @@ class Purge {
   void run(Session& session, Task& task) {
     PurgeOptions options{.background = false,
                          .whole_table = all_,
+                         .earlier = &task.report,
                          .export_expired = archive::archive_expired,
                          .drain_expired = drain_expired,
                          .on_deleted = [&](std::int64_t rows) {

@@ -88,6 +88,7 @@ bool purge_first(Session& session, const Catalog& catalog, const Table& table, R
   options.on_deleted = [&](std::int64_t rows) { progress("purging", plan.deleted_rows += rows, 0); };
   PurgeCursor cursor;
   PurgeReport report;
+  options.earlier = &report;
   do {
     report.extend(purge(session, catalog, table, cursor, options));
     if (report.hold && needs_a_person(*report.hold)) report.blocked = Problem{report.hold->detail, ""};

@@ -118,8 +118,8 @@ PurgeReport purge(Session& session, const Catalog& catalog, const Table& table, 
     if (report.deleted_rows > 0 || report.batches > 0 || report.hold || report.blocked || report.error)
       report.idle = false;
     if (catalog.server.format > 0) {
-      if (!options.background) cursor.command.extend(report);
-      const PurgeReport& whole = options.background ? report : cursor.command;
+      PurgeReport whole = options.earlier != nullptr ? *options.earlier : report;
+      if (options.earlier != nullptr) whole.extend(report);
       log.close(session, !report.blocked && !report.error, to_string(report));
       log.make_last_run(session, !whole.blocked && !whole.error, to_string(whole));
     }

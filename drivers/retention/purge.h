@@ -79,7 +79,6 @@ struct PurgeCursor {
   std::shared_ptr<retention::Progress> progress;
   /// Deleted by a run that ended in an exception. The next report includes them.
   std::int64_t unreported_rows = 0;
-  PurgeReport command;  ///< The sum of a command's runs, which `status` shows as one.
 };
 
 /// Writes the queued rows that may update rows from before the cutoff. It throws like PurgeRun::go if one is left.
@@ -95,6 +94,7 @@ struct PurgeOptions {
   bool whole_table = false;                 ///< Reads old rows again even if a recent pass found them kept.
   ClockWatch* clock = nullptr;              ///< The process's own, if it outlives a run.
   std::optional<std::int64_t> max_batches;  ///< In place of the declared number.
+  const PurgeReport* earlier = nullptr;     ///< The command's runs so far, which `status` shows as one with this.
   /// Makes the run for a table with a file archive, and returns whether nothing is left. It throws like PurgeRun::go.
   std::function<bool(Session&, const Catalog&, const Table&, const PurgeOptions&, RunLog&, PurgeReport&)>
       export_expired;
