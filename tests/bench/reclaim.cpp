@@ -86,7 +86,6 @@ void under_writes() {
   Site site(server(Backend::postgres), Backend::postgres);
   create_readings(site, scaled(4'000'000));
   site.configure("");
-  site.admin("CHECKPOINT");
   TwinWriters writers(site, 4, 1);
   require(writers.commits(100), "the writers do not run");
   const double seconds = site.must({"reclaim", "app.readings"}).seconds;

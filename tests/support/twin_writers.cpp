@@ -63,6 +63,8 @@ TwinWriters::TwinWriters(Site& site, int connections, unsigned seed, const std::
   site.sql(
       "CREATE TABLE twin AS SELECT id, at, device, value, note FROM app.readings; "
       "ALTER TABLE twin ADD PRIMARY KEY (id, at); GRANT ALL ON twin, app.devices TO PUBLIC");
+  // Otherwise the kernel would write the twin out while the writers' waits are being timed.
+  site.admin("CHECKPOINT");
   for (int lane = 0; lane < connections; ++lane) {
     threads_.emplace_back([this, lane, seed, db = site.connect(role)](const std::stop_token& stop) {
       write(stop, *db, lane, seed + static_cast<unsigned>(lane));
