@@ -1,6 +1,7 @@
 #include "core/purge/predicate.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -102,6 +103,17 @@ PredicateReach predicate_reach(std::string_view sql, const Relation& table) {
 bool names_column(std::string_view sql, std::string_view column) {
   return std::ranges::any_of(tokens_of(sql),
                              [&](const Token& token) { return token.word && token.text == lower_case(column); });
+}
+
+void Words::add(std::string_view sql) {
+  while (!sql.empty()) {
+    consume_while(sql, std::not_fn(in_word));
+    if (!sql.empty()) words_.insert(lower_case(consume_while(sql, in_word)));
+  }
+}
+
+bool Words::mention(std::string_view name) const {
+  return std::ranges::all_of(Words(name).words_, [&](const std::string& word) { return words_.contains(word); });
 }
 
 bool compares_wall_clock(std::string_view sql, const Relation& table) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,18 @@ PredicateReach predicate_reach(std::string_view sql, const Relation& table);
 
 /// Whether it has that name as a word, in any case.
 bool names_column(std::string_view sql, std::string_view column);
+
+/// Every word of some SQL. Strings count too, since a routine can run them, or take them for a column's name.
+class Words {
+ public:
+  explicit Words(std::string_view sql) { add(sql); }
+  void add(std::string_view sql);
+  /// Whether they hold each word of the name, in any case.
+  [[nodiscard]] bool mention(std::string_view name) const;
+
+ private:
+  std::set<std::string> words_;
+};
 
 /// Whether it may compare the session's wall clock, such as NOW(), with a time that has no zone.
 bool compares_wall_clock(std::string_view sql, const Relation& table);

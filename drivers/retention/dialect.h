@@ -131,6 +131,13 @@ struct SchemaChecks : Stateless {
   virtual std::optional<Problem> deleting_trigger(Session& /*session*/, const References& /*references*/) const {
     return std::nullopt;
   }
+  /// Why the server would refuse to delete or update the rows of a table that a delete reaches.
+  virtual std::optional<Problem> refused_change(Session& /*session*/, const References& /*references*/) const {
+    return std::nullopt;
+  }
+  /// Whether there is a sign that the application makes expired rows young, or the role cannot see all that could
+  /// refuse their delete.
+  [[nodiscard]] virtual bool doubts_expiry(const Scope& scope) const = 0;
   /// Starts counting, before the transaction's first DELETE.
   [[nodiscard]] virtual std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) const = 0;
 
@@ -178,9 +185,6 @@ inline constexpr int most_sampled = 1'000'000;
 /// where a condition can begin.
 std::string values_sql(const Session& session, const Relation& table, const TimeColumn& time, std::string_view rest,
                        std::string_view order, int limit);
-
-/// Whether it has one of the built-in types for text.
-bool holds_text(const Column& column);
 
 /// The columns to copy to an archive: all but those that it computes for itself or that can be computed again.
 std::string archived_columns(Dialect dialect, const Relation& table, const Relation& archive);

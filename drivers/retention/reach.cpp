@@ -234,7 +234,8 @@ bool may_trim(const Scope& scope, const References& references) {
 }
 
 bool may_stay(const Scope& scope, const References& references) {
-  return scope.terms.reach || references.any(&Link::pins) || !std::ranges::all_of(references.links, &Link::followed);
+  return scope.terms.reach || references.any(&Link::pins) || !std::ranges::all_of(references.links, &Link::followed) ||
+         dialect_of(scope.session).checks.doubts_expiry(scope);
 }
 
 std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row) {

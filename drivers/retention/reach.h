@@ -40,8 +40,8 @@ RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::st
 /// Whether a row's dependents may go piece by piece, in statements before its own.
 bool may_trim(const Scope& scope, const References& references);
 
-/// Whether a row that has expired could yet stay: by users' SQL, or by a row that pins it or cannot be updated. Its
-/// dependents must then go in its transaction.
+/// Whether a row that has expired could yet stay: by users' SQL, by a row that pins it or cannot be updated, or by a
+/// change of its time. Its dependents must then go in its transaction.
 bool may_stay(const Scope& scope, const References& references);
 
 /// Deletes some of the rows that go with one locked row that has too many. Nothing when it finds none that it can.

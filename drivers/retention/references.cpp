@@ -12,6 +12,7 @@
 #include "drivers/retention/dependents.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/refusal.h"
+#include "drivers/retention/unlink_check.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -281,34 +282,6 @@ void require_not_renamed(Session& session, const Server& server, const Reference
   }
 }
 
-/// Whether the SQL names the column that a link clears, or one that may be computed from it.
-bool reads_unlinked(const std::string& sql, const Link& link, const Relation& child) {
-  return std::ranges::any_of(child.columns, [&](const Column& column) {
-    return (column.generated || column.name == link.unlinked) && names_column(sql, column.name);
-  });
-}
-
-/// Clearing a column that a declaration reads could make it give up a row that it keeps. The purged table's own SQL
-/// may look at the rows that refer to it, since only those of rows that go are cleared.
-void require_unread_columns(const Session& session, const Table& table, const References& references) {
-  for (const Link& link : references.links) {
-    if (!link.unlinked) continue;
-    const std::optional<std::string> child = references.declared->find(link.key.child, link.key.child_visible);
-    const auto check = [&](const std::string& name, const Expiry& policy) {
-      for (const std::string& sql : users_sql(policy)) {
-        const bool reads_child =
-            name == child || (name != table.declared.name && names_column(sql, link.key.child.name));
-        if (!reads_child || !reads_unlinked(sql, link, references.nodes[link.child].relation)) continue;
-        throw Blocked({fmt::format("unlink would clear {}, by which {} decides what it keeps", *link.unlinked, name),
-                       "remove it from unlink"});
-      }
-    };
-    for (const TableDeclaration& declared : session.config.tables) check(declared.name, declared.expiry);
-    for (const auto& [recorded, policy] : references.declared->policies())
-      check(recorded == link.key.child ? child.value() : references.declared->find(recorded, false).value(), policy);
-  }
-}
-
 /// Rows that go with archived rows must be spoken for: by `delete_with`, or by a declaration of their own.
 void require_archived_children(const References& references, bool table_archived) {
   std::set<std::size_t> archived;
@@ -366,6 +339,7 @@ References trace_references(Session& session, const Server& server, const Table&
   require_guarded_holds(session, server, keys, table, references);
   require_exact_links(references);
   if (const auto problem = dialect_of(session).checks.deleting_trigger(session, references)) throw Blocked(*problem);
+  if (const auto problem = dialect_of(session).checks.refused_change(session, references)) throw Blocked(*problem);
   require_archived_children(references, terms.expiry.archive_to.has_value());
   require_not_renamed(session, server, references);
   require_unread_columns(session, table, references);

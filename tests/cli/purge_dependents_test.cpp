@@ -198,6 +198,51 @@ TEST_CASE("unlink: it clears no column that a third table's SQL reads, or that a
   CHECK(site.count("link WHERE up IS NULL") == 1);
 }
 
+TEST_CASE("unlink: it clears no column that is read through views or routines") {
+  on_both_engines([](Site& site) {
+    site.sql(two_jobs + "CREATE TABLE docs (id int, at date); CREATE TABLE link (doc int" + up("t") +
+             "); INSERT INTO link VALUES (7, 2); CREATE VIEW held AS SELECT doc FROM link WHERE up IS NOT NULL;"
+             "CREATE VIEW Outermost AS SELECT doc FROM held; CREATE VIEW linked AS SELECT doc FROM link");
+    site.admin(site.mysql() ? "CREATE FUNCTION is_held(n int) RETURNS int READS SQL DATA "
+                              "RETURN EXISTS (SELECT 1 FROM held WHERE doc = n)"
+                            : "CREATE FUNCTION is_held(n int) RETURNS boolean LANGUAGE plpgsql AS $$DECLARE b boolean; "
+                              "BEGIN EXECUTE 'SELECT $1 IN (TABLE held)' INTO b USING n; RETURN b; END$$");
+    const auto keep_docs = [&](const std::string& sql) {
+      site.configure(keeps_30_days("t", "unlink = ['link.up']") + keeps_30_days("docs", "keep_where = '" + sql + "'"));
+    };
+    for (const std::string sql : {"id IN (SELECT doc FROM Outermost)", "IS_HELD(id)"}) {
+      keep_docs(sql);
+      CHECK(refused_with(site, "docs decides what it keeps"));
+      CHECK(site.count("held") == 1);
+    }
+    keep_docs("id IN (SELECT doc FROM linked)");
+    site.must({"ensure", "--fix"});
+    site.must({"purge"});
+    CHECK(site.count("link WHERE up IS NULL") == 1);
+  });
+}
+
+TEST_CASE("purge: a dependent whose changes are published needs a replica identity, and the plan says so") {
+  const std::vector<std::tuple<std::string, std::string, std::string>> cases{
+      {"NO ACTION", "delete_with = ['st']", "delete"},
+      {"NO ACTION", "unlink = ['st.up']", "update"},
+      {"CASCADE", "", "delete"},
+      {"SET NULL", "", "update"}};
+  for (const auto& [rule, keys, change] : cases) {
+    Site site(Backend::postgres);
+    site.sql(
+        fmt::format("{} CREATE TABLE st (id int{}); INSERT INTO st VALUES (7, 2);"
+                    "CREATE PUBLICATION changes FOR TABLE st WITH (publish = '{}')",
+                    two_jobs, up("t", rule), change));
+    site.configure(keeps_30_days("t", keys));
+    CHECK(site.ebbkeep({"ensure", "--dry-run"}).says("sends the " + change + "s of public.st"));
+    CHECK(refused_with(site, "ALTER TABLE public.st REPLICA IDENTITY FULL"));
+    site.sql("ALTER PUBLICATION changes SET (publish = 'insert')");
+    site.must({"purge"});
+    CHECK(ids(site, "t") == "1");
+  }
+}
+
 TEST_CASE("purge: no row is archived into a partition that a crash would empty") {
   Site site(Backend::postgres);
   create_aged(site, "t", 3, 1);

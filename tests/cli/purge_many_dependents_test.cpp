@@ -34,6 +34,12 @@ std::int64_t deleted_dependents(const Outcome& purged) {
          purged.number("/tables/0/other_tables/1/deleted_rows");
 }
 
+std::unique_ptr<Connection> lock_last_line_of_row_3(Site& site) {
+  auto application = site.connect();
+  application->run("BEGIN; SELECT 1 FROM line WHERE id = 5998 FOR UPDATE");
+  return application;
+}
+
 void with_each_rule(const std::function<void(Site&, const std::string&)>& check) {
   for (const std::string rule : {"CASCADE", "NO ACTION"}) {
     on_both_engines([&](Site& site) {
@@ -63,9 +69,7 @@ TEST_CASE("many dependents: where a row could be held, all of them go with it or
       if (by_key) create_claims(site);
       site.sql(by_key ? "INSERT INTO claim VALUES (1, 2)" : "UPDATE t SET hold = id = 2");
       site.must({"ensure"});
-      // The last line of row 3.
-      const auto application = site.connect();
-      application->run("BEGIN; SELECT 1 FROM line WHERE id = 5998 FOR UPDATE");
+      const auto application = lock_last_line_of_row_3(site);
       const Outcome purged = site.must({"purge", "--all", "--json"});
       CHECK(ids(site, "t") == "2 3 4");
       CHECK(dependents(site) == "4500|4500");
@@ -76,6 +80,51 @@ TEST_CASE("many dependents: where a row could be held, all of them go with it or
       CHECK(deleted_dependents(site.must({"purge", "--all", "--json"})) == 3000);
       CHECK(ids(site, "t") == "2 4");
     });
+  }
+}
+
+TEST_CASE("many dependents: where times get updated, a row that is made young still has all of them") {
+  with_each_rule([](Site& site, const std::string& rule) {
+    create_families(site, rule, "");
+    if (site.mysql()) {
+      site.sql("ALTER TABLE t MODIFY at timestamp(6) NULL ON UPDATE CURRENT_TIMESTAMP(6)");
+    } else {
+      site.connect()->run("UPDATE t SET at = now() WHERE id = 4");
+      REQUIRE(eventually([&] { return site.number("SELECT pg_stat_get_tuples_updated('t'::regclass)") == 1; }));
+    }
+    site.must({"ensure"});
+    const auto application = lock_last_line_of_row_3(site);
+    site.must({"purge", "--all"});
+    application->run("UPDATE t SET at = now() WHERE id = 3; COMMIT");
+    site.must({"purge", "--all"});
+    CHECK(ids(site, "t") == "3 4");
+    CHECK(dependents(site) == "3000|3000");
+  });
+}
+
+TEST_CASE("many dependents: on MySQL none goes ahead of a key or a trigger that may be out of sight") {
+  for (const bool by_key : {false, true}) {
+    INFO(by_key);
+    Site site(Backend::mysql);
+    create_families(site, "CASCADE", "");
+    site.must({"ensure"});
+    const std::string user = site.user() + "_narrow";
+    site.admin("CREATE USER " + user);
+    if (by_key) {
+      for (const Row& row : site.sql("SHOW TABLES").rows)
+        site.admin(fmt::format("GRANT ALL ON {} TO {}", row[0].text(), user));
+      create_claims(site);
+      site.sql("INSERT INTO claim VALUES (1, 2)");
+    } else {
+      site.admin(fmt::format("GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, CREATE TEMPORARY TABLES ON {}.* TO {}",
+                             site.database(), user));
+      site.admin(
+          "CREATE TRIGGER refuse BEFORE DELETE ON t FOR EACH ROW IF OLD.id = 2 THEN SIGNAL SQLSTATE '45000'; END IF");
+    }
+    site.redirect(DatabaseServer::shared(Backend::mysql).url(site.database(), user));
+    site.ebbkeep({"purge", "--all"});
+    CHECK(ids(site, "t") == "2 4");
+    CHECK(dependents(site) == "3000|3000");
   }
 }
 

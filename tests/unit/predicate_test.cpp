@@ -6,6 +6,12 @@
 
 namespace ebbkeep {
 
+TEST_CASE("SQL mentions a name as whole words, in any case or quoting") {
+  const Words words(R"(EXISTS (SELECT FROM "Legal Holds" h WHERE to_jsonb(h) ->> 'job_id' = $1))");
+  for (const char* name : {"legal holds", "JOB_ID", "h"}) CHECK(words.mention(name));
+  for (const char* name : {"job", "hold", "legal aid"}) CHECK_FALSE(words.mention(name));
+}
+
 TEST_CASE("SQL compares the session's wall clock unless each clock or each column is given a zone") {
   const Relation table{.columns = {{.name = "at", .time_kind = TimeKind::local},
                                    {.name = "until", .time_kind = TimeKind::local},

@@ -12,22 +12,24 @@ namespace ebbkeep::mysql {
 namespace {
 
 /// `scope` is what follows a grant's ON. It names databases by a LIKE pattern, unless it covers all.
-bool may_cover_database(Connection& db, const std::string& scope) {
+bool may_cover_database(Connection& db, const std::string& scope, GrantedOn extent) {
   const std::size_t end = scope.find("`.");
-  if (!scope.starts_with('`') || end == std::string::npos) return true;
+  if (!scope.starts_with('`') || end == std::string::npos)
+    return extent == GrantedOn::any_table || scope.starts_with("*.*");
+  if (extent == GrantedOn::all_tables && !scope.substr(end).starts_with("`.*")) return false;
   return db.value("SELECT LOWER(DATABASE()) LIKE LOWER($1)", {replace_all(scope.substr(1, end - 1), "``", "`")}).flag();
 }
 
 }  // namespace
 
 // Unlike information_schema, SHOW GRANTS includes roles.
-bool lacks_privilege(Connection& db, std::string_view privileges) {
+bool lacks_privilege(Connection& db, std::string_view privileges, GrantedOn extent) {
   constexpr std::string_view on = " ON ";
   std::string granted;
   for (const Row& row : db.rows("SHOW GRANTS")) {
     const std::string& grant = row.front().text();
     const std::size_t at = grant.find(on);
-    if (at != std::string::npos && may_cover_database(db, grant.substr(at + on.size())))
+    if (at != std::string::npos && may_cover_database(db, grant.substr(at + on.size()), extent))
       granted += grant.substr(0, at) + ",";
   }
   const auto lacks = [&](std::string_view name) {

@@ -6,8 +6,10 @@
 
 namespace ebbkeep::mysql {
 
-/// Whether one of the privileges, listed as in a GRANT, is granted on nothing in the connection's database, not even
-/// through a role.
-bool lacks_privilege(Connection& db, std::string_view privileges);
+/// Of the connection's database.
+enum class GrantedOn { any_table, all_tables };
+
+/// Whether one of the privileges, listed as in a GRANT, is not granted so, not even through a role.
+bool lacks_privilege(Connection& db, std::string_view privileges, GrantedOn extent = GrantedOn::any_table);
 
 }  // namespace ebbkeep::mysql

@@ -6,6 +6,7 @@
 
 #include "drivers/aggregates/aggregates.h"
 #include "drivers/catalog/postgres/partman.h"
+#include "drivers/catalog/postgres/replica_identity.h"
 #include "drivers/db/owner_rights.h"
 #include "drivers/state/schema.h"
 #include "drivers/timescale/job_environment.h"
@@ -60,14 +61,15 @@ void read_publications(Session& session, std::vector<Subject>& subjects) {
   const auto deletes_rows = [](const Table& table) {
     return table.declared.expiry.retention && !table.relation.hypertable;
   };
-  read_rows(session, subjects, deletes_rows, "ensure/postgres/unidentified_rows.sql", {},
-            [](Subject& subject, const Row& row) {
-              const std::string& member = row["member"].text();
-              subject.facts->problems.push_back(
-                  {fmt::format("publication {} sends the deletes of {}, which has no key to identify its rows",
-                               row["publication"].text(), member),
-                   fmt::format("add a primary key, or: ALTER TABLE {} REPLICA IDENTITY FULL", member)});
-            });
+  std::vector<const Relation*> tables;
+  for (const Subject& subject : subjects) {
+    if (deletes_rows(*subject.table)) tables.push_back(&subject.table->relation);
+  }
+  const std::map<std::int64_t, Problem> problems = missing_replica_identities(session, tables, RowChange::deletes);
+  for (Subject& subject : subjects) {
+    const auto found = problems.find(subject.table->relation.oid);
+    if (found != problems.end()) subject.facts->problems.push_back(found->second);
+  }
 }
 
 void read_materialized_views(Session& session, std::vector<Subject>& subjects) {

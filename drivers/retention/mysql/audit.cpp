@@ -21,17 +21,6 @@ struct Trigger {
   std::optional<std::string> body;  ///< Empty when it is hidden from the role.
 };
 
-/// Whether the text holds the name as a whole word. Both are in lower case.
-bool mentions(const std::string& text, const std::string& name) {
-  const auto in_word = [&](std::size_t at) {
-    return at < text.size() && (is_letter(text[at]) || is_digit(text[at]) || text[at] == '_');
-  };
-  for (std::size_t at = text.find(name); at != std::string::npos; at = text.find(name, at + 1)) {
-    if (!in_word(at - 1) && !in_word(at + name.size())) return true;
-  }
-  return false;
-}
-
 /// What the text of the triggers that a purge can set off shows.
 struct TriggerReading {
   std::vector<std::string> names;
@@ -42,11 +31,11 @@ struct TriggerReading {
 
 std::optional<QualifiedName> deleted_table(const std::string& body, const std::set<QualifiedName>& guarded) {
   for (const std::string_view piece : split_at(body, ';')) {
-    const std::string statement(piece);
     // REPLACE is also a function, which takes a parenthesis.
-    if (!mentions(statement, "delete") && !mentions(replace_all(statement, "replace(", ""), "replace")) continue;
-    const auto named = std::ranges::find_if(
-        guarded, [&](const QualifiedName& table) { return mentions(statement, lower_case(table.name)); });
+    const Words statement(replace_all(piece, "replace(", "("));
+    if (!statement.mention("delete") && !statement.mention("replace")) continue;
+    const auto named =
+        std::ranges::find_if(guarded, [&](const QualifiedName& table) { return statement.mention(table.name); });
     if (named != guarded.end()) return *named;
   }
   return std::nullopt;
@@ -82,11 +71,11 @@ TriggerReading read_triggers(Connection& db, const References& references, bool 
       found.hidden = found.hidden || !trigger.body;
       const std::string body = lower_case(trigger.body.value_or(""));
       found.deletes_from = deleted_table(body, references.cascade_to_declared);
-      found.opaque = found.opaque || std::ranges::any_of(opaque, [&](const Row& row) {
-                       return mentions(body, lower_case(row[0].text()));
-                     });
+      const Words words(body);
+      found.opaque =
+          found.opaque || std::ranges::any_of(opaque, [&](const Row& row) { return words.mention(row[0].text()); });
       for (const auto& [host, other] : triggers) {
-        if (mentions(body, lower_case(host)) && named.insert(host).second) pending.emplace_back(host, "");
+        if (words.mention(host) && named.insert(host).second) pending.emplace_back(host, "");
       }
     }
   }

@@ -6,6 +6,7 @@
 #include "core/purge/predicate.h"
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "drivers/catalog/mysql/grants.h"
 #include "drivers/retention/dialect.h"
 
 namespace ebbkeep::retention::mysql {
@@ -139,6 +140,18 @@ class MysqlChecks final : public SchemaChecks {
                      "join the two tables by a foreign key, or keep the hold in a column of the row itself"};
     }
     return std::nullopt;
+  }
+
+  // The server shows the keys of only those tables on which the user has a privilege. MariaDB shows their triggers too.
+  [[nodiscard]] bool doubts_expiry(const Scope& scope) const override {
+    Connection& db = scope.session.db;
+    const auto follows_updates = [&](const Row& column) {
+      return lower_case(column["Field"].text()) == lower_case(scope.terms.time.name) &&
+             lower_case(column["Extra"].text()).find("on update") != std::string::npos;
+    };
+    return std::ranges::any_of(columns(scope.session, scope.table.relation), follows_updates) ||
+           ebbkeep::mysql::lacks_privilege(db, scope.server.mariadb ? "DELETE" : "TRIGGER",
+                                           ebbkeep::mysql::GrantedOn::all_tables);
   }
 
   [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) const override {

@@ -1,11 +1,14 @@
 #include <algorithm>
+#include <map>
 
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "drivers/catalog/postgres/replica_identity.h"
 #include "drivers/catalog/storage.h"
 #include "drivers/db/time_sql.h"
 #include "drivers/retention/dialect.h"
+#include "drivers/retention/references.h"
 
 namespace ebbkeep::retention::postgres {
 namespace {
@@ -52,6 +55,31 @@ class PostgresChecks final : public SchemaChecks {
         fmt::format("SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute "
                     "WHERE attrelid = {} AND attrelid = to_regclass({}) AND attnum > 0 AND NOT attisdropped",
                     table.oid, session.db.literal(session.db.quote(table.name))));
+  }
+
+  std::optional<Problem> refused_change(Session& session, const References& references) const override {
+    using ebbkeep::postgres::RowChange;
+    std::map<RowChange, std::vector<const Relation*>> changed;
+    for (const References::Link& link : references.links) {
+      if (!link.changes_children()) continue;
+      changed[link.followed() ? RowChange::deletes : RowChange::updates].push_back(
+          &references.nodes[link.child].relation);
+    }
+    for (const auto& [change, tables] : changed) {
+      const auto problems = ebbkeep::postgres::missing_replica_identities(session, tables, change);
+      if (!problems.empty()) return problems.begin()->second;
+    }
+    return std::nullopt;
+  }
+
+  // An update that changes an indexed column is never HOT.
+  [[nodiscard]] bool doubts_expiry(const Scope& scope) const override {
+    return scope.session.db
+        .value(
+            "SELECT pg_stat_get_tuples_updated($1::oid) > "
+            "CASE WHEN $2::boolean THEN pg_stat_get_tuples_hot_updated($1::oid) ELSE 0 END",
+            {scope.part.oid, scope.part.time_index})
+        .flag();
   }
 
   [[nodiscard]] std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) const override {

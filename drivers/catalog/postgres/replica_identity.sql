@@ -1,12 +1,12 @@
--- For each table in $1 (a JSON array of oids): a member whose deletes are published though it has no replica identity.
--- PostgreSQL refuses every DELETE there.
+-- For each table in $1 (a JSON array of oids): a member whose deletes ($2), or else updates, are published though it
+-- has no replica identity.
 WITH RECURSIVE published AS MATERIALIZED (
   SELECT c.oid, p.pubname
   FROM pg_publication p
   JOIN pg_publication_tables t USING (pubname)
   JOIN pg_namespace n ON n.nspname = t.schemaname
   JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
-  WHERE p.pubdelete
+  WHERE CASE WHEN $2::boolean THEN p.pubdelete ELSE p.pubupdate END
 ), covered (oid, pubname) AS (
   SELECT * FROM published
   UNION
