@@ -40,6 +40,12 @@ constexpr std::array format_names{FormatName{TimeKind::iso8601, "iso8601"}, Form
 /// No zone has ever put its clocks back by more than this for daylight saving.
 constexpr std::chrono::hours longest_repeat{2};
 
+cctz::time_zone load_zone(const std::string& name) {
+  cctz::time_zone zone;
+  if (!cctz::load_time_zone(name, &zone)) throw std::runtime_error("unknown time zone " + name);
+  return zone;
+}
+
 bool format_fits(TimeKind format, std::string_view type, TimeKind type_kind) {
   const bool text = is_text_type(type);
   if (format == TimeKind::iso8601) return text;
@@ -135,6 +141,25 @@ Instant TimeColumn::earliest_reading(Instant instant) const {
   return instant + std::min(zone_offset(*zone, instant), zone_offset(*zone, instant + longest_repeat));
 }
 
+Duration TimeColumn::past_lag(Instant instant) const {
+  if (!zoneless() || !zone) return {};
+  const cctz::time_zone rules = load_zone(*zone);
+  const Duration present = earliest_reading(instant) - instant;
+  Duration least = present;
+  cctz::time_point<cctz::seconds> at = std::chrono::sys_days{std::chrono::year{1900} / 1 / 1};
+  for (cctz::time_zone::civil_transition next; at <= instant; at = rules.lookup(next.to).trans) {
+    least = std::min<Duration>(least, std::chrono::seconds{rules.lookup(at).offset});
+    if (!rules.next_transition(at, &next)) break;
+  }
+  return present - least;
+}
+
+Instant TimeColumn::cutoff(Instant now, const Interval& period) const {
+  if (!zone || period.months == 0) return now - period;
+  const Duration offset = zone_offset(*zone, now);
+  return std::min(now - period, (now + offset) - period - offset);
+}
+
 std::optional<TimeColumn> match_time(const TimeDeclaration& declared, const std::string& type, TimeKind type_kind) {
   const bool fits = declared.format ? format_fits(declared.format->kind, type, type_kind)
                     : declared.unit ? is_numeric(type_kind)
@@ -145,9 +170,7 @@ std::optional<TimeColumn> match_time(const TimeDeclaration& declared, const std:
 }
 
 Duration zone_offset(const std::string& name, Instant instant) {
-  cctz::time_zone zone;
-  if (!cctz::load_time_zone(name, &zone)) throw std::runtime_error("unknown time zone " + name);
-  return std::chrono::seconds{zone.lookup(std::chrono::floor<std::chrono::seconds>(instant)).offset};
+  return std::chrono::seconds{load_zone(name).lookup(std::chrono::floor<std::chrono::seconds>(instant)).offset};
 }
 
 Instant instant_of_reading(const std::string& zone, Instant reading) {

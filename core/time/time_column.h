@@ -82,6 +82,11 @@ struct TimeColumn {
   [[nodiscard]] bool whole_days() const { return kind == TimeKind::date || kind == TimeKind::yyyymmdd; }
   /// The earliest reading that its clock can show from `instant` on. Without a declared zone, the writer may be in any.
   [[nodiscard]] Instant earliest_reading(Instant instant) const;
+  /// How much further behind its clock has ever been than it is at `instant`.
+  [[nodiscard]] Duration past_lag(Instant instant) const;
+  /// `now` less the period. Months count on the calendar of UTC or of the declared zone, whichever reaches further
+  /// back.
+  [[nodiscard]] Instant cutoff(Instant now, const Interval& period) const;
 };
 
 /// Empty when the declaration does not fit a column of that type.

@@ -48,10 +48,12 @@ class Derivation {
  private:
   static std::string micros(Instant instant) { return std::to_string(to_ticks(instant, TimeUnit::us)); }
 
+  [[nodiscard]] Instant cutoff_of(const Interval& period) const { return sql_.time.cutoff(sql_.now, period); }
+
   Instant note(const Interval& period) {
     if (std::ranges::count(sql_.periods, period) == 0) sql_.periods.push_back(period);
-    sql_.last_cutoff = std::min(sql_.last_cutoff, sql_.now - period);
-    return sql_.now - period;
+    sql_.last_cutoff = std::min(sql_.last_cutoff, cutoff_of(period));
+    return cutoff_of(period);
   }
 
   const std::string& users_sql(const std::string& text) {
@@ -69,7 +71,7 @@ class Derivation {
   void add_rules(const Expiry& policy) {
     std::vector<RetentionRule> rules = policy.rules;
     std::ranges::stable_sort(rules, {}, [&](const RetentionRule& rule) {
-      return rule.retention ? sql_.now - *rule.retention : Instant::min();
+      return rule.retention ? cutoff_of(*rule.retention) : Instant::min();
     });
     const auto by_rule = [&](const std::function<std::string(const Period&)>& value) {
       std::string cases = "CASE";
@@ -85,13 +87,12 @@ class Derivation {
     if (!added) return;
     due_before_ =
         fmt::format("least({}, {})", due_before_,
-                    by_rule([&](const Period& period) { return period ? micros(sql_.now - *period) : "NULL"; }));
+                    by_rule([&](const Period& period) { return period ? micros(cutoff_of(*period)) : "NULL"; }));
   }
 
   void add_period(const std::string& seconds) {
     // A zone's offset at the row's own time may differ from today's.
-    const bool shifts = sql_.time.zoneless() && sql_.time.zone.value_or("UTC") != "UTC";
-    const std::string now = micros(sql_.now - std::chrono::hours{shifts ? 2 : 0});
+    const std::string now = micros(sql_.now - sql_.time.past_lag(sql_.now));
     const std::string due = fmt::format("({} - {} * 1000000.0)", now, seconds);
     if (require(fmt::format("CASE WHEN {} THEN ({} BETWEEN 1e-9 AND 1e12 AND {} < {}) IS TRUE ELSE false END",
                             dated_sql(dialect_, sql_.time, sql_.column), seconds,

@@ -77,12 +77,12 @@ std::vector<Part> confine_to_pass(const Session& session, const ExpirySql& terms
   std::vector<Part> bands;
   for (const Part& part : parts) {
     for (std::size_t i = 0; i < terms.periods.size(); ++i) {
+      const Instant from = terms.time.cutoff(*extent.since, terms.periods[i]) - slack;
+      const Instant to = terms.time.cutoff(terms.now, terms.periods[i]);
       Part& band = bands.emplace_back(part);
       band.band = i + 1;
-      band.filter =
-          all_of({part.filter,
-                  terms.column + " >= " + cutoff_literal(session, terms.time, *extent.since - terms.periods[i] - slack),
-                  terms.column + " < " + cutoff_literal(session, terms.time, terms.now - terms.periods[i])});
+      band.filter = all_of({part.filter, terms.column + " >= " + cutoff_literal(session, terms.time, from),
+                            terms.column + " < " + cutoff_literal(session, terms.time, to)});
     }
   }
   return bands;

@@ -111,7 +111,7 @@ std::vector<Consequence> count_rules(Session& session, const Table& table, const
   std::vector<RetentionRule> rules = terms.expiry.rules;
   if (rules.empty()) return {};
   std::ranges::stable_sort(rules, {}, [&](const RetentionRule& rule) {
-    return rule.retention ? terms.now - *rule.retention : Instant::min();
+    return rule.retention ? terms.time.cutoff(terms.now, *rule.retention) : Instant::min();
   });
   std::vector<Consequence> consequences;
   std::vector<std::string> queries;

@@ -215,6 +215,23 @@ TEST_CASE("retention_from: a BIT counts by its value, and an ENUM by its label")
   }
 }
 
+TEST_CASE("retention_from: neither a FLOAT's digits nor a zone that has moved cut a period short") {
+  Site rounded(Backend::mysql);
+  rounded.sql(
+      "CREATE TABLE t (id int, at timestamp NULL, period float DEFAULT 315360480);"
+      "INSERT INTO t (id, at) VALUES (1, now() - INTERVAL 315360100 SECOND), (2, now() - INTERVAL 315360500 SECOND)");
+  Site moved(Backend::postgres);
+  moved.sql(
+      "CREATE TABLE t AS SELECT id, at, extract(epoch FROM now() - (at AT TIME ZONE 'Pacific/Apia')) + spare AS period "
+      "FROM (VALUES (1, 3600), (2, -7200)) v (id, spare), CAST('2011-06-01 12:00' AS timestamp) at");
+  rounded.configure(keeps_30_days("t", "retention_from = 'period'"));
+  moved.configure(keeps_30_days("t", "retention_from = 'period'\ntime_zone = 'Pacific/Apia'"));
+  for (Site* site : {&rounded, &moved}) {
+    site->must({"purge", "--all"});
+    CHECK(ids(*site, "t") == "1");
+  }
+}
+
 TEST_CASE("retention_from: the plan gives the error when a row's period cannot be computed") {
   Site site(Backend::postgres);
   create_aged(site, "t", 3, 0, ", days int DEFAULT 36500");

@@ -8,6 +8,7 @@
 
 #include "core/text/text.h"
 #include "drivers/archive/mysql/encoding.h"
+#include "drivers/db/mysql/warnings.h"
 #include "drivers/db/stream.h"
 
 namespace ebbkeep::archive::mysql {
@@ -34,28 +35,18 @@ std::string exported(const ArchivedColumn& column) {
   return name;
 }
 
-/// The last statement's warnings, by their code.
-std::map<std::int64_t, std::string> warnings(Connection& db) {
-  std::map<std::int64_t, std::string> found;
-  for (const Row& row : db.rows("SHOW WARNINGS")) {
-    if (row["Level"].text() != "Note") found.emplace(row["Code"].integer(), row["Message"].text());
-  }
-  return found;
-}
-
 /// Throws if the export has left a warning that may be about a value.
 void refuse_warnings(Connection& db, const std::vector<ArchivedColumn>& columns, const ExportQuery& query) {
-  std::map<std::int64_t, std::string> found = warnings(db);
-  // These call a part of the statement deprecated, such as the name of a character set.
-  for (const std::int64_t code : {1287, 1681}) found.erase(code);
+  std::map<std::int64_t, std::string> found = ebbkeep::mysql::value_warnings(db);
   // These say that text has no Unicode form, which is how `exported` comes to write it as bytes.
   if (std::ranges::any_of(columns, [](const ArchivedColumn& each) { return encoding_of(each) == Encoding::legacy; })) {
     for (const std::int64_t code : {1300, 1977, 3854}) found.erase(code);
+    found.erase(ebbkeep::mysql::unlisted_warnings);
   }
   if (found.empty()) return;
   // What the condition raises by itself, as over a text that is no time, alters no value.
   db.run("SELECT count(*) FROM " + query.rows);
-  for (const auto& [code, message] : warnings(db)) found.erase(code);
+  for (const auto& [code, message] : ebbkeep::mysql::value_warnings(db)) found.erase(code);
   if (!found.empty())
     throw std::runtime_error("its rows stay, because the server warned while exporting them: " + found.begin()->second);
 }

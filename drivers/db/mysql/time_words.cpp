@@ -19,10 +19,13 @@ const TimeWords time_words{
     .micros_of_time = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {})",
     .micros_of_text = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', CAST({} AS DATETIME))",
     .number_of_hex = "CAST(CONV({}, 16, 10) AS SIGNED)",
-    .matches = "(UPPER({}) REGEXP {})",
-    .first_match = "REGEXP_SUBSTR(UPPER({}), {})",
-    // As a number, an ENUM counts by its position. As text, a BIT is its bytes.
-    .number = "IF(CHARSET(CONCAT({0})) = 'binary', {0} + 0, CONCAT({0}) + 0)",
+    // The flags undo MariaDB's default_regex_flags. `$` alone would also match before a final line break.
+    .matches = "(UPPER({}) REGEXP CONCAT(/*M! '(?-Umx)', */ '(?s)', {}, '(?!.)'))",
+    .first_match = "REGEXP_SUBSTR(UPPER({}), CONCAT(/*M! '(?-Umx)', */ {}))",
+    // As a number, an ENUM counts by its position. As text, a BIT is its bytes, and a FLOAT is rounded.
+    .number =
+        "CASE 'binary' WHEN CHARSET(CONCAT({0})) THEN {0} + 0 "
+        "WHEN CHARSET({0}) THEN GREATEST({0} + 0, CONCAT({0}) + 0) ELSE CONCAT({0}) + 0 END",
     .server_offset = "SELECT TIMESTAMPDIFF(SECOND, {0}, CONVERT_TZ({0}, '+00:00', @@global.time_zone))",
 };
 

@@ -268,13 +268,14 @@ class MysqlWire final : public Wire {
           "REAL_AS_FLOAT", "TIME_ROUND_FRACTIONAL", "TIME_TRUNCATE_FRACTIONAL"}) {
       if (server["modes"].text().find(mode) != std::string::npos) modes += std::string(",") + mode;
     }
-    // Statement-based logging refuses InnoDB writes under READ COMMITTED.
-    execute(fmt::format("SET SESSION sql_mode = '{0}', time_zone = '+00:00', autocommit = 1, sql_safe_updates = 0, "
-                        "sql_select_limit = 18446744073709551615, completion_type = 'NO_CHAIN', "
-                        "foreign_key_checks = 1, lock_wait_timeout = {1}, innodb_lock_wait_timeout = {1}; "
-                        "SET SESSION TRANSACTION ISOLATION LEVEL {2}",
-                        modes, lock_seconds(), server["logs_statements"].flag() ? "REPEATABLE READ" : "READ COMMITTED"),
-            {});
+    // Notes would crowd warnings out of their list. Statement-based logging refuses InnoDB writes under READ COMMITTED.
+    execute(
+        fmt::format("SET SESSION sql_mode = '{0}', time_zone = '+00:00', autocommit = 1, sql_safe_updates = 0, "
+                    "sql_select_limit = 18446744073709551615, completion_type = 'NO_CHAIN', "
+                    "sql_notes = 0, foreign_key_checks = 1, lock_wait_timeout = {1}, innodb_lock_wait_timeout = {1}; "
+                    "SET SESSION TRANSACTION ISOLATION LEVEL {2}",
+                    modes, lock_seconds(), server["logs_statements"].flag() ? "REPEATABLE READ" : "READ COMMITTED"),
+        {});
   }
 
   Endpoint endpoint_;

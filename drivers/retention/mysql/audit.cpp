@@ -8,6 +8,7 @@
 
 #include <fmt/core.h>
 
+#include "core/purge/predicate.h"
 #include "core/text/ascii.h"
 #include "core/text/text.h"
 #include "drivers/retention/removal.h"

@@ -93,6 +93,10 @@ std::string delete_sql(const Connection& db, const Change& change) {
   return fmt::format("DELETE {} FROM {}", db.quote(change.table.name), rows_of(db, change));
 }
 
+void require_no_warning(Session& session) {
+  if (const std::optional<Problem> doubt = schema_checks().predicate_warning(session)) throw Blocked(*doubt);
+}
+
 class MysqlRows final : public RowAccess {
  public:
   [[nodiscard]] std::unique_ptr<Walk> choose_walk(const Scope& scope) const override {
@@ -178,7 +182,7 @@ class MysqlRows final : public RowAccess {
   // Outside a SELECT, InnoDB locks whatever a subquery reads.
   std::int64_t count_latest(Session& session, const std::string& from_where) const override {
     session.db.run("SET @ebbkeep_count = (SELECT count(*) FROM " + from_where + ")");
-    if (const std::optional<Problem> doubt = schema_checks().predicate_warning(session)) throw Blocked(*doubt);
+    require_no_warning(session);
     return session.db.value("SELECT @ebbkeep_count").integer();
   }
 
@@ -186,6 +190,12 @@ class MysqlRows final : public RowAccess {
     const Scope& scope = removal.scope();
     Connection& db = scope.session.db;
     const std::string deletion = without_waiting(scope, change, delete_sql(db, change));
+    // What this DELETE took could not be brought back, so the rows are judged once beforehand.
+    if (scope.terms.reach && !change.table.transactional) {
+      db.run(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s", rows_of(db, change),
+                         change.limit != 0 ? change.limit : INT64_MAX));
+      require_no_warning(scope.session);
+    }
     // The copy holds every row that the DELETE can take, so equal counts mean equal rows.
     const std::int64_t copied =
         change.archive == nullptr
@@ -194,8 +204,7 @@ class MysqlRows final : public RowAccess {
                                            archived_columns(Dialect::mysql, change.table, *change.archive),
                                            rows_of(db, change)));
     const std::int64_t rows = db.run(deletion).affected;
-    if (const auto doubt = scope.terms.reach ? schema_checks().predicate_warning(scope.session) : std::nullopt)
-      throw Blocked(*doubt);
+    if (scope.terms.reach) require_no_warning(scope.session);
     ++removal.own_deletes.statements;
     removal.own_deletes.rows += rows;
     return change.archive == nullptr ? rows : require_archived(rows, copied, *change.archive);

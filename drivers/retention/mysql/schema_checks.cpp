@@ -7,6 +7,7 @@
 #include "core/text/ascii.h"
 #include "core/text/text.h"
 #include "drivers/catalog/mysql/grants.h"
+#include "drivers/db/mysql/warnings.h"
 #include "drivers/retention/dialect.h"
 
 namespace ebbkeep::retention::mysql {
@@ -191,13 +192,10 @@ class MysqlChecks final : public SchemaChecks {
   }
 
   std::optional<Problem> predicate_warning(Session& session) const override {
-    for (const Row& warning : session.db.rows("SHOW WARNINGS")) {
-      const bool deprecation = warning["Code"].integer() == 1287 || warning["Code"].integer() == 1681;
-      if (warning["Level"].text() == "Note" || deprecation) continue;
-      return Problem{"keep_where or a rule cannot be read for every row: " + warning["Message"].text(),
-                     "correct it, or that row"};
-    }
-    return std::nullopt;
+    const std::map<std::int64_t, std::string> warnings = ebbkeep::mysql::value_warnings(session.db);
+    if (warnings.empty()) return std::nullopt;
+    return Problem{"keep_where or a rule cannot be read for every row: " + warnings.begin()->second,
+                   "correct it, or that row"};
   }
 
   // The server cannot sample. A large table is read at even steps of a numbered key, or else at both ends.
