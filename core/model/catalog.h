@@ -161,10 +161,13 @@ struct Relation {
   std::string owner;
   bool owner_logs_in = true;  ///< TimescaleDB's jobs connect as that role.
   Rights rights;
-  std::vector<Problem> obstacles;      ///< What the catalog holds against conversion, apart from keys.
-  std::vector<Problem> incoming_keys;  ///< Obstacles too, unless the table is empty.
+  std::vector<std::string> reading_operators;  ///< Those of its database whose functions may read tables.
+  std::vector<Problem> obstacles;              ///< What the catalog holds against conversion, apart from keys.
+  std::vector<Problem> incoming_keys;          ///< Obstacles too, unless the table is empty.
 
   [[nodiscard]] bool exists() const { return kind != RelationKind::absent; }
+  /// It has children that are no partitions, so that its keys do not cover their rows.
+  [[nodiscard]] bool inherited_from() const { return has_children && kind == RelationKind::table; }
   [[nodiscard]] const Column* column(std::string_view column_name) const;
   /// As the dialect would find it: MySQL ignores case.
   [[nodiscard]] const Column* column(std::string_view column_name, Dialect dialect) const;

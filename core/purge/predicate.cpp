@@ -82,6 +82,10 @@ PredicateReach predicate_reach(std::string_view sql, const Relation& table) {
   // The dialects and their settings disagree about where these end a string or a comment.
   if (sql.find('\\') != std::string_view::npos || sql.find("/*") != std::string_view::npos)
     return PredicateReach::anything;
+  const auto uses = [&](const std::string& name) {
+    return sql.find(name) != std::string_view::npos || (name == "<>" && sql.find("!=") != std::string_view::npos);
+  };
+  if (std::ranges::any_of(table.reading_operators, uses)) return PredicateReach::anything;
   const std::vector<Token> tokens = tokens_of(sql);
   const auto is = [&](std::size_t at, std::string_view text) { return is_at(tokens, at, text); };
   PredicateReach reach = PredicateReach::own_row;
@@ -103,6 +107,16 @@ PredicateReach predicate_reach(std::string_view sql, const Relation& table) {
 bool names_column(std::string_view sql, std::string_view column) {
   return std::ranges::any_of(tokens_of(sql),
                              [&](const Token& token) { return token.word && token.text == lower_case(column); });
+}
+
+bool reads_whole_row(std::string_view sql, std::string_view table) {
+  const std::vector<Token> tokens = tokens_of(sql);
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    if (!tokens[i].word || tokens[i].text != lower_case(table)) continue;
+    const bool qualifies = is_at(tokens, i + 1, ".") && !is_at(tokens, i + 2, "*");
+    if (!qualifies && (i == 0 || !is_among(tokens[i - 1].text, "from join only ."))) return true;
+  }
+  return false;
 }
 
 void Words::add(std::string_view sql) {

@@ -13,7 +13,8 @@ namespace ebbkeep {
 enum class PredicateReach {
   own_row,
   other_rows,  ///< It has a subquery.
-  anything,    ///< It calls a function that ebbkeep does not know, or is written in a way that it cannot follow.
+  anything,    ///< It calls a function or an operator that ebbkeep does not know, or is written in a way that it cannot
+               ///< follow.
 };
 
 /// The policy's `keep_where`, `retention_from` and rules.
@@ -24,6 +25,9 @@ PredicateReach predicate_reach(std::string_view sql, const Relation& table);
 
 /// Whether it has that name as a word, in any case.
 bool names_column(std::string_view sql, std::string_view column);
+
+/// Whether it may take the table's row as one value.
+bool reads_whole_row(std::string_view sql, std::string_view table);
 
 /// Every word of some SQL. Strings count too, since a routine can run them, or take them for a column's name.
 class Words {

@@ -90,7 +90,7 @@ void Dependents::add_deleted(const Dependent& dependent) {
     entry.archive = observe(session_, server_, {session_.locate(*dependent.archive_to)}).at(0);
     const std::vector<Problem> problems = archive_defects(entry.table, *entry.archive, *dependent.archive_to, server_);
     if (!problems.empty()) throw Blocked(problems.front());
-    if (entry.table.has_children && entry.table.kind == RelationKind::table) {
+    if (entry.table.inherited_from()) {
       throw Blocked({entry.name + " has children by inheritance, whose own columns archiving would lose",
                      "name each child in delete_with"});
     }
@@ -127,7 +127,13 @@ Dependents::Entry* Dependents::find(const ForeignKey& key, bool unlinking) {
       return false;
     return !unlinking || std::ranges::count(key.child_columns, *entry.column) > 0;
   });
-  return found == entries_.end() ? nullptr : &*found;
+  if (found == entries_.end()) return nullptr;
+  if (std::ranges::count(found->table.ancestors, key.child) > 0) {
+    throw Blocked({fmt::format("{} names a part of {}, whose key {} is for the whole table",
+                               unlinking ? "unlink" : "delete_with", to_string(key.child), key.name),
+                   "name the whole table, or describe the part's link with on"});
+  }
+  return &*found;
 }
 
 bool Dependents::deletes(const QualifiedName& table) const {

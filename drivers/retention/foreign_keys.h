@@ -47,6 +47,13 @@ struct ForeignKeys {
     const auto line = relatives.find(a);
     return a == b || (line != relatives.end() && std::ranges::count(line->second, b, &Relative::name) > 0);
   }
+  /// The key's child, and the other tables that can hold its rows.
+  [[nodiscard]] std::vector<Relative> holders(const ForeignKey& key) const {
+    std::vector<Relative> tables{{key.child, key.child_visible}};
+    if (const auto line = relatives.find(key.child); line != relatives.end())
+      tables.insert(tables.end(), line->second.begin(), line->second.end());
+    return tables;
+  }
   /// The tables from which a delete cascades to one of these, at any depth, and these themselves.
   [[nodiscard]] std::set<QualifiedName> cascading_to(std::set<QualifiedName> tables) const {
     for (bool grew = true; std::exchange(grew, false);) {

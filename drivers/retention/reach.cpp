@@ -23,11 +23,13 @@ std::string children_of(const Scope& scope, const References& references, const 
   const Dialect dialect = scope.session.db.dialect();
   const Key key(dialect, references.nodes[link.parent].relation, link.key.parent_columns);
   std::string where = key.among(parents, quote_names(dialect, link.key.child_columns));
-  if (!link.key.name.empty()) return where;
+  const Relation& child = references.nodes[link.child].relation;
+  if (!link.key.name.empty())
+    return all_of({where, child.inherited_from() ? fmt::format("tableoid = {}", child.oid) : ""});
   // Without a foreign key, the child's collation may take two different parents for one.
   const auto exactly = [&](Tuple values) {
     for (std::size_t i = 0; i < values.size(); ++i) {
-      const Column& column = *references.nodes[link.child].relation.column(link.key.child_columns[i]);
+      const Column& column = *child.column(link.key.child_columns[i]);
       values[i] = dialect_of(dialect).rows.exactly(column, values[i]);
     }
     return values;
@@ -82,8 +84,10 @@ class Search {
       return next.parent == link.child && (next.listed || next.unlinked);
     });
     const RowAccess& access = dialect_of(scope_.session).rows;
-    // Such a row must not move to a kept parent once its own dependents have gone, or change once it is archived.
-    if (link.followed() && (has_listed || (link.archive && !access.archives_in_bulk())))
+    // Such a row must not move to a kept parent once its own dependents have gone or its other owners have been
+    // checked, or change once it is archived.
+    if (link.followed() &&
+        (has_listed || !references_.other_owners(link).empty() || (link.archive && !access.archives_in_bulk())))
       access.lock_rows(scope_.session, child, where);
     if (link.followed() && !visit(link.child, rows + (has_listed ? access.latest() : ""))) return false;
     reach.push_back({&link, where, count});
@@ -101,20 +105,10 @@ ExpiredIn expired_in(Removal& removal) {
   return [&removal](const std::shared_ptr<const Table>& other) { return removal.expired_in(other); };
 }
 
-/// The other keys by which `delete_with` reaches a link's child, and which do not cascade.
-std::vector<const Link*> other_owners(const References& references, const Link& link) {
-  std::vector<const Link*> owners;
-  for (const Link& other : references.links) {
-    if (link.listed && other.listed && other.child == link.child && &other != &link && !other.key.cascades())
-      owners.push_back(&other);
-  }
-  return owners;
-}
-
 /// A dependent that also belongs to a row that stays pins its parent.
 void require_sole_owners(Removal& removal, const Reach& reach, const Reached& step) {
   const Scope& scope = removal.scope();
-  for (const Link* owner : other_owners(removal.references(), *step.link)) {
+  for (const Link* owner : removal.references().other_owners(*step.link)) {
     std::vector<std::string> goes{scope.session.db.quote(owner->key.child_columns.front()) + " IS NULL"};
     for (const Reached& other : reach) {
       if (other.link == owner) goes.push_back(other.where);
@@ -122,7 +116,7 @@ void require_sole_owners(Removal& removal, const Reach& reach, const Reached& st
     const std::string shared = all_of({step.where, "(" + join(goes, " OR ") + ") IS NOT TRUE"});
     if (scope.session.db
             .rows("SELECT 1 FROM " + rows_of(scope, removal.references().nodes[owner->child].relation, shared) +
-                  " LIMIT 1")
+                  " LIMIT 1" + dialect_of(scope.session).rows.latest())
             .empty())
       continue;
     throw DatabaseError(Fault::bad_row, std::string(key_violation),
@@ -223,11 +217,10 @@ bool may_trim(const Scope& scope, const References& references) {
   const auto doubtful = [&](const Link& link) {
     const Relation& child = references.nodes[link.child].relation;
     if (link.forbids()) return !link.pins;
-    return link.self || link.archive || !other_owners(references, link).empty() ||
+    return link.self || link.archive || !references.other_owners(link).empty() ||
            references.nodes[link.child].has_triggers || !link.key.child_readable ||
-           (link.followed() &&
-            (link.child <= link.parent || !link.exact || (child.has_children && child.kind == RelationKind::table) ||
-             !child.rights.remove || !dialect_of(scope.session).rows.may_lock(child)));
+           (link.followed() && (link.child <= link.parent || !link.exact || child.inherited_from() ||
+                                !child.rights.remove || !dialect_of(scope.session).rows.may_lock(child)));
   };
   return !scope.part.has_triggers && !references.nodes[0].has_triggers && !scope.terms.expiry.archive_to &&
          !references.locks_all && std::ranges::none_of(references.links, doubtful);

@@ -100,11 +100,7 @@ void find_keepers(Session& session, const Server& server, const ForeignKeys& key
         !link.archive && references.declared->archived_as_dependent(link.key.child, link.key.child_visible);
     if (archived || link.key.child_recorded_elsewhere) keepers.emplace_back();
     if (!keepers.empty()) continue;
-    std::vector<ForeignKeys::Relative> holders{{link.key.child, link.key.child_visible}};
-    if (const auto line = keys.relatives.find(link.key.child); line != keys.relatives.end()) {
-      holders.insert(holders.end(), line->second.begin(), line->second.end());
-    }
-    for (const auto& holder : holders) {
+    for (const auto& holder : keys.holders(link.key)) {
       if (const auto name = references.declared->find(holder.name, holder.visible))
         keepers.push_back(keeper(session, *name));
     }
@@ -216,10 +212,6 @@ void require_guarded_holds(Session& session, const Server& server, const Foreign
   }
 }
 
-bool inherited_from(const Relation& table) {
-  return table.has_children && table.kind == RelationKind::table;
-}
-
 /// Sets `exact`, and requires it of the links that ebbkeep follows by itself.
 void require_exact_links(References& references) {
   for (Link& link : references.links) {
@@ -236,7 +228,7 @@ void require_exact_links(References& references) {
                                  link.key.name, child),
                      "give both sides one type and collation"});
     }
-    link.exact = link.key.compares_alike && link.key.parent == parent.name && !inherited_from(parent) &&
+    link.exact = link.key.compares_alike && link.key.parent == parent.name && !parent.inherited_from() &&
                  std::ranges::any_of(parent.indexes, identifies);
     if ((link.listed || link.unlinked) && !link.exact) {
       throw Blocked(
@@ -245,10 +237,7 @@ void require_exact_links(References& references) {
                child, to_string(parent.name)),
            "refer to such a key, or take the table out of delete_with and unlink"});
     }
-    const auto rival = [&](const Link& other) {
-      return &other != &link && other.listed && other.child == link.child && other.parent == link.parent;
-    };
-    if (link.listed && !link.key.cascades() && std::ranges::any_of(references.links, rival)) {
+    if (!link.key.cascades() && std::ranges::count(references.other_owners(link), link.parent, &Link::parent) > 0) {
       throw Blocked({fmt::format("{} refers to {} by several keys, so one of its rows could belong to a row that stays",
                                  child, to_string(parent.name)),
                      fmt::format(R"(say which it goes with: {{ table = "{}", on = {{ {} = "{}" }} }})",
@@ -315,6 +304,20 @@ bool References::unlinks_itself() const {
   return std::ranges::any_of(links, [](const Link& link) { return link.unlinked && link.child == 0; });
 }
 
+std::vector<const Link*> References::other_owners(const Link& link) const {
+  const auto holds = [&](const Link& whole, const Link& part) {
+    return whole.child == part.child || (nodes[whole.child].relation.kind == RelationKind::partitioned &&
+                                         std::ranges::count(nodes[part.child].relation.ancestors, whole.key.child) > 0);
+  };
+  std::vector<const Link*> owners;
+  for (const Link& other : links) {
+    if (&other != &link && link.listed && other.listed && (holds(link, other) || holds(other, link)) &&
+        !(link.key.cascades() && other.key.cascades()))
+      owners.push_back(&other);
+  }
+  return owners;
+}
+
 References trace_references(Session& session, const Server& server, const Table& table, const ExpirySql& terms) {
   ForeignKeys keys = dialect_of(session).checks.foreign_keys(session, server);
   Dependents dependents(session, server, table.relation, terms.expiry, keys);
@@ -342,7 +345,7 @@ References trace_references(Session& session, const Server& server, const Table&
   if (const auto problem = dialect_of(session).checks.refused_change(session, references)) throw Blocked(*problem);
   require_archived_children(references, terms.expiry.archive_to.has_value());
   require_not_renamed(session, server, references);
-  require_unread_columns(session, table, references);
+  require_unread_columns(session, table, keys, references);
   return references;
 }
 

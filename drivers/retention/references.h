@@ -55,6 +55,9 @@ struct References {
   /// Whether ebbkeep itself deletes or updates children.
   [[nodiscard]] bool has_dependents() const;
   [[nodiscard]] bool unlinks_itself() const;
+  /// The other keys in `delete_with` by which a link's children can belong to a row that stays. Between two cascades
+  /// the schema has decided that either parent takes the child.
+  [[nodiscard]] std::vector<const Link*> other_owners(const Link& link) const;
   [[nodiscard]] bool is_archive(const QualifiedName& table) const { return archives.contains(table); }
 };
 

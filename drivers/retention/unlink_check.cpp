@@ -24,9 +24,11 @@ class Definitions {
  public:
   explicit Definitions(Session& session) : session_(session) {}
 
-  Reading follow(const std::string& sql) {
+  Reading follow(const std::string& sql, const std::vector<std::string>& operators) {
     Reading reading{Words(sql)};
-    if (predicate_reach(sql, {}) == PredicateReach::own_row) return reading;
+    if (predicate_reach(sql, {.reading_operators = operators}) == PredicateReach::own_row) return reading;
+    // Operators are no words, so any of them may be in use.
+    for (const std::string& name : operators) add(reading, name);
     if (!names_) names_ = read("definition_names.sql", {});
     std::set<std::string> followed;
     for (bool grew = true; std::exchange(grew, false);) {
@@ -34,10 +36,7 @@ class Definitions {
         const std::string& name = row["name"].text();
         if (!reading.words.mention(name) || !followed.insert(name).second) continue;
         grew = true;
-        for (const Row& each : texts_of(name)) {
-          if (each["definition"].null()) reading.hidden = name;
-          reading.words.add(each["definition"].maybe_text().value_or(""));
-        }
+        add(reading, name);
       }
     }
     return reading;
@@ -48,10 +47,13 @@ class Definitions {
     return session_.db.rows(session_.dialect_file("retention", file), parameters);
   }
 
-  const std::vector<Row>& texts_of(const std::string& name) {
+  void add(Reading& reading, const std::string& name) {
     const auto [known, first] = texts_.try_emplace(name);
     if (first) known->second = read("definitions.sql", {name});
-    return known->second;
+    for (const Row& each : known->second) {
+      if (each["definition"].null()) reading.hidden = name;
+      reading.words.add(each["definition"].maybe_text().value_or(""));
+    }
   }
 
   Session& session_;
@@ -66,20 +68,38 @@ bool mention_unlinked(const Words& words, const References::Link& link, const Re
   });
 }
 
+/// A change of a column that others refer to would go on to their rows, or be refused.
+void require_unreferenced(const ForeignKeys& keys, const References::Link& link) {
+  for (const ForeignKey& key : keys.keys) {
+    if (!keys.overlap(key.parent, link.key.child) || std::ranges::count(key.parent_columns, link.unlinked) == 0)
+      continue;
+    throw Blocked(
+        {fmt::format("unlink would clear {}, which {} refers to", link.unlinked.value(), to_string(key.child)),
+         "remove it from unlink"});
+  }
+}
+
 }  // namespace
 
-void require_unread_columns(Session& session, const Table& table, const References& references) {
+void require_unread_columns(Session& session, const Table& table, const ForeignKeys& keys,
+                            const References& references) {
   Definitions definitions(session);
   const DeclaredTables& declared = references.declared.value();
   for (const References::Link& link : references.links) {
     if (!link.unlinked) continue;
-    const std::optional<std::string> child = declared.find(link.key.child, link.key.child_visible);
+    require_unreferenced(keys, link);
+    const Relation& child = references.nodes[link.child].relation;
+    const std::vector<ForeignKeys::Relative> holders = keys.holders(link.key);
     const auto check = [&](const std::string& name, const Expiry& policy) {
-      if (name == table.declared.name && name != child) return;
+      const auto own = std::ranges::find_if(
+          holders, [&](const ForeignKeys::Relative& each) { return declared.find(each.name, each.visible) == name; });
+      if (name == table.declared.name && own == holders.end()) return;
       for (const std::string& sql : users_sql(policy)) {
-        const Reading reading = definitions.follow(sql);
-        if ((name == child || reading.words.mention(link.key.child.name)) &&
-            mention_unlinked(reading.words, link, references.nodes[link.child].relation)) {
+        const Reading reading = definitions.follow(sql, child.reading_operators);
+        const auto named = [&](const ForeignKeys::Relative& each) { return reading.words.mention(each.name.name); };
+        const bool reads_column = mention_unlinked(reading.words, link, child);
+        if (own != holders.end() ? reads_column || reads_whole_row(sql, own->name.name)
+                                 : reads_column && std::ranges::any_of(holders, named)) {
           throw Blocked({fmt::format("unlink would clear {}, by which {} decides what it keeps", *link.unlinked, name),
                          "remove it from unlink"});
         }
@@ -91,8 +111,10 @@ void require_unread_columns(Session& session, const Table& table, const Referenc
       }
     };
     for (const TableDeclaration& each : session.config.tables) check(each.name, each.expiry);
-    for (const auto& [recorded, policy] : declared.policies())
-      check(recorded == link.key.child ? child.value() : declared.find(recorded, false).value(), policy);
+    for (const auto& [recorded, policy] : declared.policies()) {
+      const auto holder = std::ranges::find(holders, recorded, &ForeignKeys::Relative::name);
+      check(declared.find(recorded, holder != holders.end() && holder->visible).value(), policy);
+    }
   }
 }
 

@@ -1,4 +1,7 @@
 // Schemas on which following a link by its values would take the rows of a parent that stays.
+#include <array>
+#include <tuple>
+
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
@@ -22,6 +25,12 @@ bool refused_with(const Site& site, const std::string& reason) {
 
 const std::string two_jobs =
     "CREATE TABLE t (id bigint PRIMARY KEY, at date); INSERT INTO t VALUES (1, current_date), (2, '2020-01-01');";
+
+/// Each row of `b` can belong to a row of `t` and to one of `a`. Row 5 of `a` goes, and row 6 stays.
+std::string two_owners(const std::string& rule) {
+  return two_jobs + "CREATE TABLE a (id bigint PRIMARY KEY" + up("t") + "); CREATE TABLE b (id int" + up("t") +
+         up("a", rule, "a") + "); INSERT INTO a VALUES (5, 2), (6, 1);";
+}
 
 }  // namespace
 
@@ -138,16 +147,56 @@ TEST_CASE("delete_with: text in another character set is the same text") {
 }
 
 TEST_CASE("delete_with: a row that also belongs to a parent that stays pins the expired one") {
-  on_both_engines([](Site& site) {
+  for (const std::string rule : {"NO ACTION", "CASCADE"}) {
+    on_both_engines([&](Site& site) {
+      declare(site, two_owners(rule) + "INSERT INTO b VALUES (7, 2, 6)", "delete_with = ['a', 'b']");
+      CHECK(site.must({"purge"}).says("1 row pinned"));
+      site.sql("UPDATE b SET a = 5");
+      CHECK(site.must({"purge"}).says("deleted 1 row"));
+      CHECK(site.count("b") == 0);
+    });
+  }
+}
+
+TEST_CASE("delete_with: a row that gains such a parent during the purge stays") {
+  Site site(Backend::postgres);
+  declare(site, two_owners("NO ACTION") + "INSERT INTO b VALUES (7, 2, 5)",
+          "delete_with = ['a', 'b']\n[limits]\nlock_timeout = '1 minute'");
+  const auto application = site.connect();
+  application->run("BEGIN; UPDATE b SET a = 6");
+  Process purge = site.start({"purge"});
+  REQUIRE(eventually([&] { return someone_waits(site); }));
+  application->run("COMMIT");
+  CHECK(purge.wait().says("1 row pinned"));
+  CHECK(site.count("b") == 1);
+}
+
+TEST_CASE("dependents: a key is followed only in the partitions or children that it is for") {
+  const std::string parts =
+      "CREATE TABLE st (up bigint REFERENCES t, other bigint, k int) PARTITION BY LIST (k);"
+      "CREATE TABLE st1 PARTITION OF st FOR VALUES IN (1); CREATE TABLE st2 PARTITION OF st DEFAULT;"
+      "INSERT INTO st VALUES (2, 1, 1), (2, 1, 2);";
+  const std::vector<std::array<std::string, 3>> refused{
+      {"", "delete_with = ['st1']", "names a part of"},
+      {"", "unlink = ['st1.up']", "names a part of"},
+      {"ALTER TABLE st1 ADD FOREIGN KEY (other) REFERENCES t", "delete_with = ['st']", "by several keys"}};
+  for (const auto& [more, keys, reason] : refused) {
+    Site site(Backend::postgres);
+    declare(site, fmt::format("{}{}{}", two_jobs, parts, more), keys);
+    CHECK(refused_with(site, reason));
+    CHECK(site.count("st WHERE up = 2") == 2);
+  }
+  for (const std::string keys : {"delete_with = ['st']", "unlink = ['st.up']"}) {
+    Site site(Backend::postgres);
     declare(site,
-            two_jobs + "CREATE TABLE a (id bigint PRIMARY KEY" + up("t") + "); CREATE TABLE b (id int" + up("t") +
-                up("a", "NO ACTION", "a") + "); INSERT INTO a VALUES (5, 2); INSERT INTO b VALUES (7, 1, 5)",
-            "delete_with = ['a', 'b']");
-    CHECK(site.must({"purge"}).says("1 row pinned"));
-    site.sql("UPDATE b SET up = 2");
-    CHECK(site.must({"purge"}).says("deleted 1 row"));
-    CHECK(site.count("b") == 0);
-  });
+            two_jobs +
+                "CREATE TABLE st (id int, up bigint REFERENCES t); CREATE TABLE stranger () INHERITS (st);"
+                "CREATE TABLE heir (FOREIGN KEY (up) REFERENCES t) INHERITS (st);"
+                "INSERT INTO st VALUES (1, 2); INSERT INTO heir VALUES (2, 2); INSERT INTO stranger VALUES (3, 2)",
+            keys);
+    site.must({"purge"});
+    CHECK(ids(site, "t") + "/" + ids(site, "st WHERE up = 2") == "1/3");
+  }
 }
 
 TEST_CASE("purge: a cascade passes by no other table's unlink or archive, nor reaches a table that was renamed") {
@@ -220,6 +269,28 @@ TEST_CASE("unlink: it clears no column that is read through views or routines") 
     site.must({"purge"});
     CHECK(site.count("link WHERE up IS NULL") == 1);
   });
+}
+
+TEST_CASE("unlink: it clears no column that is read in a partition, a whole row or an operator, or referred to") {
+  Site site(Backend::postgres);
+  site.sql(two_jobs + "CREATE TABLE link (doc int, at date" + up("t") +
+           ") PARTITION BY LIST (doc); CREATE TABLE link1 PARTITION OF link (UNIQUE (up)) DEFAULT;"
+           "INSERT INTO link VALUES (7, current_date, 2); CREATE TABLE docs (id int, at date);"
+           "CREATE FUNCTION held(int) RETURNS boolean LANGUAGE sql RETURN EXISTS (SELECT FROM link WHERE up > 0)");
+  const std::string unlinking = keeps_30_days("t", "unlink = ['link.up']");
+  const auto check = [&](const std::string& table, const std::string& sql) {
+    site.configure(unlinking + keeps_30_days(table, "keep_where = '" + sql + "'"));
+    CHECK(refused_with(site, table + " decides what it keeps"));
+  };
+  check("link1", "up IS NOT NULL");
+  check("docs", "id IN (SELECT doc FROM link1 WHERE up > 0)");
+  check("link", "link IS NOT NULL");
+  site.sql("CREATE OPERATOR @@@ (rightarg = int, function = held)");
+  check("docs", "@@@ id");
+  site.sql("ALTER TABLE docs ADD up bigint REFERENCES link1 (up) ON UPDATE CASCADE");
+  site.configure(unlinking);
+  CHECK(refused_with(site, "which public.docs refers to"));
+  CHECK(site.count("link WHERE up = 2") == 1);
 }
 
 TEST_CASE("purge: a dependent whose changes are published needs a replica identity, and the plan says so") {

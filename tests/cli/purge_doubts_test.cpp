@@ -42,6 +42,38 @@ TEST_CASE("purge: on MySQL a keep_where that is text, reads text as a number, or
   CHECK(site.text("SELECT id FROM t") == "1");
 }
 
+TEST_CASE("purge: on MySQL a value that cannot be read keeps its row, on any engine and whatever the server lists") {
+  DatabaseServer terse(Backend::mysql, {.settings = {"max-error-count=0"}});
+  for (DatabaseServer* server : {&DatabaseServer::shared(Backend::mysql), &terse}) {
+    for (const std::string engine : {"InnoDB", "MyISAM"}) {
+      INFO(engine);
+      Site site(*server, Backend::mysql);
+      create_aged(site, "t", 101, 0, ", period varchar(9) DEFAULT '60 '");
+      site.sql("ALTER TABLE t ENGINE = " + engine);
+      site.configure(keeps_30_days("t", "retention_from = 'period'"));
+      site.must({"ensure"});
+      site.sql("UPDATE t SET period = '9 years' WHERE id = 101");
+      CHECK(site.ebbkeep({"purge", "--all"}).status == 1);
+      CHECK(site.count("t WHERE id = 101") == 1);
+      site.sql("UPDATE t SET period = '0' WHERE id = 101");
+      site.must({"purge", "--all"});
+      CHECK(site.text("SELECT id FROM t") == "101");
+    }
+  }
+}
+
+TEST_CASE("purge: on MySQL a time in text is read alike in any character set and under any regex flags") {
+  DatabaseServer server(Backend::mysql, {.settings = {"loose-default-regex-flags=UNGREEDY,MULTILINE,EXTENDED"}});
+  Site site(server, Backend::mysql);
+  site.sql(
+      "CREATE TABLE t (id int, at varchar(40) CHARSET utf16); SET @soon = UTC_TIMESTAMP() - INTERVAL 43190 MINUTE;"
+      "INSERT INTO t VALUES (1, DATE(@soon)), (2, DATE_FORMAT(@soon, '%Y-%m-%dT%TZ')), (3, '2020-01-01\\nto 2040'),"
+      "(4, '2020-01-01\\n'), (5, '2020-01-01\\r'), (0, '2020-01-01'), (0, '2020-01-01 10:00:00 +01:00')");
+  site.configure(keeps_30_days("t", "time_format = 'iso8601'\ntime_zone = 'UTC'"));
+  site.must({"purge", "--all"});
+  CHECK(site.text("SELECT GROUP_CONCAT(id ORDER BY id) FROM t") == "1,2,3,4,5");
+}
+
 TEST_CASE("purge: rows that row-level security hides are neither taken for gone nor missed by keep_where") {
   Site site(Backend::postgres);
   create_aged(site, "t", 4, 1);
@@ -53,9 +85,13 @@ TEST_CASE("purge: rows that row-level security hides are neither taken for gone 
 
   site.sql(
       "CREATE FUNCTION held(bigint) RETURNS boolean LANGUAGE sql AS 'SELECT EXISTS (SELECT FROM holds WHERE id = $1)'");
-  site.configure(keeps_30_days("t", "keep_where = 'held(id)'"));
-  CHECK(site.ebbkeep({"purge", "--all"}).says("row-level security"));
-  CHECK(site.count("t") == 5);
+  site.sql("CREATE OPERATOR @@@ (rightarg = bigint, function = held)");
+  for (const std::string sql : {"@@@ id", "held(id)"}) {
+    site.configure(keeps_30_days("t", "keep_where = '" + sql + "'"));
+    site.ebbkeep({"ensure", "--fix"});
+    CHECK(site.ebbkeep({"purge", "--all"}).says("row-level security"));
+    CHECK(site.count("t") == 5);
+  }
 
   site.admin("ALTER TABLE holds DISABLE ROW LEVEL SECURITY");
   site.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id > 3)");

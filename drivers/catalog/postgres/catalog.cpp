@@ -35,6 +35,7 @@ void find_relations(Connection& db, std::vector<Relation>& relations) {
     relation.has_parent = row["has_parent"].flag();
     relation.owner = row["owner"].text();
     relation.owner_logs_in = row["owner_logs_in"].flag();
+    relation.reading_operators = row["reading_operators"].list();
     relation.rights = {row["may_use_schema"].flag(), row["may_select"].flag(), row["may_insert"].flag(),
                        row["may_update"].flag(),     row["may_delete"].flag(), row["owns"].flag()};
   }

@@ -13,7 +13,9 @@ SELECT w.place - 1 AS place, c.oid, n.nspname, c.relkind, greatest(c.reltuples, 
        c.relpersistence = 'u' OR (c.relkind = 'p' AND c.oid IN (
          SELECT pg_partition_ancestors(oid) FROM pg_class WHERE relispartition AND relpersistence = 'u')) AS unlogged,
        EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AS has_parent,
-       (SELECT rolcanlogin FROM pg_roles WHERE oid = c.relowner) AS owner_logs_in
+       (SELECT rolcanlogin FROM pg_roles WHERE oid = c.relowner) AS owner_logs_in,
+       (SELECT coalesce(json_agg(DISTINCT oprname), '[]') FROM pg_operator o JOIN pg_proc p ON p.oid = o.oprcode
+        WHERE o.oid >= 16384 AND provolatile <> 'i' AND probin IS NULL) AS reading_operators
 FROM ROWS FROM (jsonb_array_elements_text($1::jsonb), jsonb_array_elements_text($2::jsonb))
        WITH ORDINALITY AS w (schema, name, place)
 JOIN pg_class c ON c.relname = w.name::name AND length(c.relname) = length(w.name)
