@@ -156,8 +156,7 @@ Duration TimeColumn::past_lag(Instant instant) const {
 
 Instant TimeColumn::cutoff(Instant now, const Interval& period) const {
   if (!zone || period.months == 0) return now - period;
-  const Duration offset = zone_offset(*zone, now);
-  return std::min(now - period, (now + offset) - period - offset);
+  return std::min(now - period, instant_of_reading(*zone, now + zone_offset(*zone, now) - period));
 }
 
 std::optional<TimeColumn> match_time(const TimeDeclaration& declared, const std::string& type, TimeKind type_kind) {

@@ -127,8 +127,9 @@ struct SchemaChecks : Stateless {
                                                 const ForeignKeys& /*keys*/, const Table& /*table*/) const {
     return std::nullopt;
   }
-  /// A trigger that plainly deletes from a declared table, where the audit could miss that or come too late.
-  virtual std::optional<Problem> deleting_trigger(Session& /*session*/, const References& /*references*/) const {
+  /// A trigger that may delete from a declared table, where the audit could miss that or come too late.
+  virtual std::optional<Problem> deleting_trigger(Session& /*session*/, const Server& /*server*/,
+                                                  const References& /*references*/) const {
     return std::nullopt;
   }
   /// Why the server would refuse to delete or update the rows of a table that a delete reaches.
@@ -207,7 +208,7 @@ const PartAccess& part_access();
 const RowAccess& row_access();
 const SchemaChecks& schema_checks();
 std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal);
-std::optional<Problem> deleting_trigger(Session& session, const References& references);
+std::optional<Problem> deleting_trigger(Session& session, const Server& server, const References& references);
 }  // namespace mysql
 
 }  // namespace ebbkeep::retention

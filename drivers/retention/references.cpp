@@ -341,7 +341,8 @@ References trace_references(Session& session, const Server& server, const Table&
   require_access(session, server, references, terms);
   require_guarded_holds(session, server, keys, table, references);
   require_exact_links(references);
-  if (const auto problem = dialect_of(session).checks.deleting_trigger(session, references)) throw Blocked(*problem);
+  if (const auto problem = dialect_of(session).checks.deleting_trigger(session, server, references))
+    throw Blocked(*problem);
   if (const auto problem = dialect_of(session).checks.refused_change(session, references)) throw Blocked(*problem);
   require_archived_children(references, terms.expiry.archive_to.has_value());
   require_not_renamed(session, server, references);

@@ -40,13 +40,14 @@ std::optional<std::string> Removal::expired_in(const std::shared_ptr<const Table
 std::int64_t Removal::delete_rows(const Window& window, bool judged) {
   const ExpirySql& terms = scope_.terms;
   if (terms.reads_other_rows() && !judged) throw std::logic_error("rows must be locked before they are judged");
+  // An engine without transactions locks no rows, so there the DELETE itself has to judge them.
+  const bool locked = terms.reads_other_rows() && scope_.table.relation.transactional;
   // Newer rows go first, since they are the ones that refer to others.
   const bool ordered = references().any(&References::Link::self) || references().unlinks_itself();
   return dialect_of(scope_.session)
       .rows.erase(*this, {.table = scope_.table.relation,
                           .from = scope_.part.from,
-                          .where = all_of({scope_.part.filter,
-                                           window.with(terms.reads_other_rows() ? terms.old_enough : terms.expired)}),
+                          .where = all_of({scope_.part.filter, window.with(locked ? terms.old_enough : terms.expired)}),
                           .index = window.index,
                           .limit = window.first,
                           .order = ordered ? terms.column + " DESC, " + scope_.row_key().columns(" DESC") : "",

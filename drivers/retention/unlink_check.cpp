@@ -61,11 +61,11 @@ class Definitions {
   std::map<std::string, std::vector<Row>> texts_;
 };
 
-/// Whether the words name the column that a link clears, or one that may be computed from it.
+/// Whether the words name the column that a link clears or one that may be computed from it, or join on unnamed ones.
 bool mention_unlinked(const Words& words, const References::Link& link, const Relation& child) {
-  return std::ranges::any_of(child.columns, [&](const Column& column) {
-    return (column.generated || column.name == link.unlinked) && words.mention(column.name);
-  });
+  return words.mention("natural join") || std::ranges::any_of(child.columns, [&](const Column& column) {
+           return (column.generated || column.name == link.unlinked) && words.mention(column.name);
+         });
 }
 
 /// A change of a column that others refer to would go on to their rows, or be refused.
@@ -98,8 +98,9 @@ void require_unread_columns(Session& session, const Table& table, const ForeignK
         const Reading reading = definitions.follow(sql, child.reading_operators);
         const auto named = [&](const ForeignKeys::Relative& each) { return reading.words.mention(each.name.name); };
         const bool reads_column = mention_unlinked(reading.words, link, child);
-        if (own != holders.end() ? reads_column || reads_whole_row(sql, own->name.name)
-                                 : reads_column && std::ranges::any_of(holders, named)) {
+        if (own != holders.end()
+                ? reads_column || (child.column(own->name.name) == nullptr && reads_whole_row(sql, own->name.name))
+                : reads_column && std::ranges::any_of(holders, named)) {
           throw Blocked({fmt::format("unlink would clear {}, by which {} decides what it keeps", *link.unlinked, name),
                          "remove it from unlink"});
         }

@@ -285,12 +285,22 @@ TEST_CASE("unlink: it clears no column that is read in a partition, a whole row 
   check("link1", "up IS NOT NULL");
   check("docs", "id IN (SELECT doc FROM link1 WHERE up > 0)");
   check("link", "link IS NOT NULL");
+  check("docs", "EXISTS (SELECT FROM link NATURAL JOIN t)");
   site.sql("CREATE OPERATOR @@@ (rightarg = int, function = held)");
   check("docs", "@@@ id");
   site.sql("ALTER TABLE docs ADD up bigint REFERENCES link1 (up) ON UPDATE CASCADE");
   site.configure(unlinking);
   CHECK(refused_with(site, "which public.docs refers to"));
   CHECK(site.count("link WHERE up = 2") == 1);
+}
+
+TEST_CASE("unlink: a column that has its table's name is not taken for the whole row") {
+  Site site(Backend::postgres);
+  create_aged(site, "t", 2, 0, ", t text" + up("t"));
+  site.sql("UPDATE t SET t = 'keep', up = 1 WHERE id = 2");
+  site.configure(keeps_30_days("t", "unlink = ['t.up']\nkeep_where = 't IS NOT NULL'"));
+  site.must({"purge"});
+  CHECK(ids(site, "t") == "2");
 }
 
 TEST_CASE("purge: a dependent whose changes are published needs a replica identity, and the plan says so") {

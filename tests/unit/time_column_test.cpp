@@ -22,6 +22,9 @@ TEST_CASE("a month has passed only once it has on the calendars of both UTC and 
   CHECK(wall_time_in("Asia/Tokyo").cutoff(now, month) == sys_days{2027y / 2 / 27} + 16h);
   // It is still 31 March there.
   CHECK(wall_time_in("America/Lima").cutoff(sys_days{2027y / 4 / 1} + 1h, month) == sys_days{2027y / 3 / 1} + 1h);
+  // Its clocks were an hour further ahead in July.
+  CHECK(wall_time_in("Europe/Athens").cutoff(sys_days{2027y / 1 / 4} + 17h, {.months = 6}) ==
+        sys_days{2026y / 7 / 4} + 16h);
   CHECK(wall_time_in("Asia/Tokyo").cutoff(now, {.days = 28}) == now - 28 * 24h);
 }
 

@@ -29,11 +29,12 @@ bool has(const Value& value, std::string_view word) {
 
 void read_table(Relation& relation, const Row& row) {
   relation.has_children = has(row["options"], "partitioned");
-  // Rows deleted from a system-versioned table stay in its history, so that counts as `other`.
-  relation.kind = row["type"].text() == "VIEW"         ? RelationKind::view
-                  : row["type"].text() != "BASE TABLE" ? RelationKind::other
-                  : relation.has_children              ? RelationKind::partitioned
-                                                       : RelationKind::table;
+  // Rows deleted from a system-versioned table stay in its history. Those of a MERGE table are other tables' rows.
+  const bool plain = row["type"].text() == "BASE TABLE" && !has(row["engine"], "MRG_");
+  relation.kind = row["type"].text() == "VIEW" ? RelationKind::view
+                  : !plain                     ? RelationKind::other
+                  : relation.has_children      ? RelationKind::partitioned
+                                               : RelationKind::table;
   relation.estimated_rows = row["estimated_rows"].maybe_integer().value_or(0);
   relation.transactional = row["transactional"].flag();
 }

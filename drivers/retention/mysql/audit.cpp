@@ -11,6 +11,7 @@
 #include "core/purge/predicate.h"
 #include "core/text/ascii.h"
 #include "core/text/text.h"
+#include "drivers/catalog/mysql/grants.h"
 #include "drivers/retention/removal.h"
 
 namespace ebbkeep::retention::mysql {
@@ -86,6 +87,28 @@ TriggerReading read_triggers(Connection& db, const References& references, bool 
 constexpr std::string_view take_it_out =
     "take that out of the trigger, or leave the other table to its own retention or to delete_with";
 
+std::string grant_trigger(const Connection& db, const Server& server) {
+  return fmt::format("GRANT TRIGGER ON {}.* TO {}", db.quote(server.database), server.user);
+}
+
+/// The audit comes too late for a declared table that cannot roll back, so the triggers must be seen to spare it.
+std::optional<Problem> irreversible_trigger(Connection& db, const Server& server, const References& references,
+                                            const TriggerReading& seen) {
+  if (!references.others_declared) return std::nullopt;
+  // Oracle MySQL does not even list the triggers that it hides.
+  const bool unread = seen.hidden || (!server.mariadb && ebbkeep::mysql::lacks_privilege(
+                                                             db, "TRIGGER", ebbkeep::mysql::GrantedOn::all_tables));
+  if (!unread && !seen.opaque) return std::nullopt;
+  for (const Row& row : db.rows(sql_file("retention/mysql/nontransactional_tables.sql"))) {
+    const QualifiedName table{"", row["name"].text()};
+    if (table == references.nodes[0].relation.name || !references.cascade_to_declared.contains(table)) continue;
+    return Problem{fmt::format("{} cannot roll back, and a trigger {} could delete its rows", table.name,
+                               unread ? "that ebbkeep may not read" : "that goes through a view or a routine"),
+                   unread ? grant_trigger(db, server) : fmt::format("ALTER TABLE {} ENGINE = InnoDB", db.quote(table))};
+  }
+  return std::nullopt;
+}
+
 class MysqlAudit final : public DeleteAudit {
  public:
   explicit MysqlAudit(const Removal& removal) : db_(removal.scope().session.db), before_(status("Handler_delete")) {
@@ -113,12 +136,11 @@ class MysqlAudit final : public DeleteAudit {
                               : unread          ? "which ebbkeep may not read"
                               : seen.opaque     ? "which goes through a view or a routine"
                                                 : "and they would not be archived";
-    throw Blocked({fmt::format("deleting its rows also removed {} through {}, {}, so the batch was rolled back",
-                               counted(extra, "other row"),
-                               seen.names.empty() ? "a trigger" : "the trigger " + join(seen.names, " or "), doubt),
-                   unread ? fmt::format("if it touches no declared table: GRANT TRIGGER ON {}.* TO {}",
-                                        db_.quote(scope.server.database), scope.server.user)
-                          : std::string(take_it_out)});
+    throw Blocked(
+        {fmt::format("deleting its rows also removed {} through {}, {}, so the batch was rolled back",
+                     counted(extra, "other row"),
+                     seen.names.empty() ? "a trigger" : "the trigger " + join(seen.names, " or "), doubt),
+         unread ? "if it touches no declared table: " + grant_trigger(db_, scope.server) : std::string(take_it_out)});
   }
 
  private:
@@ -138,9 +160,9 @@ class MysqlAudit final : public DeleteAudit {
 
 }  // namespace
 
-std::optional<Problem> deleting_trigger(Session& session, const References& references) {
+std::optional<Problem> deleting_trigger(Session& session, const Server& server, const References& references) {
   const TriggerReading seen = read_triggers(session.db, references, false);
-  if (!seen.deletes_from) return std::nullopt;
+  if (!seen.deletes_from) return irreversible_trigger(session.db, server, references, seen);
   return Problem{
       fmt::format(
           "deleting its rows sets off the trigger {}, which deletes from {}, and so rows that a declaration may keep",

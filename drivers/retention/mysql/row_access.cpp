@@ -190,7 +190,7 @@ class MysqlRows final : public RowAccess {
     const Scope& scope = removal.scope();
     Connection& db = scope.session.db;
     const std::string deletion = without_waiting(scope, change, delete_sql(db, change));
-    // What this DELETE took could not be brought back, so the rows are judged once beforehand.
+    // What this DELETE took could not be brought back, so its warnings are drawn out beforehand.
     if (scope.terms.reach && !change.table.transactional) {
       db.run(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s", rows_of(db, change),
                          change.limit != 0 ? change.limit : INT64_MAX));
@@ -204,7 +204,7 @@ class MysqlRows final : public RowAccess {
                                            archived_columns(Dialect::mysql, change.table, *change.archive),
                                            rows_of(db, change)));
     const std::int64_t rows = db.run(deletion).affected;
-    if (scope.terms.reach) require_no_warning(scope.session);
+    if (scope.terms.reach && change.table.transactional) require_no_warning(scope.session);
     ++removal.own_deletes.statements;
     removal.own_deletes.rows += rows;
     return change.archive == nullptr ? rows : require_archived(rows, copied, *change.archive);

@@ -187,8 +187,9 @@ class MysqlChecks final : public SchemaChecks {
                        zone.empty() ? "@@global.time_zone" : quote_text(Dialect::mysql, zone));
   }
 
-  std::optional<Problem> deleting_trigger(Session& session, const References& references) const override {
-    return mysql::deleting_trigger(session, references);
+  std::optional<Problem> deleting_trigger(Session& session, const Server& server,
+                                          const References& references) const override {
+    return mysql::deleting_trigger(session, server, references);
   }
 
   std::optional<Problem> predicate_warning(Session& session) const override {
