@@ -313,7 +313,7 @@ TEST_CASE("time_format: chunks and partitions by UUIDv7 are dropped") {
     const std::string digits = fmt::format("{:012x}", to_ticks(before_now(std::chrono::days{days}), TimeUnit::ms));
     return fmt::format("'{}-{}-7000-8000-000000000000'", digits.substr(0, 8), digits.substr(8));
   };
-  for (const Backend backend : backends({Backend::postgres, Backend::timescale})) {
+  for (const Backend backend : backends({Backend::postgres, Backend::timescale, Backend::apache})) {
     Site site(backend);
     if (backend == Backend::postgres) {
       site.sql(
@@ -331,7 +331,14 @@ TEST_CASE("time_format: chunks and partitions by UUIDv7 are dropped") {
     site.sql(fmt::format("INSERT INTO t VALUES (1, {}), (2, {})", uuid(60), uuid(1)));
     site.configure(keeps_30_days("t", "time_format = 'uuidv7'\ndrop_partitions = true"));
     CHECK(site.must({"status", "--json"}).number("/tables/0/retention/backlog_rows") == 1);
-    CHECK(site.must({"purge"}).says("deleted 1 row, dropping 1"));
+    const Outcome purged = site.must({"purge"});
+    // The retention job that `purge` adds starts at once, and may drop the chunk first.
+    if (backend == Backend::timescale) {
+      CHECK(site.count("timescaledb_information.jobs WHERE proc_name = 'policy_retention'") == 1);
+      CHECK(site.count("timescaledb_information.chunks") == 1);
+    } else {
+      CHECK_MESSAGE(purged.says("deleted 1 row, dropping 1"), purged.out);
+    }
     CHECK(ids(site, "t") == "2");
   }
 }
