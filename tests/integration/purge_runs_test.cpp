@@ -1,4 +1,6 @@
 // Cursors, batch sizes, gauges and [limits].
+#include <algorithm>
+#include <array>
 #include <csignal>
 
 #include <doctest/doctest.h>
@@ -83,7 +85,14 @@ TEST_CASE("purge: under an old snapshot late batches cost what early ones do") {
     std::vector<std::int64_t> marks;
     purger.run({.background = false, .on_deleted = [&](std::int64_t) { marks.push_back(work()); }});
     REQUIRE(marks.size() >= 60);
-    CHECK(marks[58] - marks[48] <= (marks[11] - marks[1]) * 3 / 2);
+    // PostgreSQL 14's count dips while a session's share is on its way to the collector, so medians are compared.
+    const auto usual_cost = [&](std::size_t first) {
+      std::array<std::int64_t, 11> costs{};
+      for (std::size_t i = 0; i < costs.size(); ++i) costs.at(i) = marks[first + i + 1] - marks[first + i];
+      std::ranges::sort(costs);
+      return costs[costs.size() / 2];
+    };
+    CHECK(usual_cost(47) <= usual_cost(1) * 3 / 2);
     CHECK(reader->value("SELECT count(*) FROM t").integer() == 15'000);
     CHECK(site.count("t") == 3000);
   });
