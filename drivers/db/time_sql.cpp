@@ -77,9 +77,8 @@ std::string iso_micros(Dialect dialect, std::string_view value, Duration ahead_o
   const std::string minutes = sql.as_integer(fmt::format("SUBSTR({}, 4, 2)", digits));
   // The reading leaves out the fraction, so the value is up to a second later; a date alone is up to a day later.
   return fmt::format(
-      "({0} + CASE WHEN CHAR_LENGTH({1}) = 10 THEN {2} WHEN UPPER(RIGHT({1}, 1)) = 'Z' THEN 999999 WHEN {3} IS NULL "
-      "THEN "
-      "{4} "
+      "({0} + CASE WHEN CHAR_LENGTH({1}) = 10 THEN {2} WHEN UPPER(RIGHT({1}, 1)) = 'Z' THEN 999999 "
+      "WHEN {3} IS NULL THEN {4} "
       "ELSE 999999 - ({5} * 60 + {6}) * CASE LEFT({3}, 1) WHEN '-' THEN -60000000 ELSE 60000000 END END)",
       reading, value, micros_per_day - 1 - ahead_of_utc.count(), offset, 999'999 - ahead_of_utc.count(), hours,
       minutes);

@@ -52,8 +52,9 @@ class Derivation {
 
   Instant note(const Interval& period) {
     if (std::ranges::count(sql_.periods, period) == 0) sql_.periods.push_back(period);
-    sql_.last_cutoff = std::min(sql_.last_cutoff, cutoff_of(period));
-    return cutoff_of(period);
+    const Instant cutoff = cutoff_of(period);
+    sql_.last_cutoff = std::min(sql_.last_cutoff, cutoff);
+    return cutoff;
   }
 
   const std::string& users_sql(const std::string& text) {
@@ -67,12 +68,8 @@ class Derivation {
     return true;
   }
 
-  /// The first rule that matches decides, so they are put in order of length.
   void add_rules(const Expiry& policy) {
-    std::vector<RetentionRule> rules = policy.rules;
-    std::ranges::stable_sort(rules, {}, [&](const RetentionRule& rule) {
-      return rule.retention ? cutoff_of(*rule.retention) : Instant::min();
-    });
+    const std::vector<RetentionRule> rules = longest_first(policy.rules, sql_);
     const auto by_rule = [&](const std::function<std::string(const Period&)>& value) {
       std::string cases = "CASE";
       for (const auto& [where, period] : rules)
@@ -143,6 +140,13 @@ std::optional<Instant> certain_cutoff(const Session& session, const Table& table
   const auto* const terms = std::get_if<ExpirySql>(&expected);
   if (terms == nullptr || terms->reach || terms->expiry.archive_to) return std::nullopt;
   return terms->cutoff;
+}
+
+std::vector<RetentionRule> longest_first(std::vector<RetentionRule> rules, const ExpirySql& terms) {
+  std::ranges::stable_sort(rules, {}, [&](const RetentionRule& rule) {
+    return rule.retention ? terms.time.cutoff(terms.now, *rule.retention) : Instant::min();
+  });
+  return rules;
 }
 
 std::string all_of(std::initializer_list<std::string_view> conditions) {

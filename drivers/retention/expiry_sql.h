@@ -48,6 +48,9 @@ std::variant<ExpirySql, Problem> expected_expiry_sql(const Session& session, con
 /// or when the row would be archived.
 std::optional<Instant> certain_cutoff(const Session& session, const Table& table, Instant now);
 
+/// The rules in the order in which they decide: the first that matches a row gives its period.
+std::vector<RetentionRule> longest_first(std::vector<RetentionRule> rules, const ExpirySql& terms);
+
 /// The conditions that are not empty, joined by AND; `true` when there is none.
 std::string all_of(std::initializer_list<std::string_view> conditions);
 /// The same condition, in a form that tempts no planner to use an index for it.

@@ -108,11 +108,8 @@ void look(Session& session, const Server& server, const Table& table, PurgePrevi
 
 /// Each row counts under the rule that decides its period.
 std::vector<Consequence> count_rules(Session& session, const Table& table, const ExpirySql& terms, bool count) {
-  std::vector<RetentionRule> rules = terms.expiry.rules;
+  const std::vector<RetentionRule> rules = longest_first(terms.expiry.rules, terms);
   if (rules.empty()) return {};
-  std::ranges::stable_sort(rules, {}, [&](const RetentionRule& rule) {
-    return rule.retention ? terms.time.cutoff(terms.now, *rule.retention) : Instant::min();
-  });
   std::vector<Consequence> consequences;
   std::vector<std::string> queries;
   std::string undecided = terms.expired;

@@ -93,14 +93,15 @@ void require_unread_columns(Session& session, const Table& table, const ForeignK
     const auto check = [&](const std::string& name, const Expiry& policy) {
       const auto own = std::ranges::find_if(
           holders, [&](const ForeignKeys::Relative& each) { return declared.find(each.name, each.visible) == name; });
-      if (name == table.declared.name && own == holders.end()) return;
+      const bool is_own = own != holders.end();
+      if (name == table.declared.name && !is_own) return;
       for (const std::string& sql : users_sql(policy)) {
         const Reading reading = definitions.follow(sql, child.reading_operators);
         const auto named = [&](const ForeignKeys::Relative& each) { return reading.words.mention(each.name.name); };
-        const bool reads_column = mention_unlinked(reading.words, link, child);
-        if (own != holders.end()
-                ? reads_column || (child.column(own->name.name) == nullptr && reads_whole_row(sql, own->name.name))
-                : reads_column && std::ranges::any_of(holders, named)) {
+        const bool reads_table = is_own || std::ranges::any_of(holders, named);
+        const bool reads_row =
+            is_own && child.column(own->name.name) == nullptr && reads_whole_row(sql, own->name.name);
+        if (reads_row || (reads_table && mention_unlinked(reading.words, link, child))) {
           throw Blocked({fmt::format("unlink would clear {}, by which {} decides what it keeps", *link.unlinked, name),
                          "remove it from unlink"});
         }
