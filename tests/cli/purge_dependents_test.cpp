@@ -158,6 +158,16 @@ TEST_CASE("delete_with: a row that also belongs to a parent that stays pins the 
   }
 }
 
+TEST_CASE("delete_with: a row of a parent that stays pins the expired one that reaches it through another table") {
+  on_both_engines([](Site& site) {
+    declare(site, two_owners("NO ACTION") + "INSERT INTO b VALUES (7, 1, 5)", "delete_with = ['a', 'b']");
+    CHECK(site.must({"purge"}).says("1 row pinned"));
+    site.sql("UPDATE b SET up = 2");
+    CHECK(site.must({"purge"}).says("deleted 1 row"));
+    CHECK(site.count("b") == 0);
+  });
+}
+
 TEST_CASE("delete_with: a row that gains such a parent during the purge stays") {
   Site site(Backend::postgres);
   declare(site, two_owners("NO ACTION") + "INSERT INTO b VALUES (7, 2, 5)",

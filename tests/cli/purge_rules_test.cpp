@@ -331,13 +331,14 @@ TEST_CASE("time_format: chunks and partitions by UUIDv7 are dropped") {
     site.sql(fmt::format("INSERT INTO t VALUES (1, {}), (2, {})", uuid(60), uuid(1)));
     site.configure(keeps_30_days("t", "time_format = 'uuidv7'\ndrop_partitions = true"));
     CHECK(site.must({"status", "--json"}).number("/tables/0/retention/backlog_rows") == 1);
+    // A job that `purge` added would start at once, and could drop the chunk first.
+    if (backend == Backend::timescale)
+      site.sql("SELECT add_retention_policy('t', interval '30 days', initial_start => now() + interval '1 hour')");
     const Outcome purged = site.must({"purge"});
-    // The retention job that `purge` adds starts at once, and may drop the chunk first.
+    CHECK_MESSAGE(purged.says("deleted 1 row, dropping 1"), purged.out);
     if (backend == Backend::timescale) {
       CHECK(site.count("timescaledb_information.jobs WHERE proc_name = 'policy_retention'") == 1);
       CHECK(site.count("timescaledb_information.chunks") == 1);
-    } else {
-      CHECK_MESSAGE(purged.says("deleted 1 row, dropping 1"), purged.out);
     }
     CHECK(ids(site, "t") == "2");
   }

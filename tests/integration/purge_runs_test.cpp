@@ -85,7 +85,9 @@ TEST_CASE("purge: under an old snapshot late batches cost what early ones do") {
     std::vector<std::int64_t> marks;
     purger.run({.background = false, .on_deleted = [&](std::int64_t) { marks.push_back(work()); }});
     REQUIRE(marks.size() >= 60);
-    // PostgreSQL 14's count dips while a session's share is on its way to the collector, so medians are compared.
+    // PostgreSQL 14's count dips while a session's share is on its way to the collector, so there only medians tell.
+    if (site.mysql() || site.number("SELECT current_setting('server_version_num')") >= 150000)
+      CHECK(marks[58] - marks[48] <= (marks[11] - marks[1]) * 3 / 2);
     const auto usual_cost = [&](std::size_t first) {
       std::array<std::int64_t, 11> costs{};
       for (std::size_t i = 0; i < costs.size(); ++i) costs.at(i) = marks[first + i + 1] - marks[first + i];
