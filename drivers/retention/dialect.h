@@ -62,10 +62,21 @@ struct Change {
   const Relation* archive = nullptr;  ///< Where deleted rows go. They must be locked, unless it `archives_in_bulk`.
 };
 
+/// Some of the values of an index's first column, where its second is the time.
+struct Groups {
+  const Key& key;  ///< That first column.
+  std::string index;
+  std::string start;  ///< A condition on it that leaves out NULL and the values that are done.
+  std::int64_t limit = 0;
+};
+
 /// Rows.
 struct RowAccess : Stateless {
   /// The cheapest right way through a part.
   [[nodiscard]] virtual std::unique_ptr<Walk> choose_walk(const Scope& scope) const = 0;
+  /// A query for those values in order, each with `ebbkeep_old`, which is true if it has a row below the bound. It
+  /// reads a few index entries for each value.
+  [[nodiscard]] virtual std::string groups_query(const Scope& scope, const Groups& groups) const = 0;
   [[nodiscard]] virtual Key::Field key_field(const Column& column) const = 0;
   /// Whether a literal from key_field of the one column finds the equal values of the other.
   [[nodiscard]] virtual bool spelt_alike(const Column& /*a*/, const Column& /*b*/) const { return true; }

@@ -74,13 +74,14 @@ std::vector<Tuple> Key::fetch(Connection& db, std::string_view from_where) const
   return values;
 }
 
-// Spelt out, because MySQL makes no index range of a row comparison.
+// Spelt out, because MySQL makes no index range of a row comparison. PostgreSQL makes none of an OR, so the first
+// column's bound also stands alone.
 std::string Key::beyond(const Tuple& value, std::string_view strict, std::string_view last) const {
   std::string sql = fmt::format("{} {} {}", fields_[value.size() - 1].sql, last, value.back());
   for (std::size_t i = value.size() - 1; i-- > 0;) {
     sql = fmt::format("({0} {1} {2} OR {0} = {2} AND {3})", fields_[i].sql, strict, value[i], sql);
   }
-  return sql;
+  return value.size() == 1 ? sql : fmt::format("({} {}= {} AND {})", fields_.front().sql, strict, value.front(), sql);
 }
 
 std::string Key::among(const std::vector<Tuple>& values, std::string_view columns) const {

@@ -157,8 +157,7 @@ bool PurgeRun::scan_part(PartScan& scan) {
 ScanAction PurgeRun::step(PartScan& scan) {
   has_work_ = has_work_ || !scan.leftovers.empty() || !scan.second_chances.empty();
   const bool may = has_work_ && may_remove(Manner::rows);
-  if (may && (!remover_.references().links.empty() || scan.part.has_triggers || !scan.part.weight.empty()))
-    progress_.size.start_small();
+  if (may && rows_may_be_costly(scan.part)) progress_.size.start_small();
   if (may && scan.part.compressed && !std::exchange(scan.segments_tried, true)) delete_segments(scan);
   const ScanState state{.has_walk = scan.walk != nullptr,
                         .walked = scan.walked,
@@ -316,6 +315,11 @@ bool PurgeRun::may_remove(Manner manner) {
 
 bool PurgeRun::out_of_time() const {
   return options_.background && since(started_) > background_slice;
+}
+
+bool PurgeRun::rows_may_be_costly(const Part& part) const {
+  const References& references = remover_.references();
+  return !references.links.empty() || references.locks_all || part.has_triggers || !part.weight.empty();
 }
 
 bool PurgeRun::needs_locks() const {

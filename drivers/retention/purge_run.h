@@ -44,6 +44,7 @@ class PurgeRun {
   bool may_remove(Manner manner);
   [[nodiscard]] bool out_of_time() const;
   /// Whether rows must be locked before they are deleted.
+  [[nodiscard]] bool rows_may_be_costly(const Part& part) const;
   [[nodiscard]] bool needs_locks() const;
   /// Whether some of a window's rows are likely to stay.
   [[nodiscard]] bool needs_rowwise(const Part& part) const;

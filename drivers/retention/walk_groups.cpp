@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-#include "drivers/retention/walk.h"
+#include "drivers/retention/dialect.h"
 
 namespace ebbkeep::retention {
 namespace {
 
-constexpr std::int64_t most_groups = 900;  // MySQL and MariaDB stop a recursive query after 1,000 steps.
+constexpr std::int64_t most_groups = 1000;
 constexpr std::int64_t sampled_entries = 2000;
 /// Finding one group costs about as much as reading this many rows in order.
 constexpr std::int64_t rows_per_probe = 40;
@@ -21,62 +21,78 @@ class GroupWalk final : public Walk {
   GroupWalk(const Scope& scope, const Index& index)
       : index_(index.name),
         group_(scope.session.db.dialect(), scope.table.relation, {index.columns[0]}),
+        time_(scope.session.db.dialect(), scope.table.relation, {index.columns[1]}),
         place_(scope.session.db.dialect(), scope.table.relation, {index.columns[0], index.columns[1]}),
         nulls_left_(!scope.table.relation.column(index.columns[0])->not_null) {}
 
   std::optional<Window> next(const Scope& scope, std::int64_t limit) override {
     if (rest_) return rest_->next(scope, limit);
-    if (old_groups_.empty()) {
-      if (!listed_all_) return list_groups(scope);
-      if (!nulls_left_) return std::nullopt;
-      rest_ = walk_keys(scope, "", group_.columns() + " IS NULL");
-      return next(scope, limit);
-    }
-    const ExpirySql& terms = scope.terms;
-    const std::string start =
-        all_of({group_.among(old_groups_), terms.column + " < " + terms.bound, at_ ? place_.after(*at_) : ""});
-    const std::vector<Tuple> last = place_.fetch(
-        scope.session.db,
-        fmt::format("{} ORDER BY {} LIMIT 1 OFFSET {}", scope.rows(start, index_), place_.columns(), limit - 1));
-    end_ = last.empty() ? std::nullopt : std::optional(last.front());
-    Window window{.where = all_of({start, end_ ? place_.through(*end_) : ""}), .index = index_};
-    window.empty =
-        scope.session.db.rows("SELECT 1 FROM " + scope.rows(window.with(terms.expired), index_) + " LIMIT 1").empty();
     listing_ = false;
-    return window;
+    if (at_) return rest_of_group(scope, *at_, limit);
+    if (!old_groups_.empty()) return next_groups(scope, limit);
+    if (!listed_all_) return list_groups(scope);
+    if (!nulls_left_) return std::nullopt;
+    rest_ = walk_keys(scope, "", group_.columns() + " IS NULL");
+    return next(scope, limit);
   }
 
   void advance() override {
     if (rest_) return rest_->advance();
     if (listing_) return;
+    if (at_ && !end_) {
+      // The server decides which groups are done, since one value can be spelt in several ways.
+      done_group_ = Tuple{at_->front()};
+      const auto done = std::ranges::find(old_groups_, *done_group_);
+      if (done != old_groups_.end()) old_groups_.erase(old_groups_.begin(), done + 1);
+    } else if (!end_) {
+      old_groups_.clear();
+    }
     at_ = end_;
-    // The groups before the cursor are done.
-    const auto reached = at_ ? std::ranges::find(old_groups_, Tuple{at_->front()}) : old_groups_.end();
-    if (!at_ || reached != old_groups_.end()) old_groups_.erase(old_groups_.begin(), reached);
   }
 
  private:
+  // These are two kinds of window, because PostgreSQL cannot start a scan of several groups in the middle of one.
+  Window rest_of_group(const Scope& scope, const Tuple& at, std::int64_t limit) {
+    const std::string start = all_of({group_.among({{at.front()}}), time_.after({at.back()}), old(scope)});
+    find_end(scope, start, limit);
+    return window(scope, all_of({start, end_ ? time_.through({end_->back()}) : ""}));
+  }
+
+  Window next_groups(const Scope& scope, std::int64_t limit) {
+    const std::string start =
+        all_of({group_.among(old_groups_), done_group_ ? group_.after(*done_group_) : "", old(scope)});
+    find_end(scope, start, limit);
+    return window(scope, all_of({start, end_ ? place_.through(*end_) : ""}));
+  }
+
+  static std::string old(const Scope& scope) { return scope.terms.column + " < " + scope.terms.bound; }
+
+  void find_end(const Scope& scope, const std::string& start, std::int64_t limit) {
+    const std::vector<Tuple> last = place_.fetch(
+        scope.session.db,
+        fmt::format("{} ORDER BY {} LIMIT 1 OFFSET {}", scope.rows(start, index_), place_.columns(), limit - 1));
+    end_ = last.empty() ? std::nullopt : std::optional(last.front());
+  }
+
+  [[nodiscard]] Window window(const Scope& scope, std::string where) const {
+    Window found{.where = std::move(where), .index = index_};
+    // The order keeps the planner from scanning the table in the hope of an early match.
+    found.empty = scope.session.db
+                      .rows(fmt::format("SELECT 1 FROM {} ORDER BY {} LIMIT 1",
+                                        scope.rows(found.with(scope.terms.expired), index_), place_.columns()))
+                      .empty();
+    return found;
+  }
+
   /// Steps through the next groups, and notes those with a row below the bound.
   Window list_groups(const Scope& scope) {
-    const ExpirySql& terms = scope.terms;
-    const std::string column = group_.columns();
-    const auto first = [&](const std::string& condition) {
-      return fmt::format("(SELECT {0} FROM {1} ORDER BY {0} LIMIT 1)", column, scope.rows(condition, index_));
-    };
-    const std::string here = column + " = ebbkeep_groups.ebbkeep_group";
-    const std::vector<Row> groups = scope.session.db.rows(fmt::format(
-        "WITH RECURSIVE ebbkeep_groups (ebbkeep_group, ebbkeep_n) AS (SELECT {0}, 1 UNION ALL "
-        "SELECT {1}, ebbkeep_n + 1 FROM ebbkeep_groups WHERE ebbkeep_group IS NOT NULL AND ebbkeep_n < {2}) "
-        "SELECT {3}, ebbkeep_old FROM (SELECT ebbkeep_group AS {4}, ebbkeep_n, "
-        "(SELECT 1 FROM {5} ORDER BY {6} LIMIT 1) AS ebbkeep_old FROM ebbkeep_groups WHERE ebbkeep_group IS NOT NULL) "
-        "s "
-        "ORDER BY ebbkeep_n",
-        first(last_group_ ? group_.after(*last_group_) : column + " IS NOT NULL"),
-        first(column + " > ebbkeep_groups.ebbkeep_group"), most_groups, group_.select(), column,
-        scope.rows(all_of({here, terms.column + " < " + terms.bound}), index_), terms.column));
+    const std::string start = last_group_ ? group_.after(*last_group_) : group_.columns() + " IS NOT NULL";
+    const std::vector<Row> groups = scope.session.db.rows(
+        dialect_of(scope.session)
+            .rows.groups_query(scope, {.key = group_, .index = index_, .start = start, .limit = most_groups}));
     for (const Row& group : groups) {
       last_group_ = group_.read(group);
-      if (!group["ebbkeep_old"].null()) old_groups_.push_back(*last_group_);
+      if (group["ebbkeep_old"].flag()) old_groups_.push_back(*last_group_);
     }
     listed_all_ = std::ssize(groups) < most_groups;
     listing_ = true;
@@ -85,13 +101,15 @@ class GroupWalk final : public Walk {
 
   std::string index_;
   Key group_;
+  Key time_;
   Key place_;  ///< The group and the time.
   bool nulls_left_;
-  std::optional<Tuple> last_group_;
+  std::optional<Tuple> last_group_;  ///< Of those listed.
   std::vector<Tuple> old_groups_;
-  std::optional<Tuple> at_;   ///< The cursor within `old_groups_`.
-  std::optional<Tuple> end_;  ///< Of the window last returned; empty when that is their last.
-  bool listing_ = false;      ///< The window last returned only stood for a listing.
+  std::optional<Tuple> done_group_;  ///< The last of them that the cursor has left.
+  std::optional<Tuple> at_;          ///< The cursor, while it is within a group.
+  std::optional<Tuple> end_;         ///< Of the window last returned; empty when that ends with its last group.
+  bool listing_ = false;             ///< The window last returned only stood for a listing.
   bool listed_all_ = false;
   std::unique_ptr<Walk> rest_;  ///< Through the rows that are in no group.
 };

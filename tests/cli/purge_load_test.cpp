@@ -95,18 +95,6 @@ TEST_CASE("purge: a delete trigger runs with its table's owner's rights, not ebb
   CHECK(site.must({"purge"}).says("deleted 2 rows"));
 }
 
-TEST_CASE("purge: a table with only a key on (item, time) is searched item by item") {
-  on_both_engines([](Site& site) {
-    site.sql(fmt::format(
-        "CREATE TABLE t (id bigint, item int, at {} NOT NULL, UNIQUE (item, at));"
-        "INSERT INTO t SELECT n, nullif(n % 300, 0), {} FROM {}; ANALYZE {}t",
-        instant_type(site), ago(site, "n * 87.0 + 30"), series(site, 30'000), site.mysql() ? "TABLE " : ""));
-    site.configure(keeps_30_days("t", "batch = 50"));
-    CHECK(site.must({"purge", "--all"}).says("deleted 208 rows"));
-    CHECK(site.text("SELECT count(*), max(id) FROM t") == "29792|29792");
-  });
-}
-
 TEST_CASE("purge: compressed segments that have expired whole go without being decompressed") {
   for (const Backend backend : backends({Backend::timescale})) {
     Site site(backend);

@@ -111,6 +111,13 @@ class MysqlRows final : public RowAccess {
     return by_time ? walk_times(scope) : walk_keys(scope, key->name);
   }
 
+  // This is a loose index scan. A correlated subquery gets no range, and would read the index again for each value.
+  [[nodiscard]] std::string groups_query(const Scope& scope, const Groups& groups) const override {
+    return fmt::format("SELECT {0}, MIN({1}) < {2} AS ebbkeep_old FROM {3} GROUP BY {4} ORDER BY {4} LIMIT {5}",
+                       groups.key.select(), scope.terms.column, scope.terms.bound,
+                       scope.rows(groups.start, groups.index), groups.key.columns(), groups.limit);
+  }
+
   [[nodiscard]] Key::Field key_field(const Column& column) const override {
     const std::string name = quote_name(Dialect::mysql, column.name);
     const std::string_view type = base_type(column.type);

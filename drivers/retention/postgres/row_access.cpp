@@ -68,6 +68,23 @@ class PostgresRows final : public RowAccess {
     return scope.part.heap && (!scope.part.time_index || heap_is_cheaper(scope)) ? walk_heap(scope) : walk_times(scope);
   }
 
+  [[nodiscard]] std::string groups_query(const Scope& scope, const Groups& groups) const override {
+    const ExpirySql& terms = scope.terms;
+    const std::string column = groups.key.columns();
+    const auto first = [&](const std::string& condition) {
+      return fmt::format("(SELECT {0} FROM {1} ORDER BY {0} LIMIT 1)", column, scope.rows(condition));
+    };
+    const std::string old = all_of({column + " = ebbkeep_groups.ebbkeep_group", terms.column + " < " + terms.bound});
+    return fmt::format(
+        "WITH RECURSIVE ebbkeep_groups (ebbkeep_group, ebbkeep_n) AS (SELECT {0}, 1 UNION ALL "
+        "SELECT {1}, ebbkeep_n + 1 FROM ebbkeep_groups WHERE ebbkeep_group IS NOT NULL AND ebbkeep_n < {2}) "
+        "SELECT {3}, ebbkeep_old FROM (SELECT ebbkeep_group AS {4}, ebbkeep_n, "
+        "(SELECT true FROM {5} ORDER BY {6} LIMIT 1) AS ebbkeep_old "
+        "FROM ebbkeep_groups WHERE ebbkeep_group IS NOT NULL) s ORDER BY ebbkeep_n",
+        first(groups.start), first(column + " > ebbkeep_groups.ebbkeep_group"), groups.limit, groups.key.select(),
+        column, scope.rows(old), terms.column);
+  }
+
   [[nodiscard]] Key::Field key_field(const Column& column) const override {
     const std::string name = quote_name(Dialect::postgres, column.name);
     // JSON spells a time the same under every DateStyle.
