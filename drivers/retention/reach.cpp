@@ -153,6 +153,20 @@ Key any_row_key(const Scope& scope, const Relation& table) {
   return addressed ? Key::address() : Key::of_rows(scope.session.db.dialect(), table, "");
 }
 
+/// Keys mostly rise with time. So a young row shortly before an expired one may have been made young.
+bool follows_young_row(const Scope& scope, const std::string& row) {
+  constexpr int most_rows = 10'000;
+  Connection& db = scope.session.db;
+  const Relation& table = scope.table.relation;
+  const Index* const index = identifying_index(table);
+  if (index == nullptr) return false;
+  const Key key(db.dialect(), table, index->columns);
+  const std::string earlier = rows_of(scope, table, key.before(key.fetch(db, row).at(0)));
+  return !db.rows(fmt::format("SELECT 1 FROM (SELECT {0} FROM {1} ORDER BY {2} LIMIT {3}) s WHERE {0} >= {4} LIMIT 1",
+                              scope.terms.column, earlier, key.columns(" DESC"), most_rows, scope.terms.bound))
+              .empty();
+}
+
 }  // namespace
 
 std::int64_t most_reached_rows(const Table& table) {
@@ -226,9 +240,9 @@ bool may_trim(const Scope& scope, const References& references) {
          !references.locks_all && std::ranges::none_of(references.links, doubtful);
 }
 
-bool may_stay(const Scope& scope, const References& references) {
+bool may_stay(const Scope& scope, const References& references, const std::string& row) {
   return scope.terms.reach || references.any(&Link::pins) || !std::ranges::all_of(references.links, &Link::followed) ||
-         dialect_of(scope.session).checks.doubts_expiry(scope);
+         dialect_of(scope.session).checks.doubts_expiry(scope) || follows_young_row(scope, row);
 }
 
 std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row) {

@@ -42,7 +42,7 @@ bool may_trim(const Scope& scope, const References& references);
 
 /// Whether a row that has expired could yet stay: by users' SQL, by a row that pins it or cannot be updated, or by a
 /// change of its time. Its dependents must then go in its transaction.
-bool may_stay(const Scope& scope, const References& references);
+bool may_stay(const Scope& scope, const References& references, const std::string& row);
 
 /// Deletes some of the rows that go with one locked row that has too many. Nothing when it finds none that it can.
 std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const std::string& row);

@@ -77,7 +77,7 @@ class Attempt {
     const Scope& scope = removal.scope();
     const References& references = removal.references();
     RunChanges ahead;
-    if (trims && may_stay(scope, references)) {
+    if (trims && may_stay(scope, references, chosen_rows(scope))) {
       ahead = trim_whole_reach(removal, chosen_rows(scope));
     } else if (std::optional<RunChanges> piece = trims ? trim_reach(removal, 0, chosen_rows(scope)) : std::nullopt) {
       trimmed = true;

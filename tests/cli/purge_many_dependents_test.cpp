@@ -102,6 +102,20 @@ TEST_CASE("many dependents: where times get updated, a row that is made young st
   });
 }
 
+TEST_CASE("many dependents: where an earlier row is young, one that is made young still has all of them") {
+  with_each_rule([](Site& site, const std::string& rule) {
+    create_families(site, rule, "");
+    site.sql("INSERT INTO t (id, at) VALUES (0, now())");
+    site.must({"ensure"});
+    const auto application = lock_last_line_of_row_3(site);
+    site.must({"purge", "--all"});
+    application->run("UPDATE t SET at = now() WHERE id = 3; COMMIT");
+    site.must({"purge", "--all"});
+    CHECK(ids(site, "t") == "0 3 4");
+    CHECK(dependents(site) == "3000|3000");
+  });
+}
+
 TEST_CASE("many dependents: on MySQL none goes ahead of a key or a trigger that may be out of sight") {
   for (const bool by_key : {false, true}) {
     INFO(by_key);
