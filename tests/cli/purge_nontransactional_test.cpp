@@ -9,7 +9,8 @@
 namespace ebbkeep::test {
 
 TEST_CASE("MyISAM: no purge sets off a trigger that may delete a declared table's rows for good") {
-  Site site(Backend::mysql);
+  DatabaseServer server(Backend::mysql, {.settings = {"loose-partial-revokes=ON"}});
+  Site site(server, Backend::mysql);
   create_aged(site, "t", 1, 0);
   create_aged(site, "kept", 0, 1);
   site.sql("ALTER TABLE kept ENGINE = MyISAM; CREATE PROCEDURE tidy() DELETE FROM kept");
@@ -20,8 +21,13 @@ TEST_CASE("MyISAM: no purge sets off a trigger that may delete a declared table'
   const std::string user = site.user() + "_narrow";
   site.admin(fmt::format("CREATE USER {0}; GRANT SELECT, INSERT, UPDATE, DELETE, CREATE ON {1}.* TO {0}", user,
                          site.database()));
-  site.redirect(DatabaseServer::shared(Backend::mysql).url(site.database(), user));
+  site.redirect(server.url(site.database(), user));
   CHECK(refusal(site).find("GRANT TRIGGER") != std::string::npos);
+  // Only Oracle MySQL can grant a privilege on every database but one.
+  if (site.text("SELECT version()").find("MariaDB") == std::string::npos) {
+    site.admin(fmt::format("GRANT TRIGGER ON *.* TO {0}; REVOKE TRIGGER ON {1}.* FROM {0}", user, site.database()));
+    CHECK(refusal(site).find("GRANT TRIGGER") != std::string::npos);
+  }
   CHECK(site.count("kept") == 1);
 
   site.sql("DROP TRIGGER tidies");

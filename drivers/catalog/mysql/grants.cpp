@@ -22,20 +22,25 @@ bool may_cover_database(Connection& db, const std::string& scope, GrantedOn exte
 
 }  // namespace
 
-// Unlike information_schema, SHOW GRANTS includes roles.
+// Unlike information_schema, SHOW GRANTS includes roles. It lists a partial revoke as a REVOKE, which a grant on some
+// table may make good.
 bool lacks_privilege(Connection& db, std::string_view privileges, GrantedOn extent) {
   constexpr std::string_view on = " ON ";
   std::string granted;
+  std::string revoked;
   for (const Row& row : db.rows("SHOW GRANTS")) {
     const std::string& grant = row.front().text();
     const std::size_t at = grant.find(on);
     if (at != std::string::npos && may_cover_database(db, grant.substr(at + on.size()), extent))
-      granted += grant.substr(0, at) + ",";
+      (grant.starts_with("REVOKE") ? revoked : granted) += grant.substr(0, at) + ",";
   }
-  const auto lacks = [&](std::string_view name) {
-    return granted.find(fmt::format(" {},", trimmed(name))) == std::string::npos;
-  };
-  return lacks("ALL PRIVILEGES") && std::ranges::any_of(split_at(privileges, ','), lacks);
+  return std::ranges::any_of(split_at(privileges, ','), [&](std::string_view name) {
+    const auto covers = [&](const std::string& list) {
+      return list.find(" ALL PRIVILEGES,") != std::string::npos ||
+             list.find(fmt::format(" {},", trimmed(name))) != std::string::npos;
+    };
+    return !covers(granted) || (extent == GrantedOn::all_tables && covers(revoked));
+  });
 }
 
 }  // namespace ebbkeep::mysql
