@@ -327,10 +327,12 @@ Exit purge_command(Invocation& invocation) {
   std::vector<Task> tasks = make_tasks(catalog, ensured, arguments.table);
   std::vector<std::string> unpublished;
   if (arguments.dry_run) {
+    retention::SchemaSurvey survey;
     in_parallel(session, tasks.size(), [&](Session& own, std::size_t i) {
       std::optional<Problem> problem = plan_problem(tasks[i]);
       if (!problem) problem = archive::store_problem(own, tasks[i].table);
-      tasks[i].preview = problem ? PurgePreview{.blocked = problem} : preview_purge(own, catalog, tasks[i].table);
+      tasks[i].preview =
+          problem ? PurgePreview{.blocked = problem} : preview_purge(own, catalog, tasks[i].table, survey);
     });
   } else {
     Purge(session, catalog, tasks, arguments.all).go();

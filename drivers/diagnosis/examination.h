@@ -9,6 +9,7 @@
 #include "drivers/diagnosis/discovery.h"
 #include "drivers/pause/pause.h"
 #include "drivers/queue/queue.h"
+#include "drivers/retention/schema_survey.h"
 
 namespace ebbkeep::diagnosis {
 
@@ -69,6 +70,7 @@ class Examination {
   Config config_;  ///< The given one, with the undeclared tables that something manages. `catalog_` has those too.
   Session session_;
   Catalog catalog_;
+  retention::SchemaSurvey survey_;
   std::vector<Pause> pauses_;
   Findings findings_;
 };

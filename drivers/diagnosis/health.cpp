@@ -61,7 +61,7 @@ std::string Examination::catch_up(const Table& table) const {
 
 void Examination::pins(const Table& table) {
   const auto failure = failure_of([&] {
-    for (const Pin& pin : sample_pins(session_, catalog_, table)) {
+    for (const Pin& pin : sample_pins(session_, catalog_, table, survey_)) {
       add(warning, "pinned_rows", table.declared.name,
           {"expired rows stay, because they are pinned by " + to_string(pin), remedy_for(pin)});
     }

@@ -44,8 +44,9 @@ bool concerns_partitions(const Step& step) {
   return step.kind == StepKind::partition || step.kind == StepKind::create_partitions;
 }
 
-Plan plan_afresh(Session& session, const Server& server, const Table& table, bool may_convert) {
-  Facts facts = gather_facts(session, server, {&table}, Counting::cheap).front();
+Plan plan_afresh(Session& session, const Server& server, const Table& table, retention::SchemaSurvey& survey,
+                 bool may_convert) {
+  Facts facts = gather_facts(session, server, {&table}, Counting::cheap, survey).front();
   facts.may_convert = may_convert;
   return plan_table(table, server, facts, session.config);
 }
@@ -264,7 +265,7 @@ class EnsureRun {
       if (converting && table.record && table.record->converting) {
         throw std::runtime_error("an online conversion is unfinished, so it cannot be converted in place");
       }
-      fresh = {plan_afresh(session_, now.server, table, converting)};
+      fresh = {plan_afresh(session_, now.server, table, survey_, converting)};
       std::erase_if(fresh[0].steps,
                     [&](const Step& step) { return !authority_.allows(fresh[0], step) || !wanted(step); });
       write_sql(session_, now, fresh);
@@ -289,6 +290,7 @@ class EnsureRun {
   const std::optional<std::string>& only_;
   const OnProgress& progress_;
   Catalog catalog_;
+  retention::SchemaSurvey survey_;  ///< It may grow old: a purge reads the keys again before it relies on them.
   EnsureReport report_;
   Counting planned_with_ = Counting::cheap;
   bool stale_ = false;
@@ -329,10 +331,11 @@ void check_online(Session& session, const Catalog& catalog, EnsureReport& report
 }
 
 void withhold_conversions(Session& session, const Catalog& catalog, const Authority& authority, EnsureReport& report) {
+  retention::SchemaSurvey survey;
   for (Plan& plan : report.plans) {
     const Step* conversion = plan.step(StepKind::convert);
     if (conversion == nullptr || authority.allows(plan, *conversion)) continue;
-    std::vector<Plan> as_it_is{plan_afresh(session, catalog.server, *catalog.table(plan.name), false)};
+    std::vector<Plan> as_it_is{plan_afresh(session, catalog.server, *catalog.table(plan.name), survey, false)};
     write_sql(session, catalog, as_it_is);
     as_it_is[0].steps.push_back(*conversion);
     plan.steps = std::move(as_it_is[0].steps);

@@ -86,7 +86,7 @@ class TableProbes {
   }
 
   /// Call it when every question has been answered.
-  void finish(Counting counting) {
+  void finish(Counting counting, retention::SchemaSurvey& survey) {
     append(facts_.problems, check_.problems);
     // A lock that hides the answer holds up only a declaration that has never been checked.
     const Expiry& declared = table_.declared.expiry;
@@ -94,11 +94,11 @@ class TableProbes {
                        table_.in_force->keep_where == declared.keep_where && table_.in_force->rules == declared.rules &&
                        table_.in_force->retention_from == declared.retention_from;
     if (check_.busy && !known) facts_.problems.push_back({*check_.busy, "try again when it is not locked"});
-    if (const auto problem = dependents_problem(session_, server_, table_)) facts_.problems.push_back(*problem);
+    if (const auto problem = dependents_problem(session_, server_, table_, survey)) facts_.problems.push_back(*problem);
     facts_.unconfirmed_unit = check_.unconfirmed_unit;
     if (!expired_.empty() && facts_.problems.empty() && (counting == Counting::exact || facts_.expires_rows)) {
       facts_.consequences =
-          retention_consequences(session_, server_, table_,
+          retention_consequences(session_, server_, table_, survey,
                                  (counting == Counting::exact || facts_.bytes <= small_table) && members_.size() < 100);
     }
     // It does not block the step, since the daemon may have credentials or mounts that this command lacks.
@@ -184,7 +184,7 @@ class TableProbes {
 }  // namespace
 
 std::vector<Facts> gather_facts(Session& session, const Server& server, const std::vector<const Table*>& tables,
-                                Counting counting) {
+                                Counting counting, retention::SchemaSurvey& survey) {
   std::vector<Facts> facts(tables.size());
   std::vector<postgres::Subject> subjects;
   const std::map<QualifiedName, partition::Settings> settings = partition::recorded_settings(session, server);
@@ -204,7 +204,7 @@ std::vector<Facts> gather_facts(Session& session, const Server& server, const st
   }
   // Sizes decide how rows are counted, and counts decide which are estimated.
   for (int round = 0; round < 3; ++round) questions.answer(session);
-  for (TableProbes& each : probes) each.finish(counting);
+  for (TableProbes& each : probes) each.finish(counting, survey);
   return facts;
 }
 

@@ -72,7 +72,8 @@ EnsureReport plan_database(Session& session, const Catalog& catalog, Counting co
   for (const Table& table : catalog.tables) {
     if (with_aggregates || table.declared.name == *only) tables.push_back(&table);
   }
-  std::vector<Facts> facts = gather_facts(session, server, tables, counting);
+  retention::SchemaSurvey survey;
+  std::vector<Facts> facts = gather_facts(session, server, tables, counting, survey);
 
   EnsureReport report{.server = server};
   for (std::size_t i = 0; i < tables.size(); ++i) {

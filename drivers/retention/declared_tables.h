@@ -19,6 +19,7 @@ class DeclaredTables {
   [[nodiscard]] std::optional<std::string> find(const QualifiedName& table, bool visible) const;
   /// All of them, without a schema where the configuration gives none.
   [[nodiscard]] std::set<QualifiedName> names() const;
+  [[nodiscard]] bool several() const { return names_.size() > 1; }
   /// Whether some table's `delete_with` archives its rows.
   [[nodiscard]] bool archived_as_dependent(const QualifiedName& table, bool visible) const;
   /// The recorded tables, each with its policy in force.

@@ -219,6 +219,9 @@ const PartAccess& part_access();
 const RowAccess& row_access();
 const SchemaChecks& schema_checks();
 std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal);
+/// Looking in other databases is slow.
+enum class TriggersOf { database, server };
+ForeignKeys::Triggers list_triggers(Connection& db, TriggersOf extent);
 std::optional<Problem> deleting_trigger(Session& session, const Server& server, const References& references);
 }  // namespace mysql
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -34,11 +35,19 @@ struct ForeignKeys {
     bool visible = false;
   };
 
+  struct Trigger {
+    std::string name;
+    std::string event;
+    std::optional<std::string> body;  ///< Empty when it is hidden from the role.
+  };
+  using Triggers = std::multimap<std::string, Trigger>;  ///< By the name of their table.
+
   std::vector<ForeignKey> keys;
   /// The ancestors and descendants of a table, by partitioning or inheritance.
   std::map<QualifiedName, std::vector<Relative>> relatives;
 
   std::set<QualifiedName> with_triggers;  ///< On DELETE; on PostgreSQL also on UPDATE, and rules.
+  Triggers triggers;                      ///< On MySQL, those of the database.
   /// Tables that a key cascades from, and whose own keys the role may not see.
   std::set<QualifiedName> out_of_sight;
 

@@ -83,7 +83,7 @@ ExpiredIn forecast_expiry(Session& session, const Server& server) {
   };
 }
 
-void look(Session& session, const Server& server, const Table& table, PurgePreview& preview) {
+void look(Session& session, const Server& server, const Table& table, SchemaSurvey& survey, PurgePreview& preview) {
   const auto expected = expected_expiry_sql(session, table, server.now);
   if (const auto* problem = std::get_if<Problem>(&expected)) throw Blocked(*problem);
   const auto& terms = std::get<ExpirySql>(expected);
@@ -91,7 +91,7 @@ void look(Session& session, const Server& server, const Table& table, PurgePrevi
   preview.archive = terms.expiry.archive_to;
   const std::vector<Part> parts = list_parts(session, server, table, terms);
   for (const Part& part : parts_to_drop(table, parts)) preview.drops.push_back(to_string(part.name));
-  const References references = trace_references(session, server, table, terms);
+  const References references = trace_references(session, server, table, terms, survey);
   const bool by_rows = mechanism(table, server) == Mechanism::engine;
   std::string reach = by_rows ? "" : "false";
   // Chunks that divide one range of times are all reached through the same condition.
@@ -130,13 +130,13 @@ std::vector<Consequence> count_rules(Session& session, const Table& table, const
 
 }  // namespace
 
-PurgePreview preview_purge(Session& session, const Catalog& catalog, const Table& table) {
+PurgePreview preview_purge(Session& session, const Catalog& catalog, const Table& table, SchemaSurvey& survey) {
   PurgePreview preview{.chunks = has_chunks(table), .note = left_alone(session, table, catalog.server)};
   if (preview.note) return preview;
   try {
     const std::vector<Problem> problems = defects(table, catalog.server);
     if (!problems.empty()) throw Blocked(problems.front());
-    look(session, catalog.server, table, preview);
+    look(session, catalog.server, table, survey, preview);
   } catch (const Blocked& blocked) {
     preview.blocked = blocked.problem();
   } catch (const DatabaseError& error) {
@@ -146,7 +146,7 @@ PurgePreview preview_purge(Session& session, const Catalog& catalog, const Table
   return preview;
 }
 
-std::set<Pin> sample_pins(Session& session, const Catalog& catalog, const Table& table) {
+std::set<Pin> sample_pins(Session& session, const Catalog& catalog, const Table& table, SchemaSurvey& survey) {
   constexpr std::int64_t most_windows = 3;
   const Server& server = catalog.server;
   if (left_alone(session, table, server) || !defects(table, server).empty()) return {};
@@ -154,7 +154,8 @@ std::set<Pin> sample_pins(Session& session, const Catalog& catalog, const Table&
   const auto* const terms = std::get_if<ExpirySql>(&expected);
   PurgePreview preview;
   try {
-    const References references = terms == nullptr ? References{} : trace_references(session, server, table, *terms);
+    const References references =
+        terms == nullptr ? References{} : trace_references(session, server, table, *terms, survey);
     if (!references.any(&References::Link::pins)) return {};
     for (const Part& part :
          parts_to_delete_from(session, server, table, *terms, list_parts(session, server, table, *terms))) {
@@ -168,12 +169,13 @@ std::set<Pin> sample_pins(Session& session, const Catalog& catalog, const Table&
   return preview.pins;
 }
 
-std::optional<Problem> dependents_problem(Session& session, const Server& server, const Table& table) {
+std::optional<Problem> dependents_problem(Session& session, const Server& server, const Table& table,
+                                          SchemaSurvey& survey) {
   const Expiry& expiry = table.declared.expiry;
   if (!expiry.retention || (!expiry.archive_to && expiry.delete_with.empty() && expiry.unlink.empty()))
     return std::nullopt;
   try {
-    trace_references(session, server, table, expiry_sql(session, table, expiry, server.now));
+    trace_references(session, server, table, expiry_sql(session, table, expiry, server.now), survey);
   } catch (const Blocked& blocked) {
     return blocked.problem();
   }
@@ -181,13 +183,13 @@ std::optional<Problem> dependents_problem(Session& session, const Server& server
 }
 
 std::vector<Consequence> retention_consequences(Session& session, const Server& server, const Table& table,
-                                                bool count) {
+                                                SchemaSurvey& survey, bool count) {
   if (!table.declared.expiry.retention) return {};
   const ExpirySql terms = expiry_sql(session, table, table.declared.expiry, server.now);
   std::vector<Consequence> consequences = count_rules(session, table, terms, count);
   try {
     for (const Cascade& each :
-         list_cascades(session, trace_references(session, server, table, terms), terms.expired, count)) {
+         list_cascades(session, trace_references(session, server, table, terms, survey), terms.expired, count)) {
       consequences.push_back({fmt::format("{} {} ({})", each.deletes() ? "deletes from" : "updates", each.table,
                                           each.constraint.empty() ? each.action : each.constraint),
                               each.rows});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "drivers/retention/purge.h"
+#include "drivers/retention/schema_survey.h"
 
 namespace ebbkeep {
 
@@ -36,16 +37,20 @@ struct PurgePreview {
 };
 
 /// What `purge --all` would do to a table. Changes nothing and locks no row. Throws only errors that end the session.
-PurgePreview preview_purge(Session& session, const Catalog& catalog, const Table& table);
+PurgePreview preview_purge(Session& session, const Catalog& catalog, const Table& table,
+                           retention::SchemaSurvey& survey);
 
 /// The keys that pin the oldest expired rows, from a bounded look. Changes nothing. Throws DatabaseError.
-std::set<Pin> sample_pins(Session& session, const Catalog& catalog, const Table& table);
+std::set<Pin> sample_pins(Session& session, const Catalog& catalog, const Table& table,
+                          retention::SchemaSurvey& survey);
 
 /// Why the declaration's dependents, or what its archive would leave out, stop the table from being purged.
-std::optional<Problem> dependents_problem(Session& session, const Server& server, const Table& table);
+std::optional<Problem> dependents_problem(Session& session, const Server& server, const Table& table,
+                                          retention::SchemaSurvey& survey);
 
 /// What applying the table's declaration puts at stake besides its total: the rows of each rule, and those of each
 /// other table reached. The rows are counted only when `count` is set.
-std::vector<Consequence> retention_consequences(Session& session, const Server& server, const Table& table, bool count);
+std::vector<Consequence> retention_consequences(Session& session, const Server& server, const Table& table,
+                                                retention::SchemaSurvey& survey, bool count);
 
 }  // namespace ebbkeep

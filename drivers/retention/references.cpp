@@ -97,11 +97,11 @@ void find_keepers(Session& session, const Server& server, const ForeignKeys& key
     auto& keepers = references.nodes[link.child].keepers;
     if (!link.followed()) continue;
     const bool archived =
-        !link.archive && references.declared->archived_as_dependent(link.key.child, link.key.child_visible);
+        !link.archive && references.schema->declared.archived_as_dependent(link.key.child, link.key.child_visible);
     if (archived || link.key.child_recorded_elsewhere) keepers.emplace_back();
     if (!keepers.empty()) continue;
     for (const auto& holder : keys.holders(link.key)) {
-      if (const auto name = references.declared->find(holder.name, holder.visible))
+      if (const auto name = references.schema->declared.find(holder.name, holder.visible))
         keepers.push_back(keeper(session, *name));
     }
     if (link.child != 0 && relation.hypertable && server.format > 0 &&
@@ -189,7 +189,7 @@ void require_access(const Session& session, const Server& server, const Referenc
 void require_sight(const Session& session, const Server& server, const ForeignKeys& keys,
                    const References& references) {
   for (const QualifiedName& hidden : keys.out_of_sight) {
-    if (!references.cascade_to_declared.contains(hidden)) continue;
+    if (!references.schema->cascade_to_declared.contains(hidden)) continue;
     throw Blocked(
         {fmt::format("deletes may cascade through {}, whose foreign keys ebbkeep cannot see, to a declared table",
                      to_string(hidden)),
@@ -258,7 +258,7 @@ void require_not_renamed(Session& session, const Server& server, const Reference
     const References::Node& child = references.nodes[link.child];
     if (!link.followed() || !child.keepers.empty()) continue;
     std::vector<QualifiedName> alike;
-    for (const auto& [name, policy] : references.declared->policies()) {
+    for (const auto& [name, policy] : references.schema->declared.policies()) {
       if (child.relation.column(policy.time.column) != nullptr) alike.push_back(name);
     }
     for (const Relation& recorded : observe(session, server, alike)) {
@@ -266,7 +266,7 @@ void require_not_renamed(Session& session, const Server& server, const Reference
       throw Blocked({fmt::format("its deletes reach {}, which may be the recorded table {} under a new name",
                                  to_string(link.key.child), to_string(recorded.name)),
                      "declare it under that name if so, and run: ebbkeep forget " +
-                         shell_word(references.declared->find(recorded.name, false).value())});
+                         shell_word(references.schema->declared.find(recorded.name, false).value())});
     }
   }
 }
@@ -318,16 +318,18 @@ std::vector<const Link*> References::other_owners(const Link& link) const {
   return owners;
 }
 
-References trace_references(Session& session, const Server& server, const Table& table, const ExpirySql& terms) {
-  ForeignKeys keys = dialect_of(session).checks.foreign_keys(session, server);
+References trace_references(Session& session, const Server& server, const Table& table, const ExpirySql& terms,
+                            SchemaSurvey& survey) {
+  const std::shared_ptr<const Schema> schema = survey.schema(session, server);
+  ForeignKeys keys = schema->keys;
   Dependents dependents(session, server, table.relation, terms.expiry, keys);
   std::vector<QualifiedName> names{table.relation.name};
-  References references{
-      .nodes = {{table.relation}}, .links = follow(keys, dependents, names), .locks_all = terms.reads_other_rows()};
+  References references{.nodes = {{table.relation}},
+                        .links = follow(keys, dependents, names),
+                        .schema = schema,
+                        .others_declared = schema->declared.several(),
+                        .locks_all = terms.reads_other_rows()};
   dependents.require_all_used();
-  references.declared.emplace(session, server);
-  references.others_declared = references.declared->names().size() > 1;
-  references.cascade_to_declared = keys.cascading_to(references.declared->names());
   if (table.archive) references.archives.insert(table.archive->name);
   for (const Link& link : references.links) {
     if (link.archive) references.archives.insert(link.archive->name);

@@ -7,9 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "drivers/retention/declared_tables.h"
 #include "drivers/retention/expiry_sql.h"
-#include "drivers/retention/foreign_keys.h"
+#include "drivers/retention/schema_survey.h"
 
 namespace ebbkeep::retention {
 
@@ -45,9 +44,8 @@ struct References {
 
   std::vector<Node> nodes;  ///< The purged table first.
   std::vector<Link> links;  ///< Each after the first link that leads to its parent.
-  std::optional<DeclaredTables> declared;
-  std::set<QualifiedName> cascade_to_declared;  ///< The declared tables, and those whose deletes cascade to one.
-  std::set<QualifiedName> archives;             ///< That the purge writes to.
+  std::shared_ptr<const Schema> schema;
+  std::set<QualifiedName> archives;  ///< That the purge writes to.
   bool others_declared = false;
   bool locks_all = false;  ///< Some SQL reads other rows, which may be those of any table that is followed.
 
@@ -63,6 +61,7 @@ struct References {
 
 /// Throws Blocked when a dependent is declared wrongly, or when a delete could take rows that ebbkeep cannot judge or
 /// would not archive.
-References trace_references(Session& session, const Server& server, const Table& table, const ExpirySql& terms);
+References trace_references(Session& session, const Server& server, const Table& table, const ExpirySql& terms,
+                            SchemaSurvey& survey);
 
 }  // namespace ebbkeep::retention

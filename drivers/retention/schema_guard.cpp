@@ -39,7 +39,8 @@ void SchemaGuard::refresh(Session& session, const ExpirySql& terms) {
   for (std::string asked; asked != cascades_query(session);) {
     asked = cascades_query(session);
     cascades_ = session.db.value(asked).text();
-    references_ = trace_references(session, server_, table_, terms);
+    SchemaSurvey afresh;
+    references_ = trace_references(session, server_, table_, terms, afresh);
   }
   policy_ = terms.expiry;
   trusted_for_ = dialect_of(session).checks.cascades_trusted_for(session, server_);

@@ -84,7 +84,7 @@ void require_unreferenced(const ForeignKeys& keys, const References::Link& link)
 void require_unread_columns(Session& session, const Table& table, const ForeignKeys& keys,
                             const References& references) {
   Definitions definitions(session);
-  const DeclaredTables& declared = references.declared.value();
+  const DeclaredTables& declared = references.schema->declared;
   for (const References::Link& link : references.links) {
     if (!link.unlinked) continue;
     require_unreferenced(keys, link);

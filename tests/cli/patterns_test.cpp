@@ -153,3 +153,29 @@ TEST_CASE("each tenant of a pattern has its own archive and dependents") {
     }
   }
 }
+
+TEST_CASE("a look at many tenants reads the database's foreign keys no more often than a look at two") {
+  const auto readings = [](int count) {
+    Site site{Backend::postgres};
+    for (int tenant = 1; tenant <= count; ++tenant) {
+      add_tenant(site, tenant);
+      site.sql(fmt::format("CREATE TABLE tenant_{0}.notes (event int REFERENCES tenant_{0}.events ON DELETE CASCADE)",
+                           tenant));
+    }
+    site.configure(tenants);
+    site.admin("ALTER ROLE " + site.user() + " SET log_statement = 'all'");
+    const DatabaseServer& server = DatabaseServer::shared(Backend::postgres);
+    const std::size_t from = server.log().size();
+    CHECK(site.must({"ensure", "--dry-run"}).says("notes"));
+    site.must({"ensure"});
+    CHECK(site.must({"purge", "--dry-run"}).says("notes"));
+    site.ebbkeep({"doctor"});
+    const std::string log = server.log();
+    int found = 0;
+    for (std::size_t at = from; (at = log.find(" AS child_columns", at + 1)) != std::string::npos;) ++found;
+    return found;
+  };
+  const int for_two = readings(2);
+  CHECK(for_two > 0);
+  CHECK(readings(12) == for_two);
+}

@@ -17,12 +17,6 @@
 namespace ebbkeep::retention::mysql {
 namespace {
 
-struct Trigger {
-  std::string name;
-  std::string event;
-  std::optional<std::string> body;  ///< Empty when it is hidden from the role.
-};
-
 /// What the text of the triggers that a purge can set off shows.
 struct TriggerReading {
   std::vector<std::string> names;
@@ -43,16 +37,8 @@ std::optional<QualifiedName> deleted_table(const std::string& body, const std::s
   return std::nullopt;
 }
 
-/// Reads the triggers of the tables that a purge changes, and of those that they name in turn. With `everywhere` it
-/// looks in other databases too, which is slow.
-TriggerReading read_triggers(Connection& db, const References& references, bool everywhere) {
-  std::multimap<std::string, Trigger> triggers;
-  for (const Row& row : db.rows(fmt::format("SELECT EVENT_OBJECT_TABLE AS host, TRIGGER_NAME AS name, ACTION_STATEMENT "
-                                            "AS body, EVENT_MANIPULATION AS event "
-                                            "FROM information_schema.TRIGGERS{}",
-                                            everywhere ? "" : " WHERE TRIGGER_SCHEMA = DATABASE()"))) {
-    triggers.emplace(row["host"].text(), Trigger{row["name"].text(), row["event"].text(), row["body"].maybe_text()});
-  }
+/// Reads the triggers of the tables that a purge changes, and of those that they name in turn.
+TriggerReading read_triggers(Connection& db, const References& references, const ForeignKeys::Triggers& triggers) {
   TriggerReading found;
   if (triggers.empty()) return found;
   const std::vector<Row> opaque = db.rows(fmt::format(
@@ -67,12 +53,12 @@ TriggerReading read_triggers(Connection& db, const References& references, bool 
   for (std::set<std::string> named; !pending.empty() && !found.deletes_from; pending.pop_front()) {
     const auto [table, event] = pending.front();
     for (auto [at, end] = triggers.equal_range(table); at != end && !found.deletes_from; ++at) {
-      const Trigger& trigger = at->second;
+      const ForeignKeys::Trigger& trigger = at->second;
       if (!event.empty() && trigger.event != event) continue;
       found.names.push_back(trigger.name);
       found.hidden = found.hidden || !trigger.body;
       const std::string body = lower_case(trigger.body.value_or(""));
-      found.deletes_from = deleted_table(body, references.cascade_to_declared);
+      found.deletes_from = deleted_table(body, references.schema->cascade_to_declared);
       const Words words(body);
       found.opaque =
           found.opaque || std::ranges::any_of(opaque, [&](const Row& row) { return words.mention(row[0].text()); });
@@ -101,7 +87,7 @@ std::optional<Problem> irreversible_trigger(Connection& db, const Server& server
   if (!unread && !seen.opaque) return std::nullopt;
   for (const Row& row : db.rows(sql_file("retention/mysql/nontransactional_tables.sql"))) {
     const QualifiedName table{"", row["name"].text()};
-    if (table == references.nodes[0].relation.name || !references.cascade_to_declared.contains(table)) continue;
+    if (table == references.nodes[0].relation.name || !references.schema->cascade_to_declared.contains(table)) continue;
     return Problem{fmt::format("{} cannot roll back, and a trigger {} could delete its rows", table.name,
                                unread ? "that ebbkeep may not read" : "that goes through a view or a routine"),
                    unread ? grant_trigger(db, server) : fmt::format("ALTER TABLE {} ENGINE = InnoDB", db.quote(table))};
@@ -128,8 +114,8 @@ class MysqlAudit final : public DeleteAudit {
     const References& references = removal.references();
     const bool archives = scope.terms.expiry.archive_to.has_value();
     // A trigger cannot change the table whose statement set it off.
-    if (references.cascade_to_declared.size() == 1 && !references.has_dependents() && !archives) return;
-    const TriggerReading seen = read_triggers(db_, references, true);
+    if (references.schema->cascade_to_declared.size() == 1 && !references.has_dependents() && !archives) return;
+    const TriggerReading seen = read_triggers(db_, references, list_triggers(db_, TriggersOf::server));
     const bool unread = seen.hidden || seen.names.empty();
     if (!seen.deletes_from && !unread && !seen.opaque && !archives) return;
     const std::string doubt = seen.deletes_from ? "which deletes from " + to_string(*seen.deletes_from)
@@ -160,8 +146,20 @@ class MysqlAudit final : public DeleteAudit {
 
 }  // namespace
 
+ForeignKeys::Triggers list_triggers(Connection& db, TriggersOf extent) {
+  ForeignKeys::Triggers triggers;
+  for (const Row& row :
+       db.rows(fmt::format("SELECT EVENT_OBJECT_TABLE AS host, TRIGGER_NAME AS name, ACTION_STATEMENT "
+                           "AS body, EVENT_MANIPULATION AS event "
+                           "FROM information_schema.TRIGGERS{}",
+                           extent == TriggersOf::server ? "" : " WHERE TRIGGER_SCHEMA = DATABASE()"))) {
+    triggers.insert({row["host"].text(), {row["name"].text(), row["event"].text(), row["body"].maybe_text()}});
+  }
+  return triggers;
+}
+
 std::optional<Problem> deleting_trigger(Session& session, const Server& server, const References& references) {
-  const TriggerReading seen = read_triggers(session.db, references, false);
+  const TriggerReading seen = read_triggers(session.db, references, references.schema->keys.triggers);
   if (!seen.deletes_from) return irreversible_trigger(session.db, server, references, seen);
   return Problem{
       fmt::format(

@@ -54,10 +54,9 @@ class MysqlChecks final : public SchemaChecks {
       key.child_columns.push_back(row["child_column"].text());
       key.parent_columns.push_back(row["parent_column"].text());
     }
-    ForeignKeys found;
-    for (const Row& row : db.rows("SELECT EVENT_OBJECT_TABLE AS name FROM information_schema.TRIGGERS WHERE "
-                                  "TRIGGER_SCHEMA = DATABASE() AND EVENT_MANIPULATION = 'DELETE'")) {
-      found.with_triggers.insert({"", row["name"].text()});
+    ForeignKeys found{.triggers = list_triggers(db, TriggersOf::database)};
+    for (const auto& [host, trigger] : found.triggers) {
+      if (trigger.event == "DELETE") found.with_triggers.insert({"", host});
     }
     if (keys.empty()) return found;
     for (const Row& row :

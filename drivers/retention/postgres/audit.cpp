@@ -96,7 +96,7 @@ class PostgresAudit final : public DeleteAudit {
       for (const auto& table : nlohmann::json::parse(row["line"].text())) {
         const QualifiedName name{table.at("schema"), table.at("name")};
         top = to_string(name) == storage ? own : to_string(name);
-        declared = declared || table.at("recorded") || references.declared->find(name, table.at("visible"));
+        declared = declared || table.at("recorded") || references.schema->declared.find(name, table.at("visible"));
         archive = archive || references.is_archive(name);
         if (!nearest && (declared || meant.contains(top))) nearest = top;
       }
