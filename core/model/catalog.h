@@ -68,9 +68,10 @@ struct Column {
   std::string type;  ///< As SQL writes it, with modifiers.
   TimeKind time_kind = TimeKind::none;
   bool not_null = false;
-  bool has_default = false;  ///< Identity and auto-increment columns too.
-  bool generated = false;    ///< Computed from other columns; cannot be written.
-  bool referencing = false;  ///< Part of a foreign key. PostgreSQL only.
+  bool has_default = false;             ///< Identity and auto-increment columns too.
+  bool generated = false;               ///< Computed from other columns; cannot be written.
+  bool referencing = false;             ///< Part of a foreign key. PostgreSQL only.
+  bool counts_trailing_spaces = false;  ///< Its collation is NO PAD. MySQL only.
 
   [[nodiscard]] bool is_integer() const { return time_kind == TimeKind::integer; }
 };

@@ -78,6 +78,7 @@ struct RowAccess : Stateless {
   /// reads a few index entries for each value.
   [[nodiscard]] virtual std::string groups_query(const Scope& scope, const Groups& groups) const = 0;
   [[nodiscard]] virtual Key::Field key_field(const Column& column) const = 0;
+  [[nodiscard]] virtual std::string is_null(const std::string& column) const { return column + " IS NULL"; }
   /// Whether a literal from key_field of the one column finds the equal values of the other.
   [[nodiscard]] virtual bool spelt_alike(const Column& /*a*/, const Column& /*b*/) const { return true; }
   /// SQL for a value of the column's type that equals only the very same text, whatever the collation.
@@ -219,9 +220,6 @@ const PartAccess& part_access();
 const RowAccess& row_access();
 const SchemaChecks& schema_checks();
 std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal);
-/// Looking in other databases is slow.
-enum class TriggersOf { database, server };
-ForeignKeys::Triggers list_triggers(Connection& db, TriggersOf extent);
 std::optional<Problem> deleting_trigger(Session& session, const Server& server, const References& references);
 }  // namespace mysql
 

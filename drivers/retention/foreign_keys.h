@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -36,9 +35,10 @@ struct ForeignKeys {
   };
 
   struct Trigger {
+    std::string database;
     std::string name;
     std::string event;
-    std::optional<std::string> body;  ///< Empty when it is hidden from the role.
+    bool hidden = false;  ///< The role may not read it.
   };
   using Triggers = std::multimap<std::string, Trigger>;  ///< By the name of their table.
 

@@ -6,8 +6,18 @@
 
 #include "core/text/text.h"
 #include "drivers/retention/dialect.h"
+#include "drivers/retention/refusal.h"
 
 namespace ebbkeep::retention {
+namespace {
+
+const Column& key_column(Dialect dialect, const Relation& relation, const std::string& name) {
+  const Column* column = relation.column(name, dialect);
+  if (column == nullptr) throw std::runtime_error(to_string(relation.name) + " has no column " + name);
+  return *column;
+}
+
+}  // namespace
 
 const Index* identifying_index(const Relation& relation) {
   const auto identifies = [&](const Index& index) {
@@ -22,11 +32,18 @@ const Index* identifying_index(const Relation& relation) {
 }
 
 Key::Key(Dialect dialect, const Relation& relation, const std::vector<std::string>& columns) : dialect_(dialect) {
-  for (const std::string& name : columns) {
-    const Column* column = relation.column(name, dialect);
-    if (column == nullptr) throw std::runtime_error(to_string(relation.name) + " has no column " + name);
-    fields_.push_back(dialect_of(dialect).rows.key_field(*column));
+  for (const std::string& name : columns)
+    fields_.push_back(dialect_of(dialect).rows.key_field(key_column(dialect, relation, name)));
+}
+
+Key Key::referring(Dialect dialect, const Relation& parent, const ForeignKey& key) {
+  Key found(dialect);
+  for (std::size_t i = 0; i < key.child_columns.size(); ++i) {
+    Column column = key_column(dialect, parent, key.parent_columns[i]);
+    column.name = key.child_columns[i];
+    found.fields_.push_back(dialect_of(dialect).rows.key_field(column));
   }
+  return found;
 }
 
 Key Key::address() {
@@ -61,6 +78,10 @@ Tuple Key::read(const Row& row, std::size_t first) const {
   Tuple value;
   for (const Field& field : fields_) {
     const std::string& text = row.at(first + value.size()).text();
+    if (field.literal && text.empty()) {
+      throw Blocked({fmt::format("the server prints a value of {} in a way that it reads back as another", field.sql),
+                     "set DateStyle = ISO for ebbkeep's role"});
+    }
     value.push_back(field.literal ? text : quote_text(dialect_, text) + field.cast);
   }
   return value;

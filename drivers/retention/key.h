@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "drivers/db/connection.h"
+#include "drivers/retention/foreign_keys.h"
 
 namespace ebbkeep::retention {
 
@@ -16,12 +17,14 @@ class Key {
   struct Field {
     std::string sql;
     std::string select;
-    bool literal = false;  ///< `select` gives SQL rather than text to quote.
+    bool literal = false;  ///< `select` gives SQL rather than text to quote, or nothing if no SQL would be exact.
     std::string cast;
   };
 
   Key(Dialect dialect, const Relation& relation, const std::vector<std::string>& columns);
 
+  /// The child's side of a foreign key, which is spelt in the types of the parent's.
+  static Key referring(Dialect dialect, const Relation& parent, const ForeignKey& key);
   /// PostgreSQL's physical address.
   static Key address();
   /// The primary key, or a unique one without NULLs. Failing that the time, if named, and a hash of the row, which only
@@ -42,7 +45,7 @@ class Key {
   [[nodiscard]] std::string before(const Tuple& value) const { return beyond(value, "<", "<"); }
   [[nodiscard]] std::string through(const Tuple& value) const { return beyond(value, "<", "<="); }
   [[nodiscard]] std::string among(const std::vector<Tuple>& values) const { return among(values, columns()); }
-  /// The same test on other columns, such as those of a foreign key.
+  /// The same test on other expressions.
   [[nodiscard]] std::string among(const std::vector<Tuple>& values, std::string_view columns) const;
 
  private:

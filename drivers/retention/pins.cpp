@@ -52,7 +52,7 @@ class Sweep {
       const auto& [target, values] = pending_.front();
       for (const Link* link : target->links) {
         if (!link->followed()) continue;
-        const std::string children = referring(*target, *link, values);
+        const std::string children = referring(*link).among(values);
         const bool locks = check_ == Check::binding && link->guards;
         if (locks) dialect_.rows.lock_rows(scope_.session, nodes_[link->child].relation, children);
         reach(link->child, table(link->child) + " WHERE " + children + (locks ? latest() : ""));
@@ -65,7 +65,7 @@ class Sweep {
       const std::vector<Tuple> doomed = listed(target.doomed);
       for (const Link* link : target.links) {
         const std::string stays = doomed.empty() ? "" : must_stay(target, *link, expired_in);
-        if (!stays.empty() && pin(target, *link, all_of({referring(target, *link, doomed), stays})))
+        if (!stays.empty() && pin(target, *link, all_of({referring(*link).among(doomed), stays})))
           causes_.insert(describe(*link));
       }
     }
@@ -91,12 +91,8 @@ class Sweep {
  private:
   [[nodiscard]] std::string table(std::size_t node) const { return db_.quote(nodes_[node].relation.name); }
   [[nodiscard]] std::string latest() const { return check_ == Check::binding ? dialect_.rows.latest() : ""; }
-  [[nodiscard]] std::string child_columns(const Link& link) const {
-    return quote_names(db_.dialect(), link.key.child_columns);
-  }
-
-  [[nodiscard]] std::string referring(const Target& target, const Link& link, const std::vector<Tuple>& values) const {
-    return target.key.among(values, child_columns(link));
+  [[nodiscard]] Key referring(const Link& link) const {
+    return Key::referring(db_.dialect(), nodes_[link.parent].relation, link.key);
   }
 
   /// Notes that `rows` of a node would be deleted.
@@ -127,7 +123,7 @@ class Sweep {
     const std::string suffix = link.guards ? latest() : "";
     std::vector<Tuple> values = target.key.fetch(
         db_, fmt::format("{} WHERE ({}) IN (SELECT {} FROM {} WHERE {}{}){}", table(link.parent), target.key.columns(),
-                         child_columns(link), table(link.child), children, suffix, suffix));
+                         referring(link).columns(), table(link.child), children, suffix, suffix));
     if (const auto doubt =
             nodes_[link.child].keepers.empty() ? std::nullopt : dialect_.checks.predicate_warning(scope_.session)) {
       throw Blocked(
@@ -160,13 +156,7 @@ class Sweep {
     std::multimap<Tuple, Tuple> chain;
     for (const Link* link : target.links) {
       if (!link->self) continue;
-      // The referring columns are spelt in the types of those that they refer to.
-      Relation referring;
-      for (std::size_t i = 0; i < link->key.child_columns.size(); ++i) {
-        referring.columns.push_back(*nodes_[0].relation.column(link->key.parent_columns[i], db_.dialect()));
-        referring.columns.back().name = link->key.child_columns[i];
-      }
-      const Key reference(db_.dialect(), referring, link->key.child_columns);
+      const Key reference = referring(*link);
       for (const Row& row :
            db_.rows(fmt::format("SELECT {}, {} FROM {} WHERE {}", target.key.select(), reference.select(), table(0),
                                 target.key.among(listed(target.doomed))))) {

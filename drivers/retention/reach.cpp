@@ -21,8 +21,8 @@ std::string rows_of(const Scope& scope, const Relation& table, const std::string
 std::string children_of(const Scope& scope, const References& references, const Link& link,
                         const std::vector<Tuple>& parents) {
   const Dialect dialect = scope.session.db.dialect();
-  const Key key(dialect, references.nodes[link.parent].relation, link.key.parent_columns);
-  std::string where = key.among(parents, quote_names(dialect, link.key.child_columns));
+  const Key key = Key::referring(dialect, references.nodes[link.parent].relation, link.key);
+  std::string where = key.among(parents);
   const Relation& child = references.nodes[link.child].relation;
   if (!link.key.name.empty())
     return all_of({where, child.inherited_from() ? fmt::format("tableoid = {}", child.oid) : ""});
@@ -125,6 +125,41 @@ void require_sole_owners(Removal& removal, const Reach& reach, const Reached& st
   }
 }
 
+/// The search puts children before their parents. A row may also refer to a table by a key that clears itself, and must
+/// be archived before that, or `unlink`, changes it. Round a cycle the search's order stands.
+std::vector<const Reached*> in_order(const References& references, const Reach& reach) {
+  const auto precedes = [&](const Link& first, const Link& second) {
+    if (first.child == second.child) return first.archive && second.unlinked;
+    return second.listed && std::ranges::any_of(references.links, [&](const Link& link) {
+             return link.child == first.child && link.parent == second.child;
+           });
+  };
+  std::vector<const Reached*> left;
+  std::vector<const Reached*> ordered;
+  for (const Reached& step : reach) left.push_back(&step);
+  const bool archives = !references.archives.empty();
+  while (archives && !left.empty()) {
+    auto next = std::ranges::find_if(left, [&](const Reached* step) {
+      return std::ranges::none_of(left, [&](const Reached* other) { return precedes(*other->link, *step->link); });
+    });
+    if (next == left.end()) next = left.begin();
+    ordered.push_back(*next);
+    left.erase(next);
+  }
+  return archives ? ordered : left;
+}
+
+/// A trigger can quietly keep a dependent, whose own dependents have gone and whose parent is going.
+void require_gone(Removal& removal, const Reached& step) {
+  const Scope& scope = removal.scope();
+  const References::Node& child = removal.references().nodes[step.link->child];
+  if (!step.link->followed() || !child.has_triggers ||
+      scope.session.db.rows("SELECT 1 FROM " + rows_of(scope, child.relation, step.where) + " LIMIT 1").empty())
+    return;
+  throw DatabaseError(Fault::bad_row, std::string(key_violation),
+                      fmt::format("a trigger keeps a row of {} that belongs to it", to_string(child.relation.name)));
+}
+
 OtherRows delete_children(Removal& removal, const Link& link, const std::string& where) {
   const References::Node& child = removal.references().nodes[link.child];
   const Session& session = removal.scope().session;
@@ -140,7 +175,8 @@ OtherRows unlink_children(Removal& removal, const Reached& step, const std::stri
   const Relation& child = removal.references().nodes[step.link->child].relation;
   const Session& session = removal.scope().session;
   // Updating a row that is about to go would be wasted, and would change its address.
-  const std::string staying = step.link->child == 0 && !going.empty() ? "(" + going + ") IS NOT TRUE" : "";
+  const bool within_table = step.link->child == 0 && step.link->parent == 0;
+  const std::string staying = within_table && !going.empty() ? "(" + going + ") IS NOT TRUE" : "";
   return {.table = to_string(child.name),
           .updated_rows = dialect_of(session).rows.clear(
               removal, {.table = child, .from = session.db.quote(child.name), .where = all_of({step.where, staying})},
@@ -196,15 +232,16 @@ RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::st
   };
   for (const Reached& step : reach) require_sole_owners(removal, reach, step);
   std::map<std::size_t, std::vector<const Reached*>> cascades;
-  for (const Reached& step : reach) {
-    if (step.link->unlinked) {
-      note(unlink_children(removal, step, going));
-    } else if (step.link->listed) {
-      note(delete_children(removal, *step.link, step.where));
-    } else if (step.link->followed()) {
-      cascades[step.link->child].push_back(&step);
+  for (const Reached* step : in_order(removal.references(), reach)) {
+    const Link& link = *step->link;
+    if (link.unlinked) {
+      note(unlink_children(removal, *step, going));
+    } else if (link.listed) {
+      note(delete_children(removal, link, step->where));
+    } else if (link.followed()) {
+      cascades[link.child].push_back(step);
     } else {
-      note({.table = to_string(step.link->key.child), .updated_rows = step.rows});
+      note({.table = to_string(link.key.child), .updated_rows = step->rows});
     }
   }
 
@@ -222,6 +259,9 @@ RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::st
   std::map<std::size_t, std::int64_t> before;
   for (const auto& [node, steps] : cascades) before[node] = count(node);
   changes.add(delete_parents());
+  if (removal.references().has_dependents()) {
+    for (const Reached& step : reach) require_gone(removal, step);
+  }
   for (const auto& [node, rows] : before)
     note({to_string(nodes[node].relation.name), nodes[node].keepers.empty() ? rows : rows - count(node)});
   return changes;

@@ -53,11 +53,16 @@ struct References {
   /// Whether ebbkeep itself deletes or updates children.
   [[nodiscard]] bool has_dependents() const;
   [[nodiscard]] bool unlinks_itself() const;
+  /// Whether deleting dependents can update the rows that they belong to, as by a key to a row's latest child.
+  [[nodiscard]] bool updates_parents() const;
   /// The other keys in `delete_with` by which a link's children can belong to a row that stays. Between two cascades
   /// the schema has decided that either parent takes the child.
   [[nodiscard]] std::vector<const Link*> other_owners(const Link& link) const;
   [[nodiscard]] bool is_archive(const QualifiedName& table) const { return archives.contains(table); }
 };
+
+/// Whether the rows of the node `to` go with those of `from`.
+bool leads(const std::vector<References::Link>& links, std::size_t from, std::size_t to);
 
 /// Throws Blocked when a dependent is declared wrongly, or when a delete could take rows that ebbkeep cannot judge or
 /// would not archive.

@@ -69,6 +69,13 @@ class Attempt {
  private:
   std::optional<RunChanges> delete_with(Removal& removal, const Reach& reach) {
     if (count == 0) return std::nullopt;
+    const Scope& scope = removal.scope();
+    const Index* const index = identifying_index(scope.table.relation);
+    // An update gives a row a new address.
+    if (scope.part.heap && index != nullptr && removal.references().updates_parents()) {
+      const Key key(scope.session.db.dialect(), scope.table.relation, index->columns);
+      chosen_ = {.where = key.among(key.fetch(scope.session.db, chosen_rows(scope)))};
+    }
     return delete_with_reach(removal, reach, chosen_.where, [&] { return delete_chosen(removal); });
   }
 

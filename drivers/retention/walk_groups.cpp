@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text/type_name.h"
 #include "drivers/retention/dialect.h"
 
 namespace ebbkeep::retention {
@@ -32,7 +33,7 @@ class GroupWalk final : public Walk {
     if (!old_groups_.empty()) return next_groups(scope, limit);
     if (!listed_all_) return list_groups(scope);
     if (!nulls_left_) return std::nullopt;
-    rest_ = walk_keys(scope, "", group_.columns() + " IS NULL");
+    rest_ = walk_keys(scope, "", no_group(scope));
     return next(scope, limit);
   }
 
@@ -65,6 +66,10 @@ class GroupWalk final : public Walk {
     return window(scope, all_of({start, end_ ? place_.through(*end_) : ""}));
   }
 
+  [[nodiscard]] std::string no_group(const Scope& scope) const {
+    return dialect_of(scope.session).rows.is_null(group_.columns());
+  }
+
   static std::string old(const Scope& scope) { return scope.terms.column + " < " + scope.terms.bound; }
 
   void find_end(const Scope& scope, const std::string& start, std::int64_t limit) {
@@ -86,7 +91,7 @@ class GroupWalk final : public Walk {
 
   /// Steps through the next groups, and notes those with a row below the bound.
   Window list_groups(const Scope& scope) {
-    const std::string start = last_group_ ? group_.after(*last_group_) : group_.columns() + " IS NOT NULL";
+    const std::string start = last_group_ ? group_.after(*last_group_) : "NOT (" + no_group(scope) + ")";
     const std::vector<Row> groups = scope.session.db.rows(
         dialect_of(scope.session)
             .rows.groups_query(scope, {.key = group_, .index = index_, .start = start, .limit = most_groups}));
@@ -124,6 +129,9 @@ std::unique_ptr<Walk> walk_groups(const Scope& scope) {
   });
   if (index == table.indexes.end() || scope.part.compressed || table.has_children || table.estimated_rows < small_table)
     return nullptr;
+  // MariaDB's index sorts such values with their padding, while its comparisons take that off.
+  const Column& item = *table.column(index->columns[0]);
+  if (scope.server.mariadb && item.counts_trailing_spaces && base_type(item.type) == "char") return nullptr;
   const std::string group = scope.session.db.quote(index->columns[0]);
   const Row sample = scope.session.db.row(
       fmt::format("SELECT count(DISTINCT g) AS group_count, count(CASE WHEN due THEN 1 END) AS due FROM "

@@ -61,6 +61,23 @@ TEST_CASE("purge: a table with only a key on (item, time) is searched item by it
   });
 }
 
+TEST_CASE("purge: item by item, no expired row stays because of its item's type") {
+  const auto check = [](Site& site, const std::string& type, const std::string& item) {
+    INFO(type);
+    create_items(site, type, item, "INDEX");
+    site.configure(keeps_30_days("t", "batch = 7"));
+    site.must({"purge", "--all"});
+    CHECK(site.text("SELECT count(*), max(id) FROM t") == "29792|29792");
+    site.sql("DROP TABLE t");
+  };
+  Site postgres(Backend::postgres);
+  postgres.sql("CREATE TYPE pair AS (a int, b int)");
+  check(postgres, "pair", "CASE WHEN n % 7 > 0 THEN ROW(nullif(n % 5, 0), nullif(n % 3, 0))::pair END");
+  check(postgres, "varchar(9)[]", "ARRAY[(n % 20)::text, 'a\\''\"']");
+  Site mysql(Backend::mysql);
+  check(mysql, "char(5) COLLATE " + no_pad_collation(mysql), "CONCAT(n % 5, ELT(n % 3 + 1, '', '\t', 'a'))");
+}
+
 TEST_CASE("purge: with nothing to do, a search item by item reads a small part of the table") {
   on_both_engines([](Site& site) {
     create_items(site, "int NOT NULL", "n % 100", "UNIQUE INDEX", "n");

@@ -33,6 +33,10 @@ void after_delete(Site& site, const std::string& name, const std::string& table,
                         name, table, statement));
 }
 
+std::string no_pad_collation(Site& site) {
+  return site.text("SELECT IF(version() LIKE '%MariaDB%', 'utf8mb4_nopad_bin', 'utf8mb4_0900_bin')");
+}
+
 bool someone_waits(Site& site) {
   return site.count("pg_locks JOIN pg_stat_activity USING (pid) WHERE datname = current_database() AND NOT granted") >
          0;

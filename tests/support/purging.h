@@ -20,6 +20,9 @@ std::string ids(Site& site, const std::string& from_where);
 /// Creates a trigger called `name` that runs one statement after each row of `table` is deleted.
 void after_delete(Site& site, const std::string& name, const std::string& table, const std::string& statement);
 
+/// One of the MySQL server's collations in which trailing spaces count.
+std::string no_pad_collation(Site& site);
+
 /// Whether a statement in the site's database is waiting for a lock. PostgreSQL only.
 bool someone_waits(Site& site);
 

@@ -46,6 +46,8 @@ void read_column(Relation& relation, const Row& row) {
       (!row["fallback"].null() && row["fallback"].text() != "NULL") || has(row["extra"], "auto_increment");
   relation.columns.push_back({row["name"].text(), row["type"].text(), time_kind(row["base_type"].text()),
                               row["not_null"].flag(), has_default, generated});
+  relation.columns.back().counts_trailing_spaces =
+      has(row["collation_name"], "_0900_") || has(row["collation_name"], "_nopad_");
   relation.rights.select &= has(row["rights"], "select");
   relation.rights.insert &= has(row["rights"], "insert");
   relation.rights.update &= has(row["rights"], "update");

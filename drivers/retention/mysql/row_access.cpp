@@ -126,14 +126,20 @@ class MysqlRows final : public RowAccess {
     if (is_among(type, "char varchar"))
       return {name, fmt::format("CONCAT('_', CHARSET({0}), ' X''', HEX({0}), '''')", name), true};
     if (is_among(type, "float double")) return {name, "CAST(" + name + " AS DOUBLE)", true};
-    // The last three sort by their number, and compare by it only with a number.
-    if (is_among(type, "tinyint smallint mediumint int bigint decimal bit enum set"))
-      return {name, name + " + 0", true};
-    return {name, name};
+    if (is_among(type, "tinyint smallint mediumint int bigint decimal")) return {name, name + " + 0", true};
+    // These sort by their number, and compare by it only with a number.
+    if (!is_among(type, "bit enum set")) return {name, name};
+    // A SET is compared as a double, which holds 53 bits.
+    constexpr std::int64_t exact_members = 53;
+    const std::string number = "CAST(" + name + " AS UNSIGNED)";
+    return {type == "set" && std::ranges::count(column.type, ',') >= exact_members ? number : name, number, true};
   }
 
-  // MariaDB lets a BINARY(16) refer to a UUID.
+  // InnoDB matches a key by its stored bytes: an ENUM by its position, a CHAR with its padding, and on MariaDB a
+  // BINARY(16) with a UUID.
   [[nodiscard]] bool spelt_alike(const Column& a, const Column& b) const override {
+    if (is_scalar_of(a.type, "enum set") || is_scalar_of(b.type, "enum set")) return a.type == b.type;
+    if (base_type(a.type) != base_type(b.type) && (a.counts_trailing_spaces || b.counts_trailing_spaces)) return false;
     return key_field({.type = a.type}).select == key_field({.type = b.type}).select;
   }
 

@@ -9,6 +9,7 @@
 #include "drivers/catalog/mysql/grants.h"
 #include "drivers/db/mysql/warnings.h"
 #include "drivers/retention/dialect.h"
+#include "drivers/retention/mysql/triggers.h"
 
 namespace ebbkeep::retention::mysql {
 namespace {

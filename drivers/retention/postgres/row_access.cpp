@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/text/text.h"
+#include "core/text/type_name.h"
 #include "drivers/db/owner_rights.h"
 #include "drivers/retention/postgres/walk_shards.h"
 #include "drivers/retention/removal.h"
@@ -77,10 +78,10 @@ class PostgresRows final : public RowAccess {
     const std::string old = all_of({column + " = ebbkeep_groups.ebbkeep_group", terms.column + " < " + terms.bound});
     return fmt::format(
         "WITH RECURSIVE ebbkeep_groups (ebbkeep_group, ebbkeep_n) AS (SELECT {0}, 1 UNION ALL "
-        "SELECT {1}, ebbkeep_n + 1 FROM ebbkeep_groups WHERE ebbkeep_group IS NOT NULL AND ebbkeep_n < {2}) "
+        "SELECT {1}, ebbkeep_n + 1 FROM ebbkeep_groups WHERE ebbkeep_group IS DISTINCT FROM NULL AND ebbkeep_n < {2}) "
         "SELECT {3}, ebbkeep_old FROM (SELECT ebbkeep_group AS {4}, ebbkeep_n, "
         "(SELECT true FROM {5} ORDER BY {6} LIMIT 1) AS ebbkeep_old "
-        "FROM ebbkeep_groups WHERE ebbkeep_group IS NOT NULL) s ORDER BY ebbkeep_n",
+        "FROM ebbkeep_groups WHERE ebbkeep_group IS DISTINCT FROM NULL) s ORDER BY ebbkeep_n",
         first(groups.start), first(column + " > ebbkeep_groups.ebbkeep_group"), groups.limit, groups.key.select(),
         column, scope.rows(old), terms.column);
   }
@@ -89,15 +90,28 @@ class PostgresRows final : public RowAccess {
     const std::string name = quote_name(Dialect::postgres, column.name);
     // JSON spells a time the same under every DateStyle.
     if (is_temporal(column.time_kind)) return {name, "to_json(" + name + ") #>> '{}'", false, "::" + column.type};
-    if (column.type != "text" && !column.type.starts_with("character")) return {name, name, false, "::" + column.type};
+    if (is_numeric(column.time_kind) || column.type == "uuid") return {name, name, false, "::" + column.type};
+    const std::string cast = quote_text(Dialect::postgres, "::" + column.type);
+    if (!is_text_type(column.type)) {
+      return {
+          name,
+          fmt::format("CASE WHEN {0}::text::{1} IS DISTINCT FROM {0} THEN '' ELSE quote_literal({0}::text) || {2} END",
+                      name, column.type, cast),
+          true};
+    }
     // A SQL_ASCII database can hold bytes that are no UTF-8, and that only hexadecimal gets to the client and back.
     return {name,
             fmt::format("CASE WHEN {0} IS NULL THEN NULL WHEN getdatabaseencoding() <> 'SQL_ASCII' THEN "
                         "quote_literal({0}) || {1} ELSE "
                         "'(convert_from(decode(' || quote_literal(encode(convert_to({0}, 'SQL_ASCII'), 'hex')) || "
                         "', $$hex$$), $$SQL_ASCII$$) COLLATE \"default\")' || {1} END",
-                        name, quote_text(Dialect::postgres, "::" + column.type)),
+                        name, cast),
             true};
+  }
+
+  // To IS NULL and IS NOT NULL, a composite value with some NULL fields is neither.
+  [[nodiscard]] std::string is_null(const std::string& column) const override {
+    return column + " IS NOT DISTINCT FROM NULL";
   }
 
   [[nodiscard]] std::string exactly(const Column& column, const std::string& value) const override {

@@ -1,0 +1,67 @@
+#include "core/purge/trigger_text.h"
+
+#include <array>
+#include <random>
+
+#include <doctest/doctest.h>
+
+namespace ebbkeep {
+namespace {
+
+using LowerNames = std::set<std::string>;
+
+TriggerText trigger_with(const std::string& body, std::string_view sql_mode = "") {
+  return read_trigger("CREATE DEFINER=`a`@`%` TRIGGER x AFTER DELETE ON app.t FOR EACH ROW " + body, sql_mode);
+}
+
+bool deletes_kept(const TriggerText& text) {
+  return text.deletions.size() == 1 && text.deletions[0].mention("kept");
+}
+
+}  // namespace
+
+TEST_CASE("a trigger's deletions are those of its statements that delete or replace") {
+  CHECK(trigger_with("UPDATE kept SET v = REPLACE (v, 'delete', \"delete\") -- delete").deletions.empty());
+  CHECK_FALSE(deletes_kept(trigger_with("BEGIN UPDATE kept SET n = 1; DELETE FROM scratch; END")));
+  CHECK(deletes_kept(trigger_with("REPLACE kept VALUES (1)")));
+  CHECK(deletes_kept(trigger_with("/*!50003 DELETE FROM */ `kept`")));
+  CHECK(deletes_kept(trigger_with("DELETE FROM \"kept\"", "STRICT_ALL_TABLES,ANSI_QUOTES")));
+  CHECK(deletes_kept(trigger_with(R"(BEGIN SET @a = '\'; DELETE FROM kept; END)", "NO_BACKSLASH_ESCAPES")));
+  CHECK(deletes_kept(trigger_with("BEGIN SET @a = 1--1; DELETE FROM kept; END")));
+}
+
+TEST_CASE("no string or comment changes what a trigger is taken to do") {
+  constexpr std::array noise{" ",       "-- it's; f(x)\n", "#\"; a.b\n", "/* ';` */",    "';'",
+                             "'it''s'", R"('\';')",        R"('\\')",    R"("'; \" #")", "'/*'"};
+  std::mt19937 random(3);
+  for (int round = 0; round < 500; ++round) {
+    std::string body;
+    for (const char* piece : {"BEGIN UPDATE other SET n =", "; DELETE", "FROM", "kept WHERE tidy(", "); END"}) {
+      body.append(piece).append(" ");
+      for (int n = 0; n < 2; ++n) body.append(noise.at(random() % noise.size())).append(" ");
+    }
+    INFO(body);
+    const TriggerText text = trigger_with(body);
+    REQUIRE(deletes_kept(text));
+    CHECK_FALSE(text.deletions[0].mention("other"));
+    CHECK(text.functions == LowerNames{"tidy"});
+    CHECK(text.databases.empty());
+  }
+}
+
+TEST_CASE("a trigger's calls are told from its lists of columns") {
+  const TriggerText text = trigger_with("INSERT INTO cold.log (id, at) VALUES (Tidy /**/ (OLD.id), NOW())");
+  CHECK(text.functions == LowerNames{"now", "tidy", "values"});
+  CHECK_FALSE(text.calls_routine);
+  for (const char* body : {"CALL tidy", "SET @a = cold.tidy(1)", "SET @a = `now`()"})
+    CHECK_MESSAGE(trigger_with(body).calls_routine, body);
+}
+
+TEST_CASE("a trigger's databases are told from its tables and aliases") {
+  CHECK(trigger_with("DELETE s.* FROM scratch s JOIN more ON s.id = more.id WHERE s.id = OLD.id").databases.empty());
+  CHECK(trigger_with("INSERT INTO `Log` . entries SET log = 1").databases == LowerNames{"log"});
+  CHECK(trigger_with("UPDATE a, cold.b SET x = 1").databases == LowerNames{"cold"});
+  CHECK(trigger_with("DELETE FROM old.log").databases == LowerNames{"old"});
+}
+
+}  // namespace ebbkeep
