@@ -92,12 +92,13 @@ class PostgresRows final : public RowAccess {
     if (is_temporal(column.time_kind)) return {name, "to_json(" + name + ") #>> '{}'", false, "::" + column.type};
     if (is_numeric(column.time_kind) || column.type == "uuid") return {name, name, false, "::" + column.type};
     const std::string cast = quote_text(Dialect::postgres, "::" + column.type);
+    // A time within another type is printed with its zone's abbreviation, which can mean several zones.
     if (!is_text_type(column.type)) {
-      return {
-          name,
-          fmt::format("CASE WHEN {0}::text::{1} IS DISTINCT FROM {0} THEN '' ELSE quote_literal({0}::text) || {2} END",
-                      name, column.type, cast),
-          true};
+      return {name,
+              fmt::format("CASE WHEN {0}::text::{1}::text <> {0}::text COLLATE \"C\" THEN '' "
+                          "ELSE quote_literal({0}::text) || {2} END",
+                          name, column.type, cast),
+              true};
     }
     // A SQL_ASCII database can hold bytes that are no UTF-8, and that only hexadecimal gets to the client and back.
     return {name,
