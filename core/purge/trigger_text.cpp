@@ -1,7 +1,6 @@
 #include "core/purge/trigger_text.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/purge/sql_tokens.h"
 #include "core/text/ascii.h"
@@ -86,9 +85,21 @@ void note_call(const std::vector<Token>& tokens, std::size_t at, TriggerText& te
   if (!is_at(tokens, at + 1, "(") || follows(tokens, qualified ? at - 2 : at, before_inserted)) return;
   if (qualified || tokens[at].quoted) {
     text.calls_routine = true;
-  } else if (!is_among(tokens[at].text, "datetime enum any some")) {
+  } else if (!is_among(tokens[at].text, "datetime enum any some until columns")) {
     text.functions.insert(tokens[at].text);
   }
+}
+
+/// The words after a place, up to the statement's end or one of the keywords outside parentheses.
+Words words_until(const std::vector<Token>& tokens, std::size_t at, std::string_view keywords) {
+  Words words("");
+  for (int depth = 0; ++at < tokens.size() && !is_at(tokens, at, ";");) {
+    depth += is_at(tokens, at, "(") ? 1 : is_at(tokens, at, ")") ? -1 : 0;
+    // After a dot, a keyword is a name.
+    if (depth == 0 && follows(tokens, at + 1, keywords) && !follows(tokens, at, ". @")) break;
+    words.add(tokens[at].text);
+  }
+  return words;
 }
 
 }  // namespace
@@ -96,19 +107,13 @@ void note_call(const std::vector<Token>& tokens, std::size_t at, TriggerText& te
 TriggerText read_trigger(std::string_view definition, std::string_view sql_mode) {
   const std::vector<Token> tokens = body_of(sql_tokens::tokens_of(bare_code(definition, sql_mode)));
   TriggerText text;
-  Words statement("");
-  bool deletes = false;
-  for (std::size_t i = 0; i <= tokens.size(); ++i) {
-    if (i == tokens.size() || is_at(tokens, i, ";")) {
-      if (std::exchange(deletes, false)) text.deletions.push_back(statement);
-      statement = Words("");
-      continue;
-    }
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
     text.words.add(tokens[i].text);
-    statement.add(tokens[i].text);
     if (!tokens[i].word) continue;
+    if (is_at(tokens, i, "delete")) text.deletions.push_back(words_until(tokens, i, "where"));
     // REPLACE is also a function.
-    deletes = deletes || is_at(tokens, i, "delete") || (is_at(tokens, i, "replace") && !is_at(tokens, i + 1, "("));
+    if (is_at(tokens, i, "replace") && !is_at(tokens, i + 1, "("))
+      text.deletions.push_back(words_until(tokens, i, "values set select"));
     text.calls_routine = text.calls_routine || is_at(tokens, i, "call");
     if (may_be_database(tokens, i)) text.databases.insert(tokens[i].text);
     note_call(tokens, i, text);

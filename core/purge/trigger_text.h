@@ -12,7 +12,7 @@ namespace ebbkeep {
 /// What a MySQL trigger may do, by its text. It errs towards more. Names are in lower case.
 struct TriggerText {
   Words words{""};                  ///< Outside strings and comments: a trigger cannot run a string.
-  std::vector<Words> deletions;     ///< Its statements that delete or replace rows.
+  std::vector<Words> deletions;     ///< The tables named by each statement that deletes or replaces rows.
   std::set<std::string> functions;  ///< Bare words before a parenthesis, of which only the server knows the meaning.
   std::set<std::string> databases;  ///< What may be a database, where it qualifies a name.
   bool calls_routine = false;

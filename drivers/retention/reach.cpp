@@ -8,6 +8,7 @@
 
 #include "core/text/text.h"
 #include "drivers/retention/pins.h"
+#include "drivers/retention/reach_order.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -125,30 +126,6 @@ void require_sole_owners(Removal& removal, const Reach& reach, const Reached& st
   }
 }
 
-/// The search puts children before their parents. A row may also refer to a table by a key that clears itself, and must
-/// be archived before that, or `unlink`, changes it. Round a cycle the search's order stands.
-std::vector<const Reached*> in_order(const References& references, const Reach& reach) {
-  const auto precedes = [&](const Link& first, const Link& second) {
-    if (first.child == second.child) return first.archive && second.unlinked;
-    return second.listed && std::ranges::any_of(references.links, [&](const Link& link) {
-             return link.child == first.child && link.parent == second.child;
-           });
-  };
-  std::vector<const Reached*> left;
-  std::vector<const Reached*> ordered;
-  for (const Reached& step : reach) left.push_back(&step);
-  const bool archives = !references.archives.empty();
-  while (archives && !left.empty()) {
-    auto next = std::ranges::find_if(left, [&](const Reached* step) {
-      return std::ranges::none_of(left, [&](const Reached* other) { return precedes(*other->link, *step->link); });
-    });
-    if (next == left.end()) next = left.begin();
-    ordered.push_back(*next);
-    left.erase(next);
-  }
-  return archives ? ordered : left;
-}
-
 /// A trigger can quietly keep a dependent, whose own dependents have gone and whose parent is going.
 void require_gone(Removal& removal, const Reached& step) {
   const Scope& scope = removal.scope();
@@ -160,6 +137,14 @@ void require_gone(Removal& removal, const Reached& step) {
                       fmt::format("a trigger keeps a row of {} that belongs to it", to_string(child.relation.name)));
 }
 
+/// Newer rows come first, since they are the ones that refer to others.
+std::string referring_rows_first(const Session& session, const References& references, std::size_t node) {
+  const auto own = std::ranges::find_if(
+      references.links, [&](const Link& link) { return link.parent == node && link.child == node && !link.unlinked; });
+  if (own == references.links.end()) return "";
+  return Key(session.db.dialect(), references.nodes[node].relation, own->key.parent_columns).columns(" DESC");
+}
+
 OtherRows delete_children(Removal& removal, const Link& link, const std::string& where) {
   const References::Node& child = removal.references().nodes[link.child];
   const Session& session = removal.scope().session;
@@ -168,6 +153,7 @@ OtherRows delete_children(Removal& removal, const Link& link, const std::string&
       dialect_of(session).rows.erase(removal, {.table = child.relation,
                                                .from = session.db.quote(child.relation.name),
                                                .where = all_of({where, expired_by_keepers(child, expired_in(removal))}),
+                                               .order = referring_rows_first(session, removal.references(), link.child),
                                                .archive = link.archive ? &*link.archive : nullptr})};
 }
 
@@ -232,16 +218,16 @@ RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::st
   };
   for (const Reached& step : reach) require_sole_owners(removal, reach, step);
   std::map<std::size_t, std::vector<const Reached*>> cascades;
-  for (const Reached* step : in_order(removal.references(), reach)) {
-    const Link& link = *step->link;
-    if (link.unlinked) {
-      note(unlink_children(removal, *step, going));
-    } else if (link.listed) {
-      note(delete_children(removal, link, step->where));
-    } else if (link.followed()) {
-      cascades[link.child].push_back(step);
+  const Reach ordered = archives_first(removal.references(), reach);
+  for (const Reached& step : ordered) {
+    if (step.link->unlinked) {
+      note(unlink_children(removal, step, going));
+    } else if (step.link->listed) {
+      note(delete_children(removal, *step.link, step.where));
+    } else if (step.link->followed()) {
+      cascades[step.link->child].push_back(&step);
     } else {
-      note({.table = to_string(link.key.child), .updated_rows = step->rows});
+      note({.table = to_string(step.link->key.child), .updated_rows = step.rows});
     }
   }
 

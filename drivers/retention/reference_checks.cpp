@@ -165,6 +165,18 @@ void require_archived_children(const References& references, bool table_archived
   }
 }
 
+/// Round a cycle of tables, no order of deleting moves each row to its archive before a cascade takes it.
+void require_no_archived_cycle(const References& references, bool table_archived) {
+  for (const Link& link : references.links) {
+    const bool archived = link.child == 0 ? table_archived : link.archive.has_value();
+    if (!archived || !link.followed() || link.parent == link.child || !leads(references.links, link.child, link.parent))
+      continue;
+    throw Blocked({fmt::format("deletes go round a cycle of tables through {}, and could take rows of {} unarchived",
+                               link.key.name, to_string(link.key.child)),
+                   "make one of the cycle's keys ON DELETE SET NULL, and name its column in unlink"});
+  }
+}
+
 /// A row's dependents go before it. If it refers to one of them, its archive would get what their going has left.
 void require_unaltered_archives(const References& references, bool table_archived) {
   for (const Link& link : references.links) {
@@ -192,6 +204,7 @@ void require_safe_deletes(Session& session, const Server& server, const Table& t
     throw Blocked(*problem);
   if (const auto problem = dialect_of(session).checks.refused_change(session, references)) throw Blocked(*problem);
   require_archived_children(references, terms.expiry.archive_to.has_value());
+  require_no_archived_cycle(references, terms.expiry.archive_to.has_value());
   require_unaltered_archives(references, terms.expiry.archive_to.has_value());
   require_not_renamed(session, server, references);
   require_unread_columns(session, table, keys, references);

@@ -154,6 +154,14 @@ bool References::updates_parents() const {
          });
 }
 
+std::set<QualifiedName> References::archived_dependents() const {
+  std::set<QualifiedName> tables;
+  for (const Link& link : links) {
+    if (link.archive) tables.insert(link.key.child);
+  }
+  return tables;
+}
+
 std::vector<const Link*> References::other_owners(const Link& link) const {
   const auto holds = [&](const Link& whole, const Link& part) {
     return whole.child == part.child || (nodes[whole.child].relation.kind == RelationKind::partitioned &&

@@ -58,6 +58,8 @@ struct References {
   /// The other keys in `delete_with` by which a link's children can belong to a row that stays. Between two cascades
   /// the schema has decided that either parent takes the child.
   [[nodiscard]] std::vector<const Link*> other_owners(const Link& link) const;
+  /// The tables in `delete_with` that have an archive.
+  [[nodiscard]] std::set<QualifiedName> archived_dependents() const;
   [[nodiscard]] bool is_archive(const QualifiedName& table) const { return archives.contains(table); }
 };
 

@@ -112,6 +112,42 @@ TEST_CASE("links: a row that points at its own dependent is archived without tha
   });
 }
 
+TEST_CASE("links: a thread of dependents goes with its row, and is archived whole") {
+  for (const std::string rule : {"NO ACTION", "CASCADE"}) {
+    on_both_engines([&](Site& site) {
+      INFO(to_string(site.backend()), " ", rule);
+      create_aged(site, "t", 1, 0);
+      // Only a cascade leads to a reply that has no row of its own.
+      site.sql("CREATE TABLE c (id bigint PRIMARY KEY" + up("t") + up("c", rule, "parent") +
+               "); CREATE TABLE cold (id bigint, up bigint, parent bigint); INSERT INTO c VALUES (1, 1, NULL), " +
+               (rule == "CASCADE" ? "(2, NULL, 1), (0, 1, 1)" : "(2, 1, 1)") + ", (3, 1, 2), (4, 1, 3)");
+      const std::string before = site.text("SELECT * FROM c ORDER BY id");
+      site.configure(keeps_30_days("t", "delete_with = [{ table = 'c', archive_to = 'cold' }]"));
+      site.must({"purge", "--all"});
+      CHECK(site.count("t") == 0);
+      CHECK(site.text("SELECT * FROM cold ORDER BY id") == before);
+    });
+  }
+}
+
+TEST_CASE("links: neither a trigger nor a cycle of tables takes a dependent past its archive") {
+  for (const bool by_trigger : {false, true}) {
+    on_both_engines([&](Site& site) {
+      INFO(to_string(site.backend()), by_trigger);
+      create_aged(site, "t", 1, 0);
+      site.sql("CREATE TABLE c (id bigint PRIMARY KEY, b bigint" + up("t") +
+               "); CREATE TABLE b (id bigint PRIMARY KEY" + up("c") +
+               "); CREATE TABLE cold (id bigint, b bigint, up bigint); "
+               "INSERT INTO c VALUES (1, NULL, 1), (2, 1, 1), (3, 2, 1); INSERT INTO b VALUES (1, 1), (2, 2)");
+      if (by_trigger) after_delete(site, "tidy", "b", "DELETE FROM c WHERE c.id = 3");
+      if (!by_trigger) site.sql("ALTER TABLE c ADD FOREIGN KEY (b) REFERENCES b (id) ON DELETE CASCADE");
+      site.configure(keeps_30_days("t", "delete_with = ['b', { table = 'c', archive_to = 'cold' }]"));
+      CHECK(refusal(site).c_str() == Contains(by_trigger ? "the trigger tidy" : "a cycle of tables"));
+      CHECK(site.count("c") == 3);
+    });
+  }
+}
+
 TEST_CASE("links: a dependent that a trigger quietly keeps has its parent and its own dependents still") {
   Site site(Backend::postgres);
   create_aged(site, "t", 2, 0);

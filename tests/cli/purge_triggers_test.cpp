@@ -70,11 +70,11 @@ TEST_CASE_FIXTURE(TriggerScene, "triggers: they are followed into another databa
   on_delete("DELETE FROM {other}.v");
   check_refused("a view or a routine");
 
-  // Built-in functions, aliases and the words of strings stop nothing.
+  // Built-in functions, aliases, subqueries and the words of strings stop nothing.
   admin("DROP TRIGGER x; DROP TRIGGER {other}.y");
   on_delete(
       "BEGIN INSERT INTO {other}.log (id) VALUES (JSON_LENGTH(JSON_OBJECT('kept (a.b)', UUID()))); "
-      "DELETE s FROM scratch s WHERE s.id IN (OLD.id); END");
+      "DELETE s FROM scratch s WHERE s.id IN (OLD.id) AND s.id NOT IN (SELECT -id FROM kept); END");
   site.must({"purge"});
   CHECK(site.text("SELECT (SELECT count(*) FROM t), (SELECT count(*) FROM scratch)") == "0|0");
 }

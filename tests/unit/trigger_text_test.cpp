@@ -23,6 +23,8 @@ bool deletes_kept(const TriggerText& text) {
 TEST_CASE("a trigger's deletions are those of its statements that delete or replace") {
   CHECK(trigger_with("UPDATE kept SET v = REPLACE (v, 'delete', \"delete\") -- delete").deletions.empty());
   CHECK_FALSE(deletes_kept(trigger_with("BEGIN UPDATE kept SET n = 1; DELETE FROM scratch; END")));
+  CHECK_FALSE(deletes_kept(trigger_with("IF f(kept) THEN DELETE FROM blobs WHERE NOT EXISTS (SELECT 1 FROM kept)")));
+  CHECK(deletes_kept(trigger_with("DELETE k FROM (SELECT 1 FROM a WHERE b) s JOIN c ON c.where, kept k")));
   CHECK(deletes_kept(trigger_with("REPLACE kept VALUES (1)")));
   CHECK(deletes_kept(trigger_with("/*!50003 DELETE FROM */ `kept`")));
   CHECK(deletes_kept(trigger_with("DELETE FROM \"kept\"", "STRICT_ALL_TABLES,ANSI_QUOTES")));

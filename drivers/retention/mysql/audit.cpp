@@ -91,11 +91,10 @@ class MysqlAudit final : public DeleteAudit {
 std::optional<Problem> deleting_trigger(Session& session, const Server& server, const References& references) {
   const TriggerReading seen = read_triggers(session.db, server, references, TriggersOf::database);
   if (!seen.deletes_from) return irreversible_trigger(session.db, server, references, seen);
-  return Problem{
-      fmt::format(
-          "deleting its rows sets off the trigger {}, which deletes from {}, and so rows that a declaration may keep",
-          join(seen.names, " and "), to_string(*seen.deletes_from)),
-      std::string(take_it_out)};
+  return Problem{fmt::format("deleting its rows sets off the trigger {}, which deletes from {}, and so rows that a "
+                             "declaration may keep or archive",
+                             join(seen.names, " and "), to_string(*seen.deletes_from)),
+                 std::string(take_it_out)};
 }
 
 std::unique_ptr<DeleteAudit> begin_audit(const Removal& removal) {

@@ -216,11 +216,19 @@ class MysqlRows final : public RowAccess {
             : copy_exactly(db, fmt::format("INSERT INTO {0} ({1}) SELECT {1} FROM {2}", db.quote(change.archive->name),
                                            archived_columns(Dialect::mysql, change.table, *change.archive),
                                            rows_of(db, change)));
-    const std::int64_t rows = db.run(deletion).affected;
-    if (scope.terms.reach && change.table.transactional) require_no_warning(scope.session);
-    ++removal.own_deletes.statements;
-    removal.own_deletes.rows += rows;
-    return change.archive == nullptr ? rows : require_archived(rows, copied, *change.archive);
+    std::int64_t rows = 0;
+    while (true) {
+      const std::int64_t deleted = db.run(deletion).affected;
+      if (scope.terms.reach && change.table.transactional) require_no_warning(scope.session);
+      ++removal.own_deletes.statements;
+      removal.own_deletes.rows += deleted;
+      rows += deleted;
+      if (change.archive == nullptr) return rows;
+      if (rows >= copied || deleted == 0 || change.order.empty())
+        return require_archived(rows, copied, *change.archive);
+      // The server does not count a row that a cascade took before the DELETE came to it, and MySQL 9 stops there.
+      if (db.rows("SELECT 1 FROM " + rows_of(db, change) + " LIMIT 1").empty()) return copied;
+    }
   }
 
   std::int64_t clear(Removal& removal, const Change& change, const std::string& column) const override {

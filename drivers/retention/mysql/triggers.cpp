@@ -35,15 +35,18 @@ bool names_stored_function(Connection& db, const std::string& word) {
 }
 
 bool uses_view_or_routine(Connection& db, const std::vector<TriggerText>& texts, TriggersOf extent) {
-  const std::vector<Row> listed =
-      db.rows(fmt::format("SELECT TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA {} UNION ALL "
-                          "SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA <> 'sys'",
+  const std::vector<Row> views =
+      db.rows(fmt::format("SELECT TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA {}",
                           extent == TriggersOf::server ? "NOT IN ('mysql', 'sys')" : "= DATABASE()"));
+  const std::vector<Row> routines =
+      db.rows("SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA <> 'sys'");
+  const auto is_stored = [&](const std::string& word) {
+    return std::ranges::any_of(routines, [&](const Row& row) { return lower_case(row[0].text()) == word; }) ||
+           names_stored_function(db, word);
+  };
   return std::ranges::any_of(texts, [&](const TriggerText& text) {
-    return text.calls_routine ||
-           std::ranges::any_of(listed, [&](const Row& row) { return text.words.mention(row[0].text()); }) ||
-           std::ranges::any_of(text.functions,
-                               [&](const std::string& word) { return names_stored_function(db, word); });
+    return text.calls_routine || std::ranges::any_of(text.functions, is_stored) ||
+           std::ranges::any_of(views, [&](const Row& row) { return text.words.mention(row[0].text()); });
   });
 }
 
@@ -83,6 +86,9 @@ ForeignKeys::Triggers list_triggers(Connection& db, TriggersOf extent) {
 TriggerReading read_triggers(Connection& db, const Server& server, const References& references, TriggersOf extent) {
   const ForeignKeys::Triggers triggers =
       extent == TriggersOf::server ? list_triggers(db, extent) : references.schema->keys.triggers;
+  if (triggers.empty()) return {};
+  std::set<QualifiedName> guarded = references.schema->keys.cascading_to(references.archived_dependents());
+  guarded.insert(references.schema->cascade_to_declared.begin(), references.schema->cascade_to_declared.end());
   TriggerReading found;
   std::vector<TriggerText> texts;
   std::set<std::string> databases;
@@ -95,7 +101,7 @@ TriggerReading read_triggers(Connection& db, const Server& server, const Referen
       found.names.push_back(trigger.name);
       if (trigger.hidden) found.hidden_in = trigger.database;
       const TriggerText& text = texts.emplace_back(text_of(db, trigger));
-      if ((found.deletes_from = deleted_table(text, references.schema->cascade_to_declared))) return found;
+      if ((found.deletes_from = deleted_table(text, guarded))) return found;
       databases.insert(trigger.database);
       databases.insert(text.databases.begin(), text.databases.end());
       for (const auto& [host, other] : triggers) {

@@ -15,7 +15,7 @@ ForeignKeys::Triggers list_triggers(Connection& db, TriggersOf extent);
 /// What the text of the triggers that a purge can set off shows.
 struct TriggerReading {
   std::vector<std::string> names;
-  std::optional<QualifiedName> deletes_from;  ///< A table that is declared, or cascades to one.
+  std::optional<QualifiedName> deletes_from;  ///< A table that is declared or archived, or cascades to one.
   std::optional<std::string> hidden_in;       ///< A database that they reach, where the role may not read all triggers.
   bool opaque = false;                        ///< One goes through a view or a routine.
 };

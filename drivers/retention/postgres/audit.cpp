@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -53,22 +54,29 @@ class PostgresAudit final : public DeleteAudit {
     const std::string own = to_string(scope.table.relation.name);
     std::map<std::string, std::int64_t> meant{{own, changes.deleted_rows}};
     for (const OtherRows& other : changes.other_tables) meant[other.table] += other.deleted_rows;
+    std::set<std::string> archived;
+    for (const QualifiedName& table : removal.references().archived_dependents()) {
+      meant.try_emplace(to_string(table));
+      archived.insert(to_string(table));
+    }
 
     for (const auto& [table, loss] : read_losses(removal, meant)) {
       const std::int64_t extra = loss.rows - (meant.contains(table) ? meant.at(table) : 0);
       if (extra <= 0 && !loss.uncounted) continue;
       const std::optional<std::string>& archive = scope.terms.expiry.archive_to;
+      const std::string removed = loss.uncounted ? "may have removed rows" : "also removed " + counted(extra, "row");
       if (table == "pg_catalog.pg_class") refuse(scope, "dropped a table", "take that out of the trigger");
       if (table == "pg_catalog.pg_largeobject_metadata") {
         if (archive)
           refuse(scope, "removed large objects that the archived rows refer to",
                  "store them in a bytea column, or remove archive_to");
       } else if (loss.declared || table == own) {
-        refuse(scope,
-               fmt::format("{} of {}, which its own declaration may keep",
-                           loss.uncounted ? "may have removed rows" : "also removed " + counted(extra, "row"), table),
+        refuse(scope, fmt::format("{} of {}, which its own declaration may keep", removed, table),
                counting() ? "take that out of the trigger, or leave that table to its own retention"
                           : "turn track_counts on, so that ebbkeep can tell");
+      } else if (archived.contains(table)) {
+        refuse(scope, fmt::format("{} of {}, which would not be archived", removed, table),
+               "take that out of the trigger, or put the operators of its key's type on ebbkeep's search_path");
       } else if (archive && extra > 0) {
         refuse(scope, fmt::format("also removed {} of {}, which would not be archived", counted(extra, "row"), table),
                "name that table in delete_with");
