@@ -82,6 +82,7 @@ class PurgeRun::BulkDelete {
     if (!batch.window) scan_.walked = over_ = true;
     if (batch.window) run_.pass_window(scan_, *batch.window, looked);
     if (!batch.window || batch.window->empty) return false;
+    if (!splits_) batch.window->split.reset();
     ++under_way_;
     return true;
   }
@@ -100,20 +101,16 @@ class PurgeRun::BulkDelete {
     return changes && changes->deleted_rows > batch.limit ? std::nullopt : changes;
   }
 
-  std::optional<RunChanges> delete_unlocked(Removal& removal, const Window& window) const {
+  static std::optional<RunChanges> delete_unlocked(Removal& removal, const Window& window) {
     const Scope& scope = removal.scope();
     const std::string rows = scope.rows(window.with(scope.terms.expired), window.index);
     const std::optional<Reach> reach = find_reach(scope, removal.references(), 0, rows, most_reached_rows(scope.table));
     if (!reach || too_many_bytes(scope, rows) || (window.first != 0 && !reach->empty())) return std::nullopt;
-    return delete_with_reach(removal, *reach, "",
-                             [&] { return RunChanges{.deleted_rows = delete_rows(removal, window)}; });
-  }
-
-  /// A range that stops short of the window's last row locks that row, rather than the next worker's first.
-  std::int64_t delete_rows(Removal& removal, const Window& window) const {
-    if (!splits_ || !window.split) return removal.delete_rows(window);
-    const std::int64_t rows = removal.delete_rows({.where = window.split->first, .index = window.index});
-    return rows + removal.delete_rows({.where = window.split->second, .index = window.index});
+    return delete_with_reach(removal, *reach, "", [&] {
+      RunChanges changes;
+      for (const Window& piece : window.pieces()) changes.deleted_rows += removal.delete_rows(piece);
+      return changes;
+    });
   }
 
   /// Leaves a window that is already behind the cursor to be tried again.
@@ -139,7 +136,7 @@ class PurgeRun::BulkDelete {
 
 void PurgeRun::delete_in_bulk(PartScan& scan) {
   const bool splits = dialect_of(session_).rows.locks_beyond_window();
-  const bool keeps_apart = !splits || (scan.walk->splits_windows() && !needs_locks());
+  const bool keeps_apart = !splits || (scan.walk->splits_windows() && !remover_.references().locks_all);
   // More workers would only get in each other's way where they share a scan, locks, compressed rows or cascades.
   // Citus runs one DELETE across shards at a time.
   const bool shared = !options_.background && !session_.config.limits.max_rows_per_second && !scan.part.compressed &&

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text/append.h"
 #include "drivers/retention/pins.h"
 #include "drivers/retention/reach.h"
 
@@ -149,7 +150,10 @@ class Attempt {
     const std::string pinned_sql = find_pins(removal, rows_in(scope, window_), Check::glance);
     const Row all = db.row(fmt::format("SELECT count(*) AS expired, count(CASE WHEN {} THEN 1 END) AS pinned FROM {}",
                                        pinned_sql.empty() ? "false" : pinned_sql, rows_in(scope, window_)));
-    choose(scope, scope.row_key().fetch(db, rows_in(scope, window_, pinned_sql) + lock));
+    std::vector<Tuple> free_rows;
+    for (const Window& piece : window_.pieces())
+      append(free_rows, scope.row_key().fetch(db, rows_in(scope, piece, pinned_sql) + lock));
+    choose(scope, std::move(free_rows));
     pinned = all["pinned"].integer();
     locked = std::max<std::int64_t>(all["expired"].integer() - pinned - count, 0);
   }

@@ -28,4 +28,9 @@ std::string Window::with(std::string_view expired) const {
   return all_of({where, by_time ? std::string(expired) : unindexed(expired)});
 }
 
+std::vector<Window> Window::pieces() const {
+  if (!split) return {*this};
+  return {{.where = split->first, .index = index}, {.where = split->second, .index = index}};
+}
+
 }  // namespace ebbkeep::retention

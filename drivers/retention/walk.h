@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "drivers/retention/key.h"
 #include "drivers/retention/parts.h"
@@ -42,6 +43,9 @@ struct Window {
 
   /// `where`, and that the row has expired.
   [[nodiscard]] std::string with(std::string_view expired) const;
+  /// The two parts of `split`, or else the window itself. A range that stops short of the window's last row locks that
+  /// row, rather than the next worker's first.
+  [[nodiscard]] std::vector<Window> pieces() const;
 };
 
 class Walk {

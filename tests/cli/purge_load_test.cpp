@@ -34,6 +34,38 @@ TEST_CASE("purge: on MySQL two workers share a table by its key, and each window
   CHECK(purged.number("/tables/0/locked_rows") == 0);
 }
 
+TEST_CASE("purge: on MySQL workers share rows that have dependents and an archive, and spare what a kept row shares") {
+  for (const char* format : {"ROW", "STATEMENT"}) {
+    INFO(format);
+    DatabaseServer server(Backend::mysql, {.settings = {"log-bin", "server-id=1", "log-bin-trust-function-creators",
+                                                        fmt::format("binlog-format={}", format)}});
+    Site site(server, Backend::mysql);
+    create_aged(site, "t", 6000, 100, ", hold boolean");
+    site.sql(
+        "UPDATE t SET hold = id % 700 = 0; CREATE TABLE cold LIKE t; ALTER TABLE cold ADD worker bigint;"
+        "CREATE TRIGGER sign BEFORE INSERT ON cold FOR EACH ROW SET NEW.worker = CONNECTION_ID();"
+        "CREATE TABLE step (id bigint PRIMARY KEY, up bigint, FOREIGN KEY (up) REFERENCES t (id));"
+        "CREATE TABLE cold_step AS SELECT * FROM step; INSERT INTO step SELECT id * 7919 % 10007, id FROM t;"
+        "CREATE TABLE note (up bigint PRIMARY KEY, step bigint, FOREIGN KEY (up) REFERENCES t (id), "
+        "FOREIGN KEY (step) REFERENCES step (id));"
+        "INSERT INTO note SELECT CASE up WHEN 3001 THEN 700 WHEN 6001 THEN 4001 ELSE up END, id FROM step "
+        "WHERE up NOT IN (700, 4001)");
+    site.configure("[daemon]\nworkers = 4\n" +
+                   keeps_30_days("t",
+                                 "batch = 50\nkeep_where = 'hold'\narchive_to = 'cold'\n"
+                                 "delete_with = [{ table = 'step', archive_to = 'cold_step' }, 'note']"));
+    const Outcome purged = site.must({"purge", "--all", "--json"});
+    CHECK(ids(site, "t WHERE id <= 6000") == "700 1400 2100 2800 3001 3500 4001 4200 4900 5600");
+    CHECK(site.count("t JOIN step ON up = t.id") == 110);
+    CHECK(site.count("cold JOIN cold_step ON up = cold.id") == 5990);
+    CHECK(site.count("cold_step") == 5990);
+    CHECK(site.count("note") == 108);
+    CHECK(site.number("SELECT count(DISTINCT worker) FROM cold") > 1);
+    CHECK(purged.number("/tables/0/deleted_rows") == 5990);
+    CHECK(purged.number("/tables/0/locked_rows") == 0);
+  }
+}
+
 TEST_CASE("purge: batches of very wide rows are bounded by their bytes") {
   on_both_engines([](Site& site) {
     create_aged(site, "t", 1100, 0, site.mysql() ? ", body longblob" : ", body text");
