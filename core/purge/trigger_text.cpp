@@ -90,16 +90,35 @@ void note_call(const std::vector<Token>& tokens, std::size_t at, TriggerText& te
   }
 }
 
-/// The words after a place, up to the statement's end or one of the keywords outside parentheses.
-Words words_until(const std::vector<Token>& tokens, std::size_t at, std::string_view keywords) {
-  Words words("");
+/// The statement's end after a place, or else the first of the keywords outside parentheses.
+std::size_t clause_end(const std::vector<Token>& tokens, std::size_t at, std::string_view keywords) {
   for (int depth = 0; ++at < tokens.size() && !is_at(tokens, at, ";");) {
     depth += is_at(tokens, at, "(") ? 1 : is_at(tokens, at, ")") ? -1 : 0;
     // After a dot, a keyword is a name.
     if (depth == 0 && follows(tokens, at + 1, keywords) && !follows(tokens, at, ". @")) break;
-    words.add(tokens[at].text);
   }
-  return words;
+  return at;
+}
+
+void add_clause(const std::vector<Token>& tokens, std::size_t at, std::string_view keywords, Words& words) {
+  for (const std::size_t end = clause_end(tokens, at, keywords); ++at < end;) words.add(tokens[at].text);
+}
+
+void note_write(const std::vector<Token>& tokens, std::size_t at, TriggerText& text) {
+  if (is_at(tokens, at, "delete")) add_clause(tokens, at, "where", text.deletions.emplace_back(""));
+  // REPLACE and INSERT are also functions.
+  if (follows(tokens, at + 1, "insert replace") && !is_at(tokens, at + 1, "(")) {
+    constexpr std::string_view after_table = "values set select";
+    add_clause(tokens, at, after_table, text.inserted);
+    if (is_at(tokens, at, "replace")) add_clause(tokens, at, after_table, text.deletions.emplace_back(""));
+  }
+  if (is_at(tokens, at, "update")) add_clause(tokens, at, "set", text.updated);
+  // MariaDB's Oracle mode assigns without SET.
+  if (is_at(tokens, at + 1, ":")) text.assigned.add(tokens[at].text);
+  if (!is_at(tokens, at, "set")) return;
+  for (const std::size_t end = clause_end(tokens, at, "where"); ++at < end;) {
+    if (is_at(tokens, at + 1, "=")) text.assigned.add(tokens[at].text);
+  }
 }
 
 }  // namespace
@@ -110,10 +129,7 @@ TriggerText read_trigger(std::string_view definition, std::string_view sql_mode)
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     text.words.add(tokens[i].text);
     if (!tokens[i].word) continue;
-    if (is_at(tokens, i, "delete")) text.deletions.push_back(words_until(tokens, i, "where"));
-    // REPLACE is also a function.
-    if (is_at(tokens, i, "replace") && !is_at(tokens, i + 1, "("))
-      text.deletions.push_back(words_until(tokens, i, "values set select"));
+    note_write(tokens, i, text);
     text.calls_routine = text.calls_routine || is_at(tokens, i, "call");
     if (may_be_database(tokens, i)) text.databases.insert(tokens[i].text);
     note_call(tokens, i, text);

@@ -13,6 +13,9 @@ namespace ebbkeep {
 struct TriggerText {
   Words words{""};                  ///< Outside strings and comments: a trigger cannot run a string.
   std::vector<Words> deletions;     ///< The tables named by each statement that deletes or replaces rows.
+  Words inserted{""};               ///< The tables that it inserts into.
+  Words updated{""};                ///< The tables named by its UPDATE statements.
+  Words assigned{""};               ///< The columns and variables that it sets.
   std::set<std::string> functions;  ///< Bare words before a parenthesis, of which only the server knows the meaning.
   std::set<std::string> databases;  ///< What may be a database, where it qualifies a name.
   bool calls_routine = false;

@@ -48,7 +48,7 @@ class Sweep {
   }
 
   void outwards(std::size_t node, const std::string& rows) {
-    for (reach(node, rows); !pending_.empty(); pending_.pop_front()) {
+    for (reach(node, rows + latest()); !pending_.empty(); pending_.pop_front()) {
       const auto& [target, values] = pending_.front();
       for (const Link* link : target->links) {
         if (!link->followed()) continue;

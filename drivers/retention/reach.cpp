@@ -15,8 +15,17 @@ namespace {
 
 using Link = References::Link;
 
-std::string rows_of(const Scope& scope, const Relation& table, const std::string& where) {
-  return scope.session.db.quote(table.name) + " WHERE " + where;
+std::string rows_of(const Scope& scope, const Relation& table, const std::string& where, std::string_view index = "") {
+  const Connection& db = scope.session.db;
+  return db.quote(table.name) + (index.empty() ? "" : db.sql().force_index(db.quote(index))) + " WHERE " + where;
+}
+
+/// A scan instead would meet the rows that the application is writing.
+std::string referring_index(const Relation& child, const ForeignKey& key) {
+  const auto found = std::ranges::find_if(child.indexes, [&](const Index& index) {
+    return index.ordered && std::ranges::mismatch(key.child_columns, index.columns).in1 == key.child_columns.end();
+  });
+  return found == child.indexes.end() ? "" : found->name;
 }
 
 std::string children_of(const Scope& scope, const References& references, const Link& link,
@@ -75,24 +84,32 @@ class Search {
  private:
   bool descend(const Link& link, const std::string& where) {
     const Relation& child = references_.nodes[link.child].relation;
-    const std::string rows = rows_of(scope_, child, where);
-    const std::int64_t count =
-        scope_.session.db.value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s", rows, budget_ + 1))
-            .integer();
-    if ((budget_ -= count) < 0) return false;
-    if (count == 0) return true;
-    const bool has_listed = std::ranges::any_of(references_.links, [&](const Link& next) {
-      return next.parent == link.child && (next.listed || next.unlinked);
-    });
     const RowAccess& access = dialect_of(scope_.session).rows;
+    const std::string index = referring_index(child, link.key);
+    const std::string rows = rows_of(scope_, child, where, index);
+    std::int64_t count = count_rows(rows, "");
+    if (count > budget_) return false;
+    // A snapshot lacks the rows that came just before their parents were locked. A DELETE counts its own.
+    const bool recounts =
+        !access.latest().empty() && (link.listed || link.unlinked ? count == 0 : link.above_dependents);
+    if (count == 0 && !recounts) return true;
     // Such a row must not move to a kept parent once its own dependents have gone or its other owners have been
     // checked, or change once it is archived.
-    if (link.followed() &&
-        (has_listed || !references_.other_owners(link).empty() || (link.archive && !access.archives_in_bulk())))
+    if (recounts || link.above_dependents || link.open_ended() || !references_.other_owners(link).empty() ||
+        (link.archive && !access.archives_in_bulk()))
       access.lock_rows(scope_.session, child, where);
-    if (link.followed() && !visit(link.child, rows + (has_listed ? access.latest() : ""))) return false;
-    reach.push_back({&link, where, count});
+    if (recounts) count = count_rows(rows, access.latest());
+    if ((budget_ -= count) < 0) return false;
+    if (count == 0) return true;
+    if (link.followed() && !visit(link.child, rows + (link.above_dependents ? access.latest() : ""))) return false;
+    reach.push_back({&link, where, index, count});
     return true;
+  }
+
+  std::int64_t count_rows(const std::string& rows, const std::string& suffix) {
+    return scope_.session.db
+        .value(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}{}) s", rows, budget_ + 1, suffix))
+        .integer();
   }
 
   const Scope& scope_;
@@ -145,16 +162,20 @@ std::string referring_rows_first(const Session& session, const References& refer
   return Key(session.db.dialect(), references.nodes[node].relation, own->key.parent_columns).columns(" DESC");
 }
 
-OtherRows delete_children(Removal& removal, const Link& link, const std::string& where) {
+OtherRows delete_children(Removal& removal, const Reached& step) {
+  const Link& link = *step.link;
   const References::Node& child = removal.references().nodes[link.child];
   const Session& session = removal.scope().session;
-  return {
-      to_string(link.key.child),
-      dialect_of(session).rows.erase(removal, {.table = child.relation,
-                                               .from = session.db.quote(child.relation.name),
-                                               .where = all_of({where, expired_by_keepers(child, expired_in(removal))}),
-                                               .order = referring_rows_first(session, removal.references(), link.child),
-                                               .archive = link.archive ? &*link.archive : nullptr})};
+  const std::int64_t deleted = dialect_of(session).rows.erase(
+      removal, {.table = child.relation,
+                .from = session.db.quote(child.relation.name),
+                .where = all_of({step.where, expired_by_keepers(child, expired_in(removal))}),
+                .index = step.index,
+                .order = referring_rows_first(session, removal.references(), link.child),
+                .archive = link.archive ? &*link.archive : nullptr});
+  if (link.open_ended() && deleted > step.rows)
+    throw DatabaseError(Fault::conflict, "", "a row gained a dependent while it was being deleted");
+  return {to_string(link.key.child), deleted};
 }
 
 OtherRows unlink_children(Removal& removal, const Reached& step, const std::string& going) {
@@ -164,9 +185,12 @@ OtherRows unlink_children(Removal& removal, const Reached& step, const std::stri
   const bool within_table = step.link->child == 0 && step.link->parent == 0;
   const std::string staying = within_table && !going.empty() ? "(" + going + ") IS NOT TRUE" : "";
   return {.table = to_string(child.name),
-          .updated_rows = dialect_of(session).rows.clear(
-              removal, {.table = child, .from = session.db.quote(child.name), .where = all_of({step.where, staying})},
-              step.link->unlinked.value())};
+          .updated_rows = dialect_of(session).rows.clear(removal,
+                                                         {.table = child,
+                                                          .from = session.db.quote(child.name),
+                                                          .where = all_of({step.where, staying}),
+                                                          .index = step.index},
+                                                         step.link->unlinked.value())};
 }
 
 /// What tells apart the rows of a table that has no declared time.
@@ -217,18 +241,10 @@ RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::st
     if (other.deleted_rows + other.updated_rows > 0) changes.add({.other_tables = {other}});
   };
   for (const Reached& step : reach) require_sole_owners(removal, reach, step);
-  std::map<std::size_t, std::vector<const Reached*>> cascades;
   const Reach ordered = archives_first(removal.references(), reach);
+  std::map<std::size_t, std::vector<const Reached*>> cascades;
   for (const Reached& step : ordered) {
-    if (step.link->unlinked) {
-      note(unlink_children(removal, step, going));
-    } else if (step.link->listed) {
-      note(delete_children(removal, *step.link, step.where));
-    } else if (step.link->followed()) {
-      cascades[step.link->child].push_back(&step);
-    } else {
-      note({.table = to_string(step.link->key.child), .updated_rows = step.rows});
-    }
+    if (step.link->followed() && !step.link->listed) cascades[step.link->child].push_back(&step);
   }
 
   // Of a declared table, the server's cascades may take only the expired rows that are counted here.
@@ -243,7 +259,23 @@ RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::st
     return scope.session.db.value("SELECT count(*) FROM " + rows_of(scope, nodes[node].relation, where)).integer();
   };
   std::map<std::size_t, std::int64_t> before;
-  for (const auto& [node, steps] : cascades) before[node] = count(node);
+  const auto count_below = [&](std::size_t from) {
+    for (const auto& [node, steps] : cascades) {
+      if (!before.contains(node) && (from == 0 || (node != from && leads(removal.references().links, from, node))))
+        before[node] = count(node);
+    }
+  };
+  for (const Reached& step : ordered) {
+    if (step.link->unlinked) {
+      note(unlink_children(removal, step, going));
+    } else if (step.link->listed) {
+      count_below(step.link->child);
+      note(delete_children(removal, step));
+    } else if (!step.link->followed()) {
+      note({.table = to_string(step.link->key.child), .updated_rows = step.rows});
+    }
+  }
+  count_below(0);
   changes.add(delete_parents());
   if (removal.references().has_dependents()) {
     for (const Reached& step : reach) require_gone(removal, step);
@@ -289,13 +321,16 @@ std::optional<RunChanges> trim_reach(Removal& removal, std::size_t node, const s
       const std::string rows = rows_of(scope, child, where);
       const bool has_children = std::ranges::count(references.links, link.child, &Link::parent) > 0;
       if (has_children) dialect_of(scope.session).rows.lock_rows(scope.session, child, where);
-      const std::optional<Reach> reach = find_reach(scope, references, link.child, rows, budget);
+      const std::optional<Reach> reach =
+          find_reach(scope, references, link.child, rows + dialect_of(scope.session).rows.latest(), budget);
       if (!reach && some.size() == 1) return trim_reach(removal, link.child, rows);
       if (!reach) continue;
       if (!find_pinned(scope, references, rows, expired_in(removal), Check::binding, link.child).sql.empty())
         return std::nullopt;
-      RunChanges changes = delete_with_reach(
-          removal, *reach, "", [&] { return RunChanges{.other_tables = {delete_children(removal, link, where)}}; });
+      RunChanges changes = delete_with_reach(removal, *reach, "", [&] {
+        return RunChanges{
+            .other_tables = {delete_children(removal, {.link = &link, .where = where, .rows = INT64_MAX})}};
+      });
       const bool any =
           std::ranges::any_of(changes.other_tables, [](const OtherRows& other) { return other.deleted_rows > 0; });
       return any ? std::optional(std::move(changes)) : std::nullopt;

@@ -20,12 +20,14 @@ std::int64_t most_reached_rows(const Table& table);
 struct Reached {
   const References::Link* link;
   std::string where;  ///< On the link's child.
+  std::string index;  ///< The one that serves `where`, if any.
   std::int64_t rows = 0;
 };
 /// Children come before their parents.
 using Reach = std::vector<Reached>;
 
-/// What goes with `rows`, as `table WHERE ...`, of a node. Nothing when that is more than `budget` rows.
+/// What goes with `rows`, as `table WHERE ...`, of a node. Nothing when that is more than `budget` rows. To be deleted
+/// by, the answer must be for rows that are locked, and `rows` must end with RowAccess::latest.
 std::optional<Reach> find_reach(const Scope& scope, const References& references, std::size_t node,
                                 const std::string& rows, std::int64_t budget);
 

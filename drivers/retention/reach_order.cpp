@@ -15,6 +15,8 @@ Reach merge_archived(const Reach& reach) {
     });
     if (earlier != merged.end()) {
       step.where = earlier->where + " OR " + step.where;
+      step.index.clear();
+      step.rows += earlier->rows;
       merged.erase(earlier);
     }
     merged.push_back(std::move(step));

@@ -40,7 +40,8 @@ void require_access(const Session& session, const Server& server, const Referenc
           session, server, child,
           fmt::format("the rows of {} must be locked before they are deleted or unlinked", to_string(link.key.child)));
     }
-    for (std::size_t i = 0; (link.guards || link.listed || link.unlinked) && i < link.key.child_columns.size(); ++i) {
+    const bool by_value = link.guards || link.listed || link.unlinked || link.above_dependents;
+    for (std::size_t i = 0; by_value && i < link.key.child_columns.size(); ++i) {
       const Column* const referring = child.column(link.key.child_columns[i], server.dialect);
       const Column* const referred =
           references.nodes[link.parent].relation.column(link.key.parent_columns[i], server.dialect);
@@ -51,11 +52,13 @@ void require_access(const Session& session, const Server& server, const Referenc
                                  link.key.name, referring->type, referred->type),
                      "give both columns one type"});
     }
-    if (!link.guards) continue;
+    if (!link.guards && !link.above_dependents) continue;
     require_lockable(session, server, child,
                      fmt::format("deletes cascade through {} to {}, so all its rows must be read and locked",
                                  to_string(link.key.child),
-                                 references.locks_all ? "rows that may decide what is kept" : "a declared table"),
+                                 !link.guards           ? "a table in delete_with or unlink"
+                                 : references.locks_all ? "rows that may decide what is kept"
+                                                        : "a declared table"),
                      link.key.child_readable && child.rights.select);
   }
 }
@@ -97,7 +100,8 @@ void require_exact_links(References& references) {
                return std::ranges::count(link.key.parent_columns, name) > 0;
              });
     };
-    if ((link.listed || link.unlinked) && !link.key.compares_alike) {
+    const bool by_value = link.listed || link.unlinked || link.above_dependents;
+    if (by_value && !link.key.compares_alike) {
       throw Blocked({fmt::format("the columns of the key {} differ in which values they take for equal, so ebbkeep "
                                  "cannot tell whose the rows of {} are",
                                  link.key.name, child),
@@ -105,7 +109,7 @@ void require_exact_links(References& references) {
     }
     link.exact = link.key.compares_alike && link.key.parent == parent.name && !parent.inherited_from() &&
                  std::ranges::any_of(parent.indexes, identifies);
-    if ((link.listed || link.unlinked) && !link.exact) {
+    if (by_value && !link.exact) {
       throw Blocked(
           {fmt::format(
                "a row of {} could belong to several rows of {}, since it refers to no unique key of that whole table",

@@ -101,7 +101,7 @@ void find_keepers(Session& session, const Server& server, const ForeignKeys& key
 
 void classify(References& references) {
   std::vector<Link>& links = references.links;
-  const auto below = [&](const Link& link, bool Link::*quality) {
+  const auto below = [&](const Link& link, auto quality) {
     return link.followed() &&
            std::ranges::any_of(links, [&](const Link& next) { return next.parent == link.child && next.*quality; });
   };
@@ -116,7 +116,10 @@ void classify(References& references) {
       const bool guards = (link.self ? link.key.cascades() : link.followed() && kept) || below(link, &Link::guards);
       const bool forbids = link.self || (link.forbids() && !also_deleted(link)) || below(link, &Link::pins);
       const bool pins = guards || (forbids && link.key.child_readable);
-      changed = changed || guards != link.guards || pins != link.pins;
+      const bool above =
+          below(link, &Link::listed) || below(link, &Link::unlinked) || below(link, &Link::above_dependents);
+      changed = changed || guards != link.guards || pins != link.pins || above != link.above_dependents;
+      link.above_dependents = above;
       link.guards = guards;
       link.pins = pins;
     }
@@ -152,6 +155,21 @@ bool References::updates_parents() const {
   return has_dependents() && std::ranges::any_of(links, [](const Link& link) {
            return link.child == 0 && link.parent != 0 && link.changes_children() && !link.followed();
          });
+}
+
+std::vector<const Link*> References::exposed_links() const {
+  const std::set<QualifiedName> archived = archived_dependents();
+  std::vector<const Link*> exposed;
+  for (const Link& link : links) {
+    const auto takes_unseen = [&](const Link& last) {
+      return last.key.cascades() && !last.unlinked &&
+             (last.self || !nodes[last.child].keepers.empty() || archived.contains(last.key.child)) &&
+             (&last == &link || (link.followed() && leads(links, link.child, last.parent)));
+    };
+    // Only the triggers of its dependents can change the purged table.
+    if ((link.child != 0 || has_dependents()) && std::ranges::any_of(links, takes_unseen)) exposed.push_back(&link);
+  }
+  return exposed;
 }
 
 std::set<QualifiedName> References::archived_dependents() const {

@@ -32,14 +32,17 @@ struct References {
     std::optional<std::string> unlinked;  ///< The column that `unlink` clears.
     /// Each child that holds a parent's value belongs to that row alone, so ebbkeep may find children by value.
     bool exact = false;
-    bool guards = false;  ///< Its children are locked, since a kept row may be among or below them.
-    bool pins = false;    ///< It guards, or leads to a key that forbids the delete.
+    bool guards = false;            ///< Its children are locked, since a kept row may be among or below them.
+    bool pins = false;              ///< It guards, or leads to a key that forbids the delete.
+    bool above_dependents = false;  ///< At some depth below its children, ebbkeep itself deletes or unlinks rows.
 
     /// Its children go with their parent.
     [[nodiscard]] bool followed() const { return (key.cascades() || listed) && !self && !unlinked; }
     [[nodiscard]] bool forbids() const { return key.forbids() && !listed && !unlinked; }
     /// Its children are deleted or updated with their parent.
     [[nodiscard]] bool changes_children() const { return !self && !forbids(); }
+    /// No key stops a locked parent from gaining children, whose own rows ebbkeep would not have seen to.
+    [[nodiscard]] bool open_ended() const { return listed && key.name.empty() && (guards || above_dependents); }
   };
 
   std::vector<Node> nodes;  ///< The purged table first.
@@ -58,6 +61,9 @@ struct References {
   /// The other keys in `delete_with` by which a link's children can belong to a row that stays. Between two cascades
   /// the schema has decided that either parent takes the child.
   [[nodiscard]] std::vector<const Link*> other_owners(const Link& link) const;
+  /// The links by which a row that a trigger attaches in the middle of a batch would let a cascade take a declared or
+  /// an archived table's rows unseen.
+  [[nodiscard]] std::vector<const Link*> exposed_links() const;
   /// The tables in `delete_with` that have an archive.
   [[nodiscard]] std::set<QualifiedName> archived_dependents() const;
   [[nodiscard]] bool is_archive(const QualifiedName& table) const { return archives.contains(table); }

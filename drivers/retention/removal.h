@@ -45,6 +45,7 @@ class Removal {
     std::int64_t statements = 0;
     std::int64_t rows = 0;
   } own_deletes;
+  bool triggers_wrote = false;  ///< They inserted or updated rows, where the audit needs to know.
 
  private:
   friend class Remover;

@@ -60,7 +60,7 @@ class Attempt {
     if (count == 0) return std::nullopt;
     judge(scope);
 
-    const std::optional<Reach> reach = find_reach(scope, references, 0, chosen_rows(scope), budget);
+    const std::optional<Reach> reach = chosen_reach(removal, budget);
     if (reach && heavy && trims) drop_newly_pinned(removal);
     heavy = !reach;
     if (heavy && !halves.empty()) return std::nullopt;
@@ -68,9 +68,19 @@ class Attempt {
   }
 
  private:
+  [[nodiscard]] std::optional<Reach> chosen_reach(const Removal& removal, std::int64_t budget) const {
+    const Scope& scope = removal.scope();
+    return find_reach(scope, removal.references(), 0, chosen_rows(scope) + dialect_of(scope.session).rows.latest(),
+                      budget);
+  }
+
   std::optional<RunChanges> delete_with(Removal& removal, const Reach& reach) {
     if (count == 0) return std::nullopt;
     const Scope& scope = removal.scope();
+    // Such dependents may have come between the search for pins and their count.
+    if (std::ranges::any_of(reach, [](const Reached& step) { return step.link->open_ended() && step.link->guards; }) &&
+        !find_pins(removal, chosen_rows(scope), Check::binding).empty())
+      throw DatabaseError(Fault::conflict, "", "a row became pinned while it was being locked");
     const Index* const index = identifying_index(scope.table.relation);
     // An update gives a row a new address.
     if (scope.part.heap && index != nullptr && removal.references().updates_parents()) {
@@ -92,8 +102,7 @@ class Attempt {
       return piece;
     }
     drop_newly_pinned(removal);
-    std::optional<RunChanges> changes =
-        delete_with(removal, find_reach(scope, references, 0, chosen_rows(scope), INT64_MAX - 1).value());
+    std::optional<RunChanges> changes = delete_with(removal, chosen_reach(removal, INT64_MAX - 1).value());
     // If the row stays after all, the rollback brings its dependents back.
     if (!changes || changes->deleted_rows == 0) return std::nullopt;
     changes->add(ahead);

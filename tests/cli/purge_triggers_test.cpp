@@ -79,4 +79,45 @@ TEST_CASE_FIXTURE(TriggerScene, "triggers: they are followed into another databa
   CHECK(site.text("SELECT (SELECT count(*) FROM t), (SELECT count(*) FROM scratch)") == "0|0");
 }
 
+TEST_CASE_FIXTURE(TriggerScene, "triggers: one may not attach kept rows to a row that is about to cascade") {
+  site.sql("ALTER TABLE kept ADD up bigint, ADD n int, ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE");
+  const auto before_delete = [&](const std::string& body) {
+    admin("DROP TRIGGER IF EXISTS x; CREATE TRIGGER x BEFORE DELETE ON t FOR EACH ROW " + body);
+  };
+  before_delete("UPDATE kept SET up = OLD.id");
+  check_refused("GRANT TRIGGER ON `" + site.database());
+  admin("GRANT TRIGGER ON {own}.* TO {user}");
+  check_refused("may attach rows of kept");
+
+  before_delete("INSERT INTO kept (id, at, up) VALUES (7, NOW(), OLD.id)");
+  check_refused("may attach rows of kept");
+
+  admin("CREATE PROCEDURE adopt(parent bigint) UPDATE kept SET up = parent");
+  before_delete("CALL adopt(OLD.id)");
+  check_refused("a view or a routine");
+
+  before_delete("UPDATE kept SET n = OLD.id");
+  admin("CREATE TRIGGER y BEFORE UPDATE ON kept FOR EACH ROW SET NEW.up = NEW.n");
+  check_refused("may attach rows of kept");
+
+  // Other columns may change, and a trigger that only an INSERT sets off stays out of it.
+  admin("DROP TRIGGER y; CREATE TRIGGER y BEFORE INSERT ON kept FOR EACH ROW SET NEW.up = NEW.n");
+  site.must({"purge"});
+  CHECK(site.text("SELECT (SELECT count(*) FROM t), (SELECT sum(n) FROM kept)") == "0|1");
+}
+
+TEST_CASE("triggers: no row that one adds to an archived dependent goes unarchived") {
+  on_both_engines([](Site& site) {
+    create_aged(site, "t", 1, 0);
+    site.sql(
+        fmt::format("CREATE TABLE step (id bigint{}); CREATE TABLE note (id bigint{});"
+                    "CREATE TABLE cold (id bigint, up bigint); INSERT INTO step VALUES (1, 1)",
+                    up("t"), up("t", "CASCADE")));
+    after_delete(site, "x", "step", "INSERT INTO note VALUES (OLD.id, OLD.up)");
+    site.configure(keeps_30_days("t", "delete_with = ['step', { table = 'note', archive_to = 'cold' }]"));
+    CHECK(refusal(site).c_str() == doctest::Contains("the trigger x"));
+    CHECK(site.count("t JOIN step ON up = t.id") == 1);
+  });
+}
+
 }  // namespace ebbkeep::test

@@ -32,6 +32,19 @@ TEST_CASE("a trigger's deletions are those of its statements that delete or repl
   CHECK(deletes_kept(trigger_with("BEGIN SET @a = 1--1; DELETE FROM kept; END")));
 }
 
+TEST_CASE("a trigger's writes are told from what it only reads") {
+  const TriggerText text = trigger_with(
+      "BEGIN INSERT INTO log (a) SELECT INSERT(b, 1, 1, '') FROM source ON DUPLICATE KEY UPDATE n = n + 1; "
+      "UPDATE note n SET n.`up` = OLD.job, size := 0 WHERE step = OLD.id; SET NEW.own = 1; END");
+  CHECK(text.inserted.mention("log"));
+  CHECK_FALSE(text.inserted.mention("source"));
+  CHECK_FALSE(text.inserted.mention("note"));
+  CHECK(text.updated.mention("note"));
+  CHECK_FALSE(text.updated.mention("source"));
+  for (const char* column : {"up", "size", "own"}) CHECK_MESSAGE(text.assigned.mention(column), column);
+  for (const char* column : {"job", "step"}) CHECK_FALSE_MESSAGE(text.assigned.mention(column), column);
+}
+
 TEST_CASE("no string or comment changes what a trigger is taken to do") {
   constexpr std::array noise{" ",       "-- it's; f(x)\n", "#\"; a.b\n", "/* ';` */",    "';'",
                              "'it''s'", R"('\';')",        R"('\\')",    R"("'; \" #")", "'/*'"};

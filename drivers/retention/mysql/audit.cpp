@@ -1,6 +1,7 @@
 // The server counts the rows that a session deletes, triggers included, but does not say from which tables, and misses
 // some ways of deleting. So the triggers' text is read beforehand for a DELETE on a declared table; and when more rows
-// went than ebbkeep's own, that text has to show that they can have reached none.
+// went than ebbkeep's own, that text has to show that they can have reached none. Cascades are in no counter,
+// so the same goes for a trigger that writes rows which one could take.
 #include <fmt/core.h>
 
 #include "core/text/text.h"
@@ -16,6 +17,14 @@ constexpr std::string_view take_it_out =
 
 std::string grant_trigger(const Connection& db, const Server& server, const TriggerReading& seen) {
   return fmt::format("GRANT TRIGGER ON {}.* TO {}", db.quote(seen.hidden_in.value_or(server.database)), server.user);
+}
+
+Problem attaching_trigger(const TriggerReading& seen, const QualifiedName& table) {
+  return {
+      fmt::format("deleting its rows sets off the trigger {}, which may attach rows of {} to those that go, so that "
+                  "a cascade would take rows that a declaration keeps or archives",
+                  join(seen.names, " or "), to_string(table)),
+      "take that out of the trigger, or make the key ON DELETE SET NULL"};
 }
 
 /// The audit comes too late for a declared table that cannot roll back, so the triggers must be seen to spare it.
@@ -39,7 +48,7 @@ std::optional<Problem> irreversible_trigger(Connection& db, const Server& server
 
 class MysqlAudit final : public DeleteAudit {
  public:
-  explicit MysqlAudit(const Removal& removal) : db_(removal.scope().session.db), before_(status("Handler_delete")) {
+  explicit MysqlAudit(const Removal& removal) : db_(removal.scope().session.db), before_(deleted()) {
     const Scope& scope = removal.scope();
     // Oracle MySQL 9.6 also counts the rows that its cascades delete.
     const bool counts_cascades = !scope.server.mariadb && !removal.references().links.empty();
@@ -49,7 +58,8 @@ class MysqlAudit final : public DeleteAudit {
 
   void confirm(Removal& removal, RunChanges& /*changes*/) override {
     const Scope& scope = removal.scope();
-    const std::int64_t extra = status("Handler_delete") - before_ - removal.own_deletes.rows;
+    if (removal.triggers_wrote) confirm_nothing_attached(removal);
+    const std::int64_t extra = deleted() - before_ - removal.own_deletes.rows;
     // A partitioned table's rows can be counted twice, so there the number of statements has its say too.
     if (extra <= 0 || (statements_before_ && statements() - *statements_before_ <= removal.own_deletes.statements))
       return;
@@ -72,14 +82,24 @@ class MysqlAudit final : public DeleteAudit {
   }
 
  private:
-  [[nodiscard]] std::int64_t status(std::string_view pattern) const {
-    std::int64_t sum = 0;
-    for (const Row& row : db_.rows(fmt::format("SHOW SESSION STATUS LIKE '{}'", pattern)))
-      sum += row["Value"].integer();
-    return sum;
+  [[nodiscard]] std::int64_t deleted() const { return session_counters(db_, "LIKE 'Handler_delete'"); }
+  [[nodiscard]] std::int64_t statements() const {
+    return session_counters(db_, "LIKE 'Com_delete%'") + session_counters(db_, "LIKE 'Com_replace%'");
   }
 
-  [[nodiscard]] std::int64_t statements() const { return status("Com_delete%") + status("Com_replace%"); }
+  void confirm_nothing_attached(const Removal& removal) const {
+    const Server& server = removal.scope().server;
+    const TriggerReading seen = read_triggers(db_, server, removal.references(), TriggersOf::server);
+    if (seen.attaches_to) throw Blocked(attaching_trigger(seen, *seen.attaches_to));
+    const bool unread = seen.hidden_in || seen.names.empty();
+    if (!unread && !seen.opaque) return;
+    throw Blocked(
+        {fmt::format("deleting its rows sets off a trigger that {}, and that could attach rows of {} to those "
+                     "that go, so the batch was rolled back",
+                     unread ? "ebbkeep may not read" : "goes through a view or a routine",
+                     to_string(removal.references().exposed_links().front()->key.child)),
+         unread ? grant_trigger(db_, server, seen) : "write its statements in the trigger itself"});
+  }
 
   Connection& db_;
   std::int64_t before_;
@@ -90,6 +110,7 @@ class MysqlAudit final : public DeleteAudit {
 
 std::optional<Problem> deleting_trigger(Session& session, const Server& server, const References& references) {
   const TriggerReading seen = read_triggers(session.db, server, references, TriggersOf::database);
+  if (seen.attaches_to) return attaching_trigger(seen, *seen.attaches_to);
   if (!seen.deletes_from) return irreversible_trigger(session.db, server, references, seen);
   return Problem{fmt::format("deleting its rows sets off the trigger {}, which deletes from {}, and so rows that a "
                              "declaration may keep or archive",

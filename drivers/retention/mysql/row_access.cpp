@@ -5,6 +5,7 @@
 #include "core/text/ascii.h"
 #include "core/text/text.h"
 #include "core/text/type_name.h"
+#include "drivers/retention/mysql/triggers.h"
 #include "drivers/retention/removal.h"
 
 namespace ebbkeep::retention::mysql {
@@ -53,9 +54,12 @@ std::int64_t copy_exactly(Connection& db, const std::string& insert) {
   }
 }
 
+std::string indexed_table(const Connection& db, const Change& change) {
+  return change.from + (change.index.empty() ? "" : db.sql().force_index(db.quote(change.index)));
+}
+
 std::string rows_of(const Connection& db, const Change& change) {
-  return fmt::format("{}{} WHERE {}", change.from,
-                     change.index.empty() ? "" : db.sql().force_index(db.quote(change.index)), change.where);
+  return indexed_table(db, change) + " WHERE " + change.where;
 }
 
 /// An application that updates by a secondary index locks that first, and the row next. A DELETE goes the other way
@@ -84,17 +88,69 @@ std::string without_waiting(const Scope& scope, const Change& change, const std:
   return statement;
 }
 
-std::string delete_sql(const Connection& db, const Change& change) {
+/// A scan of the table, instead of the change's index, would meet every row that is locked.
+std::string delete_sql(const Scope& scope, const Change& change) {
+  const Connection& db = scope.session.db;
+  const std::string table = db.quote(change.table.name.name);
   if (change.limit != 0)
     return fmt::format("DELETE FROM {} WHERE {} LIMIT {}", change.from, change.where, change.limit);
   if (!change.order.empty())
     return fmt::format("DELETE FROM {} WHERE {} ORDER BY {}", change.from, change.where, change.order);
-  // Only this form takes an index hint. A scan of the table instead would meet every row that is locked.
+  // Oracle MySQL scans a small table in spite of FORCE INDEX. Its other hint is a comment, which a name could end.
+  const std::string hint = fmt::format("INDEX({} {})", table, db.quote(change.index));
+  if (!scope.server.mariadb && !change.index.empty() && hint.find("*/") == std::string::npos)
+    return fmt::format("DELETE /*+ {} */ FROM {} WHERE {}", hint, change.from, change.where);
+  // Only this form takes FORCE INDEX.
   return fmt::format("DELETE {} FROM {}", db.quote(change.table.name), rows_of(db, change));
 }
 
 void require_no_warning(Session& session) {
   if (const std::optional<Problem> doubt = schema_checks().predicate_warning(session)) throw Blocked(*doubt);
+}
+
+std::int64_t archive_and_delete(Removal& removal, const Change& change) {
+  const Scope& scope = removal.scope();
+  Connection& db = scope.session.db;
+  const std::string deletion = without_waiting(scope, change, delete_sql(scope, change));
+  // What this DELETE took could not be brought back, so its warnings are drawn out beforehand.
+  if (scope.terms.reach && !change.table.transactional) {
+    db.run(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s", rows_of(db, change),
+                       change.limit != 0 ? change.limit : INT64_MAX));
+    require_no_warning(scope.session);
+  }
+  // The copy holds every row that the DELETE can take, so equal counts mean equal rows.
+  const std::int64_t copied =
+      change.archive == nullptr
+          ? 0
+          : copy_exactly(
+                db, fmt::format("INSERT INTO {0} ({1}) SELECT {1} FROM {2}", db.quote(change.archive->name),
+                                archived_columns(Dialect::mysql, change.table, *change.archive), rows_of(db, change)));
+  std::int64_t rows = 0;
+  while (true) {
+    const std::int64_t deleted = db.run(deletion).affected;
+    if (scope.terms.reach && change.table.transactional) require_no_warning(scope.session);
+    ++removal.own_deletes.statements;
+    removal.own_deletes.rows += deleted;
+    rows += deleted;
+    if (change.archive == nullptr) return rows;
+    if (rows >= copied || deleted == 0 || change.order.empty()) return require_archived(rows, copied, *change.archive);
+    // The server does not count a row that a cascade took before the DELETE came to it, and MySQL 9 stops there.
+    if (db.rows("SELECT 1 FROM " + rows_of(db, change) + " LIMIT 1").empty()) return copied;
+  }
+}
+
+/// Runs `change`, which sends `own_writes` statements that insert or update, and notes whether triggers ran more.
+std::int64_t watching_triggers(Removal& removal, std::int64_t own_writes, const std::function<std::int64_t()>& change) {
+  if (removal.triggers_wrote || removal.references().exposed_links().empty()) return change();
+  const auto writes = [&] {
+    return session_counters(removal.scope().session.db,
+                            "WHERE Variable_name IN ('Com_insert', 'Com_insert_select', 'Com_update', "
+                            "'Com_update_multi', 'Com_replace', 'Com_replace_select')");
+  };
+  const std::int64_t before = writes();
+  const std::int64_t rows = change();
+  removal.triggers_wrote = writes() - before > own_writes;
+  return rows;
 }
 
 class MysqlRows final : public RowAccess {
@@ -200,35 +256,8 @@ class MysqlRows final : public RowAccess {
   }
 
   std::int64_t erase(Removal& removal, const Change& change) const override {
-    const Scope& scope = removal.scope();
-    Connection& db = scope.session.db;
-    const std::string deletion = without_waiting(scope, change, delete_sql(db, change));
-    // What this DELETE took could not be brought back, so its warnings are drawn out beforehand.
-    if (scope.terms.reach && !change.table.transactional) {
-      db.run(fmt::format("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {}) s", rows_of(db, change),
-                         change.limit != 0 ? change.limit : INT64_MAX));
-      require_no_warning(scope.session);
-    }
-    // The copy holds every row that the DELETE can take, so equal counts mean equal rows.
-    const std::int64_t copied =
-        change.archive == nullptr
-            ? 0
-            : copy_exactly(db, fmt::format("INSERT INTO {0} ({1}) SELECT {1} FROM {2}", db.quote(change.archive->name),
-                                           archived_columns(Dialect::mysql, change.table, *change.archive),
-                                           rows_of(db, change)));
-    std::int64_t rows = 0;
-    while (true) {
-      const std::int64_t deleted = db.run(deletion).affected;
-      if (scope.terms.reach && change.table.transactional) require_no_warning(scope.session);
-      ++removal.own_deletes.statements;
-      removal.own_deletes.rows += deleted;
-      rows += deleted;
-      if (change.archive == nullptr) return rows;
-      if (rows >= copied || deleted == 0 || change.order.empty())
-        return require_archived(rows, copied, *change.archive);
-      // The server does not count a row that a cascade took before the DELETE came to it, and MySQL 9 stops there.
-      if (db.rows("SELECT 1 FROM " + rows_of(db, change) + " LIMIT 1").empty()) return copied;
-    }
+    return watching_triggers(removal, change.archive == nullptr ? 0 : 1,
+                             [&] { return archive_and_delete(removal, change); });
   }
 
   std::int64_t clear(Removal& removal, const Change& change, const std::string& column) const override {
@@ -239,10 +268,10 @@ class MysqlRows final : public RowAccess {
       if (is_temporal(each.time_kind) && !each.generated && each.name != column)
         assignments += fmt::format(", {0} = {0}", db.quote(each.name));
     }
-    return db
-        .run(without_waiting(removal.scope(), change,
-                             fmt::format("UPDATE {} SET {} WHERE {}", change.from, assignments, change.where)))
-        .affected;
+    const std::string update =
+        fmt::format("UPDATE {} SET {} WHERE {}", indexed_table(db, change), assignments, change.where);
+    return watching_triggers(removal, 1,
+                             [&] { return db.run(without_waiting(removal.scope(), change, update)).affected; });
   }
 };
 

@@ -59,6 +59,32 @@ std::optional<QualifiedName> deleted_table(const TriggerText& text, const std::s
   return std::nullopt;
 }
 
+/// `inserting_into` has, for each text, the table whose INSERT sets it off, if it is that kind of trigger.
+std::optional<QualifiedName> attached_table(const References& references, const std::vector<TriggerText>& texts,
+                                            const std::vector<std::string>& inserting_into) {
+  const auto is_inserted = [&](const std::string& table) {
+    return std::ranges::count(references.archives, table, &QualifiedName::name) > 0 ||
+           std::ranges::any_of(texts, [&](const TriggerText& text) { return text.inserted.mention(table); });
+  };
+  const auto any_says = [&](Words TriggerText::*words, const std::string& name) {
+    for (std::size_t i = 0; i < texts.size(); ++i) {
+      if ((texts[i].*words).mention(name) && (inserting_into[i].empty() || is_inserted(inserting_into[i]))) return true;
+    }
+    return false;
+  };
+  for (const References::Link* link : references.exposed_links()) {
+    const auto may_change = [&](const std::string& name) {
+      const Column* const column = references.nodes[link->child].relation.column(name, Dialect::mysql);
+      return column == nullptr || column->generated || any_says(&TriggerText::assigned, name);
+    };
+    const QualifiedName& child = link->key.child;
+    if (any_says(&TriggerText::inserted, child.name) ||
+        (any_says(&TriggerText::updated, child.name) && std::ranges::any_of(link->key.child_columns, may_change)))
+      return child;
+  }
+  return std::nullopt;
+}
+
 /// Each table with the event that reaches it.
 std::deque<std::pair<std::string, std::string>> changed_tables(const References& references) {
   std::deque<std::pair<std::string, std::string>> tables{{references.nodes[0].relation.name.name, "DELETE"}};
@@ -91,6 +117,7 @@ TriggerReading read_triggers(Connection& db, const Server& server, const Referen
   guarded.insert(references.schema->cascade_to_declared.begin(), references.schema->cascade_to_declared.end());
   TriggerReading found;
   std::vector<TriggerText> texts;
+  std::vector<std::string> inserting_into;
   std::set<std::string> databases;
   std::set<std::string> named;
   for (auto pending = changed_tables(references); !pending.empty(); pending.pop_front()) {
@@ -102,6 +129,7 @@ TriggerReading read_triggers(Connection& db, const Server& server, const Referen
       if (trigger.hidden) found.hidden_in = trigger.database;
       const TriggerText& text = texts.emplace_back(text_of(db, trigger));
       if ((found.deletes_from = deleted_table(text, guarded))) return found;
+      inserting_into.push_back(trigger.event == "INSERT" ? table : "");
       databases.insert(trigger.database);
       databases.insert(text.databases.begin(), text.databases.end());
       for (const auto& [host, other] : triggers) {
@@ -118,8 +146,15 @@ TriggerReading read_triggers(Connection& db, const Server& server, const Referen
     if (ebbkeep::mysql::lacks_privilege(db, "TRIGGER", ebbkeep::mysql::GrantedOn::all_tables, name))
       found.hidden_in = name;
   }
+  found.attaches_to = attached_table(references, texts, inserting_into);
   found.opaque = uses_view_or_routine(db, texts, extent);
   return found;
+}
+
+std::int64_t session_counters(Connection& db, std::string_view which) {
+  std::int64_t sum = 0;
+  for (const Row& row : db.rows("SHOW SESSION STATUS " + std::string(which))) sum += row["Value"].integer();
+  return sum;
 }
 
 }  // namespace ebbkeep::retention::mysql
