@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "drivers/retention/purge_run.h"
-#include "drivers/retention/reach.h"
+#include "drivers/retention/reach_delete.h"
 #include "drivers/retention/rowwise_delete.h"
 
 namespace ebbkeep::retention {

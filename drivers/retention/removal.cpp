@@ -30,11 +30,13 @@ const References& Removal::references() const {
   return remover_.references();
 }
 
-std::optional<std::string> Removal::expired_in(const std::shared_ptr<const Table>& other) {
-  Gate& gate = remover_.other_gates_.try_emplace(other, scope_.server, *other).first->second;
-  const auto opened = gate.open(scope_.session, transaction_);
-  const auto* const terms = std::get_if<ExpirySql>(&opened);
-  return terms != nullptr && !terms->expiry.archive_to ? std::optional(terms->expired) : std::nullopt;
+ExpiredIn Removal::expired_in() {
+  return [this](const std::shared_ptr<const Table>& other) {
+    Gate& gate = remover_.other_gates_.try_emplace(other, scope_.server, *other).first->second;
+    const auto opened = gate.open(scope_.session, transaction_);
+    const auto* const terms = std::get_if<ExpirySql>(&opened);
+    return terms != nullptr && !terms->expiry.archive_to ? std::optional(terms->expired) : std::nullopt;
+  };
 }
 
 std::int64_t Removal::delete_rows(const Window& window, bool judged) {

@@ -12,6 +12,7 @@
 #include "drivers/history/run_log.h"
 #include "drivers/retention/dialect.h"
 #include "drivers/retention/gate.h"
+#include "drivers/retention/pins.h"
 #include "drivers/retention/purge.h"
 #include "drivers/retention/refusal.h"
 #include "drivers/retention/schema_guard.h"
@@ -28,8 +29,8 @@ class Removal {
   [[nodiscard]] Transaction& transaction() { return transaction_; }
   /// Only for Manner::rows.
   [[nodiscard]] const References& references() const;
-  /// SQL for the expired rows of another declared table, whose policy stays locked too. Nothing when none may go.
-  std::optional<std::string> expired_in(const std::shared_ptr<const Table>& other);
+  /// Reads the policies of other declared tables, which then stay locked too.
+  [[nodiscard]] ExpiredIn expired_in();
 
   /// Deletes the window's expired rows, moving them to the archive if there is one, and returns how many. Where that
   /// takes other rows to tell, the window must list rows that this transaction has locked and then `judged`.

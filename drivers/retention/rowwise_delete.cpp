@@ -9,7 +9,8 @@
 
 #include "core/text/append.h"
 #include "drivers/retention/pins.h"
-#include "drivers/retention/reach.h"
+#include "drivers/retention/reach_delete.h"
+#include "drivers/retention/reach_trim.h"
 
 namespace ebbkeep::retention {
 namespace {
@@ -143,9 +144,7 @@ class Attempt {
   }
 
   std::string find_pins(Removal& removal, const std::string& rows, Check check) {
-    Pinned found = find_pinned(
-        removal.scope(), removal.references(), rows,
-        [&](const std::shared_ptr<const Table>& other) { return removal.expired_in(other); }, check);
+    Pinned found = find_pinned(removal.scope(), removal.references(), rows, removal.expired_in(), check);
     pins.merge(found.causes);
     return found.sql;
   }
