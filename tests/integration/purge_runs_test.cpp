@@ -109,7 +109,7 @@ TEST_CASE("purge: a run with nothing to do reads little, or is not soon repeated
     Purger purger(site);
     const std::int64_t before = work_done(purger.session());
     CHECK(purger.run().idle);
-    if (indexed && !site.mysql()) CHECK(work_done(purger.session()) - before < 20);
+    if (indexed) CHECK(work_done(purger.session()) - before < (site.mysql() ? 5000 : 20));
     site.sql("INSERT INTO t (id, at) VALUES (0, '2001-01-01')");
     const PurgeReport next = purger.run();
     CHECK(next.deleted_rows == (indexed ? 1 : 0));

@@ -159,13 +159,13 @@ class MysqlChecks final : public SchemaChecks {
     return mysql::begin_audit(removal);
   }
 
-  // In CASE no parentheses enclose the predicate, so one that would break out of them does not parse. The join gives
-  // one row of NULLs, which is enough to tell the predicate's type.
+  // In CASE no parentheses enclose the predicate, so one that would break out of them does not parse. An empty
+  // subquery is enough to tell the predicate's type.
   [[nodiscard]] std::string predicate_query(const Session& session, const Relation& table,
                                             std::string_view predicate) const override {
     return fmt::format(
         "SELECT 1 FROM {0} WHERE CASE WHEN {1}\n THEN true ELSE true END LIMIT 0; "
-        "SELECT CHARSET(({1}\n)) FROM (SELECT 1 AS ebbkeep_one) ebbkeep_one LEFT JOIN {0} ON false",
+        "SELECT CHARSET((SELECT ({1}\n) FROM {0} WHERE false))",
         session.db.quote(table.name), predicate);
   }
 
