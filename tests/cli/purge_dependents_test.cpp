@@ -436,6 +436,23 @@ TEST_CASE("purge: rows of another declared table are safe in compressed chunks, 
   CHECK(ids(site, "t") == "1 3");
 }
 
+TEST_CASE("purge: an index that leaves some rows out hides none from their archive") {
+  on_both_engines([](Site& site) {
+    create_aged(site, "t", 1, 0);
+    site.sql("CREATE TABLE step (id bigint PRIMARY KEY, tags json" + up("t", "CASCADE") +
+             "); CREATE TABLE cold (id bigint, tags json, up bigint); CREATE INDEX whole ON step (up)");
+    // MariaDB has no index of either kind.
+    const bool mariadb = site.text("SELECT version()").find("MariaDB") != std::string::npos;
+    site.sql(!site.mysql() ? "CREATE INDEX by_tag ON step (up) WHERE id = 1"
+             : mariadb     ? "CREATE INDEX by_tag ON step (up, tags(1))"
+                           : "CREATE INDEX by_tag ON step (up, (CAST(tags AS UNSIGNED ARRAY)))");
+    site.sql("INSERT INTO step VALUES (1, '[1, 2]', 1), (2, '[]', 1), (3, NULL, 1)");
+    site.configure(keeps_30_days("t", "delete_with = [{ table = 'step', archive_to = 'cold' }]"));
+    site.must({"purge"});
+    CHECK(ids(site, "cold") == "1 2 3");
+  });
+}
+
 TEST_CASE("purge: on a MySQL server that is not in UTC, a predicate must say which clock it means") {
   DatabaseServer server(Backend::mysql, {.settings = {"default-time-zone=-08:00"}});
   Site site(server, Backend::mysql);

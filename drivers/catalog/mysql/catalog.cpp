@@ -59,8 +59,9 @@ void read_index_part(Relation& relation, const Row& row) {
                                 .primary = row["name"].text() == "PRIMARY",
                                 .unique = row["is_unique"].flag(),
                                 .constraint = row["is_unique"].flag(),
-                                .ordered = row["ordered"].flag()});
+                                .ordered = true});
   }
+  relation.indexes.back().ordered &= row["ordered"].flag();
   relation.indexes.back().columns.push_back(row["column_name"].maybe_text().value_or(""));
 }
 
@@ -94,10 +95,12 @@ void describe_database(Connection& db, const Server& server, const std::string& 
   // Given one name, MariaDB opens only that table; given a list, it lists the whole database first.
   const std::string wanted = fmt::format("TABLE_SCHEMA = {} AND TABLE_NAME {}", db.literal(database),
                                          names.size() == 1 ? "= " + names.front() : "IN (" + join(names) + ")");
+  // A multi-valued index has no entry for a row whose array is empty.
+  const std::string_view usable =
+      server.mariadb ? "IGNORED = 'NO'" : "IS_VISIBLE = 'YES' AND coalesce(lower(EXPRESSION), '') NOT LIKE '% array)%'";
   const auto for_rows = [&](std::string_view file, void (*read)(Relation&, const Row&)) {
     for (const Row& row :
-         db.rows(fmt::format(fmt::runtime(sql_file(file)), fmt::arg("wanted", wanted),
-                             fmt::arg("usable", server.mariadb ? "IGNORED = 'NO'" : "IS_VISIBLE = 'YES'")))) {
+         db.rows(fmt::format(fmt::runtime(sql_file(file)), fmt::arg("wanted", wanted), fmt::arg("usable", usable)))) {
       if (const auto found = relations.find(row["relation"].text()); found != relations.end())
         read(*found->second, row);
     }
