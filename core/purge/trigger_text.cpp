@@ -1,6 +1,7 @@
 #include "core/purge/trigger_text.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/purge/sql_tokens.h"
 #include "core/text/ascii.h"
@@ -13,6 +14,7 @@ using sql_tokens::Token;
 
 /// What a table's name can follow in an INSERT or a REPLACE, where a parenthesis after it calls nothing.
 constexpr std::string_view before_inserted = "insert replace into ignore delayed low_priority high_priority";
+constexpr std::string_view after_inserted = "values set select";
 constexpr std::string_view before_other_tables = "update from join straight_join using";
 
 /// Takes the rest of a string or a quoted name, and its closing quote.
@@ -104,21 +106,58 @@ void add_clause(const std::vector<Token>& tokens, std::size_t at, std::string_vi
   for (const std::size_t end = clause_end(tokens, at, keywords); ++at < end;) words.add(tokens[at].text);
 }
 
+TriggerText::Insertion insertion_at(const std::vector<Token>& tokens, std::size_t at) {
+  TriggerText::Insertion insertion;
+  for (const std::size_t end = clause_end(tokens, at, after_inserted); ++at < end && !is_at(tokens, at, "(");) {
+    if (is_at(tokens, at, ".")) insertion.database = std::exchange(insertion.table, Words(""));
+    insertion.table.add(tokens[at].text);
+  }
+  return insertion;
+}
+
+bool is_assigned(const std::vector<Token>& tokens, std::size_t at) {
+  return is_at(tokens, at + 1, "=") || is_at(tokens, at + 1, ":");
+}
+
+TriggerText::Update update_at(const std::vector<Token>& tokens, std::size_t at) {
+  TriggerText::Update update;
+  add_clause(tokens, at, "set", update.tables);
+  at = clause_end(tokens, at, "set");
+  if (!is_at(tokens, at, "set")) return update;
+  for (const std::size_t end = clause_end(tokens, at, "where"); ++at < end;) {
+    if (is_assigned(tokens, at)) update.columns.add(tokens[at].text);
+  }
+  return update;
+}
+
+/// A list of bare names in parentheses holds tables only after FROM, JOIN and the like.
+bool is_inserted_column(const std::vector<Token>& tokens, std::size_t at) {
+  if (!is_at(tokens, at + 1, ",") && !is_at(tokens, at + 1, ")")) return false;
+  while (at > 1 && follows(tokens, at, ",")) at -= 2;
+  if (at < 2 || !follows(tokens, at, "(")) return false;
+  const std::size_t table = at - 2;
+  return follows(tokens, table > 1 && follows(tokens, table, ".") ? table - 2 : table, "insert replace into");
+}
+
+bool is_column(const std::vector<Token>& tokens, std::size_t at) {
+  return is_assigned(tokens, at) || is_inserted_column(tokens, at) ||
+         (follows(tokens, at, ".") && follows(tokens, at - 1, "old new"));
+}
+
 void note_write(const std::vector<Token>& tokens, std::size_t at, TriggerText& text) {
   if (is_at(tokens, at, "delete")) add_clause(tokens, at, "where", text.deletions.emplace_back(""));
   // REPLACE and INSERT are also functions.
   if (follows(tokens, at + 1, "insert replace") && !is_at(tokens, at + 1, "(")) {
-    constexpr std::string_view after_table = "values set select";
-    add_clause(tokens, at, after_table, text.inserted);
-    if (is_at(tokens, at, "replace")) add_clause(tokens, at, after_table, text.deletions.emplace_back(""));
+    text.insertions.push_back(insertion_at(tokens, at));
+    if (is_at(tokens, at, "replace")) add_clause(tokens, at, after_inserted, text.deletions.emplace_back(""));
   }
-  if (is_at(tokens, at, "update")) add_clause(tokens, at, "set", text.updated);
-  // MariaDB's Oracle mode assigns without SET.
-  if (is_at(tokens, at + 1, ":")) text.assigned.add(tokens[at].text);
-  if (!is_at(tokens, at, "set")) return;
-  for (const std::size_t end = clause_end(tokens, at, "where"); ++at < end;) {
-    if (is_at(tokens, at + 1, "=")) text.assigned.add(tokens[at].text);
-  }
+  if (is_at(tokens, at, "update")) text.updates.push_back(update_at(tokens, at));
+  if (tokens[at].text != "new" || !is_at(tokens, at + 1, ".") || at + 2 >= tokens.size()) return;
+  // MariaDB's Oracle mode writes `:NEW.a := 1`, with or without SET.
+  const std::size_t start = follows(tokens, at, ":") ? at - 1 : at;
+  if (follows(tokens, start, "into") || is_at(tokens, at + 3, ":") ||
+      (follows(tokens, start, "set ,") && is_assigned(tokens, at + 2)))
+    text.assigned.add(tokens[at + 2].text);
 }
 
 }  // namespace
@@ -128,6 +167,7 @@ TriggerText read_trigger(std::string_view definition, std::string_view sql_mode)
   TriggerText text;
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     text.words.add(tokens[i].text);
+    if (!is_column(tokens, i)) text.besides_columns.add(tokens[i].text);
     if (!tokens[i].word) continue;
     note_write(tokens, i, text);
     text.calls_routine = text.calls_routine || is_at(tokens, i, "call");

@@ -329,8 +329,7 @@ bool PurgeRun::needs_locks() const {
 }
 
 bool PurgeRun::needs_rowwise(const Part& part) const {
-  return remover_.references().any(&References::Link::pins) || remover_.references().unlinks_itself() ||
-         part.has_triggers;
+  return remover_.references().any(&References::Link::pins) || remover_.references().unlinks(0) || part.has_triggers;
 }
 
 std::int64_t PurgeRun::limit(const PartScan& scan) const {

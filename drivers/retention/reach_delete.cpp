@@ -1,5 +1,6 @@
 #include "drivers/retention/reach_delete.h"
 
+#include <algorithm>
 #include <map>
 
 #include <fmt/core.h>
@@ -66,6 +67,58 @@ OtherRows unlink_children(Removal& removal, const Reached& step, const std::stri
                                                          step.link->unlinked.value())};
 }
 
+/// Rows on their way to an archive, which the trigger of a row that goes before them could change.
+class ArchivedRows {
+ public:
+  ArchivedRows(const Removal& removal, std::size_t node, const Relation& table, const std::string& rows)
+      : db_(removal.scope().session.db), name_(table.name) {
+    Relation unchanging = table;
+    std::erase_if(unchanging.columns, [&](const Column& column) {
+      return column.generated || std::ranges::any_of(removal.references().links, [&](const Link& link) {
+               return link.child == node && link.unlinked == column.name;
+             });
+    });
+    const RowAccess& access = dialect_of(removal.scope().session).rows;
+    query_ = fmt::format("SELECT CONCAT(count(*), ' ', coalesce(sum({}), 0)) FROM {}{}", access.row_hash(unchanging),
+                         rows, access.latest());
+    checksum_ = db_.value(query_).text();
+  }
+
+  void note_change(Removal& removal) const {
+    if (db_.value(query_).text() != checksum_) removal.changed_before_archiving = name_;
+  }
+
+ private:
+  Connection& db_;
+  QualifiedName name_;
+  std::string query_;
+  std::string checksum_;
+};
+
+/// By node. The first step needs no watching.
+std::map<std::size_t, ArchivedRows> watch_archived(const Removal& removal, const Reach& ordered,
+                                                   const std::string& going) {
+  const Scope& scope = removal.scope();
+  const References& references = removal.references();
+  const RowAccess& access = dialect_of(scope.session).rows;
+  std::map<std::size_t, ArchivedRows> watched;
+  // MySQL may hide its triggers.
+  if (scope.session.postgres() && !references.has_triggers()) return watched;
+  bool changed = false;
+  for (const Reached& step : ordered) {
+    const Relation& child = references.nodes[step.link->child].relation;
+    if (changed && step.link->archive) {
+      if (access.archives_in_bulk() && access.may_lock(child)) access.lock_rows(scope.session, child, step.where);
+      watched.try_emplace(step.link->child, removal, step.link->child, child,
+                          rows_of(scope, child, step.where, step.index));
+    }
+    changed = changed || step.link->listed || step.link->unlinked;
+  }
+  if (changed && scope.terms.expiry.archives_to_table())
+    watched.try_emplace(0, removal, 0, scope.table.relation, scope.rows(going));
+  return watched;
+}
+
 }  // namespace
 
 OtherRows delete_children(Removal& removal, const Reached& step) {
@@ -117,17 +170,22 @@ RunChanges delete_with_reach(Removal& removal, const Reach& reach, const std::st
         before[node] = count(node);
     }
   };
+  const std::map<std::size_t, ArchivedRows> archived = watch_archived(removal, ordered, going);
+  const auto before_deleting = [&](std::size_t node) {
+    count_below(node);
+    if (const auto rows = archived.find(node); rows != archived.end()) rows->second.note_change(removal);
+  };
   for (const Reached& step : ordered) {
     if (step.link->unlinked) {
       note(unlink_children(removal, step, going));
     } else if (step.link->listed) {
-      count_below(step.link->child);
+      before_deleting(step.link->child);
       note(delete_children(removal, step));
     } else if (!step.link->followed()) {
       note({.table = to_string(step.link->key.child), .updated_rows = step.rows});
     }
   }
-  count_below(0);
+  before_deleting(0);
   changes.add(delete_parents());
   if (removal.references().has_dependents()) {
     for (const Reached& step : reach) require_gone(removal, step);

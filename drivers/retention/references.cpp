@@ -147,14 +147,19 @@ bool References::has_dependents() const {
   return std::ranges::any_of(links, [](const Link& link) { return link.listed || link.unlinked; });
 }
 
-bool References::unlinks_itself() const {
-  return std::ranges::any_of(links, [](const Link& link) { return link.unlinked && link.child == 0; });
+bool References::unlinks(std::size_t node) const {
+  return std::ranges::any_of(links, [&](const Link& link) { return link.unlinked && link.child == node; });
+}
+
+bool References::has_triggers() const {
+  return std::ranges::any_of(nodes, &Node::has_triggers);
 }
 
 bool References::updates_parents() const {
-  return has_dependents() && std::ranges::any_of(links, [](const Link& link) {
-           return link.child == 0 && link.parent != 0 && link.changes_children() && !link.followed();
-         });
+  const auto leads_back = [](const Link& link) {
+    return link.child == 0 && link.parent != 0 && link.changes_children() && !link.followed();
+  };
+  return has_dependents() && (has_triggers() || std::ranges::any_of(links, leads_back));
 }
 
 std::vector<const Link*> References::exposed_links() const {

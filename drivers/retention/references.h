@@ -55,8 +55,10 @@ struct References {
   [[nodiscard]] bool any(bool Link::*quality) const;
   /// Whether ebbkeep itself deletes or updates children.
   [[nodiscard]] bool has_dependents() const;
-  [[nodiscard]] bool unlinks_itself() const;
-  /// Whether deleting dependents can update the rows that they belong to, as by a key to a row's latest child.
+  [[nodiscard]] bool has_triggers() const;
+  /// Whether `unlink` names a column of the node.
+  [[nodiscard]] bool unlinks(std::size_t node) const;
+  /// Whether deleting dependents can update the rows that they belong to, by a trigger or a key that leads back.
   [[nodiscard]] bool updates_parents() const;
   /// The other keys in `delete_with` by which a link's children can belong to a row that stays. Between two cascades
   /// the schema has decided that either parent takes the child.

@@ -45,7 +45,7 @@ std::int64_t Removal::delete_rows(const Window& window, bool judged) {
   // An engine without transactions locks no rows, so there the DELETE itself has to judge them.
   const bool locked = terms.reads_other_rows() && scope_.table.relation.transactional;
   // Newer rows go first, since they are the ones that refer to others.
-  const bool ordered = references().any(&References::Link::self) || references().unlinks_itself();
+  const bool ordered = references().any(&References::Link::self) || references().unlinks(0);
   return dialect_of(scope_.session)
       .rows.erase(*this, {.table = scope_.table.relation,
                           .from = scope_.part.from,
@@ -159,6 +159,12 @@ std::optional<RunChanges> Remover::remove(Session& session, const Part& part, Ma
   }
   if (manner == Manner::rows) schema_guard_.confirm(session, has_effects);
   if (audit) audit->confirm(removal, *changes);
+  if (removal.changed_before_archiving) {
+    throw Blocked({fmt::format("a trigger changes rows of {} when their dependents go, so its archive would not hold "
+                               "them as they were; the batch was rolled back",
+                               to_string(*removal.changed_before_archiving)),
+                   "have the trigger do nothing in the sessions of ebbkeep's user"});
+  }
   if (changed_anything(*changes) && !removal.logged_) session.db.run(removal.take_history_sql(session, *changes));
   transaction.commit();
   return changes;

@@ -47,6 +47,8 @@ class Removal {
     std::int64_t rows = 0;
   } own_deletes;
   bool triggers_wrote = false;  ///< They inserted or updated rows, where the audit needs to know.
+  /// A table whose rows were not archived as they had been. The transaction will be rolled back.
+  std::optional<QualifiedName> changed_before_archiving;
 
  private:
   friend class Remover;

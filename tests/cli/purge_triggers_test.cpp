@@ -106,6 +106,80 @@ TEST_CASE_FIXTURE(TriggerScene, "triggers: one may not attach kept rows to a row
   CHECK(site.text("SELECT (SELECT count(*) FROM t), (SELECT sum(n) FROM kept)") == "0|1");
 }
 
+TEST_CASE_FIXTURE(TriggerScene, "triggers: one that unlink sets off may not attach the row that it changes") {
+  site.sql(
+      "ALTER TABLE kept ADD up bigint, ADD seen bigint, ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE;"
+      "UPDATE kept SET seen = 1");
+  admin("CREATE TRIGGER x BEFORE UPDATE ON kept FOR EACH ROW SET NEW.up = OLD.seen");
+  site.configure(keeps_30_days("t", "unlink = ['kept.seen']") + keeps_30_days("kept"));
+  check_refused("GRANT TRIGGER ON `" + site.database());
+  admin("GRANT TRIGGER ON {own}.* TO {user}");
+  check_refused("may attach rows of kept");
+
+  admin("DROP TRIGGER x; CREATE TRIGGER x BEFORE UPDATE ON kept FOR EACH ROW SET NEW.id = 9");
+  site.must({"purge"});
+  CHECK(site.text("SELECT (SELECT count(*) FROM t), (SELECT max(id) FROM kept)") == "0|9");
+}
+
+TEST_CASE_FIXTURE(TriggerScene, "triggers: one may not make a row kept that is about to cascade") {
+  site.sql(
+      "ALTER TABLE kept ADD up bigint, ADD owed int, ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE;"
+      "UPDATE kept SET up = 1, at = '2001-01-01'");
+  admin(
+      "GRANT TRIGGER ON {own}.* TO {user}; CREATE TRIGGER x BEFORE DELETE ON t FOR EACH ROW UPDATE kept SET owed = 1");
+  site.configure(keeps_30_days("t") + keeps_30_days("kept", "keep_where = 'owed > 0'"));
+  check_refused("change what keeps them");
+}
+
+TEST_CASE_FIXTURE(TriggerScene, "triggers: one that only logs or counts blocks no cascade") {
+  site.sql(
+      "ALTER TABLE kept ADD up bigint, ADD n int, ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE;"
+      "CREATE TABLE audit (up bigint, kept bigint)");
+  admin(
+      "GRANT TRIGGER ON {own}.* TO {user}; GRANT TRIGGER ON {other}.* TO {user};"
+      "CREATE VIEW up AS SELECT 1; CREATE VIEW id AS SELECT 1;"
+      "CREATE TABLE {other}.kept LIKE kept; CREATE TABLE {other}.t LIKE t;"
+      "CREATE TRIGGER {other}.y BEFORE DELETE ON {other}.t FOR EACH ROW UPDATE kept SET up = 1");
+  int id = 10;
+  for (const char* body :
+       {"INSERT INTO audit (up, kept) VALUES (OLD.id, 0)", "INSERT INTO audit (up) (SELECT max(n) FROM kept)",
+        "INSERT INTO audit (up) SELECT count(*) FROM information_schema.PROCESSLIST",
+        "BEGIN UPDATE kept SET n = 1; INSERT INTO audit SET up = OLD.id; END",
+        "INSERT IGNORE INTO {other}.kept SELECT * FROM kept"}) {
+    INFO(std::string(body));
+    site.sql(fmt::format("INSERT INTO t (id, at) VALUES ({}, '2001-01-01')", ++id));
+    admin("DROP TRIGGER IF EXISTS x");
+    on_delete(body);
+    site.must({"purge", "--all"});
+    CHECK(site.text("SELECT (SELECT count(*) FROM t), (SELECT count(*) FROM kept)") == "0|1");
+  }
+}
+
+TEST_CASE("triggers: a count that dependents keep in their parent neither pins it nor reaches its archive") {
+  on_both_engines([](Site& site) {
+    create_aged(site, "t", 3, 0, ", n int DEFAULT 1");
+    site.sql(
+        fmt::format("CREATE TABLE step (id bigint PRIMARY KEY, n int{}); CREATE TABLE note (id bigint{});"
+                    "CREATE TABLE cold AS SELECT * FROM t LIMIT 0; CREATE TABLE cold_step AS SELECT * FROM step;"
+                    "INSERT INTO step SELECT id, 1, id FROM t; INSERT INTO note SELECT id, id FROM t",
+                    up("t"), up("step")));
+    after_delete(site, "x", "step", "UPDATE t SET n = n - 1 WHERE id = OLD.up");
+    after_delete(site, "y", "note", "UPDATE step SET n = n - 1 WHERE id = OLD.up");
+    const auto declare = [&](const std::string& keys) {
+      site.configure(keeps_30_days("t", keys));
+      site.must({"ensure", "--fix"});
+    };
+    declare("archive_to = 'cold'\ndelete_with = ['step', 'note']");
+    CHECK(refusal(site).c_str() == doctest::Contains("t when their dependents go"));
+    declare("delete_with = [{ table = 'step', archive_to = 'cold_step' }, 'note']");
+    CHECK(refusal(site).c_str() == doctest::Contains("step when their dependents go"));
+    CHECK(site.text("SELECT sum(t.n), sum(step.n) FROM t JOIN step ON up = t.id") == "3|3");
+    declare("delete_with = ['step', 'note']");
+    site.must({"purge"});
+    CHECK(site.count("t") == 0);
+  });
+}
+
 TEST_CASE("triggers: no row that one adds to an archived dependent goes unarchived") {
   on_both_engines([](Site& site) {
     create_aged(site, "t", 1, 0);

@@ -34,15 +34,33 @@ TEST_CASE("a trigger's deletions are those of its statements that delete or repl
 
 TEST_CASE("a trigger's writes are told from what it only reads") {
   const TriggerText text = trigger_with(
-      "BEGIN INSERT INTO log (a) SELECT INSERT(b, 1, 1, '') FROM source ON DUPLICATE KEY UPDATE n = n + 1; "
-      "UPDATE note n SET n.`up` = OLD.job, size := 0 WHERE step = OLD.id; SET NEW.own = 1; END");
-  CHECK(text.inserted.mention("log"));
-  CHECK_FALSE(text.inserted.mention("source"));
-  CHECK_FALSE(text.inserted.mention("note"));
-  CHECK(text.updated.mention("note"));
-  CHECK_FALSE(text.updated.mention("source"));
-  for (const char* column : {"up", "size", "own"}) CHECK_MESSAGE(text.assigned.mention(column), column);
-  for (const char* column : {"job", "step"}) CHECK_FALSE_MESSAGE(text.assigned.mention(column), column);
+      "BEGIN INSERT INTO log (a) (SELECT INSERT(b, 1, 1, '') FROM source); INSERT IGNORE `past`.copy SET job = 1; "
+      "UPDATE note n SET n.`up` = OLD.job, size := 0 WHERE step = OLD.id; "
+      "IF NEW.step = 1 THEN SET NEW.own = 1, NEW.`next` := NEW.job; :NEW.last := 2; END IF; END");
+  REQUIRE(text.insertions.size() == 2);
+  CHECK(text.insertions[0].table.mention("log"));
+  for (const char* word : {"a", "source"}) CHECK_FALSE_MESSAGE(text.insertions[0].table.mention(word), word);
+  CHECK_FALSE(text.insertions[0].database);
+  CHECK(text.insertions[1].table.mention("copy"));
+  CHECK(text.insertions[1].database.value().mention("past"));
+  REQUIRE(text.updates.size() == 1);
+  CHECK(text.updates[0].tables.mention("note"));
+  CHECK(text.updates[0].columns.mention("up size"));
+  CHECK(text.assigned.mention("own next last"));
+  for (const char* column : {"job", "step"}) {
+    CHECK_FALSE_MESSAGE(text.updates[0].columns.mention(column), column);
+    CHECK_FALSE_MESSAGE(text.assigned.mention(column), column);
+  }
+}
+
+TEST_CASE("a word that may name a view is never taken for a column") {
+  for (const char* body : {"INSERT INTO v (a, b) VALUES (1, 2)", "INSERT INTO log (SELECT a, b FROM x, v)",
+                           "INSERT INTO log (a) SELECT 1 FROM (x, v)", "INSERT INTO log (TABLE v)",
+                           "UPDATE (x, v) SET a = 1", "SET @a = (SELECT 1 FROM x JOIN (v))"})
+    CHECK_MESSAGE(trigger_with(body).besides_columns.mention("v"), std::string(body));
+  for (const char* body :
+       {"INSERT INTO log (v) VALUES (OLD.v)", "INSERT app.log (a, v, b) VALUES (1, 2, 3)", "UPDATE log SET v = NEW.v"})
+    CHECK_FALSE_MESSAGE(trigger_with(body).besides_columns.mention("v"), std::string(body));
 }
 
 TEST_CASE("no string or comment changes what a trigger is taken to do") {

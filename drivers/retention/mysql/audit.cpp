@@ -20,20 +20,43 @@ std::string grant_trigger(const Connection& db, const Server& server, const Trig
 }
 
 Problem attaching_trigger(const TriggerReading& seen, const QualifiedName& table) {
+  return {fmt::format("deleting its rows sets off the trigger {}, which may attach rows of {} to those that go or "
+                      "change what keeps them, so that "
+                      "a cascade would take rows that a declaration keeps or archives",
+                      join(seen.names, " or "), to_string(table)),
+          "take that out of the trigger, or make the key ON DELETE SET NULL"};
+}
+
+/// Oracle MySQL does not even list the triggers that it hides.
+bool may_hide_triggers(Connection& db, const Server& server, const TriggerReading& seen) {
+  return seen.hidden_in ||
+         (!server.mariadb && ebbkeep::mysql::lacks_privilege(db, "TRIGGER", ebbkeep::mysql::GrantedOn::all_tables));
+}
+
+Problem doubtful_trigger(const Connection& db, const Server& server, const TriggerReading& seen, bool unread,
+                         const QualifiedName& table) {
   return {
-      fmt::format("deleting its rows sets off the trigger {}, which may attach rows of {} to those that go, so that "
-                  "a cascade would take rows that a declaration keeps or archives",
-                  join(seen.names, " or "), to_string(table)),
-      "take that out of the trigger, or make the key ON DELETE SET NULL"};
+      fmt::format("deleting its rows may set off a trigger that {}, and that could attach rows of {} to those that go",
+                  unread ? "ebbkeep may not read" : "goes through a view or a routine", to_string(table)),
+      unread ? grant_trigger(db, server, seen) : "write its statements in the trigger itself"};
+}
+
+/// A trigger that only sets a column of the row being unlinked is in no counter.
+std::optional<Problem> unlinking_trigger(Connection& db, const Server& server, const References& references,
+                                         const TriggerReading& seen) {
+  for (const References::Link* link : references.exposed_links()) {
+    if (!references.unlinks(link->child)) continue;
+    const bool unread = may_hide_triggers(db, server, seen);
+    if (unread || seen.opaque) return doubtful_trigger(db, server, seen, unread, link->key.child);
+  }
+  return std::nullopt;
 }
 
 /// The audit comes too late for a declared table that cannot roll back, so the triggers must be seen to spare it.
 std::optional<Problem> irreversible_trigger(Connection& db, const Server& server, const References& references,
                                             const TriggerReading& seen) {
   if (!references.others_declared) return std::nullopt;
-  // Oracle MySQL does not even list the triggers that it hides.
-  const bool unread = seen.hidden_in || (!server.mariadb && ebbkeep::mysql::lacks_privilege(
-                                                                db, "TRIGGER", ebbkeep::mysql::GrantedOn::all_tables));
+  const bool unread = may_hide_triggers(db, server, seen);
   if (!unread && !seen.opaque) return std::nullopt;
   for (const Row& row : db.rows(sql_file("retention/mysql/nontransactional_tables.sql"))) {
     const QualifiedName table{"", row["name"].text()};
@@ -93,12 +116,7 @@ class MysqlAudit final : public DeleteAudit {
     if (seen.attaches_to) throw Blocked(attaching_trigger(seen, *seen.attaches_to));
     const bool unread = seen.hidden_in || seen.names.empty();
     if (!unread && !seen.opaque) return;
-    throw Blocked(
-        {fmt::format("deleting its rows sets off a trigger that {}, and that could attach rows of {} to those "
-                     "that go, so the batch was rolled back",
-                     unread ? "ebbkeep may not read" : "goes through a view or a routine",
-                     to_string(removal.references().exposed_links().front()->key.child)),
-         unread ? grant_trigger(db_, server, seen) : "write its statements in the trigger itself"});
+    throw Blocked(doubtful_trigger(db_, server, seen, unread, removal.references().exposed_links().front()->key.child));
   }
 
   Connection& db_;
@@ -111,7 +129,10 @@ class MysqlAudit final : public DeleteAudit {
 std::optional<Problem> deleting_trigger(Session& session, const Server& server, const References& references) {
   const TriggerReading seen = read_triggers(session.db, server, references, TriggersOf::database);
   if (seen.attaches_to) return attaching_trigger(seen, *seen.attaches_to);
-  if (!seen.deletes_from) return irreversible_trigger(session.db, server, references, seen);
+  if (!seen.deletes_from) {
+    const std::optional<Problem> irreversible = irreversible_trigger(session.db, server, references, seen);
+    return irreversible ? irreversible : unlinking_trigger(session.db, server, references, seen);
+  }
   return Problem{fmt::format("deleting its rows sets off the trigger {}, which deletes from {}, and so rows that a "
                              "declaration may keep or archive",
                              join(seen.names, " and "), to_string(*seen.deletes_from)),

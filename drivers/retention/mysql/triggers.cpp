@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <iterator>
 #include <set>
 #include <utility>
 
@@ -9,12 +10,24 @@
 
 #include "core/purge/trigger_text.h"
 #include "core/text/ascii.h"
+#include "core/text/text.h"
 #include "drivers/catalog/mysql/grants.h"
 
 namespace ebbkeep::retention::mysql {
 namespace {
 
 using Trigger = ForeignKeys::Trigger;
+
+/// A trigger that a purge may set off.
+struct Fired {
+  QualifiedName table;  ///< With its database.
+  std::string event;
+  TriggerText text;
+};
+
+bool same_name(const std::string& a, const std::string& b) {
+  return lower_case(a) == lower_case(b);
+}
 
 // The catalog's own copy of the body has lost the escapes of its strings.
 TriggerText text_of(Connection& db, const Trigger& trigger) {
@@ -34,9 +47,9 @@ bool names_stored_function(Connection& db, const std::string& word) {
   return false;
 }
 
-bool uses_view_or_routine(Connection& db, const std::vector<TriggerText>& texts, TriggersOf extent) {
+bool uses_view_or_routine(Connection& db, const std::vector<Fired>& fired, TriggersOf extent) {
   const std::vector<Row> views =
-      db.rows(fmt::format("SELECT TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA {}",
+      db.rows(fmt::format("SELECT TABLE_NAME, TABLE_SCHEMA FROM information_schema.VIEWS WHERE TABLE_SCHEMA {}",
                           extent == TriggersOf::server ? "NOT IN ('mysql', 'sys')" : "= DATABASE()"));
   const std::vector<Row> routines =
       db.rows("SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA <> 'sys'");
@@ -44,9 +57,13 @@ bool uses_view_or_routine(Connection& db, const std::vector<TriggerText>& texts,
     return std::ranges::any_of(routines, [&](const Row& row) { return lower_case(row[0].text()) == word; }) ||
            names_stored_function(db, word);
   };
-  return std::ranges::any_of(texts, [&](const TriggerText& text) {
-    return text.calls_routine || std::ranges::any_of(text.functions, is_stored) ||
-           std::ranges::any_of(views, [&](const Row& row) { return text.words.mention(row[0].text()); });
+  return std::ranges::any_of(fired, [&](const Fired& each) {
+    const TriggerText& text = each.text;
+    const auto is_named = [&](const Row& view) {
+      const bool like_a_row = is_among(lower_case(view[1].text()), "old new");
+      return (like_a_row ? text.words : text.besides_columns).mention(view[0].text());
+    };
+    return text.calls_routine || std::ranges::any_of(text.functions, is_stored) || std::ranges::any_of(views, is_named);
   });
 }
 
@@ -59,39 +76,74 @@ std::optional<QualifiedName> deleted_table(const TriggerText& text, const std::s
   return std::nullopt;
 }
 
-/// `inserting_into` has, for each text, the table whose INSERT sets it off, if it is that kind of trigger.
-std::optional<QualifiedName> attached_table(const References& references, const std::vector<TriggerText>& texts,
-                                            const std::vector<std::string>& inserting_into) {
-  const auto is_inserted = [&](const std::string& table) {
-    return std::ranges::count(references.archives, table, &QualifiedName::name) > 0 ||
-           std::ranges::any_of(texts, [&](const TriggerText& text) { return text.inserted.mention(table); });
+QualifiedName with_database(const Server& server, const QualifiedName& table) {
+  return {table.schema.empty() ? server.database : table.schema, table.name};
+}
+
+bool inserts_into(const Fired& trigger, const QualifiedName& table) {
+  return std::ranges::any_of(trigger.text.insertions, [&](const TriggerText::Insertion& each) {
+    return each.table.mention(table.name) &&
+           (each.database ? each.database->mention(table.schema) : same_name(trigger.table.schema, table.schema));
+  });
+}
+
+/// The words by which a row of the link's child goes with a parent, or is kept.
+Words deciding_words(const References& references, const References::Link& link) {
+  Words words(join(link.key.child_columns));
+  const auto add = [&](const Expiry& expiry) {
+    words.add(join({expiry.time.column, expiry.keep_where.value_or(""), expiry.retention_from.value_or("")}));
+    for (const RetentionRule& rule : expiry.rules) words.add(rule.where);
   };
-  const auto any_says = [&](Words TriggerText::*words, const std::string& name) {
-    for (std::size_t i = 0; i < texts.size(); ++i) {
-      if ((texts[i].*words).mention(name) && (inserting_into[i].empty() || is_inserted(inserting_into[i]))) return true;
+  for (const std::shared_ptr<const Table>& keeper : references.nodes[link.child].keepers) {
+    if (keeper) add(keeper->declared.expiry);
+    if (keeper && keeper->in_force) add(*keeper->in_force);
+  }
+  return words;
+}
+
+bool may_attach(const Server& server, const References& references, const References::Link& link,
+                const std::vector<Fired>& fired) {
+  const QualifiedName child = with_database(server, link.key.child);
+  std::vector<const Words*> assigned;
+  for (const Fired& each : fired) {
+    if (inserts_into(each, child)) return true;
+    for (const TriggerText::Update& update : each.text.updates) {
+      if (update.tables.mention(child.name)) assigned.push_back(&update.columns);
     }
-    return false;
-  };
+  }
+  if (assigned.empty() && !references.unlinks(link.child)) return false;
+  for (const Fired& each : fired) {
+    if (each.event == "UPDATE" && same_name(each.table.name, child.name)) assigned.push_back(&each.text.assigned);
+  }
+  const Words deciding = deciding_words(references, link);
+  return std::ranges::any_of(references.nodes[link.child].relation.columns, [&](const Column& column) {
+    return deciding.mention(column.name) && std::ranges::any_of(assigned, [&](const Words* words) {
+             return column.generated || words->mention(column.name);
+           });
+  });
+}
+
+std::optional<QualifiedName> attached_table(const Server& server, const References& references,
+                                            const std::vector<Fired>& reached) {
+  std::vector<Fired> fired;
+  std::ranges::copy_if(reached, std::back_inserter(fired), [&](const Fired& each) {
+    return each.event != "INSERT" ||
+           std::ranges::count(references.archives, each.table.name, &QualifiedName::name) > 0 ||
+           std::ranges::any_of(reached, [&](const Fired& other) { return inserts_into(other, each.table); });
+  });
   for (const References::Link* link : references.exposed_links()) {
-    const auto may_change = [&](const std::string& name) {
-      const Column* const column = references.nodes[link->child].relation.column(name, Dialect::mysql);
-      return column == nullptr || column->generated || any_says(&TriggerText::assigned, name);
-    };
-    const QualifiedName& child = link->key.child;
-    if (any_says(&TriggerText::inserted, child.name) ||
-        (any_says(&TriggerText::updated, child.name) && std::ranges::any_of(link->key.child_columns, may_change)))
-      return child;
+    if (may_attach(server, references, *link, fired)) return link->key.child;
   }
   return std::nullopt;
 }
 
 /// Each table with the event that reaches it.
-std::deque<std::pair<std::string, std::string>> changed_tables(const References& references) {
-  std::deque<std::pair<std::string, std::string>> tables{{references.nodes[0].relation.name.name, "DELETE"}};
+std::deque<std::pair<QualifiedName, std::string>> changed_tables(const References& references) {
+  std::deque<std::pair<QualifiedName, std::string>> tables{{references.nodes[0].relation.name, "DELETE"}};
   for (const References::Link& link : references.links) {
-    if (link.listed || link.unlinked) tables.emplace_back(link.key.child.name, link.listed ? "DELETE" : "UPDATE");
+    if (link.listed || link.unlinked) tables.emplace_back(link.key.child, link.listed ? "DELETE" : "UPDATE");
   }
-  for (const QualifiedName& archive : references.archives) tables.emplace_back(archive.name, "INSERT");
+  for (const QualifiedName& archive : references.archives) tables.emplace_back(archive, "INSERT");
   return tables;
 }
 
@@ -116,29 +168,34 @@ TriggerReading read_triggers(Connection& db, const Server& server, const Referen
   std::set<QualifiedName> guarded = references.schema->keys.cascading_to(references.archived_dependents());
   guarded.insert(references.schema->cascade_to_declared.begin(), references.schema->cascade_to_declared.end());
   TriggerReading found;
-  std::vector<TriggerText> texts;
-  std::vector<std::string> inserting_into;
+  std::vector<Fired> fired;
   std::set<std::string> databases;
-  std::set<std::string> named;
+  std::set<const Trigger*> read;
   for (auto pending = changed_tables(references); !pending.empty(); pending.pop_front()) {
-    const auto [table, event] = pending.front();
-    for (auto [at, end] = triggers.equal_range(table); at != end; ++at) {
+    const QualifiedName table = with_database(server, pending.front().first);
+    const std::string event = pending.front().second;
+    for (auto [at, end] = triggers.equal_range(table.name); at != end; ++at) {
       const Trigger& trigger = at->second;
-      if (!event.empty() && trigger.event != event) continue;
+      if (!same_name(trigger.database, table.schema) || (!event.empty() && trigger.event != event) ||
+          !read.insert(&trigger).second)
+        continue;
       found.names.push_back(trigger.name);
       if (trigger.hidden) found.hidden_in = trigger.database;
-      const TriggerText& text = texts.emplace_back(text_of(db, trigger));
+      const TriggerText& text = fired.emplace_back(Fired{table, trigger.event, text_of(db, trigger)}).text;
       if ((found.deletes_from = deleted_table(text, guarded))) return found;
-      inserting_into.push_back(trigger.event == "INSERT" ? table : "");
       databases.insert(trigger.database);
       databases.insert(text.databases.begin(), text.databases.end());
       for (const auto& [host, other] : triggers) {
-        if (text.words.mention(host) && named.insert(host).second) pending.emplace_back(host, "");  // By any event.
+        if (text.words.mention(host) && (other.database == trigger.database || text.words.mention(other.database)))
+          pending.emplace_back(QualifiedName{other.database, host}, "");  // By any event.
       }
     }
   }
-  if (texts.empty()) return found;
-  const auto is_other = [&](const std::string& name) { return lower_case(name) != lower_case(server.database); };
+  if (fired.empty()) return found;
+  // These can hold nothing of users', and the first takes no grant.
+  std::erase_if(databases,
+                [](const std::string& name) { return is_among(name, "information_schema performance_schema"); });
+  const auto is_other = [&](const std::string& name) { return !same_name(name, server.database); };
   if (extent == TriggersOf::database && std::ranges::any_of(databases, is_other))
     return read_triggers(db, server, references, TriggersOf::server);
   // Only this grant shows every trigger, view and key of a database.
@@ -146,8 +203,8 @@ TriggerReading read_triggers(Connection& db, const Server& server, const Referen
     if (ebbkeep::mysql::lacks_privilege(db, "TRIGGER", ebbkeep::mysql::GrantedOn::all_tables, name))
       found.hidden_in = name;
   }
-  found.attaches_to = attached_table(references, texts, inserting_into);
-  found.opaque = uses_view_or_routine(db, texts, extent);
+  found.attaches_to = attached_table(server, references, fired);
+  found.opaque = uses_view_or_routine(db, fired, extent);
   return found;
 }
 
