@@ -14,7 +14,7 @@ using sql_tokens::Token;
 
 /// What a table's name can follow in an INSERT or a REPLACE, where a parenthesis after it calls nothing.
 constexpr std::string_view before_inserted = "insert replace into ignore delayed low_priority high_priority";
-constexpr std::string_view after_inserted = "values set select";
+constexpr std::string_view after_inserted = "values set select table";
 constexpr std::string_view before_other_tables = "update from join straight_join using";
 
 /// Takes the rest of a string or a quoted name, and its closing quote.
@@ -109,7 +109,9 @@ void add_clause(const std::vector<Token>& tokens, std::size_t at, std::string_vi
 TriggerText::Insertion insertion_at(const std::vector<Token>& tokens, std::size_t at) {
   TriggerText::Insertion insertion;
   for (const std::size_t end = clause_end(tokens, at, after_inserted); ++at < end && !is_at(tokens, at, "(");) {
-    if (is_at(tokens, at, ".")) insertion.database = std::exchange(insertion.table, Words(""));
+    // MariaDB takes `.name` for a table of the current database.
+    if (is_at(tokens, at, ".") && !follows(tokens, at, before_inserted))
+      insertion.database = std::exchange(insertion.table, Words(""));
     insertion.table.add(tokens[at].text);
   }
   return insertion;

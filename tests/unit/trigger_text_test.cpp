@@ -53,6 +53,16 @@ TEST_CASE("a trigger's writes are told from what it only reads") {
   }
 }
 
+TEST_CASE("an INSERT's table is found however the statement goes on") {
+  for (const char* body : {"INSERT INTO kept TABLE other.source", "INSERT INTO .kept VALUE (1)",
+                           "REPLACE kept PARTITION (p) SELECT * FROM other.source", "INSERT kept SET kept.a = OLD.a"}) {
+    INFO(std::string(body));
+    const TriggerText::Insertion insertion = trigger_with(body).insertions.at(0);
+    CHECK(insertion.table.mention("kept"));
+    CHECK_FALSE(insertion.database);
+  }
+}
+
 TEST_CASE("a word that may name a view is never taken for a column") {
   for (const char* body : {"INSERT INTO v (a, b) VALUES (1, 2)", "INSERT INTO log (SELECT a, b FROM x, v)",
                            "INSERT INTO log (a) SELECT 1 FROM (x, v)", "INSERT INTO log (TABLE v)",
