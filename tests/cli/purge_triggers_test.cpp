@@ -121,6 +121,18 @@ TEST_CASE_FIXTURE(TriggerScene, "triggers: one that unlink sets off may not atta
   CHECK(site.text("SELECT (SELECT count(*) FROM t), (SELECT max(id) FROM kept)") == "0|9");
 }
 
+TEST_CASE_FIXTURE(TriggerScene, "triggers: one may not attach kept rows by way of ON UPDATE CASCADE") {
+  site.sql(
+      "INSERT INTO t (id, at) VALUES (2, NOW()); UPDATE scratch SET id = 2;"
+      "ALTER TABLE kept ADD up bigint, ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE,"
+      "ADD FOREIGN KEY (up) REFERENCES scratch (id) ON UPDATE CASCADE; UPDATE kept SET up = 2");
+  admin(
+      "GRANT TRIGGER ON {own}.* TO {user};"
+      "CREATE TRIGGER x BEFORE DELETE ON t FOR EACH ROW UPDATE scratch SET id = OLD.id");
+  CHECK(refusal(site).c_str() == doctest::Contains("may attach rows of kept"));
+  CHECK(site.count("kept") == 1);
+}
+
 TEST_CASE_FIXTURE(TriggerScene, "triggers: one may not make a row kept that is about to cascade") {
   site.sql(
       "ALTER TABLE kept ADD up bigint, ADD owed int, ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE;"

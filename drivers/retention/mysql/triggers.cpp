@@ -101,25 +101,51 @@ Words deciding_words(const References& references, const References::Link& link)
   return words;
 }
 
+/// The columns that the triggers set in a table, which ebbkeep itself updates if it is `unlinked`.
+std::vector<const Words*> assigned_in(const std::vector<Fired>& fired, const QualifiedName& table, bool unlinked) {
+  std::vector<const Words*> assigned;
+  for (const Fired& each : fired) {
+    for (const TriggerText::Update& update : each.text.updates) {
+      if (update.tables.mention(table.name)) assigned.push_back(&update.columns);
+    }
+  }
+  if (assigned.empty() && !unlinked) return assigned;
+  for (const Fired& each : fired) {
+    if (each.event == "UPDATE" && same_name(each.table.name, table.name)) assigned.push_back(&each.text.assigned);
+  }
+  return assigned;
+}
+
+/// Whether an update of some other table can reach the column by ON UPDATE CASCADE.
+bool follows_update(const ForeignKeys& keys, const std::vector<Fired>& fired, const QualifiedName& table,
+                    const std::string& column) {
+  std::vector<std::pair<QualifiedName, std::string>> sources{{table, column}};
+  for (std::size_t next = 0; next < sources.size(); ++next) {
+    for (const ForeignKey& key : keys.keys) {
+      for (std::size_t i = 0; key.child == sources[next].first && i < key.child_columns.size(); ++i) {
+        std::pair source{key.parent, key.parent_columns[i]};
+        if (same_name(key.child_columns[i], sources[next].second) && std::ranges::count(sources, source) == 0)
+          sources.push_back(std::move(source));
+      }
+    }
+  }
+  return std::any_of(sources.begin() + 1, sources.end(), [&](const auto& source) {
+    return std::ranges::any_of(assigned_in(fired, source.first, false),
+                               [&](const Words* words) { return words->mention(source.second); });
+  });
+}
+
 bool may_attach(const Server& server, const References& references, const References::Link& link,
                 const std::vector<Fired>& fired) {
   const QualifiedName child = with_database(server, link.key.child);
-  std::vector<const Words*> assigned;
-  for (const Fired& each : fired) {
-    if (inserts_into(each, child)) return true;
-    for (const TriggerText::Update& update : each.text.updates) {
-      if (update.tables.mention(child.name)) assigned.push_back(&update.columns);
-    }
-  }
-  if (assigned.empty() && !references.unlinks(link.child)) return false;
-  for (const Fired& each : fired) {
-    if (each.event == "UPDATE" && same_name(each.table.name, child.name)) assigned.push_back(&each.text.assigned);
-  }
+  if (std::ranges::any_of(fired, [&](const Fired& each) { return inserts_into(each, child); })) return true;
+  const std::vector<const Words*> assigned = assigned_in(fired, child, references.unlinks(link.child));
   const Words deciding = deciding_words(references, link);
   return std::ranges::any_of(references.nodes[link.child].relation.columns, [&](const Column& column) {
-    return deciding.mention(column.name) && std::ranges::any_of(assigned, [&](const Words* words) {
-             return column.generated || words->mention(column.name);
-           });
+    const auto sets_it = [&](const Words* words) { return column.generated || words->mention(column.name); };
+    return deciding.mention(column.name) &&
+           (std::ranges::any_of(assigned, sets_it) ||
+            follows_update(references.schema->keys, fired, link.key.child, column.name));
   });
 }
 
