@@ -133,6 +133,18 @@ TEST_CASE_FIXTURE(TriggerScene, "triggers: one may not attach kept rows by way o
   CHECK(site.count("kept") == 1);
 }
 
+TEST_CASE_FIXTURE(TriggerScene, "triggers: a removal that the server counts as an update is seen too") {
+  on_delete("REPLACE INTO kept (id, at) VALUES (1, '2002-02-02')");
+  check_refused("may not read");
+  CHECK(site.count("kept WHERE at < '2003-01-01'") == 0);
+
+  admin(
+      "GRANT TRIGGER ON {own}.* TO {user}; DROP TRIGGER x; ALTER TABLE kept /*M! ADD SYSTEM VERSIONING */;"
+      "CREATE PROCEDURE tidy() DELETE FROM kept");
+  on_delete("CALL tidy()");
+  check_refused("a view or a routine");
+}
+
 TEST_CASE_FIXTURE(TriggerScene, "triggers: one may not make a row kept that is about to cascade") {
   site.sql(
       "ALTER TABLE kept ADD up bigint, ADD owed int, ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE;"

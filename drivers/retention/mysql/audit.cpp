@@ -73,21 +73,22 @@ class MysqlAudit final : public DeleteAudit {
  public:
   explicit MysqlAudit(const Removal& removal) : db_(removal.scope().session.db), before_(deleted()) {
     const Scope& scope = removal.scope();
-    // Oracle MySQL 9.6 also counts the rows that its cascades delete.
+    // A partitioned table's rows can be counted twice, and Oracle MySQL 9.6 counts those that its cascades delete.
     const bool counts_cascades = !scope.server.mariadb && !removal.references().links.empty();
-    if (scope.table.relation.has_children || !scope.terms.expiry.delete_with.empty() || counts_cascades)
-      statements_before_ = statements();
+    overcounts_ = scope.table.relation.has_children || !scope.terms.expiry.delete_with.empty() || counts_cascades;
+    if (overcounts_ || removal.references().others_declared) statements_before_ = statements();
   }
 
   void confirm(Removal& removal, RunChanges& /*changes*/) override {
     const Scope& scope = removal.scope();
     if (removal.triggers_wrote) confirm_nothing_attached(removal);
     const std::int64_t extra = deleted() - before_ - removal.own_deletes.rows;
-    // A partitioned table's rows can be counted twice, so there the number of statements has its say too.
-    if (extra <= 0 || (statements_before_ && statements() - *statements_before_ <= removal.own_deletes.statements))
-      return;
+    // A REPLACE, or a system-versioned table's DELETE, can count as an update.
+    const bool more_statements =
+        statements_before_ && statements() - *statements_before_ > removal.own_deletes.statements;
+    if (!more_statements && (extra <= 0 || overcounts_)) return;
     const References& references = removal.references();
-    const bool archives = scope.terms.expiry.archive_to.has_value();
+    const bool archives = scope.terms.expiry.archive_to && extra > 0;
     // A trigger cannot change the table whose statement set it off.
     if (references.schema->cascade_to_declared.size() == 1 && !references.has_dependents() && !archives) return;
     const TriggerReading seen = read_triggers(db_, scope.server, references, TriggersOf::server);
@@ -97,11 +98,12 @@ class MysqlAudit final : public DeleteAudit {
                               : unread          ? "which ebbkeep may not read"
                               : seen.opaque     ? "which goes through a view or a routine"
                                                 : "and they would not be archived";
-    throw Blocked({fmt::format("deleting its rows also removed {} through {}, {}, so the batch was rolled back",
-                               counted(extra, "other row"),
-                               seen.names.empty() ? "a trigger" : "the trigger " + join(seen.names, " or "), doubt),
-                   unread ? "if it touches no declared table: " + grant_trigger(db_, scope.server, seen)
-                          : std::string(take_it_out)});
+    throw Blocked(
+        {fmt::format("deleting its rows {} through {}, {}, so the batch was rolled back",
+                     extra > 0 ? "also removed " + counted(extra, "other row") : "may have removed other rows",
+                     seen.names.empty() ? "a trigger" : "the trigger " + join(seen.names, " or "), doubt),
+         unread ? "if it touches no declared table: " + grant_trigger(db_, scope.server, seen)
+                : std::string(take_it_out)});
   }
 
  private:
@@ -121,6 +123,7 @@ class MysqlAudit final : public DeleteAudit {
 
   Connection& db_;
   std::int64_t before_;
+  bool overcounts_ = false;
   std::optional<std::int64_t> statements_before_;
 };
 
