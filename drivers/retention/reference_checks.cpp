@@ -40,8 +40,7 @@ void require_access(const Session& session, const Server& server, const Referenc
           session, server, child,
           fmt::format("the rows of {} must be locked before they are deleted or unlinked", to_string(link.key.child)));
     }
-    const bool by_value = link.guards || link.listed || link.unlinked || link.above_dependents;
-    for (std::size_t i = 0; by_value && i < link.key.child_columns.size(); ++i) {
+    for (std::size_t i = 0; (link.guards || link.leads_to_dependents()) && i < link.key.child_columns.size(); ++i) {
       const Column* const referring = child.column(link.key.child_columns[i], server.dialect);
       const Column* const referred =
           references.nodes[link.parent].relation.column(link.key.parent_columns[i], server.dialect);
@@ -100,8 +99,7 @@ void require_exact_links(References& references) {
                return std::ranges::count(link.key.parent_columns, name) > 0;
              });
     };
-    const bool by_value = link.listed || link.unlinked || link.above_dependents;
-    if (by_value && !link.key.compares_alike) {
+    if (link.leads_to_dependents() && !link.key.compares_alike) {
       throw Blocked({fmt::format("the columns of the key {} differ in which values they take for equal, so ebbkeep "
                                  "cannot tell whose the rows of {} are",
                                  link.key.name, child),
@@ -109,7 +107,7 @@ void require_exact_links(References& references) {
     }
     link.exact = link.key.compares_alike && link.key.parent == parent.name && !parent.inherited_from() &&
                  std::ranges::any_of(parent.indexes, identifies);
-    if (by_value && !link.exact) {
+    if (link.leads_to_dependents() && !link.exact) {
       throw Blocked(
           {fmt::format(
                "a row of {} could belong to several rows of {}, since it refers to no unique key of that whole table",

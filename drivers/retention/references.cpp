@@ -1,6 +1,7 @@
 #include "drivers/retention/references.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/plan/planner.h"
 #include "drivers/aggregates/aggregates.h"
@@ -102,8 +103,9 @@ void find_keepers(Session& session, const Server& server, const ForeignKeys& key
 void classify(References& references) {
   std::vector<Link>& links = references.links;
   const auto below = [&](const Link& link, auto quality) {
-    return link.followed() &&
-           std::ranges::any_of(links, [&](const Link& next) { return next.parent == link.child && next.*quality; });
+    return link.followed() && std::ranges::any_of(links, [&](const Link& next) {
+             return next.parent == link.child && std::invoke(quality, next);
+           });
   };
   // Whether such a child still forbids the delete depends on the order of the cascades, which only the server knows.
   const auto also_deleted = [&](const Link& link) {
@@ -116,8 +118,7 @@ void classify(References& references) {
       const bool guards = (link.self ? link.key.cascades() : link.followed() && kept) || below(link, &Link::guards);
       const bool forbids = link.self || (link.forbids() && !also_deleted(link)) || below(link, &Link::pins);
       const bool pins = guards || (forbids && link.key.child_readable);
-      const bool above =
-          below(link, &Link::listed) || below(link, &Link::unlinked) || below(link, &Link::above_dependents);
+      const bool above = below(link, &Link::leads_to_dependents);
       changed = changed || guards != link.guards || pins != link.pins || above != link.above_dependents;
       link.above_dependents = above;
       link.guards = guards;

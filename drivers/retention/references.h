@@ -41,6 +41,8 @@ struct References {
     [[nodiscard]] bool forbids() const { return key.forbids() && !listed && !unlinked; }
     /// Its children are deleted or updated with their parent.
     [[nodiscard]] bool changes_children() const { return !self && !forbids(); }
+    /// ebbkeep itself deletes or unlinks its children, or rows below them.
+    [[nodiscard]] bool leads_to_dependents() const { return listed || unlinked || above_dependents; }
     /// No key stops a locked parent from gaining children, whose own rows ebbkeep would not have seen to.
     [[nodiscard]] bool open_ended() const { return listed && key.name.empty() && (guards || above_dependents); }
   };

@@ -21,8 +21,7 @@ std::string grant_trigger(const Connection& db, const Server& server, const Trig
 
 Problem attaching_trigger(const TriggerReading& seen, const QualifiedName& table) {
   return {fmt::format("deleting its rows sets off the trigger {}, which may attach rows of {} to those that go or "
-                      "change what keeps them, so that "
-                      "a cascade would take rows that a declaration keeps or archives",
+                      "change what keeps them, so that a cascade would take rows that a declaration keeps or archives",
                       join(seen.names, " or "), to_string(table)),
           "take that out of the trigger, or make the key ON DELETE SET NULL"};
 }
